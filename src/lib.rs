@@ -27,6 +27,7 @@ pub mod cuda;
 
 mod node;
 
+#[allow(dead_code, reason = "until saving reads the spellings")]
 mod ops;
 
 mod graph;

@@ -9,7 +9,8 @@ use crate::error::{Result, ensure, invalid, listed, unsupported};
 use crate::graph::{Dim, Graph, InputInfo, Var};
 use crate::node::CompNode;
 
-const OLDEST_OPSET: i64 = 9;
+/// Before it, operators broadcast by another rule.
+const OLDEST_OPSET: i64 = 7;
 const NEWEST_OPSET: i64 = 29;
 
 pub(super) fn import(node: &CompNode, model: proto::Model) -> Result<Model> {

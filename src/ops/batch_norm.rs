@@ -1,7 +1,7 @@
 //! Batch normalisation with fixed statistics.
 
 use super::lowering::{Launch, words};
-use super::{Identity, Lowering, Operand, Operator, all_floats};
+use super::{Identity, Lowering, Operand, Operator, Spelling, all_floats};
 use crate::backend::cpu::Args;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
@@ -30,6 +30,11 @@ fn layout(shape: &[usize]) -> (usize, usize) {
 impl Operator for BatchNorm {
     fn name(&self) -> &'static str {
         "BatchNormalization"
+    }
+
+    fn spell(&self, node: &mut Spelling) -> Result<()> {
+        node.float("epsilon", f32::from_bits(self.epsilon_bits));
+        Ok(())
     }
 
     fn identity(&self) -> Option<&dyn Identity> {

@@ -5,7 +5,7 @@ use half::f16;
 
 use super::elementwise::{self, Elementwise, Expression, Loop};
 use super::walk::broadcast;
-use super::{Identity, Lowering, Operand, Operator, common_dtype, with_number};
+use super::{Identity, Lowering, Operand, Operator, Spelling, common_dtype, with_number};
 use crate::dtype::DType;
 use crate::error::{Error, Result, ensure};
 use crate::kernel::wgsl;
@@ -29,6 +29,10 @@ impl Operator for Binary {
             Self::Div => "Div",
             Self::Pow => "Pow",
         }
+    }
+
+    fn spell(&self, _: &mut Spelling) -> Result<()> {
+        Ok(())
     }
 
     fn identity(&self) -> Option<&dyn Identity> {

@@ -3,7 +3,7 @@
 use half::f16;
 
 use super::elementwise::{self, Elementwise, Expression, Loop};
-use super::{Identity, Lowering, Operand, Operator, with_number};
+use super::{Attribute, Identity, Lowering, Operand, Operator, Spelling, with_number};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernel::{value_type, wgsl};
@@ -16,6 +16,11 @@ pub(crate) struct Cast(pub DType);
 impl Operator for Cast {
     fn name(&self) -> &'static str {
         "Cast"
+    }
+
+    fn spell(&self, node: &mut Spelling) -> Result<()> {
+        node.set("to", Attribute::DType(self.0));
+        Ok(())
     }
 
     fn identity(&self) -> Option<&dyn Identity> {

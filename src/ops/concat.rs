@@ -1,7 +1,7 @@
 //! Joining tensors along an axis.
 
 use super::lowering::{Launch, words};
-use super::{Identity, Lowering, Operand, Operator, Slot, around, axis, common_dtype};
+use super::{Identity, Lowering, Operand, Operator, Slot, Spelling, around, axis, common_dtype};
 use crate::backend::cpu::Args;
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
@@ -21,6 +21,11 @@ type Part = (Slot, usize);
 impl Operator for Concat {
     fn name(&self) -> &'static str {
         "Concat"
+    }
+
+    fn spell(&self, node: &mut Spelling) -> Result<()> {
+        node.int("axis", self.axis);
+        Ok(())
     }
 
     fn identity(&self) -> Option<&dyn Identity> {

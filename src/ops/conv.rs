@@ -4,7 +4,7 @@ use super::gemm::{Packing, Product, dispatch_tiles};
 use super::lowering::{Launch, words};
 use super::walk::{Walk, strides};
 use super::window::{Extent, Geometry};
-use super::{Identity, Lowering, Operand, Operator, Slot, Window, all_floats, im2col};
+use super::{Identity, Lowering, Operand, Operator, Slot, Spelling, Window, all_floats, im2col};
 use crate::backend::cpu::Args;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
@@ -108,6 +108,10 @@ impl Conv {
 impl Operator for Conv {
     fn name(&self) -> &'static str {
         "Conv"
+    }
+
+    fn spell(&self, node: &mut Spelling) -> Result<()> {
+        self.window.spell_for_conv(node.int("group", self.groups as i64))
     }
 
     fn identity(&self) -> Option<&dyn Identity> {

@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::lowering::{Launch, words};
-use super::{Identity, Lowering, Operand, Operator, around, axis, data_and_integers};
+use super::{Identity, Lowering, Operand, Operator, Spelling, around, axis, data_and_integers};
 use crate::backend::cpu::Args;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -18,6 +18,11 @@ pub(crate) struct Gather {
 impl Operator for Gather {
     fn name(&self) -> &'static str {
         "Gather"
+    }
+
+    fn spell(&self, node: &mut Spelling) -> Result<()> {
+        node.int("axis", self.axis);
+        Ok(())
     }
 
     fn identity(&self) -> Option<&dyn Identity> {

@@ -3,7 +3,7 @@
 use super::gemm::{Packing, Product, dispatch_tiles};
 use super::lowering::{Launch, words};
 use super::walk::{Walk, broadcast};
-use super::{Identity, Lowering, Operand, Operator, Role, Slot, all_floats};
+use super::{Identity, Lowering, Operand, Operator, Role, Slot, Spelling, all_floats};
 use crate::backend::{Gemm, Op};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
@@ -68,6 +68,14 @@ impl Operator for MatMul {
             Self::Stacked => "MatMul",
             Self::Gemm { .. } => "Gemm",
         }
+    }
+
+    fn spell(&self, node: &mut Spelling) -> Result<()> {
+        if let Self::Gemm { transposed: [a, b] } = *self {
+            // The term is added by the operator that follows.
+            node.flag("transA", a).flag("transB", b).float("beta", 0.0);
+        }
+        Ok(())
     }
 
     fn identity(&self) -> Option<&dyn Identity> {

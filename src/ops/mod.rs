@@ -21,6 +21,7 @@ mod pool;
 mod reduce;
 mod shape;
 mod size;
+mod spelling;
 mod strided;
 mod sums;
 mod tuning;
@@ -49,6 +50,7 @@ pub(crate) use pool::MaxPool;
 pub(crate) use reduce::{Mean, Softmax};
 pub(crate) use shape::{Flatten, Reshape, Shape, Unsqueeze};
 pub use size::Size;
+pub(crate) use spelling::{Attribute, Source, Spelling};
 pub(crate) use strided::{Slice, Transpose};
 pub(crate) use tuning::Tuning;
 pub(crate) use unary::Unary;
@@ -74,6 +76,12 @@ pub(crate) trait Operator: Any + Send + Sync {
 
     /// Emits the commands for checked inputs. It is not called when every output is empty.
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()>;
+
+    /// Spells it for a saved file. `node` comes with its [name](Self::name), all of its inputs and
+    /// no attributes, which for many is all there is to say. What a pass makes is never saved.
+    fn spell(&self, _node: &mut Spelling) -> Result<()> {
+        Err(unsupported!("this operator cannot be saved"))
+    }
 
     /// What it is compared by: two that are equal, on the same inputs, are computed once. One
     /// that has no identity is never merged.

@@ -2,7 +2,7 @@
 
 use super::lowering::{Launch, words};
 use super::window::{Extent, Geometry};
-use super::{Identity, Lowering, Operand, Operator, Window, all_floats};
+use super::{Identity, Lowering, Operand, Operator, Spelling, Window, all_floats};
 use crate::backend::cpu::Args;
 use crate::dtype::DType;
 use crate::error::Result;
@@ -19,6 +19,11 @@ pub(crate) struct MaxPool {
 impl Operator for MaxPool {
     fn name(&self) -> &'static str {
         "MaxPool"
+    }
+
+    fn spell(&self, node: &mut Spelling) -> Result<()> {
+        self.window.spell_for_pool(node.sizes("kernel_shape", &self.kernel));
+        Ok(())
     }
 
     fn identity(&self) -> Option<&dyn Identity> {

@@ -7,8 +7,8 @@ use super::fused::{Reduction, Terms};
 use super::lowering::Launch;
 use super::sums::{BLOCK, mean_of_computed, mean_of_stored, sum};
 use super::{
-    Identity, Lowering, Operand, Operator, Role, Slot, all_floats, around, axis, data_and_integers,
-    distinct_axes,
+    Identity, Lowering, Operand, Operator, Role, Slot, Source, Spelling, all_floats, around, axis,
+    data_and_integers, distinct_axes,
 };
 use crate::backend::cpu::Args;
 use crate::dtype::DType;
@@ -51,6 +51,13 @@ impl Operator for Mean {
             Self::Axes { .. } => "ReduceMean",
             Self::Spatial => "GlobalAveragePool",
         }
+    }
+
+    fn spell(&self, node: &mut Spelling) -> Result<()> {
+        if let Self::Axes { keep_dims, empty_is_none } = *self {
+            node.flag("keepdims", keep_dims).flag("noop_with_empty_axes", empty_is_none);
+        }
+        Ok(())
     }
 
     fn identity(&self) -> Option<&dyn Identity> {
@@ -163,6 +170,21 @@ pub(crate) struct Softmax {
 impl Operator for Softmax {
     fn name(&self) -> &'static str {
         "Softmax"
+    }
+
+    fn spell(&self, node: &mut Spelling) -> Result<()> {
+        if self.through_last {
+            let of_input = |op_type| Spelling::new(op_type, vec![Source::Input(0)]);
+            let mut rows = of_input("Flatten");
+            rows.int("axis", self.axis);
+            node.inputs = vec![Source::Node(rows)];
+            let normalised = std::mem::replace(node, Spelling::new("Reshape", Vec::new()));
+            node.flag("allowzero", true).inputs =
+                vec![Source::Node(normalised), Source::Node(of_input("Shape"))];
+        } else {
+            node.int("axis", self.axis);
+        }
+        Ok(())
     }
 
     fn identity(&self) -> Option<&dyn Identity> {

@@ -1,7 +1,8 @@
 //! Operators that read or change a shape, and move no data.
 
 use super::{
-    Identity, Lowering, Operand, Operator, Role, around, axis, data_and_integers, distinct_axes,
+    Identity, Lowering, Operand, Operator, Role, Spelling, around, axis, data_and_integers,
+    distinct_axes,
 };
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
@@ -27,6 +28,11 @@ impl Shape {
 impl Operator for Shape {
     fn name(&self) -> &'static str {
         "Shape"
+    }
+
+    fn spell(&self, node: &mut Spelling) -> Result<()> {
+        node.int("start", self.start).int("end", self.end);
+        Ok(())
     }
 
     fn identity(&self) -> Option<&dyn Identity> {
@@ -59,10 +65,15 @@ impl Operator for Shape {
 /// Implements an operator that gives its first input a new shape, from `new_shape` and from
 /// parameters in its other inputs.
 macro_rules! view_operator {
-    ($name:ident) => {
+    ($name:ident $(, $attribute:ident = $value:expr)*) => {
         impl Operator for $name {
             fn name(&self) -> &'static str {
                 stringify!($name)
+            }
+
+            fn spell(&self, _node: &mut Spelling) -> Result<()> {
+                $(_node.int(stringify!($attribute), ($value as fn(&Self) -> i64)(self));)*
+                Ok(())
             }
 
             fn identity(&self) -> Option<&dyn Identity> {
@@ -100,7 +111,7 @@ pub(crate) struct Reshape {
     pub zero_copies: bool,
 }
 
-view_operator!(Reshape);
+view_operator!(Reshape, allowzero = |it| (!it.zero_copies).into());
 
 impl Reshape {
     fn new_shape(&self, from: &[usize], parameters: &[Operand]) -> Result<Vec<usize>> {
@@ -135,7 +146,7 @@ pub(crate) struct Flatten {
     pub axis: i64,
 }
 
-view_operator!(Flatten);
+view_operator!(Flatten, axis = |it| it.axis);
 
 impl Flatten {
     fn new_shape(&self, from: &[usize], _: &[Operand]) -> Result<Vec<usize>> {

@@ -5,7 +5,8 @@ use bytemuck::Pod;
 use super::lowering::{Launch, words};
 use super::walk::{Walk, strides};
 use super::{
-    Identity, Lowering, Operand, Operator, Role, data_and_integers, distinct_axes, with_bits,
+    Identity, Lowering, Operand, Operator, Role, Spelling, data_and_integers, distinct_axes,
+    with_bits,
 };
 use crate::backend::cpu::Args;
 use crate::dtype::DType;
@@ -89,6 +90,13 @@ impl Operator for Transpose {
         "Transpose"
     }
 
+    fn spell(&self, node: &mut Spelling) -> Result<()> {
+        if let Some(permutation) = &self.permutation {
+            node.ints("perm", permutation);
+        }
+        Ok(())
+    }
+
     fn identity(&self) -> Option<&dyn Identity> {
         Some(self)
     }
@@ -155,6 +163,13 @@ fn select(len: i64, start: i64, end: i64, step: i64) -> Result<(i64, u64)> {
 impl Operator for Slice {
     fn name(&self) -> &'static str {
         "Slice"
+    }
+
+    fn spell(&self, node: &mut Spelling) -> Result<()> {
+        if !self.has_axes {
+            node.omit(3);
+        }
+        Ok(())
     }
 
     fn identity(&self) -> Option<&dyn Identity> {

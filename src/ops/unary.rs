@@ -4,7 +4,7 @@ use bytemuck::Zeroable;
 use rten_simd::SimdUnaryOp;
 
 use super::elementwise::{self, Elementwise, Expression, Loop};
-use super::{Identity, Lowering, Operand, Operator, all_floats, with_number};
+use super::{Identity, Lowering, Operand, Operator, Spelling, all_floats, with_number};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::kernel::wgsl;
@@ -23,6 +23,10 @@ impl Operator for Unary {
             Self::Sqrt => "Sqrt",
             Self::Erf => "Erf",
         }
+    }
+
+    fn spell(&self, _: &mut Spelling) -> Result<()> {
+        Ok(())
     }
 
     fn identity(&self) -> Option<&dyn Identity> {

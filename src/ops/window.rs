@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::Spelling;
 use crate::error::{Result, ensure, invalid, unsupported};
 
 /// How a convolution's or a pool's window moves over 1 to 3 spatial axes.
@@ -58,6 +59,28 @@ impl Window {
     /// Whether a last window that overhangs the padding still counts.
     pub fn ceil_mode(self, ceil_mode: bool) -> Self {
         Self { ceil_mode, ..self }
+    }
+
+    pub(super) fn spell_for_pool(&self, node: &mut Spelling) {
+        self.spell(node.flag("ceil_mode", self.ceil_mode));
+    }
+
+    pub(super) fn spell_for_conv(&self, node: &mut Spelling) -> Result<()> {
+        if self.ceil_mode {
+            return Err(unsupported!("ONNX has no convolution with ceil_mode"));
+        }
+        self.spell(node);
+        Ok(())
+    }
+
+    fn spell(&self, node: &mut Spelling) {
+        node.sizes("strides", &self.strides).sizes("dilations", &self.dilations);
+        match &self.padding {
+            Padding::None => node,
+            Padding::Explicit(pads) => node.sizes("pads", pads),
+            Padding::SameUpper => node.string("auto_pad", "SAME_UPPER"),
+            Padding::SameLower => node.string("auto_pad", "SAME_LOWER"),
+        };
     }
 
     /// Places a window of `kernel` on a tensor of batch, channels and spatial axes.
