@@ -192,13 +192,12 @@ need_ascend_headers() {
 # Makes the real models, ONNX's own tests, and the outputs expected of them. They are under target/
 # because the browser's test server reaches nothing outside the crate.
 need_fixtures() {
-  local folder=target/fixtures operators key
-  read -ra operators <<<"$(sed -n 's/^    ("\([A-Za-z0-9]*\)", .*/\1/p' src/onnx/operators.rs | xargs)"
-  key=$(cat scripts/python/{fixtures.py,models.py,requirements.txt} - <<<"${operators[*]}" | cksum)
+  local folder=target/fixtures key
+  key=$(cat scripts/python/{fixtures.py,models.py,requirements.txt} | cksum)
   [[ $(cat "$folder/key" 2>/dev/null) == "$key" ]] && return
   say "Generating test models"
   rm -rf "$folder" "$folder.partial"
-  "$python" scripts/python/fixtures.py "$folder.partial" "${operators[@]}"
+  "$python" scripts/python/fixtures.py "$folder.partial"
   echo "$key" >"$folder.partial/key"
   mv "$folder.partial" "$folder"
 }

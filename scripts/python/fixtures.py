@@ -42,36 +42,35 @@ def write_model_cases(root: Path, name: str, feeds: list[models.Feed]) -> None:
             listing.write(write_case(root, f"{name}.onnx", f"{name}{index}", feed, outputs))
 
 
-def write_node_cases(root: Path, operators: set[str]) -> None:
-    """Lists ONNX's own tests, where they use only `operators`."""
+def write_node_cases(root: Path) -> None:
+    """Lists all of ONNX's own tests. One that takes or gives anything but tensors has no data."""
     (root / "nodes").mkdir()
     with warnings.catch_warnings(action="ignore"):
         cases = load_model_tests(kind="node")
     with (root / "nodes.tsv").open("w") as listing:
         for case in cases:
             assert case.model and case.data_sets
-            graph = case.model.graph
-            if all(node.op_type in operators for node in graph.node):
-                path = f"nodes/{case.name}"
-                onnx.save(case.model, root / f"{path}.onnx")
-                sides = (
-                    {info.name: value for info, value in zip(infos, values, strict=True)}
-                    for infos, values in zip(
-                        (graph.input, graph.output), case.data_sets[0], strict=True
-                    )
+            graph, path = case.model.graph, f"nodes/{case.name}"
+            onnx.save(case.model, root / f"{path}.onnx")
+            has_data = all(it.type.HasField("tensor_type") for it in [*graph.input, *graph.output])
+            sides = (
+                {info.name: value for info, value in zip(infos, values, strict=True) if has_data}
+                for infos, values in zip(
+                    (graph.input, graph.output), case.data_sets[0], strict=True
                 )
-                listing.write(write_case(root, f"{path}.onnx", path, *sides))
+            )
+            listing.write(write_case(root, f"{path}.onnx", path, *sides))
 
 
-def main(root: Path, operators: set[str]) -> None:
+def main(root: Path) -> None:
     root.mkdir(parents=True)
     shutil.copyfile(models.minilm(), root / "minilm.onnx")
     shutil.copyfile(models.minilm("tokenizer.json"), root / "minilm-tokenizer.json")
     write_model_cases(root, "minilm", [models.tokens([16]), models.tokens([40, 9, 23])])
     onnx.save(models.resnet18(), root / "resnet18.onnx")
     write_model_cases(root, "resnet18", [models.cat()])
-    write_node_cases(root, operators)
+    write_node_cases(root)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), set(sys.argv[2:]))
+    main(Path(sys.argv[1]))

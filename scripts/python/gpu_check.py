@@ -34,6 +34,7 @@ def prepare_environment() -> None:
     os.environ["LD_LIBRARY_PATH"] = ":".join(str(folder) for folder in folders if folder)
     os.environ["CARGO_MANIFEST_DIR"] = str(HERE)
     os.environ["CARGO_BIN_EXE_compnode"] = str(COMMAND)
+    os.environ.setdefault("COMPNODE_TEST_CASES", "all")
     os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())
 
 

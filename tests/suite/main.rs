@@ -31,6 +31,7 @@ mod nodes;
 #[cfg(all(feature = "cambricon", feature = "atlas", target_os = "linux"))]
 mod npus;
 mod onnx;
+mod onnx_nodes;
 mod operators;
 mod options;
 mod passes;

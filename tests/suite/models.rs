@@ -1,8 +1,8 @@
-//! Real models against ONNX Runtime's outputs, and ONNX's own tests of our operators.
+//! Real models against ONNX Runtime's outputs.
 
 use crate::harness::*;
 
-conformance!(minilm, resnet18, onnx_node_tests);
+conformance!(minilm, resnet18);
 
 /// A line of a list that `scripts/python/fixtures.py` wrote.
 pub struct Case {
@@ -69,29 +69,5 @@ async fn resnet18(node: CompNode) -> Result<()> {
     let logits =
         floats(&check(&mut load(&node, &cases[0]).await?, &cases[0], 1e-4).await?["logits"]);
     assert!(logits.iter().all(|&logit| logit <= logits[EGYPTIAN_CAT]));
-    Ok(())
-}
-
-/// Each must pass, or be refused as unsupported for a reason that the docs give.
-async fn onnx_node_tests(node: CompNode) -> Result<()> {
-    const LIMITS: [&str; 7] = [
-        "training mode",
-        "element type",
-        "only the first output",
-        "only f32 and f16",
-        "cannot take an exponent",
-        "only tensors",
-        "oldest supported",
-    ];
-    let Some(cases) = cases("nodes.tsv").await else { return Ok(()) };
-    let mut passed = 0;
-    for case in &cases {
-        match async { check(&mut load(&node, case).await?, case, 1e-5).await }.await {
-            Ok(_) => passed += 1,
-            Err(Error::Unsupported(reason)) if LIMITS.iter().any(|it| reason.contains(it)) => {}
-            Err(error) => panic!("{}: {error}", case.model),
-        }
-    }
-    assert!(passed >= 197, "only {passed} of {} passed", cases.len());
     Ok(())
 }

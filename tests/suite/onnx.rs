@@ -133,7 +133,7 @@ async fn unsupported_operators_are_all_listed() -> Result<()> {
 async fn what_would_change_the_meaning_is_refused() -> Result<()> {
     let one = |node| graph(&[node], &["y"]);
     let relu = || node("Relu", &["x"], "y");
-    assert_fails!(load(8, one(relu())).await, Unsupported, "opset 8");
+    assert_fails!(load(6, one(relu())).await, Unsupported, "opset 6");
     assert_fails!(
         load(13, one(relu().with_int("slope", 1))).await,
         Unsupported,

@@ -77,6 +77,16 @@ macro_rules! assert_fails {
     };
 }
 
+/// An environment variable. A page has none, and takes the one that it was built with.
+macro_rules! setting {
+    ($name:literal) => {
+        cfg_select! {
+            target_family = "wasm" => option_env!($name).map(String::from),
+            _ => std::env::var($name).ok(),
+        }
+    };
+}
+
 /// Runs a test with no nodes loaded and the default settings.
 pub async fn from_scratch(test: impl Future<Output = Result<()>>) {
     finalize().await.unwrap();
@@ -155,14 +165,20 @@ pub fn floats(tensor: &Tensor) -> Vec<f64> {
 /// Finite values must be within `tolerance` of the largest expected; the others must be the same.
 #[track_caller]
 pub fn assert_close(actual: &Tensor, expected: &[f64], tolerance: f64, what: impl Debug) {
+    assert_eq!(floats(actual).len(), expected.len(), "{what:?}");
+    if let Some(fault) = disagreement(actual, expected, tolerance) {
+        panic!("{what:?}: {fault}");
+    }
+}
+
+/// The first element that [`assert_close`] would fail for.
+pub fn disagreement(actual: &Tensor, expected: &[f64], tolerance: f64) -> Option<String> {
     let finite = expected.iter().filter(|x| x.is_finite());
     let bound = tolerance * finite.fold(0.0, |largest, x| x.abs().max(largest));
-    let actual = floats(actual);
-    assert_eq!(actual.len(), expected.len(), "{what:?}");
-    for (index, (&a, &e)) in actual.iter().zip(expected).enumerate() {
+    floats(actual).into_iter().zip(expected).enumerate().find_map(|(index, (a, &e))| {
         let agree = a == e || (a - e).abs() <= bound || (a.is_nan() && e.is_nan());
-        assert!(agree, "{what:?}: element {index} is {a}, not {e}");
-    }
+        (!agree).then(|| format!("element {index} is {a}, not {e}"))
+    })
 }
 
 /// Builds a graph of one output over `inputs`, and runs it. The inputs are fed at run time, so

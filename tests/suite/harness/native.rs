@@ -33,8 +33,12 @@ fn refuse_if_strict(reason: &str) {
 }
 
 fn report_left_out(place: &str, reason: &str) {
-    // Written directly, because the test runner hides what passing tests print.
-    _ = writeln!(std::io::stderr(), "LEFT OUT of {place}: {reason}");
+    note(&format!("LEFT OUT of {place}: {reason}"));
+}
+
+/// Prints a line directly, because the test runner hides what passing tests print.
+pub fn note(line: &str) {
+    _ = writeln!(std::io::stderr(), "{line}");
 }
 
 /// The vendors whose backends are built.

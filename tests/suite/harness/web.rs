@@ -23,6 +23,10 @@ pub fn leave_out(reason: &str) {
     panic!("cannot run: {reason}");
 }
 
+pub fn note(line: &str) {
+    wasm_bindgen_test::console_log!("{line}");
+}
+
 /// A browser has no vendor's backend.
 pub fn vendors() -> impl Iterator<Item = compnode::DeviceType> {
     std::iter::empty()
