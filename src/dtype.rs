@@ -44,6 +44,11 @@ impl DType {
         matches!(self, Self::F32 | Self::F16)
     }
 
+    /// `f32` or `i64`: whichever holds all of its values.
+    pub(crate) const fn widest(self) -> Self {
+        if self.is_float() { Self::F32 } else { Self::I64 }
+    }
+
     /// The integer type of the same size, in which elements are moved without being interpreted.
     pub(crate) const fn bits(self) -> Self {
         match self.size() {

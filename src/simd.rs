@@ -1,7 +1,9 @@
 //! Choosing the processor's best vector instructions at run time.
 
+use std::mem::MaybeUninit;
+
 use rten_simd::ops::BitOps;
-use rten_simd::{Isa, SimdOp};
+use rten_simd::{Isa, SimdOp, SimdUnaryOp};
 
 /// Runs `work` compiled for the best instruction set, so that its loops vectorise to full width.
 /// Only code that is inlined into it gains.
@@ -24,6 +26,13 @@ pub(crate) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
 pub(crate) fn vectorised_for<T>(len: usize, work: impl FnOnce() -> T) -> T {
     // Only x86 has a choice. Elsewhere a second copy of the loop would be wasted bytes.
     if cfg!(target_arch = "x86_64") && len <= 64 { work() } else { vectorised(work) }
+}
+
+/// Fills `to` with a vector function of `from`.
+#[inline(always)]
+pub(crate) fn map(function: &impl SimdUnaryOp<f32>, from: &[f32], to: &mut [f32]) {
+    // SAFETY: the layout is the same, and only floats are written.
+    function.map(from, unsafe { &mut *(std::ptr::from_mut(to) as *mut [MaybeUninit<f32>]) });
 }
 
 /// The `f32`s in a vector.

@@ -30,3 +30,30 @@ fn f32_pow(x: f32, y: f32) -> f32 {
     let is_odd = is_whole && abs(y) < 0x1p24f && (u32(abs(y)) & 1u) == 1u;
     return from_bits(bitcast<u32>(result) | select(0u, bitcast<u32>(x) & SIGN_BIT, is_odd));
 }
+
+// As C's `fmod`, which is exact. WGSL's `%` rounds a quotient.
+fn f32_rem(x: f32, y: f32) -> f32 {
+    let sizes = vec2(magnitude_bits(x), magnitude_bits(y));
+    if sizes.x >= INFINITY_BITS || sizes.y > INFINITY_BITS || sizes.y == 0u {
+        return from_bits(NAN_BITS);
+    }
+    if sizes.x < sizes.y {
+        return x;
+    }
+    let exponents = max(sizes >> vec2(23u), vec2(1u));
+    let digits = sizes - ((exponents - 1u) << vec2(23u));
+    var rest = digits.x % digits.y;
+    for (var left = exponents.x - exponents.y; left > 0u; left -= min(left, 8u)) {
+        rest = (rest << min(left, 8u)) % digits.y;
+    }
+    let size = f32(rest) * 0x1p-23f * from_bits(exponents.y << 23u);
+    return from_bits(bitcast<u32>(size) | (bitcast<u32>(x) & SIGN_BIT));
+}
+
+fn f32_mod(x: f32, y: f32) -> f32 {
+    let rest = f32_rem(x, y);
+    if magnitude_bits(rest) == 0u {
+        return from_bits(bitcast<u32>(y) & SIGN_BIT);
+    }
+    return select(rest, rest + y, (bitcast<u32>(rest) ^ bitcast<u32>(y)) >= SIGN_BIT);
+}

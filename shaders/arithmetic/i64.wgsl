@@ -50,3 +50,12 @@ fn i64_pow(x: vec2<u32>, y: vec2<u32>) -> vec2<u32> {
     }
     return result;
 }
+
+fn i64_rem(x: vec2<u32>, y: vec2<u32>) -> vec2<u32> {
+    return i64_sub(x, i64_mul(i64_div(x, y), y));
+}
+
+fn i64_mod(x: vec2<u32>, y: vec2<u32>) -> vec2<u32> {
+    let rest = i64_rem(x, y);
+    return select(rest, i64_add(rest, y), (rest.x | rest.y) != 0u && i64_is_negative(rest ^ y));
+}

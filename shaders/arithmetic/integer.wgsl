@@ -11,3 +11,13 @@ fn Num_pow(x: Num, y: Num) -> Num {
     }
     return result;
 }
+
+// Vulkan leaves `%` undefined for negative operands.
+fn Num_rem(x: Num, y: Num) -> Num {
+    return x - x / y * y;
+}
+
+fn Num_mod(x: Num, y: Num) -> Num {
+    let rest = Num_rem(x, y);
+    return select(rest, rest + y, rest != Num(0) && (rest ^ y) < Num(0));
+}

@@ -2,6 +2,7 @@
 
 mod annotations;
 mod eager;
+mod functions;
 mod input;
 mod isolate;
 mod operators;

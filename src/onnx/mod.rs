@@ -1,5 +1,6 @@
 //! Loading ONNX models and tensors.
 
+mod elementwise;
 mod import;
 mod kernel;
 mod model;

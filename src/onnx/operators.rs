@@ -1,7 +1,7 @@
 //! The table of ONNX operators, with each opset's meaning.
 
 use super::node::{Node, required};
-use super::tensor;
+use super::{elementwise, tensor};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::graph::Var;
@@ -11,32 +11,70 @@ use crate::tensor::Tensor;
 pub(super) type Importer = fn(&mut Node<'_>) -> Result<Var>;
 
 pub(super) const OPERATORS: &[(&str, Importer)] = &[
+    ("Abs", |n| n.input(0)?.abs()),
     ("Add", |n| n.input(0)?.add(&n.input(1)?)),
+    ("And", |n| n.input(0)?.and(&n.input(1)?)),
     ("BatchNormalization", batch_norm),
     ("Cast", cast),
+    ("CastLike", elementwise::cast_like),
+    ("Ceil", |n| n.input(0)?.ceil()),
+    ("Clip", elementwise::clip),
     ("Concat", |n| Var::concat(&n.all_inputs()?, required(n.int("axis")?, "axis")?)),
     ("Constant", constant),
     ("Conv", conv),
+    ("Cos", |n| n.input(0)?.cos()),
     ("Div", |n| n.input(0)?.div(&n.input(1)?)),
+    ("Elu", |n| n.input(0)?.elu(n.float("alpha")?.unwrap_or(1.0))),
+    ("Equal", |n| n.input(0)?.equal(&n.input(1)?)),
     ("Erf", |n| n.input(0)?.erf()),
+    ("Exp", |n| n.input(0)?.exp()),
     ("Flatten", |n| n.input(0)?.flatten(n.int("axis")?.unwrap_or(1))),
+    ("Floor", |n| n.input(0)?.floor()),
     ("Gather", |n| n.input(0)?.gather(&n.input(1)?, n.int("axis")?.unwrap_or(0))),
+    ("Gelu", elementwise::gelu),
     ("Gemm", gemm),
     ("GlobalAveragePool", |n| n.input(0)?.global_average_pool()),
+    ("Greater", |n| n.input(0)?.greater(&n.input(1)?)),
+    ("GreaterOrEqual", |n| n.input(0)?.greater_or_equal(&n.input(1)?)),
+    ("HardSigmoid", elementwise::hard_sigmoid),
+    ("HardSwish", |n| n.input(0)?.hard_swish()),
+    ("IsNaN", |n| n.input(0)?.is_nan()),
+    ("LeakyRelu", |n| n.input(0)?.leaky_relu(n.float("alpha")?.unwrap_or(0.01))),
+    ("Less", |n| n.input(0)?.less(&n.input(1)?)),
+    ("LessOrEqual", |n| n.input(0)?.less_or_equal(&n.input(1)?)),
+    ("Log", |n| n.input(0)?.log()),
     ("MatMul", |n| n.input(0)?.matmul(&n.input(1)?)),
+    ("Max", |n| elementwise::fold(n, Var::maximum)),
     ("MaxPool", max_pool),
+    ("Mean", elementwise::mean),
+    ("Min", |n| elementwise::fold(n, Var::minimum)),
+    ("Mod", elementwise::modulo),
     ("Mul", |n| n.input(0)?.mul(&n.input(1)?)),
+    ("Neg", |n| n.input(0)?.neg()),
+    ("Not", |n| n.input(0)?.not()),
+    ("Or", |n| n.input(0)?.or(&n.input(1)?)),
+    ("PRelu", |n| n.input(0)?.prelu(&n.input(1)?)),
     ("Pow", |n| n.input(0)?.pow(&n.input(1)?)),
+    ("Reciprocal", |n| n.input(0)?.reciprocal()),
     ("ReduceMean", reduce_mean),
     ("Relu", |n| n.input(0)?.relu()),
     ("Reshape", reshape),
+    ("Round", |n| n.input(0)?.round()),
     ("Shape", shape),
+    ("Sigmoid", |n| n.input(0)?.sigmoid()),
+    ("Sign", |n| n.input(0)?.sign()),
+    ("Sin", |n| n.input(0)?.sin()),
     ("Slice", slice),
     ("Softmax", softmax),
+    ("Softplus", |n| n.input(0)?.softplus()),
     ("Sqrt", |n| n.input(0)?.sqrt()),
     ("Sub", |n| n.input(0)?.sub(&n.input(1)?)),
+    ("Sum", |n| elementwise::fold(n, Var::add)),
+    ("Tanh", |n| n.input(0)?.tanh()),
     ("Transpose", |n| n.input(0)?.unary(ops::Transpose { permutation: n.ints("perm")? })),
     ("Unsqueeze", unsqueeze),
+    ("Where", |n| n.input(0)?.select(&n.input(1)?, &n.input(2)?)),
+    ("Xor", |n| n.input(0)?.xor(&n.input(1)?)),
 ];
 
 fn batch_norm(n: &mut Node<'_>) -> Result<Var> {

@@ -1,11 +1,8 @@
 //! Elementwise arithmetic on two tensors, with broadcasting.
 
-use bytemuck::Pod;
-use half::f16;
-
+use super::comparison::ordered;
 use super::elementwise::{self, Elementwise, Expression, Loop};
-use super::walk::broadcast;
-use super::{Identity, Lowering, Operand, Operator, Spelling, common_dtype, with_number};
+use super::{Identity, Lowering, Operand, Operator, Spelling, all_numbers, with_bits};
 use crate::dtype::DType;
 use crate::error::{Error, Result, ensure};
 use crate::kernel::wgsl;
@@ -18,6 +15,16 @@ pub(crate) enum Binary {
     Mul,
     Div,
     Pow,
+    /// The remainder that has the dividend's sign.
+    Rem,
+    /// The remainder that has the divisor's sign.
+    Mod,
+    /// NaN if either is.
+    Min,
+    /// NaN if either is.
+    Max,
+    /// The first, times the second where it is negative.
+    PRelu,
 }
 
 impl Operator for Binary {
@@ -28,10 +35,17 @@ impl Operator for Binary {
             Self::Mul => "Mul",
             Self::Div => "Div",
             Self::Pow => "Pow",
+            Self::Rem | Self::Mod => "Mod",
+            Self::Min => "Min",
+            Self::Max => "Max",
+            Self::PRelu => "PRelu",
         }
     }
 
-    fn spell(&self, _: &mut Spelling) -> Result<()> {
+    fn spell(&self, node: &mut Spelling) -> Result<()> {
+        if *self == Self::Rem {
+            node.flag("fmod", true);
+        }
         Ok(())
     }
 
@@ -40,13 +54,13 @@ impl Operator for Binary {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<Vec<DType>> {
-        let dtype = common_dtype(inputs)?;
-        ensure!(dtype != DType::Bool, "there is no arithmetic on bool");
-        Ok(vec![dtype])
+        all_numbers(inputs)
     }
 
     fn shapes(&self, inputs: &[Operand]) -> Result<Vec<Vec<usize>>> {
-        Ok(vec![broadcast(inputs[0].shape(), inputs[1].shape())?])
+        let (shapes, x, y) = (elementwise::shapes(inputs)?, inputs[0].shape(), inputs[1].shape());
+        ensure!(*self != Self::PRelu || shapes[0] == x, "slopes of {y:?} do not fit {x:?}");
+        Ok(shapes)
     }
 
     fn elementwise(&self) -> Option<&dyn Elementwise> {
@@ -60,112 +74,113 @@ impl Operator for Binary {
 
 impl Elementwise for Binary {
     fn on_cpu(&self, inputs: &[Operand]) -> Loop {
-        if *self == Self::Pow && is_two(&inputs[1]) {
-            return Loop::unary(|x: f32| x * x);
+        match inputs[0].ty.dtype() {
+            _ if *self == Self::Pow && is_two(&inputs[1]) => Loop::unary(|x: f32| x * x),
+            dtype if dtype.is_float() => self.of_f32().widened(dtype, dtype),
+            dtype => self.of_integers(dtype),
         }
-        with_number!(inputs[0].ty.dtype(), T => {
-            let anything = |_: &[T]| Ok(());
-            match self {
-                Self::Add => Loop::binary(anything, <T as Number>::add),
-                Self::Sub => Loop::binary(anything, <T as Number>::sub),
-                Self::Mul => Loop::binary(anything, <T as Number>::mul),
-                Self::Div => Loop::binary(T::check_divisors, <T as Number>::div),
-                Self::Pow => Loop::binary(anything, <T as Number>::pow).weighing(16),
-            }
-        })
     }
 
     fn in_wgsl(&self, inputs: &[Operand]) -> Expression {
+        use DType::{F16, F32, I64};
         let dtype = inputs[0].ty.dtype();
-        let of_i64 = |call| Expression::new(call).using(wgsl!("arithmetic/i64"));
-        match (self, dtype) {
-            (Self::Add, DType::I64) => of_i64("i64_add(x, y)"),
-            (Self::Sub, DType::I64) => of_i64("i64_sub(x, y)"),
-            (Self::Mul, DType::I64) => of_i64("i64_mul(x, y)"),
-            (Self::Div, DType::I64) => {
-                of_i64("i64_div(x, y)").failing_if("(y.x | y.y) == 0u", division_by_zero)
-            }
-            (Self::Pow, DType::I64) => of_i64("i64_pow(x, y)"),
-            (Self::Add, _) => Expression::new("x + y"),
-            (Self::Sub, _) => Expression::new("x - y"),
-            (Self::Mul, _) => Expression::new("x * y"),
-            (Self::Div, DType::F32 | DType::F16) => Expression::new("x / y"),
-            (Self::Div, _) => Expression::new("x / y").failing_if("y == 0", division_by_zero),
-            (Self::Pow, _) if is_two(&inputs[1]) => Expression::new("x * x"),
-            (Self::Pow, DType::F32 | DType::F16) => {
-                Expression::new("f32_pow(x, y)").using(wgsl!("arithmetic/float"))
-            }
-            (Self::Pow, _) => Expression::new("Num_pow(x, y)")
-                .using(wgsl!("arithmetic/integer"))
-                .generic_over(dtype),
+        let text = match (self, dtype) {
+            (Self::Min, _) => return pick(dtype, "<"),
+            (Self::Max, _) => return pick(dtype, ">"),
+            (Self::Add, I64) => "i64_add(x, y)",
+            (Self::Sub, I64) => "i64_sub(x, y)",
+            (Self::Mul, I64) => "i64_mul(x, y)",
+            (Self::Div, I64) => "i64_div(x, y)",
+            (Self::Pow, I64) => "i64_pow(x, y)",
+            (Self::Rem, I64) => "i64_rem(x, y)",
+            (Self::Mod, I64) => "i64_mod(x, y)",
+            (Self::PRelu, I64) => "select(x, i64_mul(x, y), i64_is_negative(x))",
+            (Self::Add, _) => "x + y",
+            (Self::Sub, _) => "x - y",
+            (Self::Mul, _) => "x * y",
+            (Self::Div, _) => "x / y",
+            (Self::Pow, _) if is_two(&inputs[1]) => "x * x",
+            (Self::Pow, _) => "Num_pow(x, y)",
+            (Self::Rem, _) => "Num_rem(x, y)",
+            (Self::Mod, _) => "Num_mod(x, y)",
+            (Self::PRelu, _) => "select(x, x * y, x < Num(0))",
+        };
+        let library = match dtype {
+            I64 => wgsl!("arithmetic/i64"),
+            _ if !text.starts_with("Num_") => "",
+            F32 | F16 => wgsl!("arithmetic/float"),
+            _ => wgsl!("arithmetic/integer"),
+        };
+        let expression = Expression::new(text).using(library).generic_over(dtype);
+        if dtype.is_float() || !matches!(self, Self::Div | Self::Rem | Self::Mod) {
+            return expression;
+        }
+        let is_zero = if dtype == I64 { "(y.x | y.y) == 0u" } else { "y == 0" };
+        expression.failing_if(is_zero, division_by_zero)
+    }
+}
+
+impl Binary {
+    fn of_f32(self) -> Loop {
+        match self {
+            Self::Add => Loop::binary(|x: f32, y| x + y),
+            Self::Sub => Loop::binary(|x: f32, y| x - y),
+            Self::Mul => Loop::binary(|x: f32, y| x * y),
+            Self::Div => Loop::binary(|x: f32, y| x / y),
+            Self::Pow => Loop::of_calls(|x: f32, y| Ok(x.powf(y))),
+            Self::Rem => Loop::of_calls(|x: f32, y| Ok(x % y)),
+            Self::Mod => Loop::of_calls(|x: f32, y| {
+                let rest = x % y;
+                let is_short = rest != 0.0 && (rest < 0.0) != (y < 0.0);
+                Ok(if is_short { rest + y } else { rest.copysign(y) })
+            }),
+            Self::Min => Loop::binary(|x: f32, y| if x < y || x.is_nan() { x } else { y }),
+            Self::Max => Loop::binary(|x: f32, y| if x > y || x.is_nan() { x } else { y }),
+            Self::PRelu => Loop::binary(|x: f32, y| if x < 0.0 { x * y } else { x }),
         }
     }
+
+    fn of_integers(self, dtype: DType) -> Loop {
+        let wide = match self {
+            // These three give the same bits, signed or not.
+            Self::Add => return with_bits!(dtype, T => Loop::binary(T::wrapping_add)),
+            Self::Sub => return with_bits!(dtype, T => Loop::binary(T::wrapping_sub)),
+            Self::Mul => return with_bits!(dtype, T => Loop::binary(T::wrapping_mul)),
+            Self::Div => Loop::of_calls(|x: i64, y| Ok(x.wrapping_div(divisor(y)?))),
+            Self::Pow => Loop::of_calls(|x, y| Ok(integer_power(x, y))),
+            Self::Rem => Loop::of_calls(|x: i64, y| Ok(x.wrapping_rem(divisor(y)?))),
+            Self::Mod => Loop::of_calls(|x: i64, y| {
+                let rest = x.wrapping_rem(divisor(y)?);
+                Ok(if rest != 0 && (rest < 0) != (y < 0) { rest + y } else { rest })
+            }),
+            Self::Min => Loop::binary(i64::min),
+            Self::Max => Loop::binary(i64::max),
+            Self::PRelu => {
+                Loop::of_calls(|x: i64, y| Ok(if x < 0 { x.wrapping_mul(y) } else { x }))
+            }
+        };
+        wide.widened(dtype, dtype)
+    }
+}
+
+/// `x` if it stands in `relation` to `y`, or is NaN; and otherwise `y`.
+fn pick(dtype: DType, relation: &str) -> Expression {
+    let or_nan = if dtype.is_float() { " || is_nan(x)" } else { "" };
+    Expression::new(format!("select(y, x, ({}){or_nan})", ordered(dtype, relation)))
+        .using(wgsl!("arithmetic/order"))
 }
 
 fn is_two(operand: &Operand) -> bool {
     matches!(operand.value.as_ref().map(|it| it.as_slice::<f32>()), Some(Ok([2.0])))
 }
 
+fn divisor(y: i64) -> Result<i64> {
+    if y == 0 { Err(division_by_zero()) } else { Ok(y) }
+}
+
 fn division_by_zero() -> Error {
     Error::Execution("an integer was divided by zero".into())
 }
-
-trait Number: Pod + Send + Sync {
-    fn add(self, other: Self) -> Self;
-    fn sub(self, other: Self) -> Self;
-    fn mul(self, other: Self) -> Self;
-    fn div(self, other: Self) -> Self;
-    fn pow(self, exponent: Self) -> Self;
-
-    fn check_divisors(_: &[Self]) -> Result<()> {
-        Ok(())
-    }
-}
-
-macro_rules! methods {
-    ($($name:ident($x:ident, $y:ident) = $body:expr;)*) => {$(
-        #[inline(always)]
-        fn $name(self, $y: Self) -> Self {
-            let $x = self;
-            $body
-        }
-    )*};
-}
-
-macro_rules! floats {
-    ($($type:ty: $narrow:expr),*) => {$(
-        impl Number for $type {
-            methods! {
-                add(x, y) = $narrow(f32::from(x) + f32::from(y));
-                sub(x, y) = $narrow(f32::from(x) - f32::from(y));
-                mul(x, y) = $narrow(f32::from(x) * f32::from(y));
-                div(x, y) = $narrow(f32::from(x) / f32::from(y));
-                pow(x, y) = $narrow(f32::from(x).powf(f32::from(y)));
-            }
-        }
-    )*};
-}
-
-macro_rules! integers {
-    ($($type:ty),*) => {$(
-        impl Number for $type {
-            methods! {
-                add(x, y) = x.wrapping_add(y);
-                sub(x, y) = x.wrapping_sub(y);
-                mul(x, y) = x.wrapping_mul(y);
-                div(x, y) = x.wrapping_div(y);
-                pow(x, y) = integer_power(x.into(), y.into()) as Self;
-            }
-
-            fn check_divisors(divisors: &[Self]) -> Result<()> {
-                if divisors.contains(&0) { Err(division_by_zero()) } else { Ok(()) }
-            }
-        }
-    )*};
-}
-
-floats!(f32: f32::from, f16: f16::from_f32);
-integers!(i64, i32, u32, i16, i8, u8);
 
 /// A negative exponent gives a fraction, which rounds to zero unless the base is 1 or -1.
 fn integer_power(mut base: i64, exponent: i64) -> i64 {

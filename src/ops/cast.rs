@@ -1,6 +1,7 @@
 //! Conversion between dtypes.
 
 use half::f16;
+use half::slice::HalfFloatSliceExt;
 
 use super::elementwise::{self, Elementwise, Expression, Loop};
 use super::{Attribute, Identity, Lowering, Operand, Operator, Spelling, with_number};
@@ -50,10 +51,7 @@ impl Operator for Cast {
 
 impl Elementwise for Cast {
     fn on_cpu(&self, inputs: &[Operand]) -> Loop {
-        with_number!(inputs[0].ty.dtype(), T => match self.0 {
-            DType::Bool => Loop::unary(|x: T| u8::from(x.widen().is_nonzero())),
-            to => with_number!(to, U => Loop::unary(|x: T| U::narrow(x.widen()))),
-        })
+        conversion(inputs[0].ty.dtype(), self.0)
     }
 
     fn in_wgsl(&self, inputs: &[Operand]) -> Expression {
@@ -82,6 +80,21 @@ impl Elementwise for Cast {
             _ => "bitcast<Num>(x)",
         };
         Expression::new(text).generic_over(to)
+    }
+}
+
+pub(super) fn conversion(from: DType, to: DType) -> Loop {
+    match (from, to) {
+        (DType::F16, DType::F32) => Loop::of_slices(<[f16]>::convert_to_f32_slice),
+        (DType::F32, DType::F16) => {
+            Loop::of_slices(|from, to: &mut [f16]| to.convert_from_f32_slice(from))
+        }
+        (_, DType::Bool) => {
+            with_number!(from, T => Loop::unary(|x: T| u8::from(x.widen().is_nonzero())))
+        }
+        _ => {
+            with_number!(from, T => with_number!(to, U => Loop::unary(|x: T| U::narrow(x.widen()))))
+        }
     }
 }
 

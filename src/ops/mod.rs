@@ -6,6 +6,7 @@
 mod batch_norm;
 mod binary;
 mod cast;
+mod comparison;
 mod concat;
 mod conv;
 mod elementwise;
@@ -15,6 +16,7 @@ mod gemm;
 mod identity;
 mod im2col;
 mod kernel;
+mod logic;
 mod lowering;
 mod matmul;
 mod pool;
@@ -35,6 +37,7 @@ use std::sync::Arc;
 pub(crate) use batch_norm::BatchNorm;
 pub(crate) use binary::Binary;
 pub(crate) use cast::Cast;
+pub(crate) use comparison::Comparison;
 pub(crate) use concat::Concat;
 pub(crate) use conv::Conv;
 use elementwise::Elementwise;
@@ -44,6 +47,7 @@ pub(crate) use gather::Gather;
 pub(crate) use gemm::Packing;
 pub(crate) use identity::Identity;
 pub use kernel::KernelCall;
+pub(crate) use logic::Logic;
 pub(crate) use lowering::{Lowered, Lowering, Slot, evaluate};
 pub(crate) use matmul::MatMul;
 pub(crate) use pool::MaxPool;
@@ -208,8 +212,15 @@ fn common_dtype(inputs: &[DType]) -> Result<DType> {
     Ok(inputs[0])
 }
 
+/// The type rule of an operator that takes and gives numbers.
+fn all_numbers(inputs: &[DType]) -> Result<Vec<DType>> {
+    let dtype = common_dtype(inputs)?;
+    ensure!(dtype != DType::Bool, "there is no arithmetic on bool");
+    Ok(vec![dtype])
+}
+
 /// The type rule of an operator that takes and gives floats.
-fn all_floats(inputs: &[DType]) -> Result<Vec<DType>> {
+pub(crate) fn all_floats(inputs: &[DType]) -> Result<Vec<DType>> {
     match common_dtype(inputs)? {
         dtype if dtype.is_float() => Ok(vec![dtype]),
         dtype => Err(unsupported!("only f32 and f16 are supported, not {dtype}")),

@@ -9,7 +9,7 @@ use crate::models::{Case, cases, tensors};
 conformance!(onnx_node_tests);
 
 /// How many pass when all are run.
-const PASSING: usize = 197;
+const PASSING: usize = 413;
 
 /// Where a case takes long, one in this many is run unless more are asked for.
 const SAMPLE: usize = 23;

@@ -145,6 +145,193 @@ export class Var {
     return this.#apply("erf");
   }
 
+  /** The remainder with this value's sign, as `%` gives. An integer's by zero fails the run. */
+  rem(other: Var): Var {
+    return this.#apply("rem", [other]);
+  }
+
+  /** The remainder with the divisor's sign. An integer's by zero fails the run. */
+  modulo(other: Var): Var {
+    return this.#apply("modulo", [other]);
+  }
+
+  /** The smaller at each place, or NaN if either is. */
+  minimum(other: Var): Var {
+    return this.#apply("minimum", [other]);
+  }
+
+  /** The larger at each place, or NaN if either is. */
+  maximum(other: Var): Var {
+    return this.#apply("maximum", [other]);
+  }
+
+  /** Where the two are equal, as `bool`. No comparison holds for a NaN. */
+  equal(other: Var): Var {
+    return this.#apply("equal", [other]);
+  }
+
+  /** Where this is less than `other`. */
+  less(other: Var): Var {
+    return this.#apply("less", [other]);
+  }
+
+  /** Where this is at most `other`. */
+  lessOrEqual(other: Var): Var {
+    return this.#apply("lessOrEqual", [other]);
+  }
+
+  /** Where this is greater than `other`. */
+  greater(other: Var): Var {
+    return this.#apply("greater", [other]);
+  }
+
+  /** Where this is at least `other`. */
+  greaterOrEqual(other: Var): Var {
+    return this.#apply("greaterOrEqual", [other]);
+  }
+
+  /** Where both are true. */
+  and(other: Var): Var {
+    return this.#apply("and", [other]);
+  }
+
+  /** Where either is true. */
+  or(other: Var): Var {
+    return this.#apply("or", [other]);
+  }
+
+  /** Where just one is true. */
+  xor(other: Var): Var {
+    return this.#apply("xor", [other]);
+  }
+
+  /** Where this is false. */
+  not(): Var {
+    return this.#apply("not");
+  }
+
+  /** The magnitude. Integers wrap. */
+  abs(): Var {
+    return this.#apply("abs");
+  }
+
+  /** The negation. Integers wrap. */
+  neg(): Var {
+    return this.#apply("neg");
+  }
+
+  /** -1, 0 or 1; or NaN for a NaN. */
+  sign(): Var {
+    return this.#apply("sign");
+  }
+
+  /** Rounds down. */
+  floor(): Var {
+    return this.#apply("floor");
+  }
+
+  /** Rounds up. */
+  ceil(): Var {
+    return this.#apply("ceil");
+  }
+
+  /** Rounds to the nearest whole number, and ties to an even one. */
+  round(): Var {
+    return this.#apply("round");
+  }
+
+  /** `1 / x`. */
+  reciprocal(): Var {
+    return this.#apply("reciprocal");
+  }
+
+  /** The exponential. */
+  exp(): Var {
+    return this.#apply("exp");
+  }
+
+  /** The natural logarithm. */
+  log(): Var {
+    return this.#apply("log");
+  }
+
+  /** The sine of radians. */
+  sin(): Var {
+    return this.#apply("sin");
+  }
+
+  /** The cosine of radians. */
+  cos(): Var {
+    return this.#apply("cos");
+  }
+
+  /** The hyperbolic tangent. */
+  tanh(): Var {
+    return this.#apply("tanh");
+  }
+
+  /** `1 / (1 + exp(-x))`. */
+  sigmoid(): Var {
+    return this.#apply("sigmoid");
+  }
+
+  /** `log(1 + exp(x))`, without overflow. */
+  softplus(): Var {
+    return this.#apply("softplus");
+  }
+
+  /** `x` times the normal distribution's weight below `x`. */
+  gelu(): Var {
+    return this.#apply("gelu");
+  }
+
+  /** The approximation of GELU that uses `tanh`. */
+  geluTanh(): Var {
+    return this.#apply("geluTanh");
+  }
+
+  /** `x` times `x / 6 + 0.5` held between 0 and 1. */
+  hardSwish(): Var {
+    return this.#apply("hardSwish");
+  }
+
+  /** `x * slope + offset`, held between 0 and 1. */
+  hardSigmoid(slope = 0.2, offset = 0.5): Var {
+    const numbers = [check.number("the slope", slope), check.number("the offset", offset)];
+    return this.#apply("hardSigmoid", [], numbers);
+  }
+
+  /** Multiplies the negative elements by `slope`. */
+  leakyRelu(slope = 0.01): Var {
+    return this.#apply("leakyRelu", [], [check.number("the slope", slope)]);
+  }
+
+  /** Multiplies the negative elements by `slopes`, which must broadcast to this shape. */
+  prelu(slopes: Var): Var {
+    return this.#apply("prelu", [slopes]);
+  }
+
+  /** Puts `alpha * (exp(x) - 1)` in place of each negative `x`. */
+  elu(alpha = 1): Var {
+    return this.#apply("elu", [], [check.number("alpha", alpha)]);
+  }
+
+  /** Raises the elements to `min`, and then lowers them to `max`. A NaN stays. */
+  clip(min?: Var, max?: Var): Var {
+    if (min === undefined) return max === undefined ? this : this.#apply("minimum", [max]);
+    return max === undefined ? this.#apply("maximum", [min]) : this.#apply("clip", [min, max]);
+  }
+
+  /** Where this is NaN. */
+  isNaN(): Var {
+    return this.#apply("isNaN");
+  }
+
+  /** `ifTrue` where this is true, and `ifFalse` elsewhere: ONNX's Where. */
+  select(ifTrue: Var, ifFalse: Var): Var {
+    return this.#apply("select", [ifTrue, ifFalse]);
+  }
+
   /** Converts the elements. A float becomes an integer by truncating and saturating. */
   cast(dtype: DType): Var {
     return new Var(this.graph, this.graph.rawFor(1).cast(this.#index, checkedDType(dtype)));

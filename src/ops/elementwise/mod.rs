@@ -14,6 +14,7 @@ pub(super) use chain::Chain;
 pub(crate) use loops::Loop;
 pub(crate) use shader::Expression;
 
+use super::walk::broadcast;
 use super::{Lowering, Operand};
 use crate::error::Result;
 
@@ -26,6 +27,11 @@ pub(crate) trait Elementwise {
     fn on_cpu(&self, inputs: &[Operand]) -> Loop;
 
     fn in_wgsl(&self, inputs: &[Operand]) -> Expression;
+}
+
+/// The shape rule of an operator whose inputs all broadcast.
+pub(super) fn shapes(inputs: &[Operand]) -> Result<Vec<Vec<usize>>> {
+    Ok(vec![inputs.iter().try_fold(Vec::new(), |shape, input| broadcast(&shape, input.shape()))?])
 }
 
 /// Lowers an operator by itself.

@@ -1,6 +1,6 @@
 //! Arithmetic, functions and casts.
 
-use super::{DTYPES, noise, offset, positions};
+use super::{DTYPES, from_floats, from_integers, integers, noise, offset, positions};
 use crate::harness::*;
 
 conformance!(
@@ -15,32 +15,6 @@ conformance!(
 );
 
 type Binary = fn(&Var, &Var) -> Result<Var>;
-
-/// Any dtype's elements, integers exactly.
-fn integers(tensor: &Tensor) -> Vec<i64> {
-    let size = tensor.dtype().size();
-    let is_signed = matches!(tensor.dtype(), DType::I64 | DType::I32 | DType::I16 | DType::I8);
-    let widen = |bytes: &[u8]| {
-        let mut wide = [if is_signed && bytes[size - 1] > 127 { 0xff } else { 0 }; 8];
-        wide[..size].copy_from_slice(bytes);
-        i64::from_le_bytes(wide)
-    };
-    tensor.as_bytes().chunks(size).map(widen).collect()
-}
-
-fn from_integers(dtype: DType, values: impl IntoIterator<Item = i64>) -> Tensor {
-    let bytes = Vec::from_iter(
-        values.into_iter().flat_map(|it| it.to_le_bytes().into_iter().take(dtype.size())),
-    );
-    Tensor::from_bytes(dtype, [bytes.len() / dtype.size()], &bytes).unwrap()
-}
-
-fn from_floats(dtype: DType, values: impl IntoIterator<Item = f32>) -> Tensor {
-    match dtype {
-        DType::F16 => vector(&Vec::from_iter(values.into_iter().map(f16::from_f32))),
-        _ => vector(&Vec::from_iter(values)),
-    }
-}
 
 /// Compares each element by itself, since they differ widely in size.
 #[track_caller]
@@ -191,6 +165,16 @@ async fn powers_agree_with_f64(node: CompNode) -> Result<()> {
     Ok(())
 }
 
+/// The definition, by the midpoint rule.
+pub(super) fn erf(x: f64) -> f64 {
+    if x.abs() > 7.0 {
+        return x.signum();
+    }
+    let step = x / 4000.0;
+    let area: f64 = (0..4000).map(|i| (-((f64::from(i) + 0.5) * step).powi(2)).exp() * step).sum();
+    area * std::f64::consts::FRAC_2_SQRT_PI
+}
+
 async fn functions_agree_with_f64(node: CompNode) -> Result<()> {
     let special = [f32::INFINITY, f32::NEG_INFINITY, f32::NAN, 1e30, -1e30, 100.0, 1e-3];
     let values = Vec::from_iter((-400..400).map(|step| step as f32 / 64.0).chain(special));
@@ -201,13 +185,6 @@ async fn functions_agree_with_f64(node: CompNode) -> Result<()> {
     let roots = Vec::from_iter(wide().map(f64::sqrt));
     assert_each_close(&compute(&node, &[&x], |v| v[0].sqrt()).await?, &roots, 1e-6, &values);
 
-    // The definition, by the midpoint rule.
-    let erf = |x: f64| {
-        let step = x.clamp(-7.0, 7.0) / 4000.0;
-        let area: f64 =
-            (0..4000).map(|i| (-((f64::from(i) + 0.5) * step).powi(2)).exp() * step).sum();
-        area * std::f64::consts::FRAC_2_SQRT_PI
-    };
     assert_close(
         &compute(&node, &[&x], |v| v[0].erf()).await?,
         &Vec::from_iter(wide().map(erf)),

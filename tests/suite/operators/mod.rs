@@ -1,6 +1,7 @@
 //! Operators, against naive references.
 
 mod elementwise;
+mod functions;
 mod fusion;
 mod in_place;
 mod movement;
@@ -13,6 +14,41 @@ const DTYPES: [DType; 9] = {
     use DType::*;
     [F32, F16, I64, I32, U32, I16, I8, U8, Bool]
 };
+
+/// The dtypes to try each operator with. A vendor's compiler is slow, so it gets one of each kind.
+fn dtypes_on(node: &CompNode) -> impl Iterator<Item = DType> + use<> {
+    let device_type = node.locator().device_type();
+    let is_quick = device_type.is_cpu() || device_type == DeviceType::Wgpu || is_npu(node);
+    DTYPES
+        .into_iter()
+        .filter(move |it| is_quick || matches!(it, DType::F32 | DType::I64 | DType::I8))
+}
+
+/// Any dtype's elements, integers exactly.
+fn integers(tensor: &Tensor) -> Vec<i64> {
+    let size = tensor.dtype().size();
+    let is_signed = matches!(tensor.dtype(), DType::I64 | DType::I32 | DType::I16 | DType::I8);
+    let widen = |bytes: &[u8]| {
+        let mut wide = [if is_signed && bytes[size - 1] > 127 { 0xff } else { 0 }; 8];
+        wide[..size].copy_from_slice(bytes);
+        i64::from_le_bytes(wide)
+    };
+    tensor.as_bytes().chunks(size).map(widen).collect()
+}
+
+fn from_integers(dtype: DType, values: impl IntoIterator<Item = i64>) -> Tensor {
+    let bytes = Vec::from_iter(
+        values.into_iter().flat_map(|it| it.to_le_bytes().into_iter().take(dtype.size())),
+    );
+    Tensor::from_bytes(dtype, [bytes.len() / dtype.size()], &bytes).unwrap()
+}
+
+fn from_floats(dtype: DType, values: impl IntoIterator<Item = f32>) -> Tensor {
+    match dtype {
+        DType::F16 => vector(&Vec::from_iter(values.into_iter().map(f16::from_f32))),
+        _ => vector(&Vec::from_iter(values)),
+    }
+}
 
 /// Every position in `shape`, in row-major order.
 fn positions(shape: &[usize]) -> Vec<Vec<usize>> {

@@ -1,0 +1,253 @@
+//! Comparisons, logic and elementwise functions, as methods of [`Var`].
+
+use super::Var;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::ops::{Binary, Comparison, Logic, Unary, all_floats};
+use crate::tensor::Tensor;
+
+impl Var {
+    /// The remainder with this value's sign, as `%` gives. An integer's by zero fails the run.
+    #[track_caller]
+    pub fn rem(&self, other: &Var) -> Result<Var> {
+        self.graph.apply(Binary::Rem, &[self, other])
+    }
+
+    /// The remainder with the divisor's sign. An integer's by zero fails the run.
+    #[track_caller]
+    pub fn modulo(&self, other: &Var) -> Result<Var> {
+        self.graph.apply(Binary::Mod, &[self, other])
+    }
+
+    /// The smaller at each place, or NaN if either is.
+    #[track_caller]
+    pub fn minimum(&self, other: &Var) -> Result<Var> {
+        self.graph.apply(Binary::Min, &[self, other])
+    }
+
+    /// The larger at each place, or NaN if either is.
+    #[track_caller]
+    pub fn maximum(&self, other: &Var) -> Result<Var> {
+        self.graph.apply(Binary::Max, &[self, other])
+    }
+
+    /// Where the two are equal, as `bool`. No comparison holds for a NaN.
+    #[track_caller]
+    pub fn equal(&self, other: &Var) -> Result<Var> {
+        self.graph.apply(Comparison::Equal, &[self, other])
+    }
+
+    /// Where this is less than `other`.
+    #[track_caller]
+    pub fn less(&self, other: &Var) -> Result<Var> {
+        self.graph.apply(Comparison::Less, &[self, other])
+    }
+
+    /// Where this is at most `other`.
+    #[track_caller]
+    pub fn less_or_equal(&self, other: &Var) -> Result<Var> {
+        self.graph.apply(Comparison::LessOrEqual, &[self, other])
+    }
+
+    /// Where this is greater than `other`.
+    #[track_caller]
+    pub fn greater(&self, other: &Var) -> Result<Var> {
+        self.graph.apply(Comparison::Greater, &[self, other])
+    }
+
+    /// Where this is at least `other`.
+    #[track_caller]
+    pub fn greater_or_equal(&self, other: &Var) -> Result<Var> {
+        self.graph.apply(Comparison::GreaterOrEqual, &[self, other])
+    }
+
+    /// Where both are true.
+    #[track_caller]
+    pub fn and(&self, other: &Var) -> Result<Var> {
+        self.graph.apply(Logic::And, &[self, other])
+    }
+
+    /// Where either is true.
+    #[track_caller]
+    pub fn or(&self, other: &Var) -> Result<Var> {
+        self.graph.apply(Logic::Or, &[self, other])
+    }
+
+    /// Where just one is true.
+    #[track_caller]
+    pub fn xor(&self, other: &Var) -> Result<Var> {
+        self.graph.apply(Logic::Xor, &[self, other])
+    }
+
+    /// Where this is false.
+    #[track_caller]
+    pub fn not(&self) -> Result<Var> {
+        self.unary(Logic::Not)
+    }
+
+    /// The magnitude. Integers wrap.
+    #[track_caller]
+    pub fn abs(&self) -> Result<Var> {
+        self.unary(Unary::Abs)
+    }
+
+    /// The negation. Integers wrap.
+    #[track_caller]
+    pub fn neg(&self) -> Result<Var> {
+        self.unary(Unary::Neg)
+    }
+
+    /// -1, 0 or 1; or NaN for a NaN.
+    #[track_caller]
+    pub fn sign(&self) -> Result<Var> {
+        self.unary(Unary::Sign)
+    }
+
+    /// Rounds down.
+    #[track_caller]
+    pub fn floor(&self) -> Result<Var> {
+        self.unary(Unary::Floor)
+    }
+
+    /// Rounds up.
+    #[track_caller]
+    pub fn ceil(&self) -> Result<Var> {
+        self.unary(Unary::Ceil)
+    }
+
+    /// Rounds to the nearest whole number, and ties to an even one.
+    #[track_caller]
+    pub fn round(&self) -> Result<Var> {
+        self.unary(Unary::Round)
+    }
+
+    /// `1 / x`.
+    #[track_caller]
+    pub fn reciprocal(&self) -> Result<Var> {
+        self.unary(Unary::Reciprocal)
+    }
+
+    /// The exponential.
+    #[track_caller]
+    pub fn exp(&self) -> Result<Var> {
+        self.unary(Unary::Exp)
+    }
+
+    /// The natural logarithm.
+    #[track_caller]
+    pub fn log(&self) -> Result<Var> {
+        self.unary(Unary::Log)
+    }
+
+    /// The sine of radians.
+    #[track_caller]
+    pub fn sin(&self) -> Result<Var> {
+        self.unary(Unary::Sin)
+    }
+
+    /// The cosine of radians.
+    #[track_caller]
+    pub fn cos(&self) -> Result<Var> {
+        self.unary(Unary::Cos)
+    }
+
+    /// The hyperbolic tangent.
+    #[track_caller]
+    pub fn tanh(&self) -> Result<Var> {
+        self.unary(Unary::Tanh)
+    }
+
+    /// `1 / (1 + exp(-x))`.
+    #[track_caller]
+    pub fn sigmoid(&self) -> Result<Var> {
+        self.unary(Unary::Sigmoid)
+    }
+
+    /// `log(1 + exp(x))`, without overflow.
+    #[track_caller]
+    pub fn softplus(&self) -> Result<Var> {
+        self.unary(Unary::Softplus)
+    }
+
+    /// `x` times the normal distribution's weight below `x`.
+    #[track_caller]
+    pub fn gelu(&self) -> Result<Var> {
+        self.unary(Unary::Gelu)
+    }
+
+    /// The approximation of GELU that uses `tanh`.
+    #[track_caller]
+    pub fn gelu_tanh(&self) -> Result<Var> {
+        self.unary(Unary::GeluTanh)
+    }
+
+    /// `x` times `x / 6 + 0.5` held between 0 and 1.
+    #[track_caller]
+    pub fn hard_swish(&self) -> Result<Var> {
+        self.unary(Unary::HardSwish)
+    }
+
+    /// `x × slope + offset`, held between 0 and 1.
+    #[track_caller]
+    pub fn hard_sigmoid(&self, slope: f32, offset: f32) -> Result<Var> {
+        let _call = self.graph.one_call();
+        let line =
+            self.in_f32("HardSigmoid")?.mul(&self.float(slope)?)?.add(&self.float(offset)?)?;
+        line.clip(Some(&self.float(0.0)?), Some(&self.float(1.0)?))?.cast(self.dtype())
+    }
+
+    /// Multiplies the negative elements by `slope`.
+    #[track_caller]
+    pub fn leaky_relu(&self, slope: f32) -> Result<Var> {
+        let _call = self.graph.one_call();
+        self.in_f32("LeakyRelu")?.prelu(&self.float(slope)?)?.cast(self.dtype())
+    }
+
+    /// Multiplies the negative elements by `slopes`, which must broadcast to this shape.
+    #[track_caller]
+    pub fn prelu(&self, slopes: &Var) -> Result<Var> {
+        self.graph.apply(Binary::PRelu, &[self, slopes])
+    }
+
+    /// Puts `alpha × (exp(x) - 1)` in place of each negative `x`.
+    #[track_caller]
+    pub fn elu(&self, alpha: f32) -> Result<Var> {
+        let _call = self.graph.one_call();
+        let x = self.in_f32("Elu")?;
+        let curve = x.exp()?.sub(&self.float(1.0)?)?.mul(&self.float(alpha)?)?;
+        x.less(&self.float(0.0)?)?.select(&curve, &x)?.cast(self.dtype())
+    }
+
+    /// Raises the elements to `min`, and then lowers them to `max`. A NaN stays.
+    #[track_caller]
+    pub fn clip(&self, min: Option<&Var>, max: Option<&Var>) -> Result<Var> {
+        let _call = self.graph.one_call();
+        let raised = if let Some(min) = min { self.maximum(min)? } else { self.clone() };
+        if let Some(max) = max { raised.minimum(max) } else { Ok(raised) }
+    }
+
+    /// Where this is NaN.
+    #[track_caller]
+    pub fn is_nan(&self) -> Result<Var> {
+        let _call = self.graph.one_call();
+        self.equal(self)?.not()
+    }
+
+    /// `if_true` where this is true, and `if_false` elsewhere: ONNX's Where.
+    #[track_caller]
+    pub fn select(&self, if_true: &Var, if_false: &Var) -> Result<Var> {
+        self.graph.apply(Logic::Where, &[self, if_true, if_false])
+    }
+
+    /// The operand of `name`, a function of floats that is built from others and rounds once.
+    #[track_caller]
+    pub(crate) fn in_f32(&self, name: &str) -> Result<Var> {
+        all_floats(&[self.dtype()]).map_err(|error| error.within(name))?;
+        self.cast(DType::F32)
+    }
+
+    /// A constant scalar in the same graph.
+    pub(crate) fn float(&self, value: f32) -> Result<Var> {
+        self.graph.constant(Tensor::scalar(value))
+    }
+}

@@ -1,0 +1,51 @@
+//! Importers of the elementwise operators that take more than a line.
+
+use super::node::Node;
+use crate::error::{Result, invalid};
+use crate::graph::Var;
+
+pub(super) fn cast_like(n: &mut Node<'_>) -> Result<Var> {
+    // Both concern only 8-bit floats.
+    n.ignore(&["saturate", "round_mode"]);
+    n.input(0)?.cast(n.input(1)?.dtype())
+}
+
+pub(super) fn clip(n: &mut Node<'_>) -> Result<Var> {
+    let x = n.input(0)?;
+    let mut bound = |name, input| match n.opset {
+        11.. => Ok(n.optional_input(input)),
+        _ => n.float(name)?.map(|bound| x.float(bound)?.cast(x.dtype())).transpose(),
+    };
+    x.clip(bound("min", 1)?.as_ref(), bound("max", 2)?.as_ref())
+}
+
+/// Combines any number of inputs, two at a time.
+pub(super) fn fold(n: &mut Node<'_>, combine: fn(&Var, &Var) -> Result<Var>) -> Result<Var> {
+    (1..n.inputs.len()).try_fold(n.input(0)?, |so_far, index| combine(&so_far, &n.input(index)?))
+}
+
+pub(super) fn gelu(n: &mut Node<'_>) -> Result<Var> {
+    match n.string("approximate")?.as_deref() {
+        None | Some("none") => n.input(0)?.gelu(),
+        Some("tanh") => n.input(0)?.gelu_tanh(),
+        Some(kind) => Err(invalid!("{kind:?} is not an approximation of GELU")),
+    }
+}
+
+pub(super) fn hard_sigmoid(n: &mut Node<'_>) -> Result<Var> {
+    n.input(0)?.hard_sigmoid(n.float("alpha")?.unwrap_or(0.2), n.float("beta")?.unwrap_or(0.5))
+}
+
+pub(super) fn mean(n: &mut Node<'_>) -> Result<Var> {
+    let first = n.input(0)?;
+    let mut sum = first.in_f32("Mean")?;
+    for index in 1..n.inputs.len() {
+        sum = sum.add(&n.input(index)?.in_f32("Mean")?)?;
+    }
+    sum.div(&sum.float(n.inputs.len() as f32)?)?.cast(first.dtype())
+}
+
+pub(super) fn modulo(n: &mut Node<'_>) -> Result<Var> {
+    let (x, y) = (n.input(0)?, n.input(1)?);
+    if n.flag("fmod", false)? { x.rem(&y) } else { x.modulo(&y) }
+}
