@@ -8,6 +8,7 @@ struct Params {
     // Of the input, per group.
     channels: u32,
     window: Window,
+    EPILOGUE_PARAMS
 }
 
 fn first_filter(batch: u32) -> u32 {

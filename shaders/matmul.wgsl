@@ -8,11 +8,20 @@ struct Params {
     left_strides: vec2<u32>,
     // Per depth and per column.
     right_strides: vec2<u32>,
-    walk: Walk,
+    // Innermost first, each as the two operands' strides and then its length.
+    batch_axes: array<vec4<u32>, BATCH_AXES>,
+    EPILOGUE_PARAMS
 }
 
 fn origins(batch: u32) -> vec2<u32> {
-    return walk(batch);
+    var rest = batch;
+    var offsets = vec2(0u);
+    for (var i = 0u; i < BATCH_AXES; i++) {
+        let axis = params.batch_axes[i];
+        offsets += rest % axis.z * axis.xy;
+        rest /= axis.z;
+    }
+    return offsets;
 }
 
 fn left(origin: u32, row: u32, k: u32) -> f32 {

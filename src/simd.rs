@@ -68,3 +68,32 @@ pub(crate) fn prefetch(address: *const u8) {
     }
     _ = address;
 }
+
+/// Transposes four rows of four floats, keeping every bit.
+///
+/// # Safety
+/// There must be four such rows on each side, a stride apart.
+#[inline(always)]
+pub(crate) unsafe fn transpose_quads(
+    from: *const f32,
+    from_stride: usize,
+    to: *mut f32,
+    to_stride: usize,
+) {
+    // SAFETY: the caller vouches for the rows, and SSE is part of x86-64.
+    unsafe {
+        let rows = [0, 1, 2, 3].map(|row| from.add(row * from_stride));
+        #[cfg(target_arch = "x86_64")]
+        let columns = {
+            use std::arch::x86_64::{_MM_TRANSPOSE4_PS, _mm_loadu_ps};
+            let [mut a, mut b, mut c, mut d] = rows.map(|row| _mm_loadu_ps(row));
+            _MM_TRANSPOSE4_PS(&mut a, &mut b, &mut c, &mut d);
+            [a, b, c, d]
+        };
+        #[cfg(not(target_arch = "x86_64"))]
+        let columns = [0, 1, 2, 3].map(|column| rows.map(|row| *row.add(column)));
+        for (index, column) in columns.into_iter().enumerate() {
+            std::ptr::write_unaligned(to.add(index * to_stride).cast(), column);
+        }
+    }
+}

@@ -6,6 +6,7 @@
 //   left(origin, row, k) -> f32
 //   right(origin, k, column) -> f32
 //   finish(batch, row, sum) -> f32
+// `epilogue(index, value)` is generated.
 
 const TILE_DEPTH = 16u;
 const ROW_QUADS = TILE_ROWS / 4u;
@@ -36,7 +37,8 @@ fn right_quad(origin: u32, k: u32, first: u32) -> vec4<f32> {
 fn store_quad(batch: u32, row: u32, first: u32, sums: vec4<f32>) {
     for (var i = 0u; i < 4u; i++) {
         if row < params.rows && first + i < params.columns {
-            out[(batch * params.rows + row) * params.columns + first + i] = finish(batch, row, sums[i]);
+            let index = (batch * params.rows + row) * params.columns + first + i;
+            out[index] = epilogue(index, finish(batch, row, sums[i]));
         }
     }
 }

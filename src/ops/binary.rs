@@ -134,8 +134,8 @@ impl Binary {
                 let is_short = rest != 0.0 && (rest < 0.0) != (y < 0.0);
                 Ok(if is_short { rest + y } else { rest.copysign(y) })
             }),
-            Self::Min => Loop::binary(|x: f32, y| if x < y || x.is_nan() { x } else { y }),
-            Self::Max => Loop::binary(|x: f32, y| if x > y || x.is_nan() { x } else { y }),
+            Self::Min => Loop::binary(|x: f32, y| if y < x || y.is_nan() { y } else { x }),
+            Self::Max => Loop::binary(|x: f32, y| if y > x || y.is_nan() { y } else { x }),
             Self::PRelu => Loop::binary(|x: f32, y| if x < 0.0 { x * y } else { x }),
         }
     }

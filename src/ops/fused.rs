@@ -27,12 +27,25 @@ pub(crate) struct Fused {
     pub members: Vec<Member>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Member {
     pub operator: Arc<dyn Operator>,
     pub label: Arc<str>,
     /// The values that are its data.
     pub operands: Vec<usize>,
     pub dtype: DType,
+}
+
+impl Member {
+    pub(super) fn push_onto<'a>(
+        &'a self,
+        chain: &mut Chain<'a>,
+        operands: Vec<usize>,
+        ty: TensorType,
+    ) {
+        let operator = self.operator.elementwise().expect("only those are fused");
+        chain.push(operator, operands, ty, Some(self.label.clone()));
+    }
 }
 
 impl Fused {
@@ -42,6 +55,11 @@ impl Fused {
     pub const MAX_BUFFERS: usize = 6;
     /// Constants of one element, which are among a kernel's 64 words of parameters.
     pub const MAX_SCALARS: usize = 16;
+
+    /// The type of each member's result.
+    pub(super) fn types(&self, inputs: &[Operand]) -> Result<Vec<TensorType>> {
+        Ok(self.infer(inputs)?.into_iter().map(|(_, ty)| ty).collect())
+    }
 
     /// Each member's operands and the type of its result.
     fn infer(&self, inputs: &[Operand]) -> Result<Vec<(Vec<Operand>, TensorType)>> {
@@ -82,8 +100,7 @@ impl Operator for Fused {
             if let Some(reduction) = member.operator.reduction() {
                 return reduction.lower_over(Terms(chain), &inputs, cx);
             }
-            let operator = member.operator.elementwise().expect("only those are fused");
-            chain.push(operator, member.operands.clone(), ty, Some(member.label.clone()));
+            member.push_onto(&mut chain, member.operands.clone(), ty);
         }
         chain.lower(cx);
         Ok(())

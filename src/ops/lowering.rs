@@ -41,6 +41,8 @@ pub(crate) struct Lowering<'a> {
     pub(super) label: &'a Arc<str>,
     pub(super) tuning: &'a Tuning,
     pub(super) name: &'static str,
+    /// For each of the first inputs, whether its channels are last in memory.
+    pub(super) channels_last: Vec<bool>,
     spare: &'a [Option<usize>],
     overwrites: Option<usize>,
     commands: Vec<Op<Slot>>,
@@ -91,6 +93,7 @@ impl<'a> Lowering<'a> {
             label,
             tuning,
             name,
+            channels_last: Vec::new(),
             spare,
             overwrites,
             commands,
@@ -102,6 +105,46 @@ impl<'a> Lowering<'a> {
         }
         let Self { commands, scratch, overwrites, shortcut, .. } = cx;
         Ok(shortcut.unwrap_or(Lowered::Commands { commands, scratch, overwrites }))
+    }
+
+    /// Emits what `lower` does when it takes `inputs` for the operator's, and has one other output.
+    /// Those that `slots` does not place are where the operator's own are.
+    pub(super) fn redirected(
+        &mut self,
+        inputs: &[Operand],
+        slots: &[Slot],
+        (to, ty): (Slot, &TensorType),
+        lower: &dyn Fn(&mut Lowering<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut cx = Lowering {
+            inputs,
+            outputs: std::slice::from_ref(ty),
+            channels_last: self.channels_last.clone(),
+            spare: &[],
+            overwrites: None,
+            commands: Vec::new(),
+            scratch: std::mem::take(&mut self.scratch),
+            shortcut: None,
+            ..*self
+        };
+        lower(&mut cx)?;
+        match cx.shortcut.take() {
+            Some(Lowered::View) => cx.push(Op::Copy { from: Slot::Input(0), to: Slot::Output(0) }),
+            other => assert!(other.is_none(), "only operators on data are redirected"),
+        }
+        let rename = |slot: &Slot| match *slot {
+            Slot::Input(index) if index < slots.len() => slots[index],
+            Slot::Output(_) => to,
+            other => other,
+        };
+        self.commands.extend(cx.commands.iter().map(|command| command.map(rename)));
+        self.scratch = cx.scratch;
+        Ok(())
+    }
+
+    /// Whether an input's channels are last in memory.
+    pub(super) fn is_last(&self, input: usize) -> bool {
+        self.channels_last.get(input) == Some(&true)
     }
 
     /// The type of the first output.

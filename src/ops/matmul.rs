@@ -3,7 +3,10 @@
 use super::gemm::{Packing, Product, dispatch_tiles};
 use super::lowering::{Launch, words};
 use super::walk::{Walk, broadcast};
-use super::{Identity, Lowering, Operand, Operator, Role, Slot, Spelling, all_floats};
+use super::{
+    Epilogue, Identity, Lowering, Operand, Operator, Role, Slot, Spelling, TakesEpilogue,
+    all_floats,
+};
 use crate::backend::{Gemm, Op};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
@@ -111,7 +114,17 @@ impl Operator for MatMul {
         self.stack(1, ty.shape()).filter(|_| input == 1).map(|b| packing(&b))
     }
 
+    fn takes_epilogue(&self) -> Option<&dyn TakesEpilogue> {
+        Some(self)
+    }
+
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
+        self.lower_with(&Epilogue::NONE, cx)
+    }
+}
+
+impl TakesEpilogue for MatMul {
+    fn lower_with(&self, epilogue: &Epilogue, cx: &mut Lowering<'_>) -> Result<()> {
         let (a, b) = self.stacks(cx.inputs)?;
         let ((mut rows, mut row_stride), (depth, depth_stride)) = (a.kept(), a.depth);
         let mut batches = Walk::broadcasting(&broadcast(a.batch, b.batch)?, [a.batch, b.batch]);
@@ -128,7 +141,7 @@ impl Operator for MatMul {
                 packing(&b),
             );
             let inputs = vec![Slot::Input(0), packing(&b).of_input(cx, 1)?];
-            product.emit(cx, inputs);
+            product.emit_with(cx, inputs, None, epilogue);
             return Ok(());
         }
 
@@ -148,14 +161,16 @@ impl Operator for MatMul {
                 output_row_stride: columns,
                 accumulates: false,
             }));
+            epilogue.apply(cx);
             return Ok(());
         }
 
+        // Without the header of a walk, and with no more axes than it has: the epilogue needs room.
+        let axes = batches.append_to(Vec::new()).split_off(4);
         let template = Template::new(self.name(), DType::F32)
             .input("a", DType::F32)
             .input("b", DType::F32)
-            .include(wgsl!("lib/walk"))
-            .include(wgsl!("matmul"));
+            .constant("BATCH_AXES", format_args!("{}u", axes.len() / 4));
         let params = words([
             count,
             rows,
@@ -166,8 +181,8 @@ impl Operator for MatMul {
             b.depth.1,
             column_stride,
         ]);
-        let params = batches.append_to(params);
-        dispatch_tiles(cx, Launch::new(template, 2, params), [count, rows, columns]);
+        let launch = Launch::new(template, 2, [params, axes].concat());
+        dispatch_tiles(cx, launch, wgsl!("matmul"), [count, rows, columns], epilogue);
         Ok(())
     }
 }

@@ -10,12 +10,13 @@ mod comparison;
 mod concat;
 mod conv;
 mod elementwise;
+mod epilogue;
 mod fused;
 mod gather;
 mod gemm;
 mod identity;
-mod im2col;
 mod kernel;
+mod layout;
 mod logic;
 mod lowering;
 mod matmul;
@@ -41,12 +42,15 @@ pub(crate) use comparison::Comparison;
 pub(crate) use concat::Concat;
 pub(crate) use conv::Conv;
 use elementwise::Elementwise;
+pub(crate) use epilogue::Finished;
+use epilogue::{Epilogue, TakesEpilogue};
 use fused::Reduction;
 pub(crate) use fused::{Fused, Member};
 pub(crate) use gather::Gather;
 pub(crate) use gemm::Packing;
 pub(crate) use identity::Identity;
 pub use kernel::KernelCall;
+use layout::ChannelsLast;
 pub(crate) use logic::Logic;
 pub(crate) use lowering::{Lowered, Lowering, Slot, evaluate};
 pub(crate) use matmul::MatMul;
@@ -125,6 +129,16 @@ pub(crate) trait Operator: Any + Send + Sync {
 
     /// Its lowering, if it can close a chain of elementwise operators.
     fn reduction(&self) -> Option<&dyn Reduction> {
+        None
+    }
+
+    /// Its lowering, if it can open a chain of elementwise operators.
+    fn takes_epilogue(&self) -> Option<&dyn TakesEpilogue> {
+        None
+    }
+
+    /// Its lowering for the CPU, if it can work on tensors whose channels are last in memory.
+    fn channels_last(&self) -> Option<&dyn ChannelsLast> {
         None
     }
 

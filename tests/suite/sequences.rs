@@ -237,10 +237,10 @@ async fn steps_runs_and_times_are_reported(node: CompNode) -> Result<()> {
     let graph = Graph::new(&node);
     let x = graph.input("x", DType::F32, [256, 256])?;
     let (unused, product) = (x.sqrt()?, x.matmul(&x)?);
-    let y = product.relu()?;
+    let y = product.softmax(1)?;
     let mut sequence = graph.compile([("y", y.clone())])?;
     let steps = Vec::from_iter(sequence.steps().map(|step| (step.number, step.operator)));
-    assert_eq!(steps, [(0, "MatMul"), (1, "Relu")]);
+    assert_eq!(steps, [(0, "MatMul"), (1, "Softmax")]);
     assert!(sequence.steps().next().unwrap().label.starts_with("MatMul #1 at "));
     assert_eq!(
         [&x, &unused, &product, &y].map(|var| sequence.step_of(var)),

@@ -26,6 +26,12 @@ pub(crate) struct Inputs<'a>(&'a [*mut [u8]]);
 unsafe impl Sync for Inputs<'_> {}
 
 impl<'a> Inputs<'a> {
+    /// # Safety
+    /// The memory must be valid to read, and not be written, for `'a`.
+    pub unsafe fn new(inputs: &'a [*mut [u8]]) -> Self {
+        Self(inputs)
+    }
+
     #[inline]
     pub fn get(self, index: usize) -> &'a [u8] {
         // SAFETY: as for `Args::input`.

@@ -77,19 +77,20 @@ fn planned_values(program: &Program) -> Vec<bool> {
     planned
 }
 
+impl Program {
+    /// Whether a kernel can have the value among its parameters, in place of a binding.
+    pub(super) fn is_scalar_constant(&self, id: ValueId) -> bool {
+        self.constant(id).is_some_and(|it| it.len() == 1)
+    }
+}
+
 impl Group {
     /// Takes in the node `index` if it runs where and when the others do, and there is room.
     fn admit(&mut self, program: &Program, index: usize) -> bool {
         let (node, last) = (&program.nodes[index], &program.nodes[self.members[0]]);
         let others = self.sources.iter().copied().filter(|&id| id != node.outputs[0]);
         let sources = with_data(others.collect(), node);
-        let is_scalar = |&&id: &&ValueId| {
-            program.values[id]
-                .known
-                .as_ref()
-                .is_some_and(|it| it.value.is_some() && it.ty.len() == 1)
-        };
-        let scalars = sources.iter().filter(is_scalar).count();
+        let scalars = sources.iter().filter(|&&id| program.is_scalar_constant(id)).count();
         let fits = (node.site, node.priority) == (last.site, last.priority)
             && self.members.len() < Fused::MAX_MEMBERS
             && scalars <= Fused::MAX_SCALARS
@@ -125,17 +126,17 @@ fn fuse(program: &Program, group: &Group) -> Node {
     let operator = Arc::new(Fused { sources: group.sources.len(), members: members.collect() });
     let last = nodes[nodes.len() - 1];
     let inputs = group.sources.iter().copied().chain(last.inputs_as(Role::Parameter)).collect();
-    Node { operator, label: label(&nodes).into(), inputs, ..last.clone() }
+    Node { operator, label: label(nodes.iter().map(|node| &node.label)), inputs, ..last.clone() }
 }
 
 /// The members' labels, without the middle of a long chain.
-fn label(nodes: &[&Node]) -> String {
+pub(super) fn label<'a>(labels: impl Iterator<Item = &'a Arc<str>>) -> Arc<str> {
     const AT_EACH_END: usize = 4;
-    let mut labels: Vec<_> = nodes.iter().map(|node| node.label.to_string()).collect();
+    let mut labels: Vec<_> = labels.map(|label| label.to_string()).collect();
     labels.dedup();
     if labels.len() > 2 * AT_EACH_END + 1 {
         let middle = AT_EACH_END..labels.len() - AT_EACH_END;
         labels.splice(middle.clone(), [format!("{} more", middle.len())]);
     }
-    format!("Fused [{}]", labels.join("; "))
+    format!("Fused [{}]", labels.join("; ")).into()
 }

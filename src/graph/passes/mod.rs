@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod batch_norm;
+mod epilogue;
 mod fold;
 mod fuse;
 mod merge;
@@ -30,7 +31,8 @@ impl Program {
         self.pass("arithmetic", level >= 1, arithmetic::run)?;
         self.pass("common subexpressions", level >= 1, merge::run)?;
         self.pass("batch normalisation", level >= 2, batch_norm::run)?;
-        self.pass("fusion", self.options.fusion() >= 1, fuse::run)
+        self.pass("fusion", self.options.fusion() >= 1, fuse::run)?;
+        self.pass("epilogues", self.options.fusion() >= 1, epilogue::run)
     }
 
     /// Runs a pass if it is on, and removes what that leaves unused.

@@ -28,6 +28,11 @@ impl<'a> Chain<'a> {
         Self { values: inputs.to_vec(), sources, links: Vec::new() }
     }
 
+    /// No links yet, over sources that may be anywhere.
+    pub fn over_slots(sources: &[Operand], slots: &[Slot]) -> Self {
+        Self { values: sources.to_vec(), sources: slots.to_vec(), links: Vec::new() }
+    }
+
     /// The chain that only reads `slot`.
     pub fn reading(slot: Slot, ty: TensorType) -> Self {
         Self { values: vec![Operand::unknown(ty)], sources: vec![slot], links: Vec::new() }

@@ -19,7 +19,7 @@ use super::{Lowering, Operand};
 use crate::error::Result;
 
 /// The most operands of one operator.
-const MAX_OPERANDS: usize = 3;
+pub(super) const MAX_OPERANDS: usize = 3;
 
 /// An operator whose one output has, at each place, a function of its inputs' elements at that
 /// place. The inputs broadcast.

@@ -69,15 +69,48 @@ impl Chain<'_> {
         to: Slot,
         own: &[(&str, usize)],
     ) -> Launch {
-        let (mut template, mut params) = (Template::new(cx.name, output), Params::default());
+        let mut params = Params::default();
         own.iter().for_each(|&(name, size)| _ = params.add(name, size as u32));
+        let launch =
+            Launch { output: to, ..Launch::new(Template::new(cx.name, output), 0, params.words) };
+        let shader = format!("struct Params {{ {} EPILOGUE_PARAMS }}", params.fields);
+        self.complete(cx, launch, &shader, false)
+    }
+
+    /// Whether a launch has room for the chain's parameters.
+    pub(in crate::ops) fn fits_after(&self, launch: &Launch) -> bool {
+        let scalars = self.values.iter().filter(|it| it.value.is_some() && it.ty.len() == 1);
+        let words: usize = scalars.map(|it| it.ty.bytes().div_ceil(4)).sum();
+        launch.params.len() + self.result().rank() + words + 2 <= 64
+    }
+
+    /// Gives a launch `epilogue(i, value)`: the result at an index, from the first source's there.
+    pub(in crate::ops) fn as_epilogue(
+        &self,
+        cx: &Lowering<'_>,
+        launch: Launch,
+        shader: &str,
+    ) -> Launch {
+        self.complete(cx, launch, shader, true)
+    }
+
+    /// Adds the chain's inputs and function, and `shader` with the chain's parameters in it.
+    fn complete(
+        &self,
+        cx: &Lowering<'_>,
+        launch: Launch,
+        shader: &str,
+        is_epilogue: bool,
+    ) -> Launch {
+        let Launch { mut template, mut inputs, output: to, params: words, .. } = launch;
+        let mut params = Params { words, ..Params::default() };
         let (mut body, offsets) = self.offsets(&mut params);
 
-        let mut inputs = Vec::new();
         for (value, (&slot, offset)) in self.sources.iter().zip(offsets).enumerate() {
             let (source, name) = (&self.values[value], format!("in{value}"));
             let dtype = source.ty.dtype();
             let load = match source.value.as_ref().filter(|_| source.ty.len() == 1) {
+                _ if is_epilogue && value == 0 => as_if_stored("value", dtype),
                 // A scalar that is known takes no binding.
                 Some(scalar) => {
                     template = template.computing_in(dtype);
@@ -133,10 +166,11 @@ impl Chain<'_> {
         params.add("site", fault.as_ref().map_or(0, |fault| fault.id));
         params.add("zero", 0);
         let (last, ty) = (self.values.len() - 1, value_type(self.result().dtype()));
+        let head = if is_epilogue { "epilogue(i: u32, value: f32)" } else { "element(i: u32)" };
         let template = template
             .include(&libraries.concat())
-            .include(&format!("struct Params {{ {} }}", params.fields))
-            .include(&format!("fn element(i: u32) -> {ty} {{\n{body}return v{last};\n}}"));
+            .include(&shader.replace("EPILOGUE_PARAMS", &params.fields))
+            .include(&format!("fn {head} -> {ty} {{\n{body}return v{last};\n}}"));
         Launch { template, inputs, output: to, params: params.words, fault }
     }
 

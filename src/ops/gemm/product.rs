@@ -2,14 +2,14 @@
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::ptr::null;
 
 use super::Packing;
-use super::tile::{MAX_PANEL_WIDTH, ROWS, Tile, panel_width};
-use crate::backend::cpu::Args;
+use super::tile::{MAX_PANEL_WIDTH, ROWS, Tiles, panel_width};
+use crate::ops::epilogue::{Block, Finish, Sink, Target};
 use crate::ops::walk::Walk;
-use crate::ops::{Lowering, Slot};
-use crate::simd::{lanes, vectorised};
+use crate::ops::{Epilogue, Lowering, Slot};
+use crate::simd::lanes;
 
 /// The most rows of a block, each of which reuses a panel fetched once.
 const BLOCK_ROWS: usize = 132;
@@ -24,7 +24,7 @@ const TIMED_WORK: usize = 1 << 20;
 #[repr(align(64))]
 struct Sums([MaybeUninit<f32>; BLOCK_ROWS * MAX_PANEL_WIDTH]);
 
-/// A host task over the left operand, the packed right one, and optionally a bias.
+/// A host task over the left operand and the packed right one.
 pub(in crate::ops) struct Product {
     /// For each result: the offset of its left matrix, and the number of its right matrix.
     batches: Walk<2>,
@@ -34,17 +34,8 @@ pub(in crate::ops) struct Product {
     depth: Vec<usize>,
     deepest: usize,
     right: Packing,
-    /// Whether each result is stored as columns by rows.
-    transposed: bool,
-    /// Whether a third input has a term for each column of each right matrix.
-    biased: bool,
-}
-
-/// The part of one result that a thread computes at a time: some rows of one panel.
-struct Block {
-    batch: usize,
-    rows: Range<usize>,
-    columns: Range<usize>,
+    /// Whether the results are joined along their columns, rather than one after another.
+    is_side_by_side: bool,
 }
 
 impl Product {
@@ -54,165 +45,135 @@ impl Product {
         list_offsets(depth, 0, &mut offsets);
         let deepest = offsets.iter().copied().max().unwrap_or(0);
         offsets.iter_mut().for_each(|offset| *offset *= size_of::<f32>());
-        Self { batches, rows, depth: offsets, deepest, right, transposed: false, biased: false }
+        Self { batches, rows, depth: offsets, deepest, right, is_side_by_side: false }
     }
 
-    pub fn transposed(self) -> Self {
-        Self { transposed: true, ..self }
-    }
-
-    pub fn biased(self, biased: bool) -> Self {
-        Self { biased, ..self }
+    pub fn side_by_side(self) -> Self {
+        Self { is_side_by_side: true, ..self }
     }
 
     /// Emits the product. If its depth takes several slices, the best depth for one depends on
     /// the shape and on the caches, and is found by timing. The sums keep their order with any.
-    pub fn emit(self, cx: &mut Lowering<'_>, inputs: Vec<Slot>) {
+    pub fn emit_with(
+        self,
+        cx: &mut Lowering<'_>,
+        inputs: Vec<Slot>,
+        bias: Option<Slot>,
+        epilogue: &Epilogue,
+    ) {
         let usual = if panel_width() > 32 { 128 } else { 256 };
         let slices = [usual, usual / 2, usual * 2];
-        let sizes = [self.batches.len(), self.rows.len(), self.right.columns, self.depth.len()];
-        let work = sizes.into_iter().fold(1, usize::saturating_mul);
-        let choice =
-            (self.depth.len() > usual && work >= TIMED_WORK).then(|| cx.tuning.choice(cx.label));
-        cx.host_on(inputs, Slot::Output(0), move |args| {
-            match &choice {
-                Some(choice) => choice.run(slices.len(), |variant| self.run(args, slices[variant])),
-                None => self.run(args, usual),
-            }
-            Ok(())
-        });
+        let choice = (self.depth.len() > usual && self.work() >= TIMED_WORK)
+            .then(|| cx.tuning.choice(cx.label));
+        let finish = Finish { inputs, bias, columns: self.row_len(), workspace: 0 };
+        let run = move |sink: &Sink<'_>, _: &mut [f32]| match &choice {
+            Some(choice) => choice.run(slices.len(), |variant| self.run(sink, slices[variant])),
+            None => self.run(sink, usual),
+        };
+        epilogue.host(cx, finish, Box::new(run));
     }
 
-    fn run(&self, args: &mut Args<'_>, slice: usize) {
-        let (left, right, threads) = (args.input(0), args.input(1), args.threads);
-        let bias = self.biased.then(|| args.input(2));
-        let out = args.output::<f32>(0);
-        let (batches, rows, columns) = (self.batches.len(), self.rows.len(), self.right.columns);
-        assert_eq!(out.len(), batches * rows * columns);
+    fn work(&self) -> usize {
+        let sizes = [self.batches.len(), self.rows.len(), self.right.columns, self.depth.len()];
+        sizes.into_iter().fold(1, usize::saturating_mul)
+    }
 
+    /// The length of the output's rows.
+    fn row_len(&self) -> usize {
+        self.right.columns * if self.is_side_by_side { self.batches.len() } else { 1 }
+    }
+
+    fn run(&self, sink: &Sink<'_>, slice: usize) {
+        let (batches, rows, columns) = (self.batches.len(), self.rows.len(), self.right.columns);
         let width = panel_width();
         let panels = columns.div_ceil(width);
-        let is_parallel = out.len().saturating_mul(self.depth.len()) >= PARALLEL_WORK;
-        let workers = if is_parallel { threads.count() } else { 1 };
+        let is_parallel = self.work() >= PARALLEL_WORK;
+        let workers = if is_parallel { sink.threads.count() } else { 1 };
         // With few panels, the rows are cut finer so that the threads get even shares.
-        let mut cuts = rows.div_ceil(BLOCK_ROWS);
-        while (batches * panels * cuts) % workers != 0 && batches * panels * cuts < 8 * workers {
+        let (across, mut cuts) = (batches * panels, rows.div_ceil(BLOCK_ROWS));
+        while (across * cuts) % workers != 0 && across * cuts < 8 * workers {
             cuts += 1;
         }
         let height = rows.div_ceil(cuts).next_multiple_of(ROWS);
         let cuts = rows.div_ceil(height);
+        // The larger operand is read once, and the smaller again and again.
+        let inner = match rows > self.row_len() {
+            true if self.is_side_by_side => across,
+            true => panels,
+            false => 1,
+        };
 
-        let out = AtomicPtr::new(out.as_mut_ptr());
         let work = |index: usize, _| {
-            let (cut, panel, batch) = (index % cuts, index / cuts % panels, index / cuts / panels);
-            let block = Block {
-                batch,
-                rows: cut * height..rows.min((cut + 1) * height),
-                columns: panel * width..columns.min((panel + 1) * width),
-            };
-            let mut sums = Sums([const { MaybeUninit::uninit() }; _]);
-            let sums = self.multiply(&block, slice, left, right, &mut sums);
-            // SAFETY: `out` has the size asserted above, and no two indices give the same block.
-            unsafe { self.store(&block, sums, bias, out.load(Relaxed)) };
+            let (cut, panel) = (index / inner % cuts, index / inner / cuts * inner + index % inner);
+            let (batch, column) = (panel / panels, panel % panels * width);
+            let rows = cut * height..rows.min((cut + 1) * height);
+            // SAFETY: no two indices give the same block.
+            unsafe { self.multiply(sink, batch, rows, column..columns.min(column + width), slice) };
         };
         match is_parallel {
-            true => threads.run(batches * panels * cuts, &work),
-            false => (0..batches * panels * cuts).for_each(|index| work(index, 0)),
+            true => sink.threads.run(across * cuts, &work),
+            false => (0..across * cuts).for_each(|index| work(index, 0)),
         }
     }
 
-    /// The block's sums, in rows of a whole number of vectors, taking `step` of the depth at a time.
-    fn multiply<'a>(
+    /// Computes some rows of one panel of one result, taking `step` of the depth at a time.
+    ///
+    /// # Safety
+    /// Nothing else may be using that block of the output.
+    unsafe fn multiply(
         &self,
-        block: &Block,
+        sink: &Sink<'_>,
+        batch: usize,
+        rows: Range<usize>,
+        columns: Range<usize>,
         step: usize,
-        left: &[f32],
-        right: &[f32],
-        sums: &'a mut Sums,
-    ) -> &'a [f32] {
-        let vectors = block.columns.len().div_ceil(lanes());
+    ) {
+        let (vectors, depth) = (columns.len().div_ceil(lanes()), self.depth.len());
         let width = vectors * lanes();
-        let sums = &mut sums.0[..block.rows.len() * width];
-        if self.depth.is_empty() {
-            sums.fill(MaybeUninit::new(0.0));
+        let [start, matrix] = self.batches.offsets(batch).map(|offset| offset as usize);
+        let (top, shift) = match self.is_side_by_side {
+            true => (rows.start, batch * self.right.columns),
+            false => (rows.start + batch * self.rows.len(), 0),
+        };
+        let mut offsets = [[0; BLOCK_ROWS]; 3];
+        let [in_left, in_sums, in_output] = offsets.each_mut().map(|it| &mut it[..rows.len()]);
+        list_offsets(&self.rows, rows.start, in_left);
+        let row_len = self.row_len();
+        for row in 0..rows.len() {
+            (in_sums[row], in_output[row]) = (row * width, (top + row) * row_len);
         }
 
-        let [start, matrix] = self.batches.offsets(block.batch).map(|offset| offset as usize);
-        let rows = &mut [0; BLOCK_ROWS][..block.rows.len()];
-        list_offsets(&self.rows, block.rows.start, rows);
-        let left = left.get(start..).unwrap_or_default();
-        assert!(self.depth.is_empty() || rows.iter().all(|row| row + self.deepest < left.len()));
-        let panel = matrix * self.right.matrix_len() + block.columns.start * self.depth.len();
-        let panel = &right[panel..][..self.depth.len() * width];
+        let left = sink.input(0).get(start..).unwrap_or_default();
+        assert!(depth == 0 || in_left.iter().all(|row| row + self.deepest < left.len()));
+        let panel = matrix * self.right.matrix_len() + columns.start * depth;
+        let panel = &sink.input(1)[panel..][..depth * width];
+        let mut sums = Sums([const { MaybeUninit::uninit() }; _]);
+        let sums = sums.0.as_mut_ptr().cast::<f32>();
+        let partial = Target::plain(sums, in_sums);
 
         // A slice of the panel stays in the first-level cache while all the rows pass over it, and
-        // meanwhile each tile fetches its share of the next slice.
-
-        let upcoming_step = (width * size_of::<f32>()).div_ceil(rows.len().div_ceil(ROWS));
-        for (index, (depth, slice)) in
-            self.depth.chunks(step).zip(panel.chunks(step * width)).enumerate()
-        {
-            let mut upcoming = slice.as_ptr_range().end.cast::<u8>();
-            let mut done = 0;
-            while done < rows.len() {
-                let tile = Tile {
+        // meanwhile the next is fetched.
+        let compute = |target: &Target<'_>| {
+            for first in (0..depth.max(1)).step_by(step) {
+                let end = depth.min(first + step);
+                let slice = panel[first * width..end * width].as_ptr_range();
+                let tiles = Tiles {
                     left: left.as_ptr(),
-                    rows: &rows[done..],
-                    depth,
-                    right: slice.as_ptr(),
-                    sums: sums[done * width..].as_mut_ptr().cast(),
-                    accumulate: index > 0,
-                    upcoming,
-                    upcoming_step,
+                    rows: in_left,
+                    depth: &self.depth[first..end],
+                    right: slice.start,
+                    earlier: if first > 0 { sums } else { null() },
+                    target: if end == depth { target } else { &partial },
+                    upcoming: slice.end.cast(),
                 };
-                // SAFETY: the assertion bounds `left`; `slice` has a row for each depth, and `sums`
-                // one for each of `rows`, which the first slice wrote.
-                done += unsafe { tile.run(vectors) };
-                upcoming = upcoming.wrapping_add(upcoming_step * depth.len());
-            }
-        }
-        // SAFETY: the tiles have covered every row, or else the fill did.
-        unsafe { sums.assume_init_ref() }
-    }
-
-    /// # Safety
-    /// `out` must hold all the results, and nothing else may be using this block of them.
-    unsafe fn store(&self, block: &Block, sums: &[f32], bias: Option<&[f32]>, out: *mut f32) {
-        let (rows, columns) = (self.rows.len(), self.right.columns);
-        let width = sums.len() / block.rows.len();
-        let matrix = self.batches.offsets(block.batch)[1] as usize;
-        // Adding -0 changes nothing, not even the sign of a zero.
-        let bias = bias.map_or(&[-0.0; MAX_PANEL_WIDTH][..], |bias| {
-            &bias[matrix * columns..][block.columns.clone()]
-        });
-        let part = |offset: usize, len: usize| {
-            // SAFETY: the callers below ask for disjoint lines of the block.
-            unsafe {
-                std::slice::from_raw_parts_mut(out.add(block.batch * rows * columns + offset), len)
+                // SAFETY: the assertion bounds `left`; the slice has a row for each depth, and
+                // `sums` one for each of `rows`, which the first slice wrote.
+                unsafe { tiles.run(vectors) };
             }
         };
-        vectorised(
-            #[inline(always)]
-            || {
-                if self.transposed {
-                    for (index, column) in block.columns.clone().enumerate() {
-                        let (to, bias) =
-                            (part(column * rows + block.rows.start, block.rows.len()), bias[index]);
-                        to.iter_mut()
-                            .zip(sums.chunks_exact(width))
-                            .for_each(|(to, row)| *to = row[index] + bias);
-                    }
-                } else {
-                    for (row, sums) in block.rows.clone().zip(sums.chunks_exact(width)) {
-                        let to = part(row * columns + block.columns.start, block.columns.len());
-                        to.iter_mut()
-                            .zip(sums)
-                            .zip(bias)
-                            .for_each(|((to, sum), bias)| *to = sum + bias);
-                    }
-                }
-            },
-        );
+        let block = Block { rows: in_output, columns: shift + columns.start..shift + columns.end };
+        // SAFETY: the block is ours, the last slice puts all of it, and `sums` has room for it.
+        unsafe { sink.write(&block, partial, &compute) };
     }
 }
 

@@ -3,6 +3,7 @@
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
+use crate::ops::epilogue::Target;
 use crate::simd::{lanes, prefetch};
 
 const IS_WASM: bool = cfg!(target_family = "wasm");
@@ -14,7 +15,7 @@ const IS_WASM: bool = cfg!(target_family = "wasm");
 pub(super) const ROWS: usize = if IS_WASM { 3 } else { 6 };
 
 /// The widest panel: four AVX-512 vectors.
-pub(super) const MAX_PANEL_WIDTH: usize = 64;
+pub(in crate::ops) const MAX_PANEL_WIDTH: usize = 64;
 
 /// The columns of a full panel: natively, four vectors where there are 32 registers, else two.
 pub(super) fn panel_width() -> usize {
@@ -25,108 +26,114 @@ pub(super) fn panel_width() -> usize {
     }
 }
 
-/// `sums[r][c] (+)= Σ left[rows[r] + depth[k]] × right[k][c]`, where `right` and `sums` have rows
-/// of a whole number of vectors.
+/// Puts `earlier[r][c] + Σ left[rows[r] + depth[k]] × right[k][c]`, where `right` and `earlier`
+/// have rows of a whole number of vectors.
 #[derive(Clone, Copy)]
-pub(super) struct Tile<'a> {
+pub(in crate::ops) struct Tiles<'a> {
     pub left: *const f32,
     pub rows: &'a [usize],
     /// In bytes, since WebAssembly's loads cannot scale an index.
     pub depth: &'a [usize],
     pub right: *const f32,
-    pub sums: *mut f32,
-    /// Whether `sums` holds the result of earlier depths.
-    pub accumulate: bool,
-    /// What to fetch for later tiles while computing, and how many bytes per step of `depth`.
+    /// The sums over earlier depths, or null.
+    pub earlier: *const f32,
+    pub target: &'a Target<'a>,
+    /// What to fetch while computing: as many bytes as `right` has.
     pub upcoming: *const u8,
-    pub upcoming_step: usize,
 }
 
-impl Tile<'_> {
-    /// Computes the first few of `rows`, and says how many.
-    ///
+impl Tiles<'_> {
     /// # Safety
-    /// Every element named in the formula must be in bounds for rows of `vectors` vectors, and
-    /// initialised unless it is only written.
-    pub unsafe fn run(self, vectors: usize) -> usize {
-        // A narrow tile is made taller, or each of its few sums would wait for its last term.
-        match (self.rows.len(), vectors) {
-            (6.., 1) if IS_WASM => self.with_size::<6, 1>(),
-            (4.., 2) if IS_WASM => self.with_size::<4, 2>(),
-            (ROWS.., _) => self.with_rows::<ROWS>(vectors),
-            (len, _) if len >= 4 => self.with_rows::<4>(vectors),
-            (2.., _) => self.with_rows::<2>(vectors),
-            _ => self.with_rows::<1>(vectors),
+    /// Every element named in the formula must be in bounds for rows of `vectors` vectors, and the
+    /// target must be for those rows.
+    pub unsafe fn run(&self, vectors: usize) {
+        let mut done = 0;
+        while done < self.rows.len() {
+            // A narrow tile is made taller, or each of its few sums would wait for its last term.
+            done = match (self.rows.len() - done, vectors) {
+                (6.., 1) if IS_WASM => self.with_size::<6, 1>(done),
+                (4.., 2) if IS_WASM => self.with_size::<4, 2>(done),
+                (ROWS.., _) => self.with_rows::<ROWS>(done, vectors),
+                (len, _) if len >= 4 => self.with_rows::<4>(done, vectors),
+                (2.., _) => self.with_rows::<2>(done, vectors),
+                _ => self.with_rows::<1>(done, vectors),
+            };
         }
     }
 
-    fn with_rows<const R: usize>(self, vectors: usize) -> usize {
+    fn with_rows<const R: usize>(&self, first: usize, vectors: usize) -> usize {
         match vectors {
-            1 => self.with_size::<R, 1>(),
-            2 => self.with_size::<R, 2>(),
-            4 if !IS_WASM => self.with_size::<R, 4>(),
-            _ => self.with_size::<R, 3>(),
+            1 => self.with_size::<R, 1>(first),
+            2 => self.with_size::<R, 2>(first),
+            4 if !IS_WASM => self.with_size::<R, 4>(first),
+            _ => self.with_size::<R, 3>(first),
         }
     }
 
+    /// Computes all the whole tiles of this size from a row on, and gives the row after them.
     // Inlined, the loop would share its registers with the caller's.
     #[inline(never)]
-    fn with_size<const R: usize, const V: usize>(self) -> usize {
-        Unrolled::<R, V>(self).dispatch();
-        R
+    fn with_size<const R: usize, const V: usize>(&self, first: usize) -> usize {
+        Unrolled::<R, V>(self, first).dispatch()
     }
 }
 
-/// A tile of `R` rows by `V` vectors. Made only under the contract of [`Tile::run`].
-struct Unrolled<'a, const R: usize, const V: usize>(Tile<'a>);
+/// Tiles of `R` rows by `V` vectors. Made only under the contract of [`Tiles::run`].
+struct Unrolled<'a, const R: usize, const V: usize>(&'a Tiles<'a>, usize);
 
 impl<const R: usize, const V: usize> SimdOp for Unrolled<'_, R, V> {
-    type Output = ();
+    type Output = usize;
 
     // Indexed loops of constant length unroll fully, which keeps every sum in a register.
     #[expect(clippy::needless_range_loop)]
     #[inline(always)]
-    fn eval<I: Isa>(self, isa: I) {
-        let Tile { left, rows, depth, mut right, sums, accumulate, mut upcoming, upcoming_step } =
-            self.0;
+    fn eval<I: Isa>(self, isa: I) -> usize {
+        let Self(tiles, mut first) = self;
         let ops = isa.f32();
         let lanes = ops.len();
-        let mut starts = [left; R];
-        let mut totals = [[ops.zero(); V]; R];
+        // Each tile fetches its share.
+        let upcoming_step =
+            (V * lanes * size_of::<f32>()).div_ceil(tiles.rows.len().div_ceil(ROWS));
 
-        // SAFETY: all accesses are those of the formula, which `Tile::run`'s caller vouched for.
-        unsafe {
-            for r in 0..R {
-                starts[r] = left.wrapping_add(rows[r]);
-                if accumulate {
-                    for v in 0..V {
-                        totals[r][v] = ops.load_ptr(sums.add((r * V + v) * lanes));
-                    }
-                }
-            }
-            for &offset in depth {
-                let mut row = [ops.zero(); V];
-                for v in 0..V {
-                    row[v] = ops.load_ptr(right.add(v * lanes));
-                }
-                right = right.add(V * lanes);
-                prefetch(upcoming);
-                if V * lanes > 32 {
-                    prefetch(upcoming.wrapping_add(64));
-                }
-                upcoming = upcoming.wrapping_add(upcoming_step);
+        while let Some(rows) = tiles.rows[first..].first_chunk::<R>() {
+            let (mut starts, mut totals) = ([tiles.left; R], [[ops.zero(); V]; R]);
+            let share = first / ROWS * upcoming_step * tiles.depth.len();
+            let (mut right, mut upcoming) = (tiles.right, tiles.upcoming.wrapping_add(share));
+            // SAFETY: all accesses are those of the formula, which `run`'s caller vouched for.
+            unsafe {
                 for r in 0..R {
-                    let x = ops.splat(*starts[r].byte_add(offset));
-                    for v in 0..V {
-                        totals[r][v] = ops.mul_add(x, row[v], totals[r][v]);
+                    starts[r] = tiles.left.wrapping_add(rows[r]);
+                }
+                if !tiles.earlier.is_null() {
+                    let earlier = tiles.earlier.add(first * V * lanes);
+                    for r in 0..R {
+                        for v in 0..V {
+                            totals[r][v] = ops.load_ptr(earlier.add((r * V + v) * lanes));
+                        }
                     }
                 }
-            }
-            for r in 0..R {
-                for v in 0..V {
-                    ops.store_ptr(totals[r][v], sums.add((r * V + v) * lanes));
+                for &offset in tiles.depth {
+                    let mut row = [ops.zero(); V];
+                    for v in 0..V {
+                        row[v] = ops.load_ptr(right.add(v * lanes));
+                    }
+                    right = right.add(V * lanes);
+                    prefetch(upcoming);
+                    if V * lanes > 32 {
+                        prefetch(upcoming.wrapping_add(64));
+                    }
+                    upcoming = upcoming.wrapping_add(upcoming_step);
+                    for r in 0..R {
+                        let x = ops.splat(*starts[r].byte_add(offset));
+                        for v in 0..V {
+                            totals[r][v] = ops.mul_add(x, row[v], totals[r][v]);
+                        }
+                    }
                 }
+                tiles.target.put(isa, [first, 0], totals);
             }
+            first += R;
         }
+        first
     }
 }

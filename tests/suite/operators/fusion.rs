@@ -37,7 +37,11 @@ async fn run(
 }
 
 /// Asserts that fusing changes no bit but those of NaNs, and gives the commands before and after.
-async fn compare(node: &CompNode, inputs: &[Tensor], build: Build<'_>) -> Result<[usize; 2]> {
+pub(super) async fn compare(
+    node: &CompNode,
+    inputs: &[Tensor],
+    build: Build<'_>,
+) -> Result<[usize; 2]> {
     let (expected, unfused) = run(node, 0, inputs, build).await?;
     let (actual, fused) = run(node, 2, inputs, build).await?;
     let labels = Vec::from_iter(fused.steps().map(|step| step.label.to_string()));
@@ -53,7 +57,7 @@ async fn compare(node: &CompNode, inputs: &[Tensor], build: Build<'_>) -> Result
     Ok([unfused, fused].map(|it| it.latest_plan().unwrap().commands))
 }
 
-fn scalar(like: &Var, value: f32) -> Result<Var> {
+pub(super) fn scalar(like: &Var, value: f32) -> Result<Var> {
     like.graph().constant(Tensor::scalar(value))?.cast(like.dtype())
 }
 

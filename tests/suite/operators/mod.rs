@@ -1,6 +1,7 @@
 //! Operators, against naive references.
 
 mod elementwise;
+mod epilogues;
 mod functions;
 mod fusion;
 mod in_place;

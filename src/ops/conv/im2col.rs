@@ -3,13 +3,13 @@
 
 use std::ops::Range;
 
-use super::gemm::Packing;
-use super::lowering::{Launch, words};
-use super::window::{Extent, Geometry};
-use super::{Lowering, Slot};
 use crate::backend::{Gemm, Op};
 use crate::dtype::DType;
 use crate::kernel::{Template, wgsl};
+use crate::ops::gemm::Packing;
+use crate::ops::lowering::{Launch, words};
+use crate::ops::window::{Extent, Geometry};
+use crate::ops::{Lowering, Slot};
 
 /// The most elements of patches that exist at once: 64 MiB.
 const SCRATCH: usize = 16 << 20;
