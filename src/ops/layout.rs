@@ -49,11 +49,10 @@ pub(super) fn bring(
     let ty = TensorType::new(operand.ty.dtype(), &shape)?;
     if !is_last || operand.ty.rank() < rank {
         let back = Transposition::to_last(&operand.ty).filter(|_| is_last);
-        for step in [back.map(Transposition::reversed), Transposition::to_last(&ty)] {
-            if let Some(step) = step {
-                let from = std::mem::replace(&mut slot, cx.scratch(ty.bytes()));
-                step.emit(cx, from, slot);
-            }
+        let steps = [back.map(Transposition::reversed), Transposition::to_last(&ty)];
+        for step in steps.into_iter().flatten() {
+            let from = std::mem::replace(&mut slot, cx.scratch(ty.bytes()));
+            step.emit(cx, from, slot);
         }
     }
     let value = operand.value.clone().filter(|_| ty.len() == 1);

@@ -23,6 +23,9 @@ use crate::tensor::TensorType;
 /// The most elements that go through a chain at a time.
 const PIECE: usize = 1024;
 
+/// What computes a product, with the help of its workspace.
+type Task = dyn Fn(&Sink<'_>, &mut [f32]) + Send + Sync;
+
 /// Some columns of some rows of the output.
 pub(in crate::ops) struct Block<'a> {
     /// Where each row starts.
@@ -62,13 +65,8 @@ struct Rest {
 }
 
 impl Epilogue<'_> {
-    /// Emits the task `run`, which is given its workspace and must write all of the output.
-    pub(in crate::ops) fn host(
-        &self,
-        cx: &mut Lowering<'_>,
-        finish: Finish,
-        run: Box<dyn Fn(&Sink<'_>, &mut [f32]) + Send + Sync>,
-    ) {
+    /// Emits the task `run`, which must write all of the output.
+    pub(in crate::ops) fn host(&self, cx: &mut Lowering<'_>, finish: Finish, run: Box<Task>) {
         let Finish { mut inputs, bias, columns, workspace } = finish;
         inputs.extend(bias);
         let bias = bias.map(|_| inputs.len() - 1);
