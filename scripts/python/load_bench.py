@@ -1,0 +1,111 @@
+"""Times loading a model and running it once, and measures the process's peak memory, beside ONNX
+Runtime. Each side starts afresh each round, with the file in the system's cache.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import onnxruntime
+
+import models
+from bench import report
+
+TARGET = 0.7
+
+# A child's peak memory includes what its parent had at the fork, so a small parent measures it.
+MEASURED = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+# It prints what `compnode bench` does. With no model, it stops short of ONNX Runtime.
+PEER = """
+import json, sys, time
+import numpy
+load = 0
+if sys.argv[1:]:
+    import onnxruntime
+    model, threads, *inputs = sys.argv[1:]
+    feed = {name: numpy.load(path) for name, path in (it.split("=", 1) for it in inputs)}
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = int(threads)
+    start = time.perf_counter()
+    session = onnxruntime.InferenceSession(model, options)
+    session.run(None, feed)
+    load = time.perf_counter() - start
+print(json.dumps({"load_ms": load * 1000, "first_run_ms": 0}))
+"""
+
+
+class Cost(NamedTuple):
+    milliseconds: float
+    megabytes: float
+
+
+def measure(command: list[str]) -> Cost:
+    printed = subprocess.check_output([sys.executable, "-c", MEASURED, *command], text=True)
+    document, peak = printed.rstrip().rsplit("\n", 1)
+    times = json.loads(document)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return Cost(times["load_ms"] + times["first_run_ms"], int(peak) * unit / 1e6)
+
+
+def least(costs: tuple[Cost, ...]) -> Cost:
+    return Cost(min(it.milliseconds for it in costs), min(it.megabytes for it in costs))
+
+
+def compare(binary: Path, name: str, model: Path, inputs: list[str], rounds: int) -> list[bool]:
+    # The peer is not charged for Python and NumPy, nor for the time that importing it takes.
+    python = measure([sys.executable, "-c", PEER]).megabytes
+    met = []
+    for locator, threads in [("cpu0", 1), ("multithread2", 2)]:
+        bench = [str(binary), "bench", str(model), "--on", locator, "--json", "--runs", "1"]
+        commands = (
+            [*bench, "--input", *inputs],
+            [sys.executable, "-c", PEER, str(model), str(threads), *inputs],
+        )
+        costs = [[measure(command) for command in commands] for _ in range(rounds)]
+        ours, peer = map(least, zip(*costs, strict=True))
+        for label, mine, theirs, unit in [
+            (name, ours.milliseconds, peer.milliseconds, "ms"),
+            ("  its peak memory", ours.megabytes, peer.megabytes - python, "MB"),
+        ]:
+            cells = f"{mine:.1f} {unit}", f"{theirs:.1f} {unit}"
+            met.append(report(label, locator, *cells, mine / theirs, TARGET))
+    return met
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("binary", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--rounds", type=int, default=5, help="alternations per row")
+    parser.add_argument("--only", default="", help="keep the rows whose name contains this")
+    arguments = parser.parse_args()
+
+    print(f"To the first result, beside ONNX Runtime {onnxruntime.__version__}; the least of each")
+    met = []
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        onnx.save(models.resnet18(), folder / "resnet18.onnx")
+        for name, model, feed in [
+            ("Load MiniLM 1x128", models.minilm(), models.tokens([128])),
+            ("Load ResNet-18", folder / "resnet18.onnx", models.cat()),
+        ]:
+            if arguments.only in name:
+                for key, value in feed.items():
+                    np.save(folder / f"{key}.npy", value)
+                inputs = [f"{key}={folder / key}.npy" for key in feed]
+                met += compare(arguments.binary, name, model, inputs, arguments.rounds)
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
