@@ -37,7 +37,7 @@ pub enum Error {
     /// The node was shut down by [`finalize`](crate::finalize), and can be loaded again.
     #[error("{0}")]
     Finalized(String),
-    /// A file could not be read.
+    /// A file could not be read or written.
     #[error("{message}")]
     #[non_exhaustive]
     Io {

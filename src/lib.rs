@@ -27,7 +27,6 @@ pub mod cuda;
 
 mod node;
 
-#[allow(dead_code, reason = "until saving reads the spellings")]
 mod ops;
 
 mod graph;
@@ -50,6 +49,7 @@ mod device_loss;
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/options.md")]
 #[doc = include_str!("../docs/npus.md")]
+#[doc = include_str!("../docs/saving.md")]
 #[doc = include_str!("../docs/sequences.md")]
 struct ManualSamples;
 
@@ -74,7 +74,7 @@ pub use node::{
     enable_peer_access, finalize, loaded_nodes, resolve, sync_all,
 };
 #[cfg(feature = "onnx")]
-pub use onnx::Model;
+pub use onnx::{ExternalData, Model, OnnxFile};
 pub use ops::{KernelCall, Padding, Size, Window};
 pub use sequence::{
     Block, Comparer, Comparison, Difference, ErrorReporter, FrozenSequence, Input, NodeMemory,

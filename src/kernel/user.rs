@@ -40,6 +40,8 @@ use crate::locator::DeviceType;
 pub struct Kernel(Arc<Inner>);
 
 struct Inner {
+    /// The WGSL and its overrides, as they were given.
+    given: (Arc<str>, Vec<(String, f64)>),
     module: Module,
     shader: Shader,
     /// Made for the first launch that is too long for its device.
@@ -152,6 +154,7 @@ impl KernelBuilder {
             .map_err(|error| error.within(format_args!("the kernel `{entry}`")))?;
         uniformity::check(&module.ir).map_err(|(span, message)| located(&source, span, message))?;
 
+        let given = (source.clone(), constants);
         let source = with_explicit_zeros(&source, &module).into();
         let bindings = operands(&module).map(|resource| resource.binding).collect();
         let shader = Shader {
@@ -163,7 +166,7 @@ impl KernelBuilder {
             raises_faults: false,
             native: Arc::new(native),
         };
-        Ok(Kernel(Arc::new(Inner { module, shader, folded: OnceLock::new(), host })))
+        Ok(Kernel(Arc::new(Inner { given, module, shader, folded: OnceLock::new(), host })))
     }
 }
 
@@ -201,6 +204,14 @@ impl Kernel {
     /// The invocations in a workgroup, along each axis.
     pub fn workgroup_size(&self) -> [u32; 3] {
         self.0.module.entry().workgroup_size
+    }
+
+    pub(crate) fn source(&self) -> &str {
+        &self.0.given.0
+    }
+
+    pub(crate) fn overrides(&self) -> &[(String, f64)] {
+        &self.0.given.1
     }
 
     /// Every buffer that the source declares.

@@ -5,13 +5,18 @@ use std::collections::{BTreeSet, HashMap};
 use super::node::Node;
 use super::operators::{Importer, OPERATORS};
 use super::{Model, kernel, proto, tensor};
-use crate::error::{Result, ensure, invalid, listed, unsupported};
+use crate::error::{Error, Result, ensure, invalid, listed, unsupported};
 use crate::graph::{Dim, Graph, InputInfo, Var};
 use crate::node::CompNode;
 
 /// Before it, operators broadcast by another rule.
 const OLDEST_OPSET: i64 = 7;
 const NEWEST_OPSET: i64 = 29;
+
+/// What starts the keys of our metadata. It bears on the meaning, so an unknown key is refused.
+const OWN_KEYS: &str = "compnode.";
+/// With a value's name after it, the key that has the value computed though nothing reads it.
+pub(super) const KEEP: &str = "compnode.keep:";
 
 pub(super) fn import(node: &CompNode, model: proto::Model) -> Result<Model> {
     let damaged =
@@ -40,8 +45,7 @@ pub(super) fn import(node: &CompNode, model: proto::Model) -> Result<Model> {
     let mut scope = Scope { graph: Graph::new(node), vars: HashMap::new(), types };
     for mut initializer in body.initializers {
         let name = std::mem::take(&mut initializer.name);
-        let value = tensor::decode(initializer)
-            .map_err(|it| it.within(format_args!("the tensor {name:?}")))?;
+        let value = tensor::decode(initializer).map_err(|it| in_tensor(it, &name))?;
         scope.define(name, scope.graph.constant(value)?)?;
     }
     // Older exporters list the weights among the inputs too.
@@ -57,8 +61,20 @@ pub(super) fn import(node: &CompNode, model: proto::Model) -> Result<Model> {
     }
     let output =
         |info: &proto::ValueInfo| scope.find(&info.name).map(|var| (info.name.clone(), var));
-    let outputs = body.outputs.iter().map(output).collect::<Result<_>>()?;
-    Ok(Model { graph: scope.graph, values: scope.vars, outputs })
+    let outputs: Vec<_> = body.outputs.iter().map(output).collect::<Result<_>>()?;
+    for proto::Entry { key, .. } in model.metadata.iter().filter(|it| it.key.starts_with(OWN_KEYS))
+    {
+        let name = key.strip_prefix(KEEP);
+        let kept = scope
+            .find(name.ok_or_else(|| unsupported!("the metadata {key:?} is not supported"))?)?;
+        outputs.iter().try_for_each(|(_, output)| scope.graph.add_dependency(output, &kept))?;
+    }
+    let output_dims = body.outputs.iter().map(|info| dims(info.tensor_type()?)).collect();
+    Ok(Model { graph: scope.graph, values: scope.vars, outputs, output_dims })
+}
+
+pub(super) fn in_tensor(error: Error, name: &str) -> Error {
+    error.within(format_args!("the tensor {name:?}"))
 }
 
 fn canonical(domain: &str) -> &str {
@@ -96,14 +112,15 @@ fn find_importers(
 
 fn describe(input: &proto::ValueInfo) -> Result<InputInfo> {
     let ty = input.tensor_type().ok_or_else(|| unsupported!("only tensors are supported"))?;
+    let dtype = tensor::dtype(ty.data_type.into())?;
+    Ok(InputInfo { name: input.name.clone(), dtype, dims: dims(ty) })
+}
+
+fn dims(ty: &proto::TensorType) -> Option<Vec<Dim>> {
     let dim = |dim: &proto::Dim| {
         dim.fixed().map(Dim::Fixed).or(dim.symbol().map(Dim::from)).unwrap_or(Dim::Any)
     };
-    Ok(InputInfo {
-        name: input.name.clone(),
-        dtype: tensor::dtype(ty.data_type.into())?,
-        dims: ty.shape.as_ref().map(|shape| shape.dims.iter().map(dim).collect()),
-    })
+    Some(ty.shape.as_ref()?.dims.iter().map(dim).collect())
 }
 
 /// A graph under construction, and its values by their names in the model.

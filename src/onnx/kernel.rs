@@ -1,4 +1,4 @@
-//! The operator `compnode::Kernel`. Its attributes are a stored format; see `docs/kernels.md`.
+//! The operator `compnode::Kernel`. Its attributes are a stored format; see `docs/saving.md`.
 
 use super::node::{Node, required};
 use super::{proto, tensor};
@@ -36,18 +36,28 @@ pub(super) fn import(n: &mut Node<'_>) -> Result<Var> {
     );
     for (index, ty) in n.output_types.iter().enumerate() {
         let ty = ty.ok_or_else(|| invalid!("the model gives no type for output {index}"))?;
+        let dtype = tensor::dtype(ty.data_type.into())?;
+        if let Some(input) = shapes.as_ref().and_then(|shapes| whole_shape(&shapes[index])) {
+            call = call.output_shaped_like(dtype, input);
+            continue;
+        }
         let shape = match &shapes {
             Some(shapes) => Size::parse_list(&shapes[index])?,
             None => stated_shape(ty, &n.input_types).ok_or_else(|| {
                 invalid!("the shape of output {index} does not follow from the inputs'; give \"output_shapes\"")
             })?,
         };
-        call = call.output(tensor::dtype(ty.data_type.into())?, shape);
+        call = call.output(dtype, shape);
     }
 
     let mut outputs = n.graph.kernel(&call, &n.all_inputs()?)?;
     n.further_outputs = outputs.split_off(1);
     Ok(outputs.remove(0))
+}
+
+/// The input that `shape(INPUT)` names.
+fn whole_shape(text: &str) -> Option<usize> {
+    text.trim().strip_prefix("shape(")?.strip_suffix(')')?.trim().parse().ok()
 }
 
 /// The shape in a value info, if each named dimension is also one of an input's.

@@ -1,20 +1,31 @@
-//! Loading ONNX models and tensors.
+//! Loading and saving ONNX models.
 
 mod elementwise;
+mod export;
+mod external_data;
+mod file;
 mod import;
 mod kernel;
 mod model;
 mod node;
 mod operators;
 mod proto;
+mod ranks;
 mod reader;
+#[cfg(not(target_family = "wasm"))]
+mod save;
 mod tensor;
+mod writer;
 
+use std::collections::HashMap;
 use std::path::Path;
 
+use export::Export;
+pub use file::{ExternalData, OnnxFile};
 pub use model::Model;
 
 use crate::error::Result;
+use crate::graph::{Graph, Var};
 use crate::node::CompNode;
 use crate::sequence::Sequence;
 use crate::tensor::Tensor;
@@ -25,11 +36,54 @@ impl Sequence {
         Model::from_onnx(node, bytes)?.compile()
     }
 
-    /// Compiles the ONNX model in a file for `node`. The weights are read straight into place, so
-    /// this takes about half the memory of reading the file first.
+    /// Compiles the ONNX model in a file for `node`, as [`Model::from_onnx_file`] loads it.
     pub fn from_onnx_file(node: &CompNode, path: impl AsRef<Path>) -> Result<Self> {
         let compiled = Model::from_onnx_file(node, &path)?.compile();
         compiled.map_err(|error| error.within(path.as_ref().display()))
+    }
+}
+
+impl Graph {
+    /// What the named outputs need, as an ONNX model. Kernels and extern operators are in the
+    /// domain `compnode`. Options, placement, priorities and kernels' native variants are not saved.
+    ///
+    /// ```ignore-wasm32
+    /// use compnode::{CompNode, DType, Graph, Sequence};
+    ///
+    /// let node = CompNode::load_blocking("auto")?;
+    /// let graph = Graph::new(&node);
+    /// let x = graph.input("x", DType::F32, ["n"])?;
+    /// let bytes = graph.to_onnx([("y", x.relu()?)])?;
+    /// assert!(Sequence::from_onnx(&node, &bytes)?.output_names().eq(["y"]));
+    /// # Ok::<(), compnode::Error>(())
+    /// ```
+    ///
+    /// The format holds 2 GB in one file; [`save_onnx`](Self::save_onnx) has no such limit.
+    pub fn to_onnx(
+        &self,
+        outputs: impl IntoIterator<Item = (impl Into<String>, Var)>,
+    ) -> Result<Vec<u8>> {
+        self.export(outputs)?.to_bytes()
+    }
+
+    /// Saves what [`to_onnx`](Self::to_onnx) gives. A file at `path` is replaced atomically.
+    ///
+    /// The weights of a model over 2 GB go beside it, in `NAME.HASH.data`.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn save_onnx(
+        &self,
+        path: impl AsRef<Path>,
+        outputs: impl IntoIterator<Item = (impl Into<String>, Var)>,
+    ) -> Result<()> {
+        save::save(&self.export(outputs)?, path.as_ref())
+    }
+
+    fn export(
+        &self,
+        outputs: impl IntoIterator<Item = (impl Into<String>, Var)>,
+    ) -> Result<Export> {
+        let outputs = outputs.into_iter().map(|(name, var)| (name.into(), var)).collect();
+        export::export(self, outputs, &[], &HashMap::new())
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::{import, reader};
+use super::OnnxFile;
+use super::export::{Export, export};
 use crate::error::{Result, invalid, listed};
-use crate::graph::{Graph, Var};
+use crate::graph::{Dim, Graph, Var};
 use crate::node::CompNode;
 use crate::sequence::{Comparer, Sequence};
 
@@ -29,34 +29,27 @@ pub struct Model {
     pub(super) graph: Graph,
     pub(super) values: HashMap<String, Var>,
     pub(super) outputs: Vec<(String, Var)>,
+    /// What the file says of each output's dimensions.
+    pub(super) output_dims: Vec<Option<Vec<Dim>>>,
 }
 
 impl Model {
-    /// Loads the model in `bytes` for `node`.
+    /// Loads the model in `bytes` for `node`. If it has weights in separate files, see [`OnnxFile`].
     pub fn from_onnx(node: &CompNode, bytes: &[u8]) -> Result<Self> {
         Self::from_onnx_reader(node, bytes, bytes.len() as u64)
     }
 
-    /// Loads the model in a file. The weights are read straight into place, so this takes about
-    /// half the memory of reading the file first.
+    /// Loads the model in a file, with any weights that it keeps in separate files in its folder.
+    /// They are read straight into place, so this takes about half the memory of reading the file
+    /// first.
     pub fn from_onnx_file(node: &CompNode, path: impl AsRef<Path>) -> Result<Self> {
-        let open_and_load = || {
-            let mut file = File::open(&path)?;
-            let metadata = file.metadata()?;
-            if metadata.is_file() {
-                return Self::from_onnx_reader(node, file, metadata.len());
-            }
-            // A pipe does not know its length.
-            let mut bytes = Vec::new();
-            file.read_to_end(&mut bytes)?;
-            Self::from_onnx(node, &bytes)
-        };
-        open_and_load().map_err(|error| error.within(path.as_ref().display()))
+        let loaded = OnnxFile::open(path.as_ref()).and_then(|file| file.load(node));
+        loaded.map_err(|error| error.within(path.as_ref().display()))
     }
 
     /// Loads the model in the next `len` bytes of `source`, as a file is loaded.
     pub fn from_onnx_reader(node: &CompNode, source: impl Read, len: u64) -> Result<Self> {
-        import::import(node, reader::decode("model", source, len)?)
+        OnnxFile::read(source, len)?.load(node)
     }
 
     /// The model's operators.
@@ -87,6 +80,21 @@ impl Model {
         // Each value holds the graph, and so the weights that compiling would free.
         drop(self.values);
         Sequence::compile(self.graph, self.outputs)
+    }
+
+    /// As [`Graph::to_onnx`], for the model's own outputs. Its values keep their names.
+    pub fn to_onnx(&self) -> Result<Vec<u8>> {
+        self.export()?.to_bytes()
+    }
+
+    /// As [`Graph::save_onnx`], for the model's own outputs. Its values keep their names.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn save_onnx(&self, path: impl AsRef<Path>) -> Result<()> {
+        super::save::save(&self.export()?, path.as_ref())
+    }
+
+    fn export(&self) -> Result<Export> {
+        export(&self.graph, self.outputs.clone(), &self.output_dims, &self.values)
     }
 }
 

@@ -1,21 +1,10 @@
 //! One node of a model, as an operator's importer sees it.
 
-use super::{proto, tensor};
+use super::proto::{self, Kind};
+use super::tensor;
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::graph::{Graph, Var};
 use crate::tensor::Tensor;
-
-/// The kinds of attribute, by their numbers in the format.
-#[derive(Clone, Copy, Debug)]
-enum Kind {
-    Float = 1,
-    Int = 2,
-    String = 3,
-    Tensor = 4,
-    Floats = 6,
-    Ints = 7,
-    Strings = 8,
-}
 
 /// Reading an input or an attribute takes it. One that is left over would change the meaning in a
 /// way that the importer does not know, so [`finish`](Self::finish) refuses it.

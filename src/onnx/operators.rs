@@ -38,6 +38,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("GreaterOrEqual", |n| n.input(0)?.greater_or_equal(&n.input(1)?)),
     ("HardSigmoid", elementwise::hard_sigmoid),
     ("HardSwish", |n| n.input(0)?.hard_swish()),
+    ("Identity", |n| n.input(0)),
     ("IsNaN", |n| n.input(0)?.is_nan()),
     ("LeakyRelu", |n| n.input(0)?.leaky_relu(n.float("alpha")?.unwrap_or(0.01))),
     ("Less", |n| n.input(0)?.less(&n.input(1)?)),

@@ -3,12 +3,36 @@
 use prost::Message;
 use prost::bytes::Bytes;
 
+pub(super) const EXTERNAL: i32 = 1;
+
+/// The kinds of attribute.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Kind {
+    Float = 1,
+    Int = 2,
+    String = 3,
+    Tensor = 4,
+    Floats = 6,
+    Ints = 7,
+    Strings = 8,
+}
+
 #[derive(Message)]
 pub(super) struct Model {
     #[prost(message, optional, tag = "7")]
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
     pub opsets: Vec<Opset>,
+    #[prost(message, repeated, tag = "14")]
+    pub metadata: Vec<Entry>,
+}
+
+#[derive(Message)]
+pub(super) struct Entry {
+    #[prost(string, tag = "1")]
+    pub key: String,
+    #[prost(string, tag = "2")]
+    pub value: String,
 }
 
 #[derive(Message)]
@@ -92,7 +116,9 @@ pub(super) struct Tensor {
     pub raw_data: Option<Bytes>,
     #[prost(uint64, repeated, tag = "11")]
     pub uint64_data: Vec<u64>,
-    /// 1 for a separate file.
+    #[prost(message, repeated, tag = "13")]
+    pub external_data: Vec<Entry>,
+    /// [`EXTERNAL`] if the data is in a separate file.
     #[prost(int32, tag = "14")]
     pub data_location: i32,
 }

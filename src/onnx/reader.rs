@@ -13,12 +13,22 @@ pub(super) fn decode<M: Message + Default>(what: &str, source: impl Read, len: u
         usize::try_from(len).map_err(|_| unsupported!("{len} bytes cannot be addressed"))?;
     let mut stream = Stream { source, unread, buffer: Vec::new(), position: 0, failure: None };
     stream.refill();
+    let is_foreign = is_megengine(stream.chunk());
     let decoded = M::decode(&mut stream as &mut dyn Buf);
     match stream.failure {
         Some(error) => Err(error),
+        None if is_foreign && decoded.is_err() => Err(unsupported!(
+            "this is a MegEngine model (.mge), which cannot be loaded; convert it to ONNX"
+        )),
         None => decoded
             .map_err(|error| invalid!("this is not an ONNX {what}, or it is cut short ({error})")),
     }
+}
+
+/// Whether a file starts as one of MegEngine's formats does. The latest has its mark after two sizes.
+fn is_megengine(start: &[u8]) -> bool {
+    let marks = [(0, "mgb000"), (0, "mgbtest"), (0, "MGBS"), (0, "MGBC"), (8, "mge2"), (8, "mgv2")];
+    marks.iter().any(|&(at, mark)| start.get(at..at + mark.len()) == Some(mark.as_bytes()))
 }
 
 /// A reader as a [`Buf`]. That trait cannot fail, so after a failure it yields zeros, which no
@@ -46,20 +56,18 @@ impl<R: Read> Stream<R> {
             self.buffer.fill(0);
         }
     }
+}
 
-    /// Reads what is buffered and then `rest` more bytes, straight into their final place.
-    fn read_beyond_buffer(&mut self, rest: usize) -> Result<Vec<u8>> {
-        let len = self.chunk().len() + rest;
-        let mut bytes = Vec::new();
-        bytes
-            .try_reserve_exact(len)
-            .map_err(|_| Error::out_of_memory(len, "the system refused"))?;
-        bytes.extend_from_slice(self.chunk());
-        if (&mut self.source).take(rest as u64).read_to_end(&mut bytes)? < rest {
-            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
-        }
-        Ok(bytes)
+/// `start`, and then `rest` more bytes that are read straight into their final place.
+pub(super) fn read_onto(start: &[u8], source: &mut dyn Read, rest: usize) -> Result<Vec<u8>> {
+    let len = start.len() + rest;
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(len).map_err(|_| Error::out_of_memory(len, "the system refused"))?;
+    bytes.extend_from_slice(start);
+    if source.take(rest as u64).read_to_end(&mut bytes)? < rest {
+        return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
     }
+    Ok(bytes)
 }
 
 impl<R: Read> Buf for Stream<R> {
@@ -85,7 +93,8 @@ impl<R: Read> Buf for Stream<R> {
             self.advance(len);
             return bytes.into();
         };
-        let bytes = self.read_beyond_buffer(rest).unwrap_or_else(|error| {
+        let read = read_onto(&self.buffer[self.position..], &mut self.source, rest);
+        let bytes = read.unwrap_or_else(|error| {
             self.failure.get_or_insert(error);
             Vec::new()
         });

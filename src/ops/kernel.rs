@@ -1,6 +1,6 @@
 //! A user's kernel as an operator.
 
-use super::{Lowering, Operand, Operator, Size, Slot};
+use super::{Attribute, Lowering, Operand, Operator, Size, Slot, Spelling};
 use crate::backend::Op;
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
@@ -20,7 +20,8 @@ pub struct KernelCall {
 #[derive(Clone, Debug)]
 enum Output {
     Sized(DType, Vec<Size>),
-    Like(usize),
+    /// With the shape of an input, and by default its dtype.
+    Like(Option<DType>, usize),
 }
 
 impl KernelCall {
@@ -41,7 +42,13 @@ impl KernelCall {
 
     /// Adds an output with the dtype and the shape of an input.
     pub fn output_like(mut self, input: usize) -> Self {
-        self.outputs.push(Output::Like(input));
+        self.outputs.push(Output::Like(None, input));
+        self
+    }
+
+    /// Adds an output of `dtype`, with the shape of an input.
+    pub(crate) fn output_shaped_like(mut self, dtype: DType, input: usize) -> Self {
+        self.outputs.push(Output::Like(Some(dtype), input));
         self
     }
 
@@ -61,6 +68,26 @@ fn evaluate(sizes: &[Size], inputs: &[Operand]) -> Result<Vec<usize>> {
 impl Operator for KernelCall {
     fn name(&self) -> &'static str {
         "Kernel"
+    }
+
+    fn spell(&self, node: &mut Spelling) -> Result<()> {
+        node.domain = Spelling::OWN_DOMAIN;
+        node.string("source", self.kernel.source()).string("entry", self.kernel.entry());
+        if let overrides @ [_, ..] = self.kernel.overrides() {
+            let settings = overrides.iter().map(|(name, value)| format!("{name}={value}"));
+            node.set("overrides", Attribute::Strings(settings.collect()));
+        }
+        match evaluate(&self.workgroups, &[]) {
+            Ok(fixed) => node.sizes("workgroups", &fixed),
+            Err(_) => node.string("dynamic_workgroups", &Size::write_list(&self.workgroups)?),
+        };
+        let shape = |output: &Output| match output {
+            Output::Sized(_, shape) => Size::write_list(shape),
+            Output::Like(_, input) => Ok(format!("shape({input})")),
+        };
+        let shapes = self.outputs.iter().map(shape).collect::<Result<_>>()?;
+        node.set("output_shapes", Attribute::Strings(shapes));
+        Ok(())
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<Vec<DType>> {
@@ -86,9 +113,9 @@ impl Operator for KernelCall {
         }
         let dtype = |output: &Output| match *output {
             Output::Sized(dtype, _) => Ok(dtype),
-            Output::Like(input) => inputs
+            Output::Like(dtype, input) => inputs
                 .get(input)
-                .copied()
+                .map(|&its| dtype.unwrap_or(its))
                 .ok_or_else(|| invalid!("an output is like the absent input {input}")),
         };
         self.outputs.iter().map(dtype).collect()
@@ -98,7 +125,7 @@ impl Operator for KernelCall {
         self.workgroups(inputs)?;
         let shape = |output: &Output| match output {
             Output::Sized(_, shape) => evaluate(shape, inputs),
-            Output::Like(input) => Ok(inputs[*input].shape().to_vec()),
+            Output::Like(_, input) => Ok(inputs[*input].shape().to_vec()),
         };
         self.outputs.iter().map(shape).collect()
     }

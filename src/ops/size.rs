@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::{Operand, axis};
-use crate::error::{Error, Result, ensure, invalid};
+use crate::error::{Error, Result, ensure, invalid, listed};
 
 /// A launch size or an output dimension, worked out from the shapes of a kernel's inputs.
 ///
@@ -91,6 +91,43 @@ impl Size {
             })?);
         }
         Ok(sizes)
+    }
+
+    /// Text for [`parse_list`](Self::parse_list), unless it would be nested too deeply for that.
+    pub(super) fn write_list(sizes: &[Self]) -> Result<String> {
+        let text = listed(sizes.iter().map(Self::text));
+        Self::parse_list(&text).map(|_| text)
+    }
+
+    fn text(&self) -> String {
+        const TIGHTEST: u8 = 2;
+        // Each with how tightly it binds.
+        let mut stack = Vec::<(String, u8)>::new();
+        let pop = |stack: &mut Vec<(String, u8)>, least| {
+            let (text, binding) = stack.pop().expect("an operation follows its operands");
+            if binding < least { format!("({text})") } else { text }
+        };
+        for &term in &self.0 {
+            let mut infix = |sign, binding| {
+                let (right, left) = (pop(&mut stack, binding + 1), pop(&mut stack, binding));
+                (format!("{left} {sign} {right}"), binding)
+            };
+            let written = match term {
+                Term::Number(number) => (number.to_string(), TIGHTEST),
+                Term::Dim { input, axis } => (format!("dim({input}, {axis})"), TIGHTEST),
+                Term::Elements { input } => (format!("elements({input})"), TIGHTEST),
+                Term::Add => infix('+', 0),
+                Term::Sub => infix('-', 0),
+                Term::Mul => infix('*', 1),
+                Term::Div => infix('/', 1),
+                Term::DivCeil => {
+                    let (right, left) = (pop(&mut stack, 0), pop(&mut stack, 0));
+                    (format!("div_ceil({left}, {right})"), TIGHTEST)
+                }
+            };
+            stack.push(written);
+        }
+        pop(&mut stack, 0)
     }
 }
 

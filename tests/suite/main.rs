@@ -20,6 +20,7 @@ mod cuda;
 mod devices;
 mod eager;
 mod events;
+mod external_data;
 mod frozen;
 mod kernels;
 mod layout;
@@ -43,6 +44,7 @@ mod protobuf;
 mod random_graphs;
 #[cfg(all(feature = "rocm", target_os = "linux"))]
 mod rocm;
+mod saving;
 mod sequences;
 mod tools;
 #[cfg(all(feature = "_vendor", target_os = "linux"))]

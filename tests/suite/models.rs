@@ -31,7 +31,7 @@ pub async fn tensors(files: &[(String, String)]) -> Result<Vec<(&str, Tensor)>> 
     Ok(tensors)
 }
 
-async fn check(sequence: &mut Sequence, case: &Case, tolerance: f64) -> Result<Outputs> {
+pub async fn check(sequence: &mut Sequence, case: &Case, tolerance: f64) -> Result<Outputs> {
     let outputs = sequence.run(tensors(&case.inputs).await?).await?;
     for (name, expected) in tensors(&case.outputs).await? {
         let (actual, what) = (&outputs[name], (&case.model, name));

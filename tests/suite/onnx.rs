@@ -13,6 +13,7 @@ tests!(
     a_model_is_extended_and_cut_short_as_a_graph,
     unsupported_operators_are_all_listed,
     what_would_change_the_meaning_is_refused,
+    megengine_models_are_refused_by_name,
     malformed_graphs_are_refused,
     every_truncation_is_an_error,
     corrupted_models_never_panic,
@@ -154,14 +155,22 @@ async fn what_would_change_the_meaning_is_refused() -> Result<()> {
         Unsupported,
         "string"
     );
-    let external = message().int(2, 1).bytes(8, "w").int(14, 1);
-    assert_fails!(
-        load(13, one(relu()).bytes(5, external)).await,
-        Unsupported,
-        "\"w\"",
-        "separate file"
-    );
     Ok(())
+}
+
+async fn megengine_models_are_refused_by_name() -> Result<()> {
+    let node = CompNode::load("cpu:default").await?;
+    let starts: [&[u8]; 5] =
+        [b"MGBC", b"MGBS", b"mgb0001", b"mgbtest0", b"\x40\0\0\0\x18\0\0\0mge2"];
+    for start in starts {
+        let file = [start, &[0; 60]].concat();
+        assert_fails!(Sequence::from_onnx(&node, &file), Unsupported, "MegEngine", ".mge");
+    }
+    // A model may have the same letters in the same place.
+    let producer = message().bytes(2, "from: mge2").0;
+    let model = [producer, model(13, graph(&[], &["x"]))].concat();
+    assert_eq!(&model[8..12], b"mge2");
+    Sequence::from_onnx(&node, &model).map(drop)
 }
 
 async fn malformed_graphs_are_refused() -> Result<()> {

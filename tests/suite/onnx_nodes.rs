@@ -7,6 +7,7 @@ use crate::harness::*;
 use crate::models::{Case, cases, tensors};
 
 conformance!(onnx_node_tests);
+tests!(cases_survive_saving);
 
 /// How many pass when all are run.
 const PASSING: usize = 413;
@@ -26,6 +27,26 @@ async fn onnx_node_tests(node: CompNode) -> Result<()> {
             Ok(Some(format!("the CPU runs it, but {reason}")))
         }
         outcome => outcome,
+    })
+    .await;
+    Ok(())
+}
+
+async fn cases_survive_saving() -> Result<()> {
+    let cpu = CompNode::load("cpu:default").await?;
+    run_all(false, async |case| {
+        let original = Model::from_onnx(&cpu, &fixture(&case.model).await.unwrap())?;
+        let saved = original.to_onnx();
+        // What is refused only once it runs need not be saved.
+        if let Some(fault) = check(original, case).await? {
+            return Ok(Some(fault));
+        }
+        let again = async {
+            let saved = saved?;
+            keep_for_peer(&case.model, &saved);
+            check(Model::from_onnx(&cpu, &saved)?, case).await
+        };
+        Ok(again.await.unwrap_or_else(|error| Some(error.to_string())))
     })
     .await;
     Ok(())

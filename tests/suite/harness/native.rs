@@ -135,6 +135,13 @@ pub async fn fixture(name: &str) -> Option<Vec<u8>> {
     std::fs::read(fixture_path(name)).inspect_err(missing).ok()
 }
 
+/// Leaves a saved model for `scripts/python/check_saved.py`, under the name of its original.
+pub fn keep_for_peer(name: &str, model: &[u8]) {
+    let path = crate_path("target/saved").join(name);
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    std::fs::write(path, model).unwrap();
+}
+
 /// Holds back the work queued on a node from now on, until it is dropped.
 pub struct Gate {
     _keep_shut: mpsc::Sender<()>,

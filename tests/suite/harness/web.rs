@@ -50,6 +50,9 @@ pub async fn fixture(name: &str) -> Option<Vec<u8>> {
     Some(js_sys::Uint8Array::new(&response.array_buffer().await).to_vec())
 }
 
+/// The native run leaves the same models.
+pub fn keep_for_peer(_name: &str, _model: &[u8]) {}
+
 /// Holds back the work queued on a node from now on, until the test next really waits: WebGPU
 /// reports progress only through the event loop.
 pub struct Gate;

@@ -1,0 +1,54 @@
+//! Tensors whose data is in a separate file.
+
+use std::io::{Read, Seek, SeekFrom};
+
+use super::reader::read_onto;
+use super::{proto, tensor};
+use crate::error::{Result, ensure, invalid};
+
+/// Where the data is: a relative path that stays within the model's folder.
+pub(super) fn location(tensor: &proto::Tensor) -> Result<&str> {
+    let location = entry(tensor, "location").unwrap_or_default();
+    // Windows reads backslashes and drives, and drops the dots and spaces that end a name.
+    let leads_up =
+        |part: &str| part.starts_with("..") && part.bytes().all(|it| b". ".contains(&it));
+    ensure!(
+        !location.is_empty()
+            && !location.starts_with(['/', '\\'])
+            && !location.contains([':', '\0'])
+            && !location.split(['/', '\\']).any(leads_up),
+        "its data is at {location:?}, which is not a path within the model's folder"
+    );
+    Ok(location)
+}
+
+pub(super) trait Source: Read + Seek {}
+
+impl<T: Read + Seek> Source for T {}
+
+/// Makes it an ordinary tensor, by reading its data from the file at its location.
+pub(super) fn read(tensor: &mut proto::Tensor, file: &mut dyn Source) -> Result<()> {
+    let number = |key| {
+        let parse = |it: &str| it.parse::<u64>().map_err(|_| invalid!("its {key} is {it:?}"));
+        entry(tensor, key).map(parse).transpose()
+    };
+    let (ty, offset) = (tensor::type_of(tensor)?, number("offset")?.unwrap_or(0));
+    let len = ty.bytes() as u64;
+    if let Some(stated) = number("length")? {
+        ensure!(stated == len, "{ty} takes {len} bytes, not {stated}");
+    }
+    let size = file.seek(SeekFrom::End(0))?;
+    ensure!(
+        offset.checked_add(len).is_some_and(|end| end <= size),
+        "it takes {len} bytes from offset {offset}, but {:?} has only {size}",
+        location(tensor)?
+    );
+    file.seek(SeekFrom::Start(offset))?;
+    tensor.raw_data = Some(read_onto(&[], file, ty.bytes())?.into());
+    tensor.data_location = 0;
+    Ok(())
+}
+
+fn entry<'a>(tensor: &'a proto::Tensor, key: &str) -> Option<&'a str> {
+    tensor.external_data.iter().find(|it| it.key == key).map(|it| &*it.value)
+}

@@ -1,0 +1,120 @@
+//! A model's file, and the separate files of its weights.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{Read, Seek};
+use std::path::Path;
+
+use super::{Model, external_data, import, proto, reader};
+use crate::error::{Result, ensure, listed};
+use crate::node::CompNode;
+
+/// An ONNX file that has been read but not yet loaded, so that weights which it keeps in separate
+/// files can be given from anywhere. [`Model::from_onnx_file`] finds those that lie beside it.
+///
+/// ```no_run
+/// use compnode::{CompNode, Model, OnnxFile, Result};
+/// use std::io::Cursor;
+///
+/// fn load(node: &CompNode, fetch: impl Fn(&str) -> Vec<u8>) -> Result<Model> {
+///     let bytes = fetch("model.onnx");
+///     let mut file = OnnxFile::read(&bytes[..], bytes.len() as u64)?;
+///     while let Some(missing) = file.next_missing()? {
+///         file.provide(&missing.location, Cursor::new(fetch(&missing.location)))?;
+///     }
+///     file.load(node)
+/// }
+/// ```
+pub struct OnnxFile(proto::Model);
+
+/// A separate file that an [`OnnxFile`] has weights in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ExternalData {
+    /// A relative path that stays within the model's folder.
+    pub location: String,
+    /// The name of the first tensor that is in it.
+    pub tensor: String,
+}
+
+impl OnnxFile {
+    /// Reads the next `len` bytes of `source`. The weights go straight into place.
+    pub fn read(source: impl Read, len: u64) -> Result<Self> {
+        reader::decode("model", source, len).map(Self)
+    }
+
+    /// The first separate file that has yet to be provided. Fails if its location is absolute, or
+    /// leads out of the model's folder.
+    pub fn next_missing(&mut self) -> Result<Option<ExternalData>> {
+        let Some((name, tensor)) = self.external_tensors().into_iter().next() else {
+            return Ok(None);
+        };
+        let location =
+            external_data::location(tensor).map_err(|it| import::in_tensor(it, &name))?;
+        Ok(Some(ExternalData { location: location.into(), tensor: name }))
+    }
+
+    /// Reads the tensors that are at `location` from `file`.
+    pub fn provide(&mut self, location: &str, mut file: impl Read + Seek) -> Result<()> {
+        let mut tensors = self.external_tensors();
+        tensors.retain(|(_, it)| external_data::location(it).is_ok_and(|it| it == location));
+        ensure!(!tensors.is_empty(), "no tensor lacks data from {location:?}");
+        tensors.into_iter().try_for_each(|(name, tensor)| {
+            external_data::read(tensor, &mut file).map_err(|it| import::in_tensor(it, &name))
+        })
+    }
+
+    /// Makes it a graph for `node`. Fails if a separate file is still missing.
+    pub fn load(self, node: &CompNode) -> Result<Model> {
+        import::import(node, self.0)
+    }
+
+    /// Reads a file, and the separate files in its folder.
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let mut source = File::open(path)?;
+        let metadata = source.metadata()?;
+        let mut file = if metadata.is_file() {
+            Self::read(source, metadata.len())?
+        } else {
+            // A pipe does not know its length.
+            let mut bytes = Vec::new();
+            source.read_to_end(&mut bytes)?;
+            Self::read(&bytes[..], bytes.len() as u64)?
+        };
+        while let Some(ExternalData { location, tensor }) = file.next_missing()? {
+            let beside = path.with_file_name(&location);
+            let data = open_regular(&beside).map_err(|it| it.within(beside.display()));
+            file.provide(&location, data.map_err(|it| import::in_tensor(it, &tensor))?)?;
+        }
+        Ok(file)
+    }
+
+    /// Each with its name. One in an attribute goes by that of its node's output.
+    fn external_tensors(&mut self) -> Vec<(String, &mut proto::Tensor)> {
+        let mut tensors = Vec::new();
+        let Some(graph) = &mut self.0.graph else { return tensors };
+        let is_external = |tensor: &&mut proto::Tensor| tensor.data_location == proto::EXTERNAL;
+        for tensor in graph.initializers.iter_mut().filter(is_external) {
+            tensors.push((tensor.name.clone(), tensor));
+        }
+        for node in &mut graph.nodes {
+            let held = node.attributes.iter_mut().filter_map(|it| it.tensor.as_deref_mut());
+            for tensor in held.filter(is_external) {
+                tensors.push((listed(&node.outputs), tensor));
+            }
+        }
+        tensors
+    }
+}
+
+/// Opening a pipe that a model names would wait for ever.
+fn open_regular(path: &Path) -> Result<File> {
+    ensure!(fs::metadata(path)?.is_file(), "this is not a file");
+    Ok(File::open(path)?)
+}
+
+impl fmt::Debug for OnnxFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "OnnxFile({} nodes)", self.0.graph.as_ref().map_or(0, |it| it.nodes.len()))
+    }
+}

@@ -1,0 +1,47 @@
+//! How many dimensions values have, which ONNX wants stated of outputs even where their sizes vary.
+
+use crate::graph::{Dim, Node, Program};
+use crate::ops::{self, Operand};
+use crate::tensor::TensorType;
+
+/// Sizes to try for the open dimensions, until one suits the windows and reshapes on the way.
+/// 1 is last, since it is the size that Squeeze removes.
+const TRIALS: [usize; 6] = [2, 12, 64, 224, 960, 1];
+
+/// None for a value whose shape depends on an input's values, or that no trial reaches.
+pub(super) fn of_values(program: &Program) -> Vec<Option<usize>> {
+    let (mut ranks, decides_shapes) = (vec![None; program.values.len()], program.decides_shapes());
+    for trial in TRIALS {
+        let mut values: Vec<_> = program.values.iter().map(|it| it.known.clone()).collect();
+        for (info, id) in &program.inputs {
+            let size = |dim: &Dim| if let Dim::Fixed(size) = *dim { size } else { trial };
+            let shape = info.dims.as_ref().map(|dims| Vec::from_iter(dims.iter().map(size)));
+            let ty = shape.and_then(|shape| TensorType::new(info.dtype, &shape).ok());
+            values[*id] = ty.map(Operand::unknown);
+        }
+        for node in &program.nodes {
+            let results = infer(node, &values, node.outputs.iter().any(|&id| decides_shapes[id]));
+            for (&id, result) in node.outputs.iter().zip(results.unwrap_or_default()) {
+                values[id] = Some(result);
+            }
+        }
+        for (rank, value) in ranks.iter_mut().zip(values) {
+            *rank = rank.or(value.map(|it| it.ty.rank()));
+        }
+        if program.roots().all(|id| ranks[id].is_some()) {
+            break;
+        }
+    }
+    ranks
+}
+
+fn infer(node: &Node, values: &[Option<Operand>], decides_shapes: bool) -> Option<Vec<Operand>> {
+    let operands: Vec<_> =
+        node.inputs.iter().map(|&id| values[id].clone()).collect::<Option<_>>()?;
+    let types = ops::infer(&*node.operator, &operands).ok()?;
+    if decides_shapes && ops::are_small(&types) && node.can_evaluate(&operands) {
+        let results = ops::evaluate(&*node.operator, &node.label, &operands, &types).ok()?;
+        return Some(results.into_iter().map(Operand::known).collect());
+    }
+    Some(types.into_iter().map(Operand::unknown).collect())
+}

@@ -1,0 +1,122 @@
+//! Weights in separate files.
+
+use std::io::Cursor;
+
+use crate::harness::*;
+use crate::protobuf::{Message, graph, message, model, node};
+
+tests!(weights_are_given_as_bytes, locations_stay_within_the_folder, bad_ranges_name_the_tensor);
+
+/// Two floats, with these entries for where they are.
+fn external(name: &str, entries: &[(&str, &str)]) -> Message {
+    let entries = entries.iter().map(|(key, value)| message().bytes(1, key).bytes(2, value));
+    message().int(1, 2).int(2, 1).bytes(8, name).each(13, &Vec::from_iter(entries)).int(14, 1)
+}
+
+fn adding(entries: &[(&str, &str)]) -> Vec<u8> {
+    model(13, graph(&[node("Add", &["x", "w"], "y")], &["y"]).bytes(5, external("w", entries)))
+}
+
+fn read(model: &[u8]) -> Result<OnnxFile> {
+    OnnxFile::read(model, model.len() as u64)
+}
+
+async fn at_zero(model: Model) -> Result<Vec<f64>> {
+    Ok(floats(&model.compile()?.run([("x", vector(&[0.0f32]))]).await?["y"]))
+}
+
+async fn weights_are_given_as_bytes() -> Result<()> {
+    let value = message().bytes(1, "value").bytes(5, external("", &[("location", "c")])).int(20, 4);
+    let nodes = [
+        node("Constant", &[], "c").bytes(5, value),
+        node("Concat", &["b", "a", "c"], "w").with_int("axis", 0),
+        node("Add", &["x", "w"], "y"),
+    ];
+    let weights = [
+        external("a", &[("location", "both"), ("offset", "9"), ("length", "8")]),
+        external("b", &[("offset", "1"), ("location", "both")]),
+    ];
+    let (cpu, bytes) =
+        (CompNode::load("cpu:default").await?, model(13, graph(&nodes, &["y"]).each(5, &weights)));
+    assert_fails!(Model::from_onnx(&cpu, &bytes), Invalid, "\"a\"", "\"both\"", "not given");
+
+    let mut file = read(&bytes)?;
+    assert_fails!(file.provide("other", Cursor::new([])), Invalid, "\"other\"");
+    let both = [&[9], vector(&[1.0f32, 2.0, 3.0, 4.0]).as_bytes()].concat();
+    let last = vector(&[5.0f32, 6.0]).as_bytes().to_vec();
+    for (location, tensor, data) in [("both", "a", both), ("c", "c", last)] {
+        let missing = file.next_missing()?.unwrap();
+        assert_eq!([missing.location, missing.tensor], [location, tensor]);
+        file.provide(location, Cursor::new(data))?;
+    }
+    assert_eq!(file.next_missing()?, None);
+    assert_eq!(at_zero(file.load(&cpu)?).await?, [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
+    Ok(())
+}
+
+async fn locations_stay_within_the_folder() -> Result<()> {
+    let missing = |location| read(&adding(&[("location", location)]))?.next_missing();
+    for location in [
+        "",
+        "/w",
+        "\\w",
+        "//h/w",
+        "C:w",
+        "file:w",
+        "..",
+        "../w",
+        "a/../../w",
+        "a\\..\\w",
+        ".. /w",
+        "w\0",
+    ] {
+        assert_fails!(missing(location), Invalid, "the tensor \"w\"", "within the model's folder");
+    }
+    for location in ["w", "./w", "a/w", "..w", "w..", "w ?#%2e"] {
+        assert_eq!(missing(location)?.unwrap().location, location);
+    }
+    Ok(())
+}
+
+async fn bad_ranges_name_the_tensor() -> Result<()> {
+    let cases = [
+        ("offset", "5", "has only 12"),
+        ("offset", "18446744073709551615", "has only 12"),
+        ("offset", "-1", "offset is \"-1\""),
+        ("length", "12", "8 bytes, not 12"),
+    ];
+    for (key, value, words) in cases {
+        let mut file = read(&adding(&[("location", "data"), (key, value)]))?;
+        assert_fails!(file.provide("data", Cursor::new([0; 12])), Invalid, "tensor \"w\"", words);
+    }
+    Ok(())
+}
+
+#[cfg(not(target_family = "wasm"))]
+mod files {
+    use std::fs;
+
+    use super::*;
+
+    tests!(weights_are_found_beside_the_model);
+
+    async fn weights_are_found_beside_the_model() -> Result<()> {
+        let (cpu, root) = (CompNode::load("cpu:default").await?, tempfile::tempdir()?);
+        fs::create_dir_all(root.path().join("model/data"))?;
+        let outside = root.path().join("w");
+        for path in [&outside, &root.path().join("model/data/w")] {
+            fs::write(path, vector(&[1.0f32, 2.0]).as_bytes())?;
+        }
+        let path = root.path().join("model/model.onnx");
+        let load = |location: &str| {
+            fs::write(&path, adding(&[("location", location)]))?;
+            Model::from_onnx_file(&cpu, &path)
+        };
+        assert_eq!(at_zero(load("data/w")?).await?, [1.0, 2.0]);
+        assert_fails!(load("absent"), Io, "model.onnx", "tensor \"w\"", "absent");
+        assert_fails!(load("data"), Invalid, "tensor \"w\"", "not a file");
+        assert_fails!(load("../w"), Invalid, "tensor \"w\"");
+        assert_fails!(load(outside.to_str().unwrap()), Invalid, "tensor \"w\"");
+        Ok(())
+    }
+}
