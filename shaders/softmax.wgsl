@@ -23,7 +23,8 @@ fn main(at: Invocation, @builtin(local_invocation_index) local: u32) {
     let is_undefined = sum == 0.0 || is_nan(sum);
     for (var i = row.lane; i < row.len; i += params.lanes) {
         let offset = offset_in(row, i);
-        out[offset] = select(term(element(offset), largest) / sum, from_bits(NAN_BITS), is_undefined);
+        let x = element(offset);
+        out[offset] = select(select(term(x, largest) / sum, x - largest - log(sum), IS_LOG), from_bits(NAN_BITS), is_undefined);
     }
     check_loops_ran(params.len);
 }

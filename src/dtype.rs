@@ -44,6 +44,16 @@ impl DType {
         matches!(self, Self::F32 | Self::F16)
     }
 
+    /// The lowest and the highest value, unless it is a float.
+    pub(crate) const fn limits(self) -> (i64, i64) {
+        let spare = 64 - 8 * self.size();
+        match self {
+            Self::Bool => (0, 1),
+            Self::U32 | Self::U8 => (0, (u64::MAX >> spare) as i64),
+            _ => (i64::MIN >> spare, i64::MAX >> spare),
+        }
+    }
+
     /// `f32` or `i64`: whichever holds all of its values.
     pub(crate) const fn widest(self) -> Self {
         if self.is_float() { Self::F32 } else { Self::I64 }

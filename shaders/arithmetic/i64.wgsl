@@ -59,3 +59,14 @@ fn i64_mod(x: vec2<u32>, y: vec2<u32>) -> vec2<u32> {
     let rest = i64_rem(x, y);
     return select(rest, i64_add(rest, y), (rest.x | rest.y) != 0u && i64_is_negative(rest ^ y));
 }
+
+// The square root of `x` as unsigned, rounded down.
+fn i64_root(x: vec2<u32>) -> vec2<u32> {
+    var root = vec2(0u);
+    for (var bit = SIGN_BIT; bit != 0u; bit >>= 1u) {
+        let trial = root | vec2(bit, 0u);
+        let square = i64_mul(trial, trial);
+        root = select(root, trial, select(square.y < x.y, square.x <= x.x, square.y == x.y));
+    }
+    return root;
+}

@@ -10,6 +10,7 @@ mod options;
 mod passes;
 mod placement;
 mod program;
+mod reductions;
 
 use std::collections::HashSet;
 use std::fmt;

@@ -121,12 +121,6 @@ impl Var {
         self.unary(ops::MaxPool { kernel: size.into(), window: window.clone() })
     }
 
-    /// The mean of each channel of `[batch, channels, ..]`, with the other axes kept at size 1.
-    #[track_caller]
-    pub fn global_average_pool(&self) -> Result<Var> {
-        self.unary(ops::Mean::Spatial)
-    }
-
     /// `(self - mean) / sqrt(variance + epsilon) × scale + bias`, per channel.
     #[track_caller]
     pub fn batch_norm(
@@ -138,19 +132,6 @@ impl Var {
         epsilon: f32,
     ) -> Result<Var> {
         self.graph.apply(ops::BatchNorm::new(epsilon), &[self, scale, bias, mean, variance])
-    }
-
-    /// The mean over `axes`, or over all if there are none.
-    #[track_caller]
-    pub fn mean(&self, axes: impl Into<Vec<i64>>, keep_dims: bool) -> Result<Var> {
-        let operator = ops::Mean::Axes { keep_dims, empty_is_none: false };
-        self.graph.apply(operator, &[self, &self.integers(axes.into())?])
-    }
-
-    /// Exponentials that sum to 1 along `axis`.
-    #[track_caller]
-    pub fn softmax(&self, axis: i64) -> Result<Var> {
-        self.unary(ops::Softmax { axis, through_last: false })
     }
 
     /// The shape, as a vector of `i64`. Arithmetic on it costs nothing at run time.

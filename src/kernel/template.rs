@@ -58,6 +58,11 @@ impl Template {
         self
     }
 
+    /// Includes some functions, unless they are there already.
+    pub fn library(self, text: &str) -> Self {
+        if self.body.contains(text) { self } else { self.include(text) }
+    }
+
     pub fn constant(self, name: &str, value: impl Display) -> Self {
         self.include(&format!("const {name} = {value};"))
     }

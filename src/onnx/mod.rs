@@ -12,6 +12,7 @@ mod operators;
 mod proto;
 mod ranks;
 mod reader;
+mod reductions;
 #[cfg(not(target_family = "wasm"))]
 mod save;
 mod tensor;

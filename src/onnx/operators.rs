@@ -1,11 +1,11 @@
 //! The table of ONNX operators, with each opset's meaning.
 
 use super::node::{Node, required};
-use super::{elementwise, tensor};
+use super::{elementwise, reductions, tensor};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::graph::Var;
-use crate::ops::{self, Operator, Padding, Window};
+use crate::ops::{self, Operator, Padding, Statistic, Window};
 use crate::tensor::Tensor;
 
 pub(super) type Importer = fn(&mut Node<'_>) -> Result<Var>;
@@ -14,6 +14,8 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Abs", |n| n.input(0)?.abs()),
     ("Add", |n| n.input(0)?.add(&n.input(1)?)),
     ("And", |n| n.input(0)?.and(&n.input(1)?)),
+    ("ArgMax", |n| reductions::arg_extreme(n, true)),
+    ("ArgMin", |n| reductions::arg_extreme(n, false)),
     ("BatchNormalization", batch_norm),
     ("Cast", cast),
     ("CastLike", elementwise::cast_like),
@@ -23,6 +25,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Constant", constant),
     ("Conv", conv),
     ("Cos", |n| n.input(0)?.cos()),
+    ("CumSum", reductions::cumsum),
     ("Div", |n| n.input(0)?.div(&n.input(1)?)),
     ("Elu", |n| n.input(0)?.elu(n.float("alpha")?.unwrap_or(1.0))),
     ("Equal", |n| n.input(0)?.equal(&n.input(1)?)),
@@ -44,6 +47,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Less", |n| n.input(0)?.less(&n.input(1)?)),
     ("LessOrEqual", |n| n.input(0)?.less_or_equal(&n.input(1)?)),
     ("Log", |n| n.input(0)?.log()),
+    ("LogSoftmax", |n| reductions::softmax(n, true)),
     ("MatMul", |n| n.input(0)?.matmul(&n.input(1)?)),
     ("Max", |n| elementwise::fold(n, Var::maximum)),
     ("MaxPool", max_pool),
@@ -57,7 +61,12 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("PRelu", |n| n.input(0)?.prelu(&n.input(1)?)),
     ("Pow", |n| n.input(0)?.pow(&n.input(1)?)),
     ("Reciprocal", |n| n.input(0)?.reciprocal()),
-    ("ReduceMean", reduce_mean),
+    ("ReduceL2", |n| reductions::reduce(n, Statistic::L2)),
+    ("ReduceMax", |n| reductions::reduce(n, Statistic::Max)),
+    ("ReduceMean", |n| reductions::reduce(n, Statistic::Mean)),
+    ("ReduceMin", |n| reductions::reduce(n, Statistic::Min)),
+    ("ReduceProd", |n| reductions::reduce(n, Statistic::Product)),
+    ("ReduceSum", |n| reductions::reduce(n, Statistic::Sum)),
     ("Relu", |n| n.input(0)?.relu()),
     ("Reshape", reshape),
     ("Round", |n| n.input(0)?.round()),
@@ -66,7 +75,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Sign", |n| n.input(0)?.sign()),
     ("Sin", |n| n.input(0)?.sin()),
     ("Slice", slice),
-    ("Softmax", softmax),
+    ("Softmax", |n| reductions::softmax(n, false)),
     ("Softplus", |n| n.input(0)?.softplus()),
     ("Sqrt", |n| n.input(0)?.sqrt()),
     ("Sub", |n| n.input(0)?.sub(&n.input(1)?)),
@@ -172,13 +181,6 @@ fn window(n: &mut Node<'_>, ceil_mode: bool) -> Result<Window> {
     Ok(window.padding(padding).ceil_mode(ceil_mode))
 }
 
-fn reduce_mean(n: &mut Node<'_>) -> Result<Var> {
-    let (keep_dims, empty_is_none) =
-        (n.flag("keepdims", true)?, n.flag("noop_with_empty_axes", false)?);
-    let inputs = [Some(n.input(0)?), n.moved("axes", 18, 1)?];
-    n.graph.apply(ops::Mean::Axes { keep_dims, empty_is_none }, &present(&inputs))
-}
-
 fn reshape(n: &mut Node<'_>) -> Result<Var> {
     let zero_copies = !n.flag("allowzero", false)?;
     n.graph.apply(ops::Reshape { zero_copies }, &[&n.input(0)?, &n.input(1)?])
@@ -198,12 +200,6 @@ fn slice(n: &mut Node<'_>) -> Result<Var> {
         n.optional_input(4),
     ];
     n.graph.apply(ops::Slice { has_axes: inputs[3].is_some() }, &present(&inputs))
-}
-
-fn softmax(n: &mut Node<'_>) -> Result<Var> {
-    let through_last = n.opset < 13;
-    let axis = n.int("axis")?.unwrap_or(if through_last { 1 } else { -1 });
-    n.input(0)?.unary(ops::Softmax { axis, through_last })
 }
 
 fn unsqueeze(n: &mut Node<'_>) -> Result<Var> {

@@ -7,7 +7,7 @@ use super::elementwise::{self, Elementwise, Expression, Loop};
 use super::{Attribute, Identity, Lowering, Operand, Operator, Spelling, with_number};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::kernel::{value_type, wgsl};
+use crate::kernel::wgsl;
 
 /// Floats round to nearest even. A float becomes an integer by truncating and saturating, with NaN
 /// as 0. An integer that does not fit another keeps its low bits, as ONNX specifies.
@@ -64,12 +64,8 @@ impl Elementwise for Cast {
             (F32 | F16, F32 | F16) | (I64, I64) => "x",
             (F32 | F16, I64) => "i64_from_f32(x)",
             (F32 | F16, _) => {
-                let (bits, signed) = (to.size() * 8, value_type(to) == "i32");
-                let (lowest, end) = match signed {
-                    true => (-(1i64 << (bits - 1)), 1i64 << (bits - 1)),
-                    false => (0, 1 << bits),
-                };
-                let call = format!("Num_from_f32(x, {lowest}, {}, {end})", end - 1);
+                let (lowest, highest) = to.limits();
+                let call = format!("Num_from_f32(x, {lowest}, {highest}, {})", highest + 1);
                 return Expression::new(call).using(wgsl!("lib/saturate")).generic_over(to);
             }
             (I64, F32 | F16) => "i64_to_f32(x)",

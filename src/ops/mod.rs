@@ -3,14 +3,17 @@
 //! Everything that depends only on shapes is worked out when an operator is lowered, so the
 //! functions and kernels that it leaves behind do nothing but compute.
 
+mod arg;
 mod batch_norm;
 mod binary;
 mod cast;
 mod comparison;
 mod concat;
 mod conv;
+mod cumsum;
 mod elementwise;
 mod epilogue;
+mod fold;
 mod fused;
 mod gather;
 mod gemm;
@@ -22,8 +25,10 @@ mod lowering;
 mod matmul;
 mod pool;
 mod reduce;
+mod rows;
 mod shape;
 mod size;
+mod softmax;
 mod spelling;
 mod strided;
 mod sums;
@@ -35,12 +40,14 @@ mod window;
 use std::any::Any;
 use std::sync::Arc;
 
+pub(crate) use arg::ArgExtreme;
 pub(crate) use batch_norm::BatchNorm;
 pub(crate) use binary::Binary;
 pub(crate) use cast::Cast;
 pub(crate) use comparison::Comparison;
 pub(crate) use concat::Concat;
 pub(crate) use conv::Conv;
+pub(crate) use cumsum::CumSum;
 use elementwise::Elementwise;
 pub(crate) use epilogue::Finished;
 use epilogue::{Epilogue, TakesEpilogue};
@@ -55,9 +62,10 @@ pub(crate) use logic::Logic;
 pub(crate) use lowering::{Lowered, Lowering, Slot, evaluate};
 pub(crate) use matmul::MatMul;
 pub(crate) use pool::MaxPool;
-pub(crate) use reduce::{Mean, Softmax};
+pub(crate) use reduce::{Axes, Reduce, Statistic};
 pub(crate) use shape::{Flatten, Reshape, Shape, Unsqueeze};
 pub use size::Size;
+pub(crate) use softmax::Softmax;
 pub(crate) use spelling::{Attribute, Source, Spelling};
 pub(crate) use strided::{Slice, Transpose};
 pub(crate) use tuning::Tuning;

@@ -1,10 +1,15 @@
-//! Sums and means on the CPU, of terms that are in memory or that a chain computes. Both are added
+//! A [`Fold`] on the CPU, of terms that are in memory or that a chain computes. Both are combined
 //! in one order, and so give the same bits.
 
+use std::ops::Range;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use parking_lot::Mutex;
 use rten_simd::SimdOp;
 
-use super::elementwise::{Blocks, Buffers};
+use super::elementwise::{Blocks, Buffers, Chain};
+use super::fold::{Finish, Fold, Merge};
+use super::{Lowering, Slot};
 use crate::backend::cpu::Args;
 use crate::error::Result;
 use crate::simd::vectorised;
@@ -12,107 +17,203 @@ use crate::simd::vectorised;
 /// The most terms that are added up in `f32`. Longer sums would drift.
 pub(super) const BLOCK: usize = 2048;
 
+/// The most results that are worked on side by side.
+const COLUMNS: usize = 256;
+
 pub(super) fn sum(terms: &[f32]) -> f64 {
     terms.chunks(BLOCK).map(|block| f64::from(rten_vecmath::Sum::new(block).dispatch())).sum()
 }
 
-/// The most means that are added up side by side.
-const COLUMNS: usize = 256;
-
-/// Lends a range of terms, of at most [`BLOCK`].
-trait Source {
-    fn get(&mut self, start: usize, len: usize) -> Result<&[f32]>;
+/// The largest or the smallest of some terms, or NaN if any is.
+pub(super) fn extreme(terms: &[f32], largest: bool) -> f32 {
+    // Floats sort as integers do, once the negative ones are reversed; and those vectorise.
+    let reverse = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
+    let flip = if largest { 0 } else { -1 };
+    let rank = |x: &f32| if x.is_nan() { i32::MAX } else { reverse(x.to_bits() as i32) ^ flip };
+    let best = vectorised(
+        #[inline(always)]
+        || terms.iter().map(rank).fold(i32::MIN, i32::max),
+    );
+    f32::from_bits(reverse(best ^ flip) as u32)
 }
 
-impl Source for &[f32] {
-    #[inline(always)]
-    fn get(&mut self, start: usize, len: usize) -> Result<&[f32]> {
-        Ok(&self[start..][..len])
+/// `f32` or `i64`.
+pub(super) trait Term: Pod + Send + Sync {
+    type Total: Copy + Default;
+
+    fn empty(fold: Fold) -> Self::Total;
+    fn merge(how: Merge, total: Self::Total, term: Self) -> Self::Total;
+    fn finish(how: Finish, total: Self::Total) -> Self;
+
+    fn merge_all(how: Merge, total: Self::Total, terms: &[Self]) -> Self::Total {
+        terms.iter().fold(total, |total, &term| Self::merge(how, total, term))
     }
 }
 
-/// Terms that are computed a window at a time, since rows may be short.
-struct Window<'a> {
-    compute: &'a mut dyn FnMut(usize, &mut [f32]) -> Result<()>,
-    terms: [f32; BLOCK],
-    held: std::ops::Range<usize>,
-    /// How far to compute ahead: to the end of those that will be wanted, if they are in order.
-    limit: usize,
-}
+impl Term for f32 {
+    type Total = f64;
 
-impl Source for Window<'_> {
+    fn empty(fold: Fold) -> f64 {
+        fold.empty_float().into()
+    }
+
     #[inline(always)]
-    fn get(&mut self, start: usize, len: usize) -> Result<&[f32]> {
-        if start < self.held.start || start + len > self.held.end {
-            self.held = start..(start + BLOCK / len * len).min(self.limit).max(start + len);
-            (self.compute)(start, &mut self.terms[..self.held.len()])?;
+    fn merge(how: Merge, total: f64, term: f32) -> f64 {
+        let term = f64::from(term);
+        match how {
+            Merge::Sum => total + term,
+            Merge::Product => total * term,
+            _ if term.is_nan() => term,
+            Merge::Min if term < total => term,
+            Merge::Max if term > total => term,
+            _ => total,
         }
-        Ok(&self.terms[start - self.held.start..][..len])
+    }
+
+    fn finish(how: Finish, total: f64) -> f32 {
+        match how {
+            Finish::Keep => total as f32,
+            Finish::DivideBy(count) => (total / count as f64) as f32,
+            Finish::Root => total.sqrt() as f32,
+        }
+    }
+
+    fn merge_all(how: Merge, total: f64, terms: &[f32]) -> f64 {
+        match how {
+            Merge::Sum => total + sum(terms),
+            Merge::Product => terms.iter().fold(total, |total, &term| total * f64::from(term)),
+            _ => Self::merge(how, total, extreme(terms, how == Merge::Max)),
+        }
     }
 }
 
-pub(super) fn mean_of_stored(args: &mut Args<'_>, len: usize, inner: usize) -> Result<()> {
-    let from = args.input::<f32>(0);
-    args.threads.split_weighted(args.output::<f32>(0), inner, len, |start, to| {
-        means(&mut { from }, len, inner, start, to).expect("reading cannot fail");
-    });
-    Ok(())
+impl Term for i64 {
+    type Total = i64;
+
+    fn empty(fold: Fold) -> i64 {
+        fold.empty_integer()
+    }
+
+    #[inline(always)]
+    fn merge(how: Merge, total: i64, term: i64) -> i64 {
+        match how {
+            Merge::Sum => total.wrapping_add(term),
+            Merge::Product => total.wrapping_mul(term),
+            Merge::Min => total.min(term),
+            Merge::Max => total.max(term),
+        }
+    }
+
+    fn finish(how: Finish, total: i64) -> i64 {
+        match how {
+            Finish::Keep => total,
+            Finish::DivideBy(count) => total / count as i64,
+            Finish::Root => (total as u64).isqrt() as i64,
+        }
+    }
 }
 
-pub(super) fn mean_of_computed(
-    args: &mut Args<'_>,
-    blocks: &Blocks,
-    len: usize,
-    inner: usize,
-) -> Result<()> {
+pub(super) fn emit(fold: Fold, cx: &mut Lowering<'_>, terms: &Chain<'_>, to: Slot) {
+    let blocks = terms.stored().is_none().then(|| terms.blocks(cx, None));
+    let inputs = blocks.as_ref().map_or(Vec::from_iter(terms.stored()), |it| it.inputs.clone());
+    let run = if fold.origin.is_float() { run::<f32> } else { run::<i64> };
+    cx.host_on(inputs, to, move |args| run(fold, blocks.as_ref(), args));
+}
+
+fn run<T: Term>(fold: Fold, blocks: Option<&Blocks>, args: &mut Args<'_>) -> Result<()> {
     let (inputs, threads, outcome) = (args.inputs(), args.threads, Mutex::new(Ok(())));
-    threads.split_weighted(args.output::<f32>(0), inner, len * (1 + blocks.weight), |start, to| {
-        let mut buffers = Buffers::new();
-        let registers = blocks.registers(&mut buffers);
-        let compute = &mut |first, terms: &mut [f32]| {
-            blocks.compute(inputs, threads, registers, first, bytemuck::cast_slice_mut(terms))
+    let [outer, len, inner] = fold.sizes;
+    let weight = fold.piece * blocks.map_or(1, |it| 1 + it.weight);
+    threads.split_weighted(args.output::<T>(0), inner.min(COLUMNS), weight, |start, to| {
+        let done = match blocks {
+            None => fill(fold, &mut Terms::Stored(cast_slice(inputs.get(0))), start, to),
+            Some(blocks) => {
+                let mut buffers = Buffers::new();
+                let registers = blocks.registers(&mut buffers);
+                let compute = &mut |first, terms: &mut [T]| {
+                    blocks.compute(inputs, threads, registers, first, cast_slice_mut(terms))
+                };
+                let limit = if inner <= COLUMNS { outer * len * inner } else { 0 };
+                let window = &mut [T::zeroed(); BLOCK];
+                fill(fold, &mut Terms::Computed { compute, window, held: 0..0, limit }, start, to)
+            }
         };
-        let limit = if inner <= COLUMNS { (start + to.len()) * len } else { 0 };
-        let mut window = Window { compute, terms: [0.0; _], held: 0..0, limit };
-        if let Err(error) = means(&mut window, len, inner, start, to) {
+        if let Err(error) = done {
             *outcome.lock() = Err(error);
         }
     });
     outcome.into_inner()
 }
 
-/// Fills `to` with the means from `start` on, over the middle axis of `[_, len, inner]`.
-fn means(
-    from: &mut impl Source,
-    len: usize,
-    inner: usize,
-    start: usize,
-    to: &mut [f32],
-) -> Result<()> {
-    for (outer, means) in (start / inner..).zip(to.chunks_exact_mut(inner)) {
-        let base = outer * len * inner;
-        if let [mean] = means {
-            let mut total = -0.0;
-            for first in (0..len).step_by(BLOCK) {
-                total += sum(from.get(base + first, BLOCK.min(len - first))?);
+enum Terms<'a, T> {
+    Stored(&'a [T]),
+    /// A window at a time, since rows may be short.
+    Computed {
+        compute: &'a mut dyn FnMut(usize, &mut [T]) -> Result<()>,
+        window: &'a mut [T; BLOCK],
+        held: Range<usize>,
+        /// How far to compute ahead: to the end, if terms are wanted in order.
+        limit: usize,
+    },
+}
+
+impl<T> Terms<'_, T> {
+    /// Lends at most [`BLOCK`] of them.
+    #[inline(always)]
+    fn get(&mut self, start: usize, len: usize) -> Result<&[T]> {
+        match self {
+            Self::Stored(terms) => Ok(&terms[start..][..len]),
+            Self::Computed { compute, window, held, limit } => {
+                if start < held.start || start + len > held.end {
+                    *held = start..(start + BLOCK / len * len).min(*limit).max(start + len);
+                    compute(start, &mut window[..held.len()])?;
+                }
+                Ok(&window[start - held.start..][..len])
             }
-            *mean = (total / len as f64) as f32;
-            continue;
         }
-        for (first, means) in (0..).step_by(COLUMNS).zip(means.chunks_mut(COLUMNS)) {
-            let sums = &mut [0.0f64; COLUMNS][..means.len()];
+    }
+}
+
+/// Fills `to` with the results from `start` on.
+fn fill<T: Term>(
+    fold: Fold,
+    terms: &mut Terms<'_, T>,
+    mut start: usize,
+    mut to: &mut [T],
+) -> Result<()> {
+    let (Fold { merge, finish, sizes: [_, whole, inner], piece, .. }, pieces) =
+        (fold, fold.pieces());
+    let mut totals = [T::Total::default(); COLUMNS];
+    while !to.is_empty() {
+        let (line, column) = (start / inner, start % inner);
+        let skipped = line % pieces * piece;
+        let base = (line / pieces * whole + skipped) * inner + column;
+        let len = piece.min(whole - skipped);
+        let totals = &mut totals[..COLUMNS.min(inner - column).min(to.len())];
+        totals.fill(T::empty(fold));
+        if inner == 1 {
+            for first in (0..len).step_by(BLOCK) {
+                let block = terms.get(base + first, BLOCK.min(len - first))?;
+                totals[0] = T::merge_all(merge, totals[0], block);
+            }
+        } else {
             vectorised(
                 #[inline(always)]
                 || -> Result<()> {
                     for row in 0..len {
-                        let terms = from.get(base + row * inner + first, sums.len())?;
-                        sums.iter_mut().zip(terms).for_each(|(sum, &x)| *sum += f64::from(x));
+                        let terms = terms.get(base + row * inner, totals.len())?;
+                        for (total, &term) in totals.iter_mut().zip(terms) {
+                            *total = T::merge(merge, *total, term);
+                        }
                     }
                     Ok(())
                 },
             )?;
-            means.iter_mut().zip(sums).for_each(|(mean, sum)| *mean = (*sum / len as f64) as f32);
         }
+        let results;
+        (results, to) = to.split_at_mut(totals.len());
+        results.iter_mut().zip(totals).for_each(|(to, total)| *to = T::finish(finish, *total));
+        start += results.len();
     }
     Ok(())
 }

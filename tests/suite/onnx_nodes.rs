@@ -10,7 +10,7 @@ conformance!(onnx_node_tests);
 tests!(cases_survive_saving);
 
 /// How many pass when all are run.
-const PASSING: usize = 413;
+const PASSING: usize = 592;
 
 /// Where a case takes long, one in this many is run unless more are asked for.
 const SAMPLE: usize = 23;

@@ -379,11 +379,52 @@ export class Var {
 
   /** The mean over `axes`, or over all if there are none. */
   mean(axes: readonly number[] = [], keepDims = false): Var {
-    return this.#apply(
-      "mean",
-      [],
-      [Number(check.flag("keepDims", keepDims)), ...check.integers("the axes", axes)],
-    );
+    return this.#apply("mean", [], reduced(axes, keepDims));
+  }
+
+  /** The sum over `axes`, or over all if there are none. Integers wrap. */
+  sum(axes: readonly number[] = [], keepDims = false): Var {
+    return this.#apply("sum", [], reduced(axes, keepDims));
+  }
+
+  /** The product over `axes`, or over all if there are none. Integers wrap. */
+  product(axes: readonly number[] = [], keepDims = false): Var {
+    return this.#apply("product", [], reduced(axes, keepDims));
+  }
+
+  /** The smallest over `axes` or over all, or NaN if any is. For `bool`, whether all are true. */
+  min(axes: readonly number[] = [], keepDims = false): Var {
+    return this.#apply("min", [], reduced(axes, keepDims));
+  }
+
+  /** The largest over `axes` or over all, or NaN if any is. For `bool`, whether any is true. */
+  max(axes: readonly number[] = [], keepDims = false): Var {
+    return this.#apply("max", [], reduced(axes, keepDims));
+  }
+
+  /** The square root of the sum of squares over `axes`, or over all if there are none. */
+  l2Norm(axes: readonly number[] = [], keepDims = false): Var {
+    return this.#apply("l2Norm", [], reduced(axes, keepDims));
+  }
+
+  /** The index along `axis` of the first NaN or else the first largest, as `i64`. */
+  argMax(axis = -1, keepDims = false): Var {
+    return this.#apply("argMax", [], reduced([axis], keepDims));
+  }
+
+  /** The index along `axis` of the first NaN or else the first smallest, as `i64`. */
+  argMin(axis = -1, keepDims = false): Var {
+    return this.#apply("argMin", [], reduced([axis], keepDims));
+  }
+
+  /** The sum of each element and those before it along `axis`. */
+  cumsum(axis = -1): Var {
+    return this.#apply("cumsum", [], [check.integer("the axis", axis)]);
+  }
+
+  /** The logarithm of {@link softmax}, which stays finite where that is zero. */
+  logSoftmax(axis = -1): Var {
+    return this.#apply("logSoftmax", [], [check.integer("the axis", axis)]);
   }
 
   /** Exponentials that sum to 1 along `axis`. */
@@ -451,6 +492,10 @@ export class Var {
   #operands(others: readonly Var[]): Uint32Array {
     return Uint32Array.from([this, ...others], (operand) => Var.indexIn(this.graph, operand));
   }
+}
+
+function reduced(axes: readonly number[], keepDims: boolean): number[] {
+  return [Number(check.flag("keepDims", keepDims)), ...check.integers("the axes", axes)];
 }
 
 function windowOf({

@@ -171,6 +171,15 @@ impl Graph {
                 x.batch_norm(scale, bias, mean, variance, numbers[0] as f32)
             }
             ("mean", [x], [keep_dims, axes @ ..]) => x.mean(axes, *keep_dims != 0),
+            ("sum", [x], [keep_dims, axes @ ..]) => x.sum(axes, *keep_dims != 0),
+            ("product", [x], [keep_dims, axes @ ..]) => x.product(axes, *keep_dims != 0),
+            ("min", [x], [keep_dims, axes @ ..]) => x.min(axes, *keep_dims != 0),
+            ("max", [x], [keep_dims, axes @ ..]) => x.max(axes, *keep_dims != 0),
+            ("l2Norm", [x], [keep_dims, axes @ ..]) => x.l2_norm(axes, *keep_dims != 0),
+            ("argMax", [x], &[keep_dims, axis]) => x.arg_max(axis, keep_dims != 0),
+            ("argMin", [x], &[keep_dims, axis]) => x.arg_min(axis, keep_dims != 0),
+            ("cumsum", [x], &[axis]) => x.cumsum(axis),
+            ("logSoftmax", [x], &[axis]) => x.log_softmax(axis),
             ("softmax", [x], &[axis]) => x.softmax(axis),
             ("shape", [x], []) => x.shape(),
             ("reshape", [x], sizes) => x.reshape(sizes),

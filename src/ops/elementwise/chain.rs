@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use super::Elementwise;
+use crate::dtype::DType;
+use crate::error::Result;
 use crate::ops::{Lowering, Operand, Slot};
 use crate::tensor::TensorType;
 
@@ -49,6 +51,18 @@ impl<'a> Chain<'a> {
         self.values.push(Operand::unknown(ty));
     }
 
+    /// Adds a link that takes the result as each of its `arity` operands.
+    pub fn then(
+        &mut self,
+        operator: &'a dyn Elementwise,
+        arity: usize,
+        dtype: DType,
+    ) -> Result<()> {
+        let ty = TensorType::new(dtype, self.result().shape())?;
+        self.push(operator, vec![self.values.len() - 1; arity], ty, None);
+        Ok(())
+    }
+
     pub fn result(&self) -> &TensorType {
         &self.values[self.values.len() - 1].ty
     }
@@ -56,6 +70,17 @@ impl<'a> Chain<'a> {
     /// Where the result is, if there is nothing to compute.
     pub fn stored(&self) -> Option<Slot> {
         self.links.is_empty().then(|| self.sources[0])
+    }
+
+    /// Where the result is, once it has been put in scratch memory if it was nowhere.
+    pub fn in_memory(&self, cx: &mut Lowering<'_>) -> Slot {
+        self.stored().unwrap_or_else(|| {
+            let scratch = cx.scratch(self.result().bytes());
+            if self.result().len() > 0 {
+                self.store(cx, scratch);
+            }
+            scratch
+        })
     }
 
     /// Emits the chain with the operator's output as its result, over a source if one is spare.

@@ -41,6 +41,12 @@ impl Expression {
     pub fn failing_if(self, condition: &'static str, error: fn() -> Error) -> Self {
         Self { failure: Some((condition, error)), ..self }
     }
+
+    /// Gives a kernel the function that returns it. It must be one that cannot fail.
+    pub fn define(self, signature: &str, template: Template) -> Template {
+        let function = format!("fn {signature} {{ return {}; }}", self.text);
+        template.library(&self.library.unwrap_or_default()).include(&function)
+    }
 }
 
 /// A kernel's `struct Params`, and its words.
@@ -134,10 +140,10 @@ impl Chain<'_> {
             body += &format!("let v{value} = {load};\n");
         }
 
-        let (mut libraries, mut failures) = (Vec::new(), Vec::new());
+        let mut failures = Vec::new();
         for (value, link) in self.numbered() {
             let Expression { text, library, failure } = link.operator.in_wgsl(&self.operands(link));
-            libraries.extend(library.filter(|it| !libraries.contains(it)));
+            template = template.library(&library.unwrap_or_default());
             let check = failure.map_or(String::new(), |(condition, error)| {
                 failures.push((error, link.label.clone()));
                 format!("if {condition} {{ raise(params.site, vec4({}u)); }}", failures.len() - 1)
@@ -168,7 +174,6 @@ impl Chain<'_> {
         let (last, ty) = (self.values.len() - 1, value_type(self.result().dtype()));
         let head = if is_epilogue { "epilogue(i: u32, value: f32)" } else { "element(i: u32)" };
         let template = template
-            .include(&libraries.concat())
             .include(&shader.replace("EPILOGUE_PARAMS", &params.fields))
             .include(&format!("fn {head} -> {ty} {{\n{body}return v{last};\n}}"));
         Launch { template, inputs, output: to, params: params.words, fault }

@@ -1,10 +1,15 @@
-//! Means, softmax and normalisation.
+//! Reductions, running sums, softmax and normalisation.
 
-use super::{offset, positions};
+use super::{dtypes_on, from_integers, integers, noise, offset, positions};
 use crate::harness::*;
 
 conformance!(
     means_over_any_axes,
+    statistics_of_floats,
+    statistics_of_integers_are_exact,
+    statistics_of_nothing,
+    places_of_extremes,
+    running_sums,
     long_sums_stay_accurate,
     very_long_loops_are_right_or_refused,
     softmax_along_any_axis,
@@ -56,6 +61,177 @@ async fn means_over_any_axes(node: CompNode) -> Result<()> {
         compute(&node, &[&x], |v| v[0].global_average_pool()).await?,
         tensor(&[1, 2, 1, 1], &[2.0f32, 7.0])
     );
+    Ok(())
+}
+
+type Statistic = fn(&Var, Vec<i64>, bool) -> Result<Var>;
+
+/// The values that go into each result.
+fn gathered<T: Copy>(values: &[T], shape: &[usize], axes: &[i64]) -> Vec<Vec<T>> {
+    let (groups, collapsed) = groups(shape, axes);
+    let mut gathered = vec![Vec::new(); collapsed.iter().product()];
+    groups.into_iter().zip(values).for_each(|(group, &x)| gathered[group].push(x));
+    gathered
+}
+
+/// Rows, columns in several blocks, two passes, lines that are cut up, and one term each.
+const LAYOUTS: [(&[usize], &[i64]); 6] = [
+    (&[9, 300], &[1]),
+    (&[40, 600], &[0]),
+    (&[3, 4, 5], &[0, 2]),
+    (&[2, 20_001], &[1]),
+    (&[2, 17_000, 3], &[1]),
+    (&[5, 1], &[1]),
+];
+
+async fn statistics_of_floats(node: CompNode) -> Result<()> {
+    fn extreme(terms: &[f64], pick: fn(f64, f64) -> f64) -> f64 {
+        let nan = terms.iter().copied().find(|x| x.is_nan());
+        nan.or(terms.iter().copied().reduce(pick)).unwrap()
+    }
+    type Reference = fn(&[f64]) -> f64;
+    let cases: [(Statistic, Reference); 5] = [
+        (Var::sum, |terms| terms.iter().sum()),
+        (Var::product, |terms| terms.iter().product()),
+        (Var::min, |terms| extreme(terms, f64::min)),
+        (Var::max, |terms| extreme(terms, f64::max)),
+        (Var::l2_norm, |terms| terms.iter().map(|x| x * x).sum::<f64>().sqrt()),
+    ];
+    let special = [
+        [1.0, f32::NAN, 2.0],
+        [f32::INFINITY, 1.0, -2.0],
+        [-3.0, -1.0, f32::NEG_INFINITY],
+        [f32::INFINITY, f32::NEG_INFINITY, 1.0],
+    ];
+    let mut inputs = vec![(tensor(&[4, 3], special.as_flattened()), &[1i64][..])];
+    inputs.push((inputs[0].0.clone(), &[0]));
+    for (shape, axes) in LAYOUTS {
+        // Near -1, so that long products stay in range.
+        let mut values =
+            Vec::from_iter(floats(&random(shape, 1)).iter().map(|x| (x / 99.0 - 1.0) as f32));
+        values[1] = f32::NAN;
+        inputs.push((tensor(shape, &values), axes));
+    }
+    for (x, axes) in inputs {
+        let terms = gathered(&floats(&x), x.shape(), axes);
+        for (index, (statistic, reference)) in cases.into_iter().enumerate() {
+            let result = compute(&node, &[&x], |v| statistic(&v[0], axes.into(), false)).await?;
+            let expected = Vec::from_iter(terms.iter().map(|terms| reference(terms)));
+            assert_close(&result, &expected, 2e-5, (x.shape(), index));
+        }
+    }
+    Ok(())
+}
+
+async fn statistics_of_integers_are_exact(node: CompNode) -> Result<()> {
+    fn sum(terms: impl IntoIterator<Item = i64>) -> i64 {
+        terms.into_iter().fold(0, i64::wrapping_add)
+    }
+    type Reference = fn(&[i64]) -> i64;
+    let cases: [(Statistic, Reference); 6] = [
+        (Var::min, |terms| *terms.iter().min().unwrap()),
+        (Var::max, |terms| *terms.iter().max().unwrap()),
+        (Var::sum, |terms| sum(terms.to_vec())),
+        (Var::mean, |terms| sum(terms.to_vec()) / terms.len() as i64),
+        (Var::product, |terms| terms.iter().copied().fold(1, i64::wrapping_mul)),
+        (Var::l2_norm, |terms| {
+            (sum(terms.iter().map(|x| x.wrapping_mul(*x))) as u64).isqrt() as i64
+        }),
+    ];
+    for dtype in dtypes_on(&node).filter(|it| !it.is_float()) {
+        let is_bool = dtype == DType::Bool;
+        for (shape, axes) in &LAYOUTS[if dtype == DType::I64 { 0..6 } else { 2..3 }] {
+            // Odd, or products would soon be zero.
+            let odd = integers(&noise(dtype, shape, 1)).into_iter().map(|x| x | 1);
+            let values = odd.zip(0..).map(|(x, at)| if is_bool { (at % 20 > 6).into() } else { x });
+            let x = from_integers(dtype, values).reshape(*shape)?;
+            let terms = gathered(&integers(&x), shape, axes);
+            for (index, (statistic, reference)) in cases.iter().enumerate() {
+                if is_bool && index >= 2 {
+                    break;
+                }
+                let result =
+                    compute(&node, &[&x], |v| statistic(&v[0], axes.to_vec(), true)).await?;
+                let expected = from_integers(dtype, terms.iter().map(|terms| reference(terms)));
+                assert_eq!(
+                    integers(&result),
+                    integers(&expected),
+                    "{dtype}{shape:?}, case {index}"
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn statistics_of_nothing(node: CompNode) -> Result<()> {
+    let cases: [(Statistic, f32, i8); 5] = [
+        (Var::sum, 0.0, 0),
+        (Var::product, 1.0, 1),
+        (Var::min, f32::INFINITY, i8::MAX),
+        (Var::max, f32::NEG_INFINITY, i8::MIN),
+        (Var::l2_norm, 0.0, 0),
+    ];
+    let (reals, wholes) = (tensor::<f32>(&[0, 2, 3], &[]), tensor::<i8>(&[0, 2, 3], &[]));
+    for (statistic, real, whole) in cases {
+        let build = |v: &[Var]| statistic(&v[0], vec![0, 2], false);
+        assert_eq!(compute(&node, &[&reals], build).await?, vector(&[real; 2]));
+        assert_eq!(compute(&node, &[&wholes], build).await?, vector(&[whole; 2]));
+    }
+    assert_fails!(compute(&node, &[&wholes], |v| v[0].mean([0], true)).await, Invalid, "no mean");
+    assert_fails!(compute(&node, &[&reals], |v| v[0].arg_max(0, true)).await, Invalid, "empty");
+    Ok(())
+}
+
+async fn places_of_extremes(node: CompNode) -> Result<()> {
+    for dtype in dtypes_on(&node).filter(|&it| !it.is_float() && it != DType::Bool) {
+        for (shape, axis) in [(&[3, 5000][..], 1), (&[4, 70, 9], 1), (&[3, 40_000], 0)] {
+            let x = noise(dtype, shape, 1);
+            let lines = gathered(&integers(&x), shape, &[axis]);
+            let places = |pick: fn(&[i64]) -> Option<&i64>| {
+                let place = |line: &Vec<i64>| line.iter().position(|x| Some(x) == pick(line));
+                Vec::from_iter(lines.iter().map(|line| place(line).unwrap() as i64))
+            };
+            let largest = compute(&node, &[&x], |v| v[0].arg_max(axis, false)).await?;
+            assert!(integers(&largest) == places(|it| it.iter().max()), "{dtype}{shape:?}");
+            let smallest = compute(&node, &[&x], |v| v[0].arg_min(axis, true)).await?;
+            assert!(integers(&smallest) == places(|it| it.iter().min()), "{dtype}{shape:?}");
+        }
+    }
+
+    const INF: f32 = f32::INFINITY;
+    let rows = [[-0.0, 0.0, -0.0], [INF, f32::NAN, f32::NAN], [-INF; 3], [-2.0, -1.0, -3.0]];
+    let x = tensor(&[4, 3], rows.as_flattened());
+    assert_eq!(compute(&node, &[&x], |v| v[0].arg_max(1, false)).await?, vector(&[0i64, 1, 0, 1]));
+    assert_eq!(compute(&node, &[&x], |v| v[0].arg_min(1, false)).await?, vector(&[0i64, 1, 0, 2]));
+    Ok(())
+}
+
+async fn running_sums(node: CompNode) -> Result<()> {
+    for (shape, axis) in [(&[3, 10_001][..], 1), (&[2, 50, 37], 1), (&[4, 1], 1)] {
+        let running = |groups: &[usize], x: &[f64]| {
+            let mut sums = vec![0.0; x.len()];
+            let add = |(&group, x): (&usize, &f64)| {
+                sums[group] += x;
+                sums[group]
+            };
+            Vec::from_iter(groups.iter().zip(x).map(add))
+        };
+        let (x, (groups, _)) = (random(shape, 1), groups(shape, &[axis]));
+        let result = compute(&node, &[&x], |v| v[0].cumsum(axis)).await?;
+        assert_close(&result, &running(&groups, &floats(&x)), 2e-6, shape);
+
+        for dtype in [DType::I64, DType::I8] {
+            let x = noise(dtype, shape, 1);
+            let mut sums = vec![0i64; x.len()];
+            let expected = groups.iter().zip(integers(&x)).map(|(&group, x)| {
+                sums[group] = sums[group].wrapping_add(x);
+                sums[group]
+            });
+            let result = compute(&node, &[&x], |v| v[0].cumsum(axis)).await?;
+            assert!(result == from_integers(dtype, expected).reshape(shape)?, "{dtype}{shape:?}");
+        }
+    }
     Ok(())
 }
 
@@ -123,6 +299,8 @@ async fn softmax_along_any_axis(node: CompNode) -> Result<()> {
             1e-5,
             shape,
         );
+        let logs = Vec::from_iter(softmax(&x, axis).into_iter().map(f64::ln));
+        assert_close(&compute(&node, &[&x], |v| v[0].log_softmax(axis)).await?, &logs, 1e-6, shape);
     }
     Ok(())
 }
@@ -145,6 +323,11 @@ async fn softmax_of_extreme_values(node: CompNode) -> Result<()> {
         1e-6,
         "softmax",
     );
+
+    let rows = [[0.0, 1000.0], [-INF, 5.0], [-INF, -INF], [INF, 0.0], [0.0, f32::NAN]];
+    let x = tensor(&[rows.len(), 2], rows.as_flattened());
+    let expected = [&[-1000.0, 0.0, f64::NEG_INFINITY, 0.0][..], &[f64::NAN; 6]].concat();
+    assert_close(&compute(&node, &[&x], |v| v[0].log_softmax(1)).await?, &expected, 1e-7, "log");
     Ok(())
 }
 
