@@ -12,12 +12,17 @@ export type ModelSource =
 export interface Progress {
   /** The bytes so far. */
   readonly loaded: number;
-  /** The size of the model, if it is known. It is in the last report. */
+  /** The size of the files met so far, if it is known. It is in the last report. */
   readonly total: number | undefined;
 }
 
 /** The settings for loading a model. */
 export interface LoadOptions {
+  /**
+   * The separate files that hold the model's weights, by the locations that it gives them. One that
+   * is not here is looked for beside the model, if that came from a URL or a path.
+   */
+  externalData?: Readonly<Record<string, ModelSource>> | undefined;
   /** Stops the loading, which then rejects with the signal's reason. */
   signal?: AbortSignal | null | undefined;
   /** Called as the bytes arrive. */
@@ -25,17 +30,15 @@ export interface LoadOptions {
 }
 
 /**
- * Calls `use` with the model's bytes. If they are at hand, that happens before this returns.
+ * Calls `use` with a file's bytes. If they are at hand, that happens before this returns.
  * @internal
  */
 export async function withBytes<T>(
   source: ModelSource,
-  options: LoadOptions,
+  signal: AbortSignal | undefined,
+  onProgress: (progress: Progress) => void,
   use: (bytes: Uint8Array) => T,
 ): Promise<T> {
-  const { onProgress = () => undefined } = check.options(options, ["signal", "onProgress"]);
-  const signal = options.signal ?? (source instanceof Request ? source.signal : undefined);
-  check.callable("onProgress", onProgress);
   if (signal !== undefined)
     check.instance("the signal", signal, AbortSignal, "signal of an AbortController");
   signal?.throwIfAborted();
@@ -80,9 +83,14 @@ async function open(
   }
   const address = nameOf(source);
   if (isNode && address.startsWith("file:")) return readBytes(new URL(address));
-  // One letter and a colon is a drive on Windows.
-  if (isNode && !/^[a-z][a-z\d+.-]+:/i.test(address)) return readPath(address);
+  if (isPath(address)) return readPath(address);
   return bodyOf(await fetch(source, signal && { signal }));
+}
+
+/** @internal */
+export function isPath(address: string): boolean {
+  // One letter and a colon is a drive on Windows.
+  return isNode && !/^[a-z][a-z\d+.-]+:/i.test(address);
 }
 
 function bodyOf({ ok, status, statusText, headers, body }: Response): Uint8Array | Body {

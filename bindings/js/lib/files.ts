@@ -1,8 +1,18 @@
-// Reading local files, where there are any.
+// Local files, where there are any.
+
+import { IoError, UnsupportedError } from "./errors.js";
 
 interface NodeProcess {
   getBuiltinModule?(name: "node:fs/promises"): {
     readFile(file: string | URL): Promise<Uint8Array>;
+    writeFile(
+      file: string,
+      data: Uint8Array,
+      options: { flag: string; flush: boolean; mode: number },
+    ): Promise<void>;
+    stat(file: string): Promise<{ mode: number; isFile(): boolean }>;
+    rename(from: string, to: string): Promise<void>;
+    unlink(file: string): Promise<void>;
   };
 }
 
@@ -30,4 +40,20 @@ export function readBytes(url: URL): Promise<Uint8Array> {
 /** The contents of a file, by a path that is absolute or from the working directory. */
 export function readPath(path: string): Promise<Uint8Array> {
   return read(path);
+}
+
+/** Writes a file beside `path`, and then moves it there. */
+export async function replaceFile(path: string, bytes: Uint8Array): Promise<void> {
+  const files = fileSystem();
+  if (!files) throw new UnsupportedError("there are no paths here; toOnnx gives the bytes");
+  const aside = `${path}.${crypto.randomUUID()}`;
+  try {
+    const former = await files.stat(path).catch(() => undefined);
+    if (former && !former.isFile()) throw new Error("this is not a file");
+    await files.writeFile(aside, bytes, { flag: "wx", flush: true, mode: former?.mode ?? 0o666 });
+    await files.rename(aside, path);
+  } catch (cause) {
+    await files.unlink(aside).catch(() => undefined);
+    throw new IoError(`cannot write ${path}: ${(cause as Error).message}`, { cause });
+  }
 }

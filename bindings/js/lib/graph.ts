@@ -1,6 +1,7 @@
 import type * as raw from "#raw";
 import { callerLine } from "./caller.js";
 import * as check from "./check.js";
+import { replaceFile } from "./files.js";
 import { filled, Handle } from "./handle.js";
 import { Kernel } from "./kernel.js";
 import { checkedNode, type CompNode } from "./node.js";
@@ -18,6 +19,9 @@ export type Size = number | string;
 
 /** An output of a kernel: a dtype and a shape, or those of the input with the index `like`. */
 export type KernelOutput = { dtype: DType; shape: readonly Size[] } | { like: number };
+
+/** The outputs of a graph, by name or as pairs. */
+export type NamedVars = Readonly<Record<string, Var>> | readonly (readonly [string, Var])[];
 
 /** How {@link Graph.kernel} launches a kernel. */
 export interface KernelCall {
@@ -141,18 +145,31 @@ export class Graph extends Handle {
    * disposed of, and earlier sequences stay valid. An object puts names like `"12"` first, so to fix
    * the order of those, give pairs.
    */
-  compile(outputs: Readonly<Record<string, Var>> | readonly (readonly [string, Var])[]): Sequence {
+  compile(outputs: NamedVars): Sequence {
+    const named = this.#named(outputs);
+    return new Sequence(this.node, this.raw.compile(...named));
+  }
+
+  /**
+   * What the named outputs need, as an ONNX model of up to 2 GB. Kernels and extern operators are in
+   * the domain `compnode`. Options, placement and priorities are not saved.
+   */
+  toOnnx(outputs: NamedVars): Uint8Array<ArrayBuffer> {
+    const named = this.#named(outputs);
+    return this.raw.toOnnx(...named) as Uint8Array<ArrayBuffer>;
+  }
+
+  /** In Node, saves what {@link toOnnx} gives. A file at `path` is replaced atomically. */
+  async saveOnnx(path: string, outputs: NamedVars): Promise<void> {
+    await replaceFile(check.text("the path", path), this.toOnnx(outputs));
+  }
+
+  #named(outputs: NamedVars): [string[], Uint32Array] {
     const named = Array.isArray(outputs)
       ? check.list("the outputs", outputs, check.pair)
       : check.entries("the outputs", outputs);
     const indices = Uint32Array.from(named, ([, output]) => Var.indexIn(this, output));
-    return new Sequence(
-      this.node,
-      this.raw.compile(
-        named.map(([name]) => name),
-        indices,
-      ),
-    );
+    return [named.map(([name]) => name), indices];
   }
 
   /**

@@ -48,7 +48,7 @@ export {
 } from "./errors.js";
 export { Event, type EventOptions } from "./event.js";
 export { type Axes, type LaunchGeometry, type LaunchOptions, planLaunch } from "./geometry.js";
-export { Graph, type KernelCall, type KernelOutput, type Size } from "./graph.js";
+export { Graph, type KernelCall, type KernelOutput, type NamedVars, type Size } from "./graph.js";
 export { FrozenSequence, type Shapes } from "./frozen.js";
 export type { Handle } from "./handle.js";
 export { drawTensor } from "./image/draw.js";

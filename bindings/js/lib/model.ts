@@ -1,11 +1,12 @@
 import type * as raw from "#raw";
 import * as check from "./check.js";
-import { type LoadOptions, type ModelSource, withBytes } from "./download.js";
+import type { LoadOptions, ModelSource } from "./download.js";
+import { replaceFile } from "./files.js";
 import { Graph } from "./graph.js";
 import { Handle } from "./handle.js";
 import { checkedNode, type CompNode } from "./node.js";
+import { withModel } from "./onnx.js";
 import { gathered } from "./runnable.js";
-import { loaded } from "./runtime.js";
 import type { Inputs, Sequence } from "./sequence.js";
 import type { CompareOptions, Comparison } from "./tools.js";
 import { Var } from "./var.js";
@@ -39,11 +40,7 @@ export class Model extends Handle {
     options: LoadOptions = {},
   ): Promise<Model> {
     checkedNode(node);
-    return await withBytes(
-      source,
-      options,
-      (bytes) => new Model(node, new (loaded().Model)(node.raw, bytes)),
-    );
+    return await withModel(node, source, options, (model) => new Model(node, model));
   }
 
   /** The input, weight, intermediate value or output that the model calls `name`. */
@@ -57,6 +54,16 @@ export class Model extends Handle {
   /** Compiles the model's own outputs. */
   compile(): Sequence {
     return this.graph.compile(this.outputNames.map((name) => [name, this.value(name)] as const));
+  }
+
+  /** As {@link Graph.toOnnx}, for the model's own outputs. Its values keep their names. */
+  toOnnx(): Uint8Array<ArrayBuffer> {
+    return (this.held as raw.Model).toOnnx() as Uint8Array<ArrayBuffer>;
+  }
+
+  /** As {@link Graph.saveOnnx}, for the model's own outputs. Its values keep their names. */
+  async saveOnnx(path: string): Promise<void> {
+    await replaceFile(check.text("the path", path), this.toOnnx());
   }
 
   /**

@@ -1,13 +1,13 @@
 import type * as raw from "#raw";
 import * as check from "./check.js";
 import type { DeviceTensor } from "./device-tensor.js";
-import { type LoadOptions, type ModelSource, withBytes } from "./download.js";
+import type { LoadOptions, ModelSource } from "./download.js";
 import { FrozenSequence, gatheredShapes, type Shapes } from "./frozen.js";
 import { filled } from "./handle.js";
 import { checkedNode, type CompNode } from "./node.js";
+import { withModel } from "./onnx.js";
 import { type Options, optionValue } from "./options.js";
 import { Runnable } from "./runnable.js";
-import { loaded } from "./runtime.js";
 import { type DType, fromParts, type OwnedTensor, type TensorLike } from "./tensor.js";
 import type { PlanReport, Trace, TraceSpan } from "./tools.js";
 
@@ -85,14 +85,15 @@ export class Sequence extends Runnable {
     checkedNode(node);
     const { options = {}, ...loading } = check.options(settings, [
       "options",
+      "externalData",
       "signal",
       "onProgress",
     ]);
     const values = check
       .entries("the options", options)
       .map(([name, value]) => [name, optionValue(name, value)] as const);
-    return await withBytes(source, loading, (bytes) => {
-      const model = filled(new (loaded().Model)(node.raw, bytes), (model) => {
+    return await withModel(node, source, loading, (model) => {
+      filled(model, (model) => {
         for (const [name, value] of values) model.setOption(name, value);
       });
       return new Sequence(node, model.compile());

@@ -222,6 +222,12 @@ impl Graph {
         let outputs = self.vars(outputs).into_iter().cloned();
         Ok(Sequence(self.graph.compile(names.into_iter().zip(outputs))?))
     }
+
+    #[wasm_bindgen(js_name = toOnnx)]
+    pub fn to_onnx(&self, names: Vec<String>, outputs: &[usize]) -> Result<Vec<u8>> {
+        let outputs = self.vars(outputs).into_iter().cloned();
+        Ok(self.graph.to_onnx(names.into_iter().zip(outputs))?)
+    }
 }
 
 #[wasm_bindgen]

@@ -1,6 +1,6 @@
 //! ONNX models.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 
 use js_sys::Uint8Array;
 use wasm_bindgen::prelude::*;
@@ -11,17 +11,37 @@ use crate::node::CompNode;
 use crate::sequence::Sequence;
 
 #[wasm_bindgen]
+pub struct OnnxFile(compnode::OnnxFile);
+
+/// Files are read where they are: the module's memory never shrinks, so a copy would stay.
+#[wasm_bindgen]
+impl OnnxFile {
+    #[wasm_bindgen(constructor)]
+    pub fn new(bytes: Uint8Array) -> Result<Self> {
+        let len = bytes.length().into();
+        Ok(Self(compnode::OnnxFile::read(Cursor { bytes, position: 0 }, len)?))
+    }
+
+    /// A location and a tensor's name, or nothing.
+    #[wasm_bindgen(js_name = nextMissing)]
+    pub fn next_missing(&mut self) -> Result<Vec<String>> {
+        Ok(self.0.next_missing()?.map_or_else(Vec::new, |it| vec![it.location, it.tensor]))
+    }
+
+    pub fn provide(&mut self, location: &str, bytes: Uint8Array) -> Result<()> {
+        Ok(self.0.provide(location, Cursor { bytes, position: 0 })?)
+    }
+
+    pub fn load(self, node: &CompNode) -> Result<Model> {
+        Ok(Model(self.0.load(&node.0)?))
+    }
+}
+
+#[wasm_bindgen]
 pub struct Model(pub(crate) compnode::Model);
 
 #[wasm_bindgen]
 impl Model {
-    /// Reads the file where it is: the module's memory never shrinks, so a copy would stay.
-    #[wasm_bindgen(constructor)]
-    pub fn new(node: &CompNode, bytes: Uint8Array) -> Result<Self> {
-        let len = bytes.length().into();
-        Ok(Self(compnode::Model::from_onnx_reader(&node.0, Unread(bytes), len)?))
-    }
-
     pub fn graph(&self) -> Graph {
         self.0.graph().clone().into()
     }
@@ -43,15 +63,38 @@ impl Model {
     pub fn compile(self) -> Result<Sequence> {
         Ok(Sequence(self.0.compile()?))
     }
+
+    #[wasm_bindgen(js_name = toOnnx)]
+    pub fn to_onnx(&self) -> Result<Vec<u8>> {
+        Ok(self.0.to_onnx()?)
+    }
 }
 
-struct Unread(Uint8Array);
+struct Cursor {
+    bytes: Uint8Array,
+    position: u32,
+}
 
-impl Read for Unread {
+impl Read for Cursor {
     fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.length().min(to.len() as u32);
-        self.0.subarray(0, count).copy_to(&mut to[..count as usize]);
-        self.0 = self.0.subarray(count, self.0.length());
+        let count = self.bytes.length().saturating_sub(self.position).min(to.len() as u32);
+        self.bytes
+            .subarray(self.position, self.position + count)
+            .copy_to(&mut to[..count as usize]);
+        self.position += count;
         Ok(count as usize)
+    }
+}
+
+impl Seek for Cursor {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(offset) => Some(offset),
+            SeekFrom::End(offset) => u64::from(self.bytes.length()).checked_add_signed(offset),
+            SeekFrom::Current(offset) => u64::from(self.position).checked_add_signed(offset),
+        };
+        let position = position.and_then(|it| it.try_into().ok());
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position.into())
     }
 }

@@ -1,12 +1,13 @@
 // Runs the cases in Node, and in Chromium with and without WebGPU.
 
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
+import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
 import { gzipSync } from "node:zlib";
-import { CompNode, imageToTensor, Sequence } from "compnode";
+import { CompNode, imageToTensor, Model, Sequence } from "compnode";
 import { launch, root, serve } from "../support/browser.js";
 import { cases } from "./cases.js";
 
@@ -47,6 +48,24 @@ test("in Node", async (t) => {
       code: "io",
       message: /absent.onnx/,
     });
+  });
+  await t.test("separate weights are found beside a path", async () => {
+    const path = join(root, "tests/data/external/model.onnx");
+    for (const source of [path, pathToFileURL(path), pathToFileURL(path).href])
+      assert.deepEqual((await Sequence.fromOnnx(node, source)).outputNames, ["y"]);
+  });
+  await t.test("a model is saved to a path", async (t) => {
+    const folder = mkdtempSync(join(tmpdir(), "compnode-"));
+    t.after(() => rmSync(folder, { recursive: true }));
+    const [loaded, path] = [await Model.fromOnnx(node, model), join(folder, "saved.onnx")];
+    writeFileSync(path, "former");
+    await loaded.saveOnnx(path);
+    assert.deepEqual(new Uint8Array(readFileSync(path)), loaded.toOnnx());
+    await loaded.graph.saveOnnx(path, { mean: loaded.value("probabilities").mean([0]) });
+    assert.deepEqual((await Sequence.fromOnnx(node, path)).outputNames, ["mean"]);
+    for (const bad of [folder, join(folder, "absent/saved.onnx")])
+      await assert.rejects(loaded.saveOnnx(bad), { code: "io" });
+    assert.deepEqual(readdirSync(folder), ["saved.onnx"]);
   });
   await t.test("images are refused", () =>
     assert.rejects(imageToTensor(node, new Blob()), { code: "unsupported" }),

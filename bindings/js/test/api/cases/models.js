@@ -1,6 +1,6 @@
-import { CompNode, Model, Sequence, Tensor } from "compnode";
+import { CompNode, Graph, Kernel, Model, Sequence, Tensor } from "compnode";
 import { close, equal, fails, ok } from "../expect.js";
-import { range } from "../tools.js";
+import { f32, range } from "../tools.js";
 
 const fetchBytes = async (url) => new Uint8Array(await (await fetch(url)).arrayBuffer());
 
@@ -60,6 +60,34 @@ export const once = {
     await assertReadsDigits(await loading, server);
   },
 
+  async "separate weights are found beside the model, or given"({ server }) {
+    const [node, folder] = [await CompNode.load("cpu"), `${server}tests/data/external/`];
+    const [url, location] = [`${folder}model.onnx`, "data/w.bin"];
+    const [model, weights] = [await fetchBytes(url), await fetchBytes(folder + location)];
+    const check = async (source, options) => {
+      const sequence = await Sequence.fromOnnx(node, source, options);
+      equal((await sequence.run({ x: f32([10, 20], [2]) })).y.data, [11, 22]);
+    };
+    for (const source of [`${url}?a/b`, new URL(url), new Request(url), fetch(url)]) {
+      const [reports, total] = [[], model.length + weights.length];
+      await check(source, { onProgress: (it) => reports.push(it) });
+      equal(reports.at(-1), { loaded: total, total });
+    }
+    for (const data of [weights, new Blob([weights]), folder + location])
+      await check(model, { externalData: { [location]: data } });
+
+    const given = (data) => Model.fromOnnx(node, model, { externalData: { [location]: data } });
+    await fails(() => Model.fromOnnx(node, model), "invalid", /"w".*data\/w.bin.*externalData/);
+    await fails(() => given(weights.subarray(1)), "invalid", /"w".*has only 11/);
+    await fails(() => given(`${folder}absent`), "io", /"w".*absent.*404/);
+    const at = String.fromCharCode(...model).indexOf(location);
+    for (const start of ["../", "/"]) {
+      const leaving = model.slice();
+      leaving.set(new TextEncoder().encode(start), at);
+      await fails(() => Model.fromOnnx(node, leaving), "invalid", /"w".*within the model's folder/);
+    }
+  },
+
   async "a failed download is a typed error"({ server }) {
     const node = await CompNode.load("cpu");
     await fails(() => Sequence.fromOnnx(node, `${server}absent.onnx`), "io", /absent.onnx.*404/);
@@ -92,6 +120,25 @@ export const once = {
 };
 
 export const perNode = {
+  async "graphs and models are saved"(node, { server }) {
+    const model = await Model.fromOnnx(node, `${server}assets/digits.onnx`);
+    await assertReadsDigits(await Sequence.fromOnnx(node, model.toOnnx()), server);
+
+    const kernel = await Kernel.fromWgsl(`
+      @group(0) @binding(0) var<storage> x: array<f32>;
+      @group(0) @binding(1) var<storage, read_write> y: array<f32>;
+      @compute @workgroup_size(1) fn main(@builtin(global_invocation_id) id: vec3u) {
+        y[id.x] = x[id.x] + 1;
+      }`);
+    const graph = new Graph(node);
+    const x = graph.input("x", "f32", ["n"]);
+    const call = { workgroups: ["elements(0)"], outputs: [{ like: 0 }] };
+    const [y] = graph.kernel(kernel, [x.relu()], call);
+    const saved = await Sequence.fromOnnx(node, graph.toOnnx({ y }));
+    equal((await saved.run({ x: f32([-2, 2], [2]) })).y.data, [1, 3]);
+    await fails(() => graph.toOnnx({ x: y }), "invalid", /name of an input/);
+  },
+
   async "a model is extended as a graph"(node, { server }) {
     const model = await Model.fromOnnx(node, `${server}assets/digits.onnx`);
     const probabilities = model.value("probabilities");

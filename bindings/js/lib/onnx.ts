@@ -1,0 +1,91 @@
+// Loading a model's file, and the separate files of its weights.
+
+import type * as raw from "#raw";
+import * as check from "./check.js";
+import { isPath, type LoadOptions, type ModelSource, withBytes } from "./download.js";
+import { InvalidError, IoError } from "./errors.js";
+import type { CompNode } from "./node.js";
+import { loaded } from "./runtime.js";
+
+/**
+ * Calls `use` with the model, which is then its to free.
+ * @internal
+ */
+export async function withModel<T>(
+  node: CompNode,
+  source: ModelSource,
+  options: LoadOptions,
+  use: (model: raw.Model) => T,
+): Promise<T> {
+  const { externalData = {}, onProgress } = check.options(options, [
+    "externalData",
+    "signal",
+    "onProgress",
+  ]);
+  const given = new Map(check.entries("the external data", externalData));
+  const signal = options.signal ?? (source instanceof Request ? source.signal : undefined);
+  if (onProgress !== undefined) check.callable("onProgress", onProgress);
+
+  let before = 0;
+  const read = <R>(source: ModelSource, use: (bytes: Uint8Array) => R): Promise<R> =>
+    withBytes(
+      source,
+      signal,
+      ({ loaded, total }) =>
+        onProgress?.({
+          loaded: before + loaded,
+          total: total === undefined ? undefined : before + total,
+        }),
+      (bytes) => {
+        before += bytes.length;
+        return use(bytes);
+      },
+    );
+
+  const file = await read(source, (bytes) => new (loaded().OnnxFile)(bytes));
+  let target;
+  try {
+    for (;;) {
+      const [location, tensor] = file.nextMissing();
+      if (location === undefined) break;
+      const place = `the tensor ${JSON.stringify(tensor)}`;
+      const data =
+        (given.get(location) as ModelSource | undefined) ?? beside(await source, location);
+      if (data === undefined)
+        throw new InvalidError(
+          `${place}: its data is in the separate file "${location}"; give that in externalData`,
+        );
+      await read(data, (bytes) => {
+        file.provide(location, bytes);
+      }).catch((cause: unknown) => {
+        throw cause instanceof IoError
+          ? new IoError(`${place}: ${cause.message}`, { cause })
+          : cause;
+      });
+    }
+    target = node.raw;
+  } catch (error) {
+    file.free();
+    throw error;
+  }
+  return use(file.load(target));
+}
+
+/** A file in the model's folder, if the model came from one. `location` is known to stay within. */
+function beside(model: Awaited<ModelSource>, location: string): ModelSource | undefined {
+  if (typeof model === "string" && isPath(model)) return model.replace(/[^/\\]*$/, () => location);
+  const address =
+    model instanceof Request || model instanceof Response
+      ? model.url
+      : (typeof model === "string" || model instanceof URL) && new Request(model).url;
+  if (!address || !URL.canParse(".", address)) return undefined;
+  // Nothing in a location is a query, a fragment or an escape.
+  const url = new URL(location.split(/[/\\]/).map(encodeURIComponent).join("/"), address);
+  return model instanceof Request
+    ? new Request(url, {
+        headers: model.headers,
+        credentials: model.credentials,
+        cache: model.cache,
+      })
+    : url;
+}
