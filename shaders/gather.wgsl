@@ -1,26 +1,20 @@
-// The data is `[outer, len, inner]`, and the output `[outer, picks, inner]`.
+// The walk gives an offset into the data, and a tuple whose position adds to it in steps of `inner`.
 struct Params {
     count: u32,
-    site: u32,
-    len: u32,
-    picks: u32,
     inner: u32,
+    period: u32,
+    site: u32,
+    lens: array<vec4<u32>, 2>,
+    walk: Walk,
 }
 
 fn element(i: u32) -> Out {
-    let slice = i / params.inner;
-    let outer = slice / params.picks;
-    let within = i % params.inner;
-
-    let given = wide_index(slice % params.picks);
-    let is_negative = given.y == ~0u && given.x >= SIGN_BIT;
-    let index = select(given.x, given.x + params.len, is_negative);
-    if index >= params.len || (given.y != 0u && !is_negative) {
-        // One fault for each bad index, not for each element that it picks.
-        if outer == 0u && within == 0u {
-            raise(params.site, vec4(given, 0u, 0u));
-        }
+    let at = walk(i);
+    let position = locate(at.y, false);
+    if position == NOWHERE {
+        // One fault for each bad tuple, not for each element that it picks.
+        _ = locate(at.y, at.x % params.period == 0u);
         return Out(0);
     }
-    return load_data((outer * params.len + index) * params.inner + within);
+    return load_data(at.x + position * params.inner);
 }

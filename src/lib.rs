@@ -75,7 +75,7 @@ pub use node::{
 };
 #[cfg(feature = "onnx")]
 pub use onnx::{ExternalData, Model, OnnxFile};
-pub use ops::{KernelCall, Padding, Size, Window};
+pub use ops::{Interpolation, KernelCall, PadMode, Padding, ScatterMode, Size, Window};
 pub use sequence::{
     Block, Comparer, Comparison, Difference, ErrorReporter, FrozenSequence, Input, NodeMemory,
     Outputs, PlanInput, PlanReport, PlanSummary, PlannedCommand, Sequence, StaticSource, Step,

@@ -17,6 +17,7 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 import models
+import variants
 
 
 def write_case(root: Path, model: str, case: str, *sides: dict[str, Any]) -> str:
@@ -62,6 +63,19 @@ def write_node_cases(root: Path) -> None:
             listing.write(write_case(root, f"{path}.onnx", path, *sides))
 
 
+def write_variant_cases(root: Path) -> None:
+    """Lists our own cases of single nodes, with ONNX Runtime's outputs."""
+    (root / "variants").mkdir()
+    with (root / "variants.tsv").open("w") as listing:
+        for index, (model, feed) in enumerate(variants.every_variant()):
+            path = f"variants/{index}_{model.graph.name}"
+            onnx.save(model, root / f"{path}.onnx")
+            session = onnxruntime.InferenceSession(root / f"{path}.onnx")
+            names = [output.name for output in model.graph.output]
+            outputs = dict(zip(names, session.run(names, feed), strict=True))
+            listing.write(write_case(root, f"{path}.onnx", path, feed, outputs))
+
+
 def main(root: Path) -> None:
     root.mkdir(parents=True)
     shutil.copyfile(models.minilm(), root / "minilm.onnx")
@@ -70,6 +84,7 @@ def main(root: Path) -> None:
     onnx.save(models.resnet18(), root / "resnet18.onnx")
     write_model_cases(root, "resnet18", [models.cat()])
     write_node_cases(root)
+    write_variant_cases(root)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,10 @@ fn is_inside(position: vec3<u32>) -> bool {
     return all(position < params.window.input);
 }
 
-fn input_offset(plane: u32, position: vec3<u32>) -> u32 {
-    let size = params.window.input;
+fn ravel(plane: u32, position: vec3<u32>, size: vec3<u32>) -> u32 {
     return ((plane * size.z + position.z) * size.y + position.y) * size.x + position.x;
+}
+
+fn input_offset(plane: u32, position: vec3<u32>) -> u32 {
+    return ravel(plane, position, params.window.input);
 }

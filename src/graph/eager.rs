@@ -5,7 +5,7 @@
 use super::{Graph, Node, Var};
 use crate::error::{Result, invalid};
 use crate::node::{Buffer, CompNode, DeviceTensor, Job};
-use crate::ops::{self, Lowered, Lowering, Operand, Slot, Tuning};
+use crate::ops::{self, Lowered, Lowering, Operand, Scratch, Slot, Tuning};
 use crate::tensor::{Tensor, TensorType};
 
 #[derive(Clone)]
@@ -110,9 +110,12 @@ fn queue(
         Lowered::Literal(value) => return Ok(vec![Buffer::holding(node, value.memory())?]),
         Lowered::Commands { commands, scratch, .. } => (commands, scratch),
     };
-    let sizes = types.iter().map(TensorType::bytes).chain(scratch);
-    let mut written =
-        sizes.map(|it| Buffer::uninitialised(node, it)).collect::<Result<Vec<_>>>()?;
+    let provide = |memory| match memory {
+        Scratch::Blank(bytes) => Buffer::uninitialised(node, bytes),
+        Scratch::Constant(memory) => Buffer::holding(node, &memory),
+    };
+    let blank = types.iter().map(|ty| Scratch::Blank(ty.bytes()));
+    let mut written = blank.chain(scratch).map(provide).collect::<Result<Vec<_>>>()?;
     let read = inputs.iter().map(|input| input.buffer_for(node)).collect::<Result<Vec<_>>>()?;
     let buffer = |slot: &Slot| match *slot {
         Slot::Input(index) => &read[index],

@@ -3,14 +3,17 @@
 mod annotations;
 mod eager;
 mod functions;
+mod indexing;
 mod input;
 mod isolate;
+mod movement;
 mod operators;
 mod options;
 mod passes;
 mod placement;
 mod program;
 mod reductions;
+mod spatial;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -155,6 +158,12 @@ impl Graph {
     #[track_caller]
     pub(crate) fn apply(&self, operator: impl Operator + 'static, inputs: &[&Var]) -> Result<Var> {
         Ok(self.apply_shared(Arc::new(operator), inputs, Location::caller())?.swap_remove(0))
+    }
+
+    /// Adds an operator with any number of outputs.
+    #[track_caller]
+    pub(crate) fn apply_all(&self, operator: impl Operator, inputs: &[&Var]) -> Result<Vec<Var>> {
+        self.apply_shared(Arc::new(operator), inputs, Location::caller())
     }
 
     fn apply_shared(

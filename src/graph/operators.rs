@@ -115,12 +115,6 @@ impl Var {
         self.graph.apply(ops::Conv { window: window.clone(), groups }, &inputs)
     }
 
-    /// The largest element under a window of `size`, for `[batch, channels, ..]`.
-    #[track_caller]
-    pub fn max_pool(&self, size: impl Into<Vec<usize>>, window: &Window) -> Result<Var> {
-        self.unary(ops::MaxPool { kernel: size.into(), window: window.clone() })
-    }
-
     /// `(self - mean) / sqrt(variance + epsilon) × scale + bias`, per channel.
     #[track_caller]
     pub fn batch_norm(
@@ -177,12 +171,6 @@ impl Var {
     pub fn slice(&self, axis: i64, start: i64, end: i64, step: i64) -> Result<Var> {
         let [start, end, axis, step] = [start, end, axis, step].map(|it| self.integers(vec![it]));
         self.graph.apply(ops::Slice { has_axes: true }, &[self, &start?, &end?, &axis?, &step?])
-    }
-
-    /// Picks along `axis` by `i64` or `i32` indices. One that is out of range fails the run.
-    #[track_caller]
-    pub fn gather(&self, indices: &Var, axis: i64) -> Result<Var> {
-        self.graph.apply(ops::Gather { axis }, &[self, indices])
     }
 
     /// Joins `parts` along `axis`.

@@ -25,13 +25,14 @@ pub(crate) struct Template {
     output: DType,
     body: String,
     raises_faults: bool,
+    is_atomic: bool,
 }
 
 impl Template {
     /// Starts a kernel that writes elements of `output` to the array `out`.
     pub fn new(name: &'static str, output: DType) -> Self {
         let (inputs, computes_in, body) = Default::default();
-        Self { name, inputs, computes_in, output, body, raises_faults: false }
+        Self { name, inputs, computes_in, output, body, raises_faults: false, is_atomic: false }
     }
 
     /// Binds the next input, whose elements `load_<name>(index)` returns.
@@ -72,6 +73,11 @@ impl Template {
         Self { raises_faults: true, ..self }
     }
 
+    /// Makes the words of `out` atomic.
+    pub fn atomic(self) -> Self {
+        Self { is_atomic: true, ..self }
+    }
+
     pub fn output(&self) -> DType {
         self.output
     }
@@ -92,7 +98,8 @@ impl Template {
             bindings.push(format!("var<storage, read> {name}: array<{}>", word_type(*dtype)));
             lines.push(loader(name, name, *dtype));
         }
-        bindings.push(format!("var<storage, read_write> out: array<{}>", word_type(self.output)));
+        let entry = if self.is_atomic { "atomic<u32>" } else { word_type(self.output) };
+        bindings.push(format!("var<storage, read_write> out: array<{entry}>"));
         bindings.push("var<uniform> params: Params".into());
         if self.raises_faults {
             bindings.push("var<storage, read_write> faults: Faults".into());

@@ -7,6 +7,7 @@ mod file;
 mod import;
 mod kernel;
 mod model;
+mod movement;
 mod node;
 mod operators;
 mod proto;
@@ -15,6 +16,7 @@ mod reader;
 mod reductions;
 #[cfg(not(target_family = "wasm"))]
 mod save;
+mod spatial;
 mod tensor;
 mod writer;
 

@@ -4,6 +4,7 @@ use super::proto::{self, Kind};
 use super::tensor;
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::graph::{Graph, Var};
+use crate::ops::Keyword;
 use crate::tensor::Tensor;
 
 /// Reading an input or an attribute takes it. One that is left over would change the meaning in a
@@ -74,6 +75,24 @@ impl Node<'_> {
 
     pub fn string(&mut self, name: &str) -> Result<Option<String>> {
         Ok(self.attribute(name, Kind::String)?.map(|it| String::from_utf8_lossy(&it.string).into()))
+    }
+
+    /// A setting that is one of a few words, or else the first of them.
+    pub fn keyword<T: Keyword>(&mut self, name: &str) -> Result<T> {
+        let words: Vec<_> = T::ALL.iter().map(|&(word, _)| word).collect();
+        Ok(T::ALL[self.choice(name, &words)?].1)
+    }
+
+    fn choice(&mut self, name: &str, words: &[&str]) -> Result<usize> {
+        let Some(given) = self.string(name)? else { return Ok(0) };
+        let unknown = || unsupported!("the {name} {given:?} is none of {}", words.join(", "));
+        words.iter().position(|&word| word == given).ok_or_else(unknown)
+    }
+
+    pub fn size(&mut self, name: &str) -> Result<Option<usize>> {
+        let Some(value) = self.int(name)? else { return Ok(None) };
+        let wrong = |_| invalid!("the attribute {name:?} must be a size, not {value}");
+        usize::try_from(value).map(Some).map_err(wrong)
     }
 
     pub fn strings(&mut self, name: &str) -> Result<Option<Vec<String>>> {

@@ -1,11 +1,11 @@
 //! The table of ONNX operators, with each opset's meaning.
 
 use super::node::{Node, required};
-use super::{elementwise, reductions, tensor};
+use super::{elementwise, movement, reductions, spatial, tensor};
 use crate::dtype::DType;
-use crate::error::{Result, ensure, invalid, unsupported};
+use crate::error::{Result, unsupported};
 use crate::graph::Var;
-use crate::ops::{self, Operator, Padding, Statistic, Window};
+use crate::ops::{self, Operator, Statistic};
 use crate::tensor::Tensor;
 
 pub(super) type Importer = fn(&mut Node<'_>) -> Result<Var>;
@@ -16,6 +16,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("And", |n| n.input(0)?.and(&n.input(1)?)),
     ("ArgMax", |n| reductions::arg_extreme(n, true)),
     ("ArgMin", |n| reductions::arg_extreme(n, false)),
+    ("AveragePool", spatial::average_pool),
     ("BatchNormalization", batch_norm),
     ("Cast", cast),
     ("CastLike", elementwise::cast_like),
@@ -23,20 +24,28 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Clip", elementwise::clip),
     ("Concat", |n| Var::concat(&n.all_inputs()?, required(n.int("axis")?, "axis")?)),
     ("Constant", constant),
+    ("ConstantOfShape", movement::constant_of_shape),
     ("Conv", conv),
+    ("ConvTranspose", spatial::conv_transpose),
     ("Cos", |n| n.input(0)?.cos()),
     ("CumSum", reductions::cumsum),
+    ("DepthToSpace", spatial::depth_to_space),
     ("Div", |n| n.input(0)?.div(&n.input(1)?)),
+    ("Dropout", movement::dropout),
     ("Elu", |n| n.input(0)?.elu(n.float("alpha")?.unwrap_or(1.0))),
     ("Equal", |n| n.input(0)?.equal(&n.input(1)?)),
     ("Erf", |n| n.input(0)?.erf()),
     ("Exp", |n| n.input(0)?.exp()),
+    ("Expand", |n| n.input(0)?.expand_to(&n.input(1)?)),
     ("Flatten", |n| n.input(0)?.flatten(n.int("axis")?.unwrap_or(1))),
     ("Floor", |n| n.input(0)?.floor()),
     ("Gather", |n| n.input(0)?.gather(&n.input(1)?, n.int("axis")?.unwrap_or(0))),
+    ("GatherElements", movement::gather_elements),
+    ("GatherND", movement::gather_nd),
     ("Gelu", elementwise::gelu),
     ("Gemm", gemm),
     ("GlobalAveragePool", |n| n.input(0)?.global_average_pool()),
+    ("GlobalMaxPool", spatial::global_max_pool),
     ("Greater", |n| n.input(0)?.greater(&n.input(1)?)),
     ("GreaterOrEqual", |n| n.input(0)?.greater_or_equal(&n.input(1)?)),
     ("HardSigmoid", elementwise::hard_sigmoid),
@@ -50,7 +59,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("LogSoftmax", |n| reductions::softmax(n, true)),
     ("MatMul", |n| n.input(0)?.matmul(&n.input(1)?)),
     ("Max", |n| elementwise::fold(n, Var::maximum)),
-    ("MaxPool", max_pool),
+    ("MaxPool", spatial::max_pool),
     ("Mean", elementwise::mean),
     ("Min", |n| elementwise::fold(n, Var::minimum)),
     ("Mod", elementwise::modulo),
@@ -59,7 +68,9 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Not", |n| n.input(0)?.not()),
     ("Or", |n| n.input(0)?.or(&n.input(1)?)),
     ("PRelu", |n| n.input(0)?.prelu(&n.input(1)?)),
+    ("Pad", movement::pad),
     ("Pow", |n| n.input(0)?.pow(&n.input(1)?)),
+    ("Range", movement::range),
     ("Reciprocal", |n| n.input(0)?.reciprocal()),
     ("ReduceL2", |n| reductions::reduce(n, Statistic::L2)),
     ("ReduceMax", |n| reductions::reduce(n, Statistic::Max)),
@@ -69,20 +80,28 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("ReduceSum", |n| reductions::reduce(n, Statistic::Sum)),
     ("Relu", |n| n.input(0)?.relu()),
     ("Reshape", reshape),
+    ("Resize", spatial::resize),
     ("Round", |n| n.input(0)?.round()),
+    ("ScatterND", movement::scatter_nd),
     ("Shape", shape),
     ("Sigmoid", |n| n.input(0)?.sigmoid()),
     ("Sign", |n| n.input(0)?.sign()),
     ("Sin", |n| n.input(0)?.sin()),
+    ("Size", |n| n.input(0)?.unary(ops::Count)),
     ("Slice", slice),
     ("Softmax", |n| reductions::softmax(n, false)),
     ("Softplus", |n| n.input(0)?.softplus()),
+    ("Split", movement::split),
     ("Sqrt", |n| n.input(0)?.sqrt()),
+    ("Squeeze", movement::squeeze),
     ("Sub", |n| n.input(0)?.sub(&n.input(1)?)),
     ("Sum", |n| elementwise::fold(n, Var::add)),
     ("Tanh", |n| n.input(0)?.tanh()),
+    ("Tile", |n| n.graph.apply(ops::Repeat::Tile, &[&n.input(0)?, &n.input(1)?])),
     ("Transpose", |n| n.input(0)?.unary(ops::Transpose { permutation: n.ints("perm")? })),
+    ("Trilu", movement::trilu),
     ("Unsqueeze", unsqueeze),
+    ("Upsample", spatial::upsample),
     ("Where", |n| n.input(0)?.select(&n.input(1)?, &n.input(2)?)),
     ("Xor", |n| n.input(0)?.xor(&n.input(1)?)),
 ];
@@ -120,17 +139,8 @@ fn constant(n: &mut Node<'_>) -> Result<Var> {
 }
 
 fn conv(n: &mut Node<'_>) -> Result<Var> {
-    let (data, filters, bias) = (n.input(0)?, n.input(1)?, n.optional_input(2));
-    if let (Some(stated), Some(shape)) = (n.sizes("kernel_shape")?, filters.static_shape()) {
-        ensure!(
-            shape.get(2..) == Some(&stated),
-            "the filters of {shape:?} are not of size {stated:?}"
-        );
-    }
-    let groups = n.int("group")?.unwrap_or(1);
-    let groups =
-        usize::try_from(groups).map_err(|_| invalid!("there cannot be {groups} groups"))?;
-    data.conv(&filters, bias.as_ref(), &window(n, false)?, groups)
+    let (filters, groups) = spatial::filters(n)?;
+    n.input(0)?.conv(&filters, n.optional_input(2).as_ref(), &spatial::window(n, false)?, groups)
 }
 
 fn gemm(n: &mut Node<'_>) -> Result<Var> {
@@ -152,33 +162,6 @@ fn gemm(n: &mut Node<'_>) -> Result<Var> {
         (Some(term), beta) => product.add(&scaled(term, beta)?)?,
     };
     sum.cast(dtype)
-}
-
-fn max_pool(n: &mut Node<'_>) -> Result<Var> {
-    // It concerns only the second output.
-    n.ignore(&["storage_order"]);
-    let (size, ceil_mode) =
-        (required(n.sizes("kernel_shape")?, "kernel_shape")?, n.flag("ceil_mode", false)?);
-    n.input(0)?.max_pool(size, &window(n, ceil_mode)?)
-}
-
-fn window(n: &mut Node<'_>, ceil_mode: bool) -> Result<Window> {
-    let (mode, pads) = (n.string("auto_pad")?, n.sizes("pads")?);
-    let has_pads = pads.iter().flatten().any(|&pad| pad != 0);
-    let (padding, ceil_mode) = match mode.as_deref() {
-        None | Some("NOTSET" | "") => (pads.map_or(Padding::None, Padding::Explicit), ceil_mode),
-        Some(mode) if has_pads => {
-            return Err(invalid!("\"pads\" cannot be given with auto_pad {mode}"));
-        }
-        Some("VALID") => (Padding::None, false),
-        Some("SAME_UPPER") => (Padding::SameUpper, false),
-        Some("SAME_LOWER") => (Padding::SameLower, false),
-        Some(mode) => return Err(invalid!("{mode:?} is not a kind of auto_pad")),
-    };
-    let (strides, dilations) = (n.sizes("strides")?, n.sizes("dilations")?);
-    let window =
-        Window::new().strides(strides.unwrap_or_default()).dilations(dilations.unwrap_or_default());
-    Ok(window.padding(padding).ceil_mode(ceil_mode))
 }
 
 fn reshape(n: &mut Node<'_>) -> Result<Var> {
@@ -206,6 +189,6 @@ fn unsqueeze(n: &mut Node<'_>) -> Result<Var> {
     n.graph.apply(ops::Unsqueeze, &[&n.input(0)?, &required(n.moved("axes", 13, 1)?, "axes")?])
 }
 
-fn present(inputs: &[Option<Var>]) -> Vec<&Var> {
+pub(super) fn present(inputs: &[Option<Var>]) -> Vec<&Var> {
     inputs.iter().flatten().collect()
 }

@@ -27,11 +27,18 @@ pub(crate) enum Lowered {
     /// Commands that write all of its outputs.
     Commands {
         commands: Vec<Op<Slot>>,
-        /// The sizes of the scratch memory that they use.
-        scratch: Vec<usize>,
+        scratch: Vec<Scratch>,
         /// The input whose memory must be the first output's. The commands name only the output.
         overwrites: Option<usize>,
     },
+}
+
+/// Memory that only one operator's commands use.
+pub(crate) enum Scratch {
+    /// So many bytes, for them to write.
+    Blank(usize),
+    /// What was worked out when planning, for them to read.
+    Constant(Arc<HostMemory>),
 }
 
 pub(crate) struct Lowering<'a> {
@@ -46,7 +53,7 @@ pub(crate) struct Lowering<'a> {
     spare: &'a [Option<usize>],
     overwrites: Option<usize>,
     commands: Vec<Op<Slot>>,
-    scratch: Vec<usize>,
+    scratch: Vec<Scratch>,
     shortcut: Option<Lowered>,
 }
 
@@ -175,9 +182,26 @@ impl<'a> Lowering<'a> {
         (0..self.spare.len()).filter(is_there).collect()
     }
 
+    /// Makes the output start as the first input, without a copy if that is spare and is no other.
+    pub(super) fn start_from_input(&mut self) {
+        if self.overwrite_one_of(0..1).len() != 1 {
+            self.overwrites = None;
+            self.push(Op::Copy { from: Slot::Input(0), to: Slot::Output(0) });
+        }
+    }
+
     /// Memory that lives only as long as the operator's commands need it.
     pub(super) fn scratch(&mut self, bytes: usize) -> Slot {
-        self.scratch.push(bytes);
+        self.own(Scratch::Blank(bytes))
+    }
+
+    /// A table that the commands can read.
+    pub(super) fn constant(&mut self, table: &Tensor) -> Slot {
+        self.own(Scratch::Constant(table.memory().clone()))
+    }
+
+    fn own(&mut self, scratch: Scratch) -> Slot {
+        self.scratch.push(scratch);
         Slot::Scratch(self.scratch.len() - 1)
     }
 
@@ -261,8 +285,12 @@ pub(crate) fn evaluate(
         Ok(Lowered::View) => Ok(vec![Tensor::new(outputs[0].clone(), input(0).clone())]),
         Ok(Lowered::Literal(value)) => Ok(vec![value]),
         Ok(Lowered::Commands { commands, scratch, .. }) => {
-            let sizes = outputs.iter().map(TensorType::bytes).chain(scratch);
-            let memory: Vec<Arc<HostMemory>> = sizes.map(allocate).collect::<Result<_>>()?;
+            let blank = outputs.iter().map(|ty| Scratch::Blank(ty.bytes()));
+            let provide = |memory| match memory {
+                Scratch::Blank(bytes) => allocate(bytes),
+                Scratch::Constant(memory) => Ok(memory),
+            };
+            let memory: Vec<_> = blank.chain(scratch).map(provide).collect::<Result<_>>()?;
             let region = |slot: &Slot| match *slot {
                 Slot::Input(index) => Region::host(input(index)),
                 Slot::Output(index) => Region::host(&memory[index]),

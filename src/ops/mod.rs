@@ -10,7 +10,10 @@ mod cast;
 mod comparison;
 mod concat;
 mod conv;
+mod conv_transpose;
 mod cumsum;
+mod depth_to_space;
+mod dropout;
 mod elementwise;
 mod epilogue;
 mod fold;
@@ -18,22 +21,33 @@ mod fused;
 mod gather;
 mod gemm;
 mod identity;
+mod indices;
 mod kernel;
+mod keyword;
 mod layout;
 mod logic;
 mod lowering;
 mod matmul;
+mod pad;
 mod pool;
+mod range;
 mod reduce;
+mod remap;
+mod repeat;
+mod resize;
 mod rows;
+mod scatter;
 mod shape;
 mod size;
 mod softmax;
 mod spelling;
+mod split;
 mod strided;
 mod sums;
+mod trilu;
 mod tuning;
 mod unary;
+mod view;
 mod walk;
 mod window;
 
@@ -47,7 +61,10 @@ pub(crate) use cast::Cast;
 pub(crate) use comparison::Comparison;
 pub(crate) use concat::Concat;
 pub(crate) use conv::Conv;
+pub(crate) use conv_transpose::ConvTranspose;
 pub(crate) use cumsum::CumSum;
+pub(crate) use depth_to_space::DepthToSpace;
+pub(crate) use dropout::Dropout;
 use elementwise::Elementwise;
 pub(crate) use epilogue::Finished;
 use epilogue::{Epilogue, TakesEpilogue};
@@ -57,23 +74,34 @@ pub(crate) use gather::Gather;
 pub(crate) use gemm::Packing;
 pub(crate) use identity::Identity;
 pub use kernel::KernelCall;
+pub(crate) use keyword::Keyword;
 use layout::ChannelsLast;
 pub(crate) use logic::Logic;
-pub(crate) use lowering::{Lowered, Lowering, Slot, evaluate};
+pub(crate) use lowering::{Lowered, Lowering, Scratch, Slot, evaluate};
 pub(crate) use matmul::MatMul;
-pub(crate) use pool::MaxPool;
+pub(crate) use pad::Pad;
+pub use pad::PadMode;
+pub(crate) use pool::{Pool, Pooling};
+pub(crate) use range::Range;
 pub(crate) use reduce::{Axes, Reduce, Statistic};
-pub(crate) use shape::{Flatten, Reshape, Shape, Unsqueeze};
+pub(crate) use repeat::Repeat;
+pub use resize::Interpolation;
+pub(crate) use resize::{Coordinates, Resize, Rounding};
+pub(crate) use scatter::Scatter;
+pub use scatter::ScatterMode;
+pub(crate) use shape::{Count, Flatten, Reshape, Shape, Squeeze, Unsqueeze};
 pub use size::Size;
 pub(crate) use softmax::Softmax;
 pub(crate) use spelling::{Attribute, Source, Spelling};
+pub(crate) use split::Split;
 pub(crate) use strided::{Slice, Transpose};
+pub(crate) use trilu::Trilu;
 pub(crate) use tuning::Tuning;
 pub(crate) use unary::Unary;
 pub use window::{Padding, Window};
 
 use crate::dtype::DType;
-use crate::error::{Result, ensure, invalid, listed, unsupported};
+use crate::error::{Error, Result, ensure, invalid, listed, unsupported};
 use crate::host_memory::HostMemory;
 use crate::locator::DeviceType;
 use crate::tensor::{Tensor, TensorType};
@@ -202,11 +230,28 @@ impl Operand {
     }
 
     /// The elements of a parameter.
+    fn parameter(&self) -> Result<&Tensor> {
+        let unknown = || unsupported!("a shape cannot depend on what a kernel computes");
+        self.value.as_ref().ok_or_else(unknown)
+    }
+
+    fn check_single(&self) -> Result<()> {
+        ensure!(self.ty.len() == 1, "expected one number, not {}", self.ty);
+        Ok(())
+    }
+
+    fn floats(&self) -> Result<Vec<f32>> {
+        Ok(converted(self.parameter()?, DType::F32)?.as_slice()?.to_vec())
+    }
+
+    fn sizes(&self) -> Result<Vec<usize>> {
+        let sizes = self.integers()?;
+        ensure!(sizes.iter().all(|&size| size >= 0), "the sizes {sizes:?} cannot be negative");
+        Ok(sizes.iter().map(|&size| size.try_into().unwrap_or(usize::MAX)).collect())
+    }
+
     fn integers(&self) -> Result<Vec<i64>> {
-        let value = self
-            .value
-            .as_ref()
-            .ok_or_else(|| unsupported!("a shape cannot depend on what a kernel computes"))?;
+        let value = self.parameter()?;
         ensure!(self.ty.rank() <= 1, "expected a list of integers, not {}", self.ty);
         match value.dtype() {
             DType::I32 => Ok(value.as_slice::<i32>()?.iter().map(|&item| item.into()).collect()),
@@ -226,6 +271,21 @@ pub(crate) fn infer(operator: &dyn Operator, inputs: &[Operand]) -> Result<Vec<T
 /// there. Shape arithmetic then never waits for a device.
 pub(crate) fn are_small(types: &[TensorType]) -> bool {
     types.iter().all(|ty| ty.len() <= 1024)
+}
+
+/// A tensor in another dtype, as by Cast.
+fn converted(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
+    let (input, ty) = (Operand::known(tensor.clone()), TensorType::new(dtype, tensor.shape())?);
+    Ok(evaluate(&Cast(dtype), &"Cast".into(), &[input], &[ty])?.remove(0))
+}
+
+/// A list whose length a model decides, and for which there may be no room.
+fn table<T>(len: usize, entry: impl Fn(usize) -> T) -> Result<Vec<T>> {
+    let mut table = Vec::new();
+    let full = |error| Error::out_of_memory(len.saturating_mul(size_of::<T>()), error);
+    table.try_reserve_exact(len).map_err(full)?;
+    table.extend((0..len).map(entry));
+    Ok(table)
 }
 
 /// The dtype that all of `inputs` have.

@@ -62,6 +62,40 @@ impl Operator for Shape {
     }
 }
 
+/// The number of elements, as an `i64`.
+pub(crate) struct Count;
+
+impl Operator for Count {
+    fn name(&self) -> &'static str {
+        "Size"
+    }
+
+    fn spell(&self, _: &mut Spelling) -> Result<()> {
+        Ok(())
+    }
+
+    fn dtypes(&self, _: &[DType]) -> Result<Vec<DType>> {
+        Ok(vec![DType::I64])
+    }
+
+    fn shapes(&self, _: &[Operand]) -> Result<Vec<Vec<usize>>> {
+        Ok(vec![Vec::new()])
+    }
+
+    fn role(&self, _: usize) -> Role {
+        Role::ShapeOnly
+    }
+
+    fn is_free(&self) -> bool {
+        true
+    }
+
+    fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
+        cx.literal(Tensor::scalar(cx.inputs[0].ty.len() as i64));
+        Ok(())
+    }
+}
+
 /// Implements an operator that gives its first input a new shape, from `new_shape` and from
 /// parameters in its other inputs.
 macro_rules! view_operator {
@@ -172,5 +206,25 @@ impl Unsqueeze {
         let mut shape = from.to_vec();
         axes.into_iter().for_each(|axis| shape.insert(axis, 1));
         Ok(shape)
+    }
+}
+
+/// Takes the axes of size 1 to remove, or else removes all.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct Squeeze;
+
+view_operator!(Squeeze);
+
+impl Squeeze {
+    fn new_shape(&self, from: &[usize], parameters: &[Operand]) -> Result<Vec<usize>> {
+        let axes = match parameters.first() {
+            Some(axes) => distinct_axes(&axes.integers()?, from.len())?,
+            None => (0..from.len()).filter(|&axis| from[axis] == 1).collect(),
+        };
+        ensure!(
+            axes.iter().all(|&axis| from[axis] == 1),
+            "the axes {axes:?} of {from:?} are not all of size 1"
+        );
+        Ok((0..from.len()).filter(|axis| !axes.contains(axis)).map(|axis| from[axis]).collect())
     }
 }

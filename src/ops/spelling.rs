@@ -53,6 +53,14 @@ impl Spelling {
         self
     }
 
+    /// Casts the input at `index` to `i64`, where this opset takes no other integer.
+    pub fn widen(&mut self, index: usize) -> &mut Self {
+        let mut cast = Self::new("Cast", vec![self.inputs.remove(index)]);
+        cast.set("to", Attribute::DType(DType::I64));
+        self.inputs.insert(index, Source::Node(cast));
+        self
+    }
+
     pub fn set(&mut self, name: &'static str, value: Attribute) -> &mut Self {
         self.attributes.push((name, value));
         self

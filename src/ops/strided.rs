@@ -1,67 +1,11 @@
 //! Operators that copy a strided view of their input: Transpose and Slice.
 
-use bytemuck::Pod;
-
-use super::lowering::{Launch, words};
-use super::walk::{Walk, strides};
+use super::view::View;
 use super::{
     Identity, Lowering, Operand, Operator, Role, Spelling, data_and_integers, distinct_axes,
-    with_bits,
 };
-use crate::backend::cpu::Args;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::kernel::{Template, wgsl};
-
-/// A view of a row-major tensor: where it starts, and each axis's length and stride.
-struct View {
-    start: isize,
-    axes: Vec<(usize, [isize; 1])>,
-}
-
-impl View {
-    fn whole(shape: &[usize]) -> Self {
-        let axes = shape.iter().zip(strides(shape)).map(|(&len, stride)| (len, [stride])).collect();
-        Self { start: 0, axes }
-    }
-
-    fn shapes(self) -> Vec<Vec<usize>> {
-        vec![self.axes.into_iter().map(|(len, _)| len).collect()]
-    }
-
-    fn lower(self, cx: &mut Lowering<'_>) {
-        let (start, walk) = (self.start, Walk::new(self.axes));
-        let dtype = cx.output().dtype().bits();
-        if walk.is_flat() && walk.inner_strides() == [1] && walk.len() == cx.inputs[0].ty.len() {
-            cx.view();
-        } else if cx.on_cpu() {
-            with_bits!(dtype, T => cx.host(1, move |args| copy::<T>(args, start, &walk)));
-        } else {
-            let template = Template::new("strided copy", dtype)
-                .input("a", dtype)
-                .include(wgsl!("lib/walk"))
-                .include(wgsl!("strided"));
-            let params = walk.append_to(words([walk.len(), start as usize]));
-            cx.map(Launch::new(template, 1, params));
-        }
-    }
-}
-
-fn copy<T: Pod + Send + Sync>(args: &mut Args<'_>, start: isize, walk: &Walk<1>) -> Result<()> {
-    let from = args.input::<T>(0);
-    let [stride] = walk.inner_strides();
-    args.threads.split(args.output::<T>(0), 16, |first, to| {
-        walk.for_each_run(first..first + to.len(), |run, [offset]| {
-            let (to, at) = (&mut to[run], start + offset);
-            if stride == 1 {
-                to.copy_from_slice(&from[at as usize..][..to.len()]);
-            } else {
-                (0..).zip(to).for_each(|(step, to)| *to = from[(at + step * stride) as usize]);
-            }
-        });
-    });
-    Ok(())
-}
 
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Transpose {

@@ -35,6 +35,12 @@ pub enum Padding {
     SameLower,
 }
 
+impl Padding {
+    fn share_before(&self, total: usize) -> usize {
+        if *self == Self::SameUpper { total / 2 } else { total.div_ceil(2) }
+    }
+}
+
 impl Window {
     /// Steps of 1, no dilation and no padding.
     pub fn new() -> Self {
@@ -86,6 +92,55 @@ impl Window {
     /// Places a window of `kernel` on a tensor of batch, channels and spatial axes.
     pub(super) fn place(&self, shape: &[usize], kernel: &[usize]) -> Result<Geometry> {
         let rank = kernel.len();
+        self.place_by(shape, kernel, &|axis| self.extent(axis, rank, shape[axis + 2], kernel[axis]))
+    }
+
+    /// Places a window so that its output has `shape`. The input's sizes are `sizes` if there are
+    /// any, or else the least that will do, plus any `extra`.
+    pub(super) fn place_transposed(
+        &self,
+        shape: &[usize],
+        kernel: &[usize],
+        extra: &[usize],
+        sizes: &[usize],
+    ) -> Result<Geometry> {
+        let rank = kernel.len();
+        ensure!(!self.ceil_mode, "a transposed convolution has no ceil_mode");
+        for (name, given) in [("output padding", extra), ("output shape", sizes)] {
+            ensure!(
+                [0, rank].contains(&given.len()),
+                "the {name} {given:?} must be {rank} numbers"
+            );
+        }
+        self.place_by(shape, kernel, &|axis| {
+            let (output, kernel, [stride, dilation]) =
+                (shape[axis + 2], kernel[axis], self.steps(axis));
+            let reach = (kernel - 1).checked_mul(dilation)?.checked_add(1)?;
+            let covered = output.checked_sub(1)?.checked_mul(stride)?.checked_add(reach)?;
+            let full = covered.checked_add(extra.get(axis).map_or(0, |&it| it))?;
+            let (input, before) = match (sizes.get(axis), &self.padding) {
+                (None, Padding::None) => (full, 0),
+                (None, Padding::Explicit(pads)) => {
+                    (full.checked_sub(pads[axis])?.checked_sub(pads[axis + rank])?, pads[axis])
+                }
+                (size, _) => {
+                    let input = size.map_or(output.checked_mul(stride)?, |&it| it);
+                    (input, self.padding.share_before(full.saturating_sub(input)))
+                }
+            };
+            i32::try_from(full.max(input).checked_add(stride)?.max(dilation)).ok()?;
+            let after = full.saturating_sub(before + input);
+            Some(Extent { input, output, kernel, stride, dilation, before, after })
+        })
+    }
+
+    fn place_by(
+        &self,
+        shape: &[usize],
+        kernel: &[usize],
+        place: &dyn Fn(usize) -> Option<Extent>,
+    ) -> Result<Geometry> {
+        let rank = kernel.len();
         ensure!(
             shape.len() == rank + 2,
             "a window of {kernel:?} does not suit an input of {shape:?}"
@@ -104,17 +159,21 @@ impl Window {
 
         let mut axes = [Extent::SINGLE; 3];
         for (axis, extent) in axes[3 - rank..].iter_mut().enumerate() {
-            *extent = self.extent(axis, rank, shape[axis + 2], kernel[axis]).ok_or_else(|| {
+            *extent = place(axis).ok_or_else(|| {
                 invalid!("a window of {kernel:?} does not fit an input of {shape:?}, with {self:?}")
             })?;
         }
         Ok(Geometry { axes, rank })
     }
 
+    /// The stride and the dilation.
+    fn steps(&self, axis: usize) -> [usize; 2] {
+        [&self.strides, &self.dilations].map(|it| it.get(axis).map_or(1, |&n| n))
+    }
+
     /// `None` if the window is larger than the padded axis, or a coordinate would not fit an `i32`.
     fn extent(&self, axis: usize, rank: usize, input: usize, kernel: usize) -> Option<Extent> {
-        let [stride, dilation] =
-            [&self.strides, &self.dilations].map(|it| it.get(axis).map_or(1, |&n| n));
+        let [stride, dilation] = self.steps(axis);
         let reach = (kernel - 1).checked_mul(dilation)?.checked_add(1)?;
         let (before, after) = match &self.padding {
             Padding::None => (0, 0),
@@ -122,8 +181,7 @@ impl Window {
             same => {
                 let last_start = input.saturating_sub(1) / stride * stride;
                 let total = last_start.checked_add(reach)?.saturating_sub(input);
-                let before =
-                    if *same == Padding::SameUpper { total / 2 } else { total.div_ceil(2) };
+                let before = same.share_before(total);
                 (before, total - before)
             }
         };
@@ -154,7 +212,7 @@ pub(super) struct Extent {
     pub stride: usize,
     pub dilation: usize,
     pub before: usize,
-    after: usize,
+    pub after: usize,
 }
 
 impl Extent {
@@ -166,6 +224,16 @@ impl Extent {
         let covered =
             self.output.saturating_sub(1) * self.stride + (self.kernel - 1) * self.dilation + 1;
         covered.max(self.before + self.input + self.after)
+    }
+
+    /// The same windows, over an input that has its padding in it.
+    pub fn including_padding(&self) -> Self {
+        Self { input: self.before + self.input + self.after, before: 0, after: 0, ..*self }
+    }
+
+    /// The input position of a tap that lies within the input.
+    pub fn position(&self, output: usize, tap: usize) -> usize {
+        output * self.stride + tap * self.dilation - self.before
     }
 
     /// The input positions under the window at `output`, padding aside.
@@ -187,8 +255,22 @@ impl Extent {
 
 impl Geometry {
     pub fn output_shape(&self, batch: usize, channels: usize) -> Vec<usize> {
-        let spatial = self.axes[3 - self.rank..].iter().map(|axis| axis.output);
-        [batch, channels].into_iter().chain(spatial).collect()
+        [batch, channels].into_iter().chain(self.spatial().iter().map(|axis| axis.output)).collect()
+    }
+
+    pub fn spatial(&self) -> &[Extent] {
+        &self.axes[3 - self.rank..]
+    }
+
+    /// The plane, the depth and the height of a row of the output.
+    pub fn output_row(&self, row: usize) -> [usize; 3] {
+        let [depth, height, _] = self.axes.map(|axis| axis.output);
+        [row / height / depth, row / height % depth, row % height]
+    }
+
+    /// The size of the window, or as near as can be counted.
+    pub fn taps(&self) -> usize {
+        self.axes.iter().fold(1, |taps, axis| taps.saturating_mul(axis.kernel))
     }
 
     /// The product of one measure over the axes.

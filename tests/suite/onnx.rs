@@ -141,15 +141,7 @@ async fn what_would_change_the_meaning_is_refused() -> Result<()> {
         "Relu \"y\"",
         "slope"
     );
-    assert_fails!(
-        load(
-            13,
-            one(node("MaxPool", &["x"], "y").with_ints("kernel_shape", &[1]).bytes(2, "indices"))
-        )
-        .await,
-        Unsupported,
-        "first output"
-    );
+    assert_fails!(load(13, one(relu().bytes(2, "second"))).await, Unsupported, "first output");
     assert_fails!(
         load(13, one(node("Cast", &["x"], "y").with_int("to", 8))).await,
         Unsupported,

@@ -6,11 +6,14 @@
 use crate::harness::*;
 use crate::models::{Case, cases, tensors};
 
-conformance!(onnx_node_tests);
+conformance!(onnx_node_tests, variants_agree_with_onnx_runtime);
 tests!(cases_survive_saving);
 
 /// How many pass when all are run.
 const PASSING: usize = 592;
+
+/// Its expected values are written out to four decimals, so it gets ONNX's own tolerance.
+const ROUNDED: &str = "averagepool_2d_ceil_last_window_starts_on_pad";
 
 /// Where a case takes long, one in this many is run unless more are asked for.
 const SAMPLE: usize = 23;
@@ -49,6 +52,18 @@ async fn cases_survive_saving() -> Result<()> {
         Ok(again.await.unwrap_or_else(|error| Some(error.to_string())))
     })
     .await;
+    Ok(())
+}
+
+/// What ONNX's tests leave out, from `scripts/python/variants.py`. None may be refused.
+async fn variants_agree_with_onnx_runtime(node: CompNode) -> Result<()> {
+    let Some(all) = cases("variants.tsv").await else { return Ok(()) };
+    let mut faults = Vec::new();
+    for case in &all {
+        let fault = run(&node, case).await.unwrap_or_else(|error| Some(error.to_string()));
+        faults.extend(fault.map(|fault| format!("{}: {fault}", case.model)));
+    }
+    assert!(!all.is_empty() && faults.is_empty(), "{}", faults.join("\n"));
     Ok(())
 }
 
@@ -96,19 +111,20 @@ async fn check(model: Model, case: &Case) -> Result<Fault> {
     {
         return Ok(Some("it falls back to the host".into()));
     }
+    let tolerance = if case.model.contains(ROUNDED) { 1e-3 } else { 1e-5 };
     let fault = |(name, expected): &(&str, Tensor)| {
-        difference(&outputs[*name], expected).map(|fault| format!("{name}: {fault}"))
+        difference(&outputs[*name], expected, tolerance).map(|fault| format!("{name}: {fault}"))
     };
     Ok(expected.iter().find_map(fault))
 }
 
-fn difference(actual: &Tensor, expected: &Tensor) -> Fault {
+fn difference(actual: &Tensor, expected: &Tensor, tolerance: f64) -> Fault {
     let describe = |it: &Tensor| format!("{}{:?}", it.dtype(), it.shape());
     match expected.dtype() {
         _ if describe(actual) != describe(expected) => {
             Some(format!("it is {}, not {}", describe(actual), describe(expected)))
         }
-        DType::F32 => disagreement(actual, &floats(expected), 1e-5),
+        DType::F32 => disagreement(actual, &floats(expected), tolerance),
         DType::F16 => disagreement(actual, &floats(expected), f16::EPSILON.into()),
         _ => (actual.as_bytes() != expected.as_bytes())
             .then(|| format!("it is {actual:?}, not {expected:?}")),

@@ -7,7 +7,7 @@ use crate::backend::{Executes, Op, Properties};
 use crate::error::Result;
 use crate::free_list::Span;
 use crate::graph::{Node, Program, SiteId, ValueId};
-use crate::ops::{self, Lowered, Lowering, Operand, Role, Slot};
+use crate::ops::{self, Lowered, Lowering, Operand, Role, Scratch, Slot};
 use crate::platform::sort_by_key;
 use crate::tensor::TensorType;
 
@@ -112,7 +112,7 @@ impl<'a> Planner<'a> {
                     self.homes[node.outputs[0]] = vec![self.home(node.inputs[index], site)];
                 }
                 let scratch: Vec<_> =
-                    scratch.into_iter().map(|bytes| self.in_arena(site, bytes)).collect();
+                    scratch.into_iter().map(|scratch| self.provide(site, scratch)).collect();
                 let mut storage = |slot: &Slot| match *slot {
                     Slot::Input(index) => self.home(node.inputs[index], site),
                     Slot::Output(index) => self.home(node.outputs[index], site),
@@ -226,6 +226,16 @@ impl<'a> Planner<'a> {
         writes.iter().for_each(|&written| self.ready_at[written] = time);
         let step = matches!(work, Work::Command(_)).then_some(self.step);
         self.tasks.push((time, Task { site, step, work }));
+    }
+
+    fn provide(&mut self, site: SiteId, scratch: Scratch) -> StorageId {
+        match scratch {
+            Scratch::Blank(bytes) => self.in_arena(site, bytes),
+            Scratch::Constant(memory) => {
+                let (bytes, place) = (memory.len(), Place::Constant { memory, shared_as: None });
+                self.store(Storage { site, bytes, place })
+            }
+        }
     }
 
     fn in_arena(&mut self, site: SiteId, bytes: usize) -> StorageId {

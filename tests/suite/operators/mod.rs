@@ -5,9 +5,12 @@ mod epilogues;
 mod functions;
 mod fusion;
 mod in_place;
+mod indexing;
+mod layouts;
 mod movement;
 mod products;
 mod reductions;
+mod spatial;
 
 use crate::harness::*;
 

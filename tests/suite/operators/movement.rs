@@ -13,7 +13,7 @@ conformance!(
 );
 
 /// The tensor of `shape` whose element at each position is the one that `source` points to.
-fn picked<'a>(
+pub fn picked<'a>(
     dtype: DType,
     shape: &[usize],
     source: impl Fn(Vec<usize>) -> (&'a Tensor, Vec<usize>),

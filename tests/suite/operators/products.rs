@@ -12,7 +12,7 @@ conformance!(
 );
 
 /// Applies `build` with its second operand fed at run time, and again as a constant, which is packed.
-async fn both_ways(
+pub async fn both_ways(
     node: &CompNode,
     inputs: &[&Tensor],
     build: impl Fn(&[Var]) -> Result<Var>,
@@ -80,15 +80,15 @@ async fn stacks_and_vectors(node: CompNode) -> Result<()> {
 
 /// A window, as the reference sees it.
 #[derive(Clone, Copy, Debug)]
-struct Axis {
-    kernel: usize,
-    stride: usize,
-    dilation: usize,
-    pads: [usize; 2],
+pub struct Axis {
+    pub kernel: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    pub pads: [usize; 2],
 }
 
 /// A random window with an input that it fits: the axes, the input's spatial shape, and ours.
-fn random_window(random: &mut fastrand::Rng, rank: usize) -> (Vec<Axis>, Vec<usize>, Window) {
+pub fn random_window(random: &mut fastrand::Rng, rank: usize) -> (Vec<Axis>, Vec<usize>, Window) {
     let axis = |_| {
         let (kernel, stride, dilation) =
             (random.usize(1..4), random.usize(1..4), random.usize(1..3));
@@ -107,7 +107,7 @@ fn random_window(random: &mut fastrand::Rng, rank: usize) -> (Vec<Axis>, Vec<usi
 }
 
 /// The window's taps that fall inside the input, each with its position there.
-fn taps(axes: &[Axis], input: &[usize], output: &[usize]) -> Vec<(Vec<usize>, Vec<usize>)> {
+pub fn taps(axes: &[Axis], input: &[usize], output: &[usize]) -> Vec<(Vec<usize>, Vec<usize>)> {
     let inside = |tap: Vec<usize>| {
         let position = axes.iter().enumerate().map(|(i, axis)| {
             (output[i] * axis.stride + tap[i] * axis.dilation)
@@ -122,7 +122,7 @@ fn taps(axes: &[Axis], input: &[usize], output: &[usize]) -> Vec<(Vec<usize>, Ve
         .collect()
 }
 
-fn output_shape(axes: &[Axis], input: &[usize], ceil_mode: bool) -> Vec<usize> {
+pub fn output_shape(axes: &[Axis], input: &[usize], ceil_mode: bool) -> Vec<usize> {
     let fitting = |(axis, &len): (&Axis, &usize)| {
         let end = len + axis.pads[0] + axis.pads[1] + if ceil_mode { axis.stride - 1 } else { 0 };
         let starts = (0..len + axis.pads[0]).step_by(axis.stride);
