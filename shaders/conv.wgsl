@@ -15,9 +15,9 @@ fn first_filter(batch: u32) -> u32 {
     return batch % params.groups * params.rows;
 }
 
-// The first filter, and the first input plane.
-fn origins(batch: u32) -> vec2<u32> {
-    return vec2(first_filter(batch), batch * params.channels);
+// The first filter, the first input plane and the first result.
+fn origins(batch: u32) -> vec3<u32> {
+    return vec3(first_filter(batch), batch * params.channels, batch * params.rows * params.columns);
 }
 
 fn left(origin: u32, row: u32, k: u32) -> f32 {
@@ -33,6 +33,7 @@ fn right(origin: u32, k: u32, column: u32) -> f32 {
     return data[input_offset(origin + tap.w, position)];
 }
 
-fn finish(batch: u32, row: u32, sum: f32) -> f32 {
-    return sum + load_bias(first_filter(batch) + row);
+fn store(batch: u32, origin: u32, row: u32, column: u32, sum: f32) {
+    let index = origin + row * params.columns + column;
+    out[index] = epilogue(index, sum + load_bias(first_filter(batch) + row));
 }

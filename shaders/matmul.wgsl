@@ -8,17 +8,19 @@ struct Params {
     left_strides: vec2<u32>,
     // Per depth and per column.
     right_strides: vec2<u32>,
-    // Innermost first, each as the two operands' strides and then its length.
+    // Per row and per column.
+    result_strides: vec2<u32>,
+    // Innermost first, each as the two operands' strides, its length and the result's stride.
     batch_axes: array<vec4<u32>, BATCH_AXES>,
     EPILOGUE_PARAMS
 }
 
-fn origins(batch: u32) -> vec2<u32> {
+fn origins(batch: u32) -> vec3<u32> {
     var rest = batch;
-    var offsets = vec2(0u);
+    var offsets = vec3(0u);
     for (var i = 0u; i < BATCH_AXES; i++) {
         let axis = params.batch_axes[i];
-        offsets += rest % axis.z * axis.xy;
+        offsets += rest % axis.z * axis.xyw;
         rest /= axis.z;
     }
     return offsets;
@@ -32,6 +34,7 @@ fn right(origin: u32, k: u32, column: u32) -> f32 {
     return b[origin + dot(vec2(k, column), params.right_strides)];
 }
 
-fn finish(batch: u32, row: u32, sum: f32) -> f32 {
-    return sum;
+fn store(batch: u32, origin: u32, row: u32, column: u32, sum: f32) {
+    let index = origin + dot(vec2(row, column), params.result_strides);
+    out[index] = epilogue(index, sum);
 }

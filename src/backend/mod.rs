@@ -124,6 +124,8 @@ pub struct Properties {
     pub(crate) executes: Executes,
     /// Whether it takes a [`Gemm`].
     pub(crate) has_gemm: bool,
+    /// About how many workgroups it takes to keep it busy.
+    pub(crate) width: usize,
     /// Streams with the same domain can use each other's memory.
     pub(crate) domain: u64,
     /// Of every region that a kernel is given.
@@ -143,6 +145,8 @@ pub struct Properties {
 }
 
 impl Properties {
+    #[allow(dead_code, reason = "a build may have no GPU backend")]
+    const WIDTH_OF_A_CARD: usize = 96;
     /// A memory domain that no other device has, or ever had. The host's is 0.
     #[cfg(any(feature = "wgpu", all(feature = "_vendor", not(target_family = "wasm"))))]
     fn new_domain() -> u64 {

@@ -7,6 +7,7 @@ mod indexing;
 mod input;
 mod isolate;
 mod movement;
+mod normalisation;
 mod operators;
 mod options;
 mod passes;

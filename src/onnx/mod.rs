@@ -9,6 +9,7 @@ mod kernel;
 mod model;
 mod movement;
 mod node;
+mod normalisation;
 mod operators;
 mod proto;
 mod ranks;

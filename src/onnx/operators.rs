@@ -1,7 +1,7 @@
 //! The table of ONNX operators, with each opset's meaning.
 
 use super::node::{Node, required};
-use super::{elementwise, movement, reductions, spatial, tensor};
+use super::{elementwise, movement, normalisation, reductions, spatial, tensor};
 use crate::dtype::DType;
 use crate::error::{Result, unsupported};
 use crate::graph::Var;
@@ -51,7 +51,9 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("HardSigmoid", elementwise::hard_sigmoid),
     ("HardSwish", |n| n.input(0)?.hard_swish()),
     ("Identity", |n| n.input(0)),
+    ("InstanceNormalization", normalisation::instance),
     ("IsNaN", |n| n.input(0)?.is_nan()),
+    ("LayerNormalization", normalisation::layer),
     ("LeakyRelu", |n| n.input(0)?.leaky_relu(n.float("alpha")?.unwrap_or(0.01))),
     ("Less", |n| n.input(0)?.less(&n.input(1)?)),
     ("LessOrEqual", |n| n.input(0)?.less_or_equal(&n.input(1)?)),

@@ -1,7 +1,7 @@
 //! Matrix products, with NumPy's rules for vectors and for stacks of matrices.
 
-use super::gemm::{Packing, Product, dispatch_tiles};
-use super::lowering::{Launch, words};
+use super::gemm::{Packing, Product, dispatch_product};
+
 use super::walk::{Walk, broadcast};
 use super::{
     Epilogue, Identity, Lowering, Operand, Operator, Role, Slot, Spelling, TakesEpilogue,
@@ -10,7 +10,7 @@ use super::{
 use crate::backend::{Gemm, Op};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
-use crate::kernel::{Template, wgsl};
+
 use crate::tensor::TensorType;
 
 #[derive(PartialEq, Eq, Hash)]
@@ -165,24 +165,16 @@ impl TakesEpilogue for MatMul {
             return Ok(());
         }
 
-        // Without the header of a walk, and with no more axes than it has: the epilogue needs room.
-        let axes = batches.append_to(Vec::new()).split_off(4);
-        let template = Template::new(self.name(), DType::F32)
-            .input("a", DType::F32)
-            .input("b", DType::F32)
-            .constant("BATCH_AXES", format_args!("{}u", axes.len() / 4));
-        let params = words([
-            count,
-            rows,
-            columns,
-            depth,
-            row_stride,
-            depth_stride,
-            b.depth.1,
-            column_stride,
-        ]);
-        let launch = Launch::new(template, 2, [params, axes].concat());
-        dispatch_tiles(cx, launch, wgsl!("matmul"), [count, rows, columns], epilogue);
+        let batch = if count == 1 { Vec::new() } else { broadcast(a.batch, b.batch)? };
+        let operands = if count == 1 { [&[][..]; 3] } else { [a.batch, b.batch, &batch] };
+        let sizes = [a.matrix_len(), b.matrix_len(), rows * columns];
+        let stacks = [
+            (Slot::Input(0), [row_stride, depth_stride]),
+            (Slot::Input(1), [b.depth.1, column_stride]),
+            (Slot::Output(0), [columns, 1]),
+        ];
+        let batches = Walk::broadcasting(&batch, operands).scaled(sizes);
+        dispatch_product(cx, &batches, [rows, columns, depth], stacks, epilogue);
         Ok(())
     }
 }

@@ -29,6 +29,7 @@ mod logic;
 mod lowering;
 mod matmul;
 mod pad;
+mod pattern;
 mod pool;
 mod range;
 mod reduce;
@@ -81,8 +82,10 @@ pub(crate) use lowering::{Lowered, Lowering, Scratch, Slot, evaluate};
 pub(crate) use matmul::MatMul;
 pub(crate) use pad::Pad;
 pub use pad::PadMode;
+pub(crate) use pattern::{Attention, Factor, Normalisation, Pattern, Shortcut};
 pub(crate) use pool::{Pool, Pooling};
 pub(crate) use range::Range;
+
 pub(crate) use reduce::{Axes, Reduce, Statistic};
 pub(crate) use repeat::Repeat;
 pub use resize::Interpolation;

@@ -66,11 +66,7 @@ impl Operator for Softmax {
         let [_, len, inner] = sizes;
         let normalise = if self.log { log_softmax_rows } else { softmax_rows };
         if !cx.on_cpu() {
-            let rows = Rows::new(sizes);
-            let mut launch =
-                Chain::over(cx.inputs).launch(cx, DType::F32, Slot::Output(0), &rows.params());
-            launch.template = launch.template.constant("IS_LOG", self.log);
-            rows.dispatch(cx, launch, wgsl!("softmax"));
+            dispatch(cx, &Chain::over(cx.inputs), sizes, self.log, Slot::Output(0));
         } else if inner == 1 {
             cx.host(1, move |args| normalise(args, len));
         } else {
@@ -82,6 +78,20 @@ impl Operator for Softmax {
         }
         Ok(())
     }
+}
+
+/// Emits the kernel for the middle axis of a chain's result.
+pub(super) fn dispatch(
+    cx: &mut Lowering<'_>,
+    from: &Chain<'_>,
+    sizes: [usize; 3],
+    log: bool,
+    to: Slot,
+) {
+    let rows = Rows::new(sizes);
+    let mut launch = from.launch(cx, DType::F32, to, &rows.params());
+    launch.template = launch.template.constant("IS_LOG", log);
+    rows.dispatch(cx, launch, wgsl!("softmax"));
 }
 
 fn softmax_rows(args: &mut Args<'_>, len: usize) -> Result<()> {

@@ -126,7 +126,7 @@ impl<const N: usize> Walk<N> {
         for axis in self.axes.iter().rev() {
             // A negative stride wraps, and so does the kernel's arithmetic.
             let stride = |operand: usize| axis.strides.get(operand).map_or(0, |&it| it as u32);
-            params.extend([stride(0), stride(1), axis.len as u32, 0]);
+            params.extend([stride(0), stride(1), axis.len as u32, stride(2)]);
         }
         params
     }

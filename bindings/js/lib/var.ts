@@ -377,6 +377,22 @@ export class Var {
     );
   }
 
+  /**
+   * `(this - mean) / sqrt(variance + epsilon) × scale + bias`, with the statistics taken over the
+   * axes from `axis` on. The weights broadcast.
+   */
+  layerNorm(scale: Var, bias?: Var, axis = -1, epsilon = 1e-5): Var {
+    return this.#apply("layerNorm", bias === undefined ? [scale] : [scale, bias], [
+      check.integer("the axis", axis),
+      check.number("epsilon", epsilon),
+    ]);
+  }
+
+  /** As {@link layerNorm} over each channel of `[batch, channels, ..]`, with a weight for each. */
+  instanceNorm(scale: Var, bias: Var, epsilon = 1e-5): Var {
+    return this.#apply("instanceNorm", [scale, bias], [check.number("epsilon", epsilon)]);
+  }
+
   /** The mean over `axes`, or over all if there are none. */
   mean(axes: readonly number[] = [], keepDims = false): Var {
     return this.#apply("mean", [], reduced(axes, keepDims));

@@ -170,6 +170,12 @@ impl Graph {
             ("batchNorm", [x, scale, bias, mean, variance], [_]) => {
                 x.batch_norm(scale, bias, mean, variance, numbers[0] as f32)
             }
+            ("layerNorm", [x, scale, bias @ ..], &[axis, _]) => {
+                x.layer_norm(scale, bias.first(), axis, numbers[1] as f32)
+            }
+            ("instanceNorm", [x, scale, bias], [_]) => {
+                x.instance_norm(scale, bias, numbers[0] as f32)
+            }
             ("mean", [x], [keep_dims, axes @ ..]) => x.mean(axes, *keep_dims != 0),
             ("sum", [x], [keep_dims, axes @ ..]) => x.sum(axes, *keep_dims != 0),
             ("product", [x], [keep_dims, axes @ ..]) => x.product(axes, *keep_dims != 0),

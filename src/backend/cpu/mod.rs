@@ -70,6 +70,7 @@ pub(crate) fn properties() -> Properties {
             | NodeFlags::SYNC_BEFORE_DROPPING_EVENTS,
         executes: Executes::HostTasks,
         has_gemm: false,
+        width: 1,
         domain: 0,
         alignment: HOST_ALIGNMENT,
         tail_padding: 0,

@@ -65,6 +65,12 @@ impl Device {
             flags: NodeFlags::CAN_RECORD | NodeFlags::BOUNDED_QUEUE | NodeFlags::NO_THREAD,
             executes: Executes::Kernels,
             has_gemm: false,
+            // WebGPU does not tell, so these are typical.
+            width: match adapter.get_info().device_type {
+                wgpu::DeviceType::Cpu => 4,
+                wgpu::DeviceType::IntegratedGpu => 24,
+                _ => Properties::WIDTH_OF_A_CARD,
+            },
             domain: Properties::new_domain(),
             alignment,
             tail_padding: 0,

@@ -8,6 +8,7 @@ mod fuse;
 mod merge;
 mod order;
 mod pack;
+mod patterns;
 mod prune;
 mod replace;
 
@@ -31,6 +32,7 @@ impl Program {
         self.pass("arithmetic", level >= 1, arithmetic::run)?;
         self.pass("common subexpressions", level >= 1, merge::run)?;
         self.pass("batch normalisation", level >= 2, batch_norm::run)?;
+        self.pass("patterns", level >= 2, patterns::run)?;
         self.pass("fusion", self.options.fusion() >= 1, fuse::run)?;
         self.pass("epilogues", self.options.fusion() >= 1, epilogue::run)
     }

@@ -77,7 +77,7 @@ impl Conv {
             channels,
         ]));
         let launch = Launch::new(template, cx.inputs.len(), params);
-        dispatch_tiles(cx, launch, wgsl!("conv"), sizes, epilogue);
+        dispatch_tiles(cx, launch, wgsl!("conv"), sizes, [true, false], epilogue);
     }
 }
 

@@ -28,12 +28,26 @@ pub(super) fn lower(program: &Program, key: &PlanKey) -> Result<Plan> {
     for ((_, id), entry) in program.inputs.iter().zip(key) {
         planner.values[*id] = entry.clone().map(|(ty, value)| Operand { ty, value, packed: None });
     }
-    let decides_shapes = program.decides_shapes();
+    let (decides_shapes, is_read) = (program.decides_shapes(), read_values(program));
     for node in &program.nodes {
-        planner.add(node, node.outputs.iter().any(|&id| decides_shapes[id]))?;
+        let any = |of: &[bool]| node.outputs.iter().any(|&id| of[id]);
+        planner.add(node, any(&decides_shapes), any(&is_read))?;
         planner.step += 1;
     }
     planner.finish()
+}
+
+/// For each value, whether its elements are wanted, and not just its shape.
+fn read_values(program: &Program) -> Vec<bool> {
+    let mut is_read = vec![program.options.rewrites() < 2; program.values.len()];
+    program.roots().for_each(|id| is_read[id] = true);
+    for node in program.nodes.iter().rev() {
+        is_read[node.outputs[0]] |= !node.operator.is_foldable();
+        if node.outputs.iter().any(|&id| is_read[id]) {
+            node.roles().for_each(|(id, role)| is_read[id] |= role != Role::ShapeOnly);
+        }
+    }
+    is_read
 }
 
 /// How often each value's memory is read, by operators and as a root.
@@ -67,11 +81,17 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    fn add(&mut self, node: &Node, decides_shapes: bool) -> Result<()> {
+    fn add(&mut self, node: &Node, decides_shapes: bool, is_read: bool) -> Result<()> {
         let operands: Vec<_> = node.inputs.iter().map(|&id| self.operand(id).clone()).collect();
         let types =
             ops::infer(&*node.operator, &operands).map_err(|error| error.within(&node.label))?;
         node.inputs_as(Role::Data).for_each(|id| self.reads_left[self.roots[id]] -= 1);
+        if !is_read {
+            for (&id, ty) in node.outputs.iter().zip(types) {
+                self.values[id] = Some(Operand::unknown(ty));
+            }
+            return Ok(());
+        }
         let is_small = self.program.options.rewrites() >= 2 && ops::are_small(&types);
         if (decides_shapes || is_small) && node.can_evaluate(&operands) {
             let results = ops::evaluate(&*node.operator, &node.label, &operands, &types)?;

@@ -8,6 +8,7 @@ mod in_place;
 mod indexing;
 mod layouts;
 mod movement;
+mod patterns;
 mod products;
 mod reductions;
 mod spatial;

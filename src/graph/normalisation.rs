@@ -1,0 +1,94 @@
+//! Normalisations by a value's own statistics, as methods of [`Var`].
+//!
+//! They are built of simpler operators, as most exporters write them, and compiling recognises both.
+
+use super::Var;
+use crate::dtype::DType;
+use crate::error::{Result, ensure};
+use crate::ops::{self, Binary, all_floats};
+use crate::tensor::{MAX_RANK, Tensor};
+
+/// In `f32`. The statistics keep the axes that they are over, at size 1.
+pub(crate) struct Standardised {
+    pub values: Var,
+    pub mean: Var,
+    pub deviation: Var,
+}
+
+impl Var {
+    /// `(self - mean) / sqrt(variance + epsilon) × scale + bias`, with the statistics taken over the
+    /// axes from `axis` on. The weights broadcast.
+    #[track_caller]
+    pub fn layer_norm(
+        &self,
+        scale: &Var,
+        bias: Option<&Var>,
+        axis: i64,
+        epsilon: f32,
+    ) -> Result<Var> {
+        let _call = self.graph.one_call();
+        self.weighted(&self.standardised(axis, epsilon)?.values, scale, bias)
+    }
+
+    /// As [`layer_norm`](Self::layer_norm) over each channel of `[batch, channels, ..]`, with a
+    /// weight for each channel.
+    #[track_caller]
+    pub fn instance_norm(&self, scale: &Var, bias: &Var, epsilon: f32) -> Result<Var> {
+        let _call = self.graph.one_call();
+        let sizes = self.sizes(1, 2)?;
+        let sizes = Var::concat([&sizes, &self.ones_from(2)?], 0)?;
+        let values = self.standardised(2, epsilon)?.values;
+        self.weighted(&values, &scale.resized(&sizes)?, Some(&bias.resized(&sizes)?))
+    }
+
+    #[track_caller]
+    pub(crate) fn standardised(&self, axis: i64, epsilon: f32) -> Result<Standardised> {
+        all_floats(&[self.dtype()])?;
+        ensure!(axis.unsigned_abs() <= MAX_RANK as u64, "there is no axis {axis}");
+        // The rank may not be known yet, so only axes that count from the end can be listed.
+        let (x, axes) = match axis {
+            ..0 => (self.cast(DType::F32)?, Vec::from_iter(axis..0)),
+            _ => (self.cast(DType::F32)?.flatten(axis)?, vec![-1]),
+        };
+        let mean = x.mean(axes.clone(), true)?;
+        let centred = x.sub(&mean)?;
+        let variance = centred.mul(&centred)?.mean(axes, true)?;
+        let deviation = variance.add(&self.graph.constant(Tensor::scalar(epsilon))?)?.sqrt()?;
+        let values = centred.div(&deviation)?;
+        if axis < 0 {
+            return Ok(Standardised { values, mean, deviation });
+        }
+        let reduced = Var::concat([&self.sizes(0, axis)?, &self.ones_from(axis)?], 0)?;
+        let (mean, deviation) = (mean.resized(&reduced)?, deviation.resized(&reduced)?);
+        Ok(Standardised { values: values.resized(&self.shape()?)?, mean, deviation })
+    }
+
+    /// `values × scale + bias`, in this value's dtype.
+    #[track_caller]
+    pub(crate) fn weighted(&self, values: &Var, scale: &Var, bias: Option<&Var>) -> Result<Var> {
+        let mut result = values.clone();
+        for (operator, weight) in [(Binary::Mul, Some(scale)), (Binary::Add, bias)] {
+            if let Some(weight) = weight {
+                all_floats(&[self.dtype(), weight.dtype()])?;
+                result = self.graph.apply(operator, &[&result, &weight.cast(DType::F32)?])?;
+            }
+        }
+        result.cast(self.dtype())
+    }
+
+    #[track_caller]
+    fn sizes(&self, start: i64, end: i64) -> Result<Var> {
+        self.unary(ops::Shape { start, end })
+    }
+
+    /// A 1 for each axis from `axis` on.
+    #[track_caller]
+    fn ones_from(&self, axis: i64) -> Result<Var> {
+        self.sizes(axis, i64::MAX)?.pow(&self.graph.constant(Tensor::scalar(0i64))?)
+    }
+
+    #[track_caller]
+    fn resized(&self, sizes: &Var) -> Result<Var> {
+        self.graph.apply(ops::Reshape { zero_copies: false }, &[self, sizes])
+    }
+}

@@ -1,0 +1,56 @@
+//! Products on a GPU, by `tiles.wgsl`.
+
+use crate::dtype::DType;
+use crate::kernel::{Template, wgsl};
+use crate::ops::lowering::{Launch, words};
+use crate::ops::walk::Walk;
+use crate::ops::{Epilogue, Lowering, Slot};
+
+/// The edges that a tile can have. A larger one loads less for each sum; smaller ones are more.
+const EDGES: [usize; 4] = [128, 64, 32, 16];
+
+/// Emits `batches` products of `rows` by `columns`. `shader` says where the operands
+/// are, and `runs_deep` whether each has the terms of a sum side by side.
+pub(in crate::ops) fn dispatch_tiles(
+    cx: &mut Lowering<'_>,
+    launch: Launch,
+    shader: &str,
+    [batches, rows, columns]: [usize; 3],
+    runs_deep: [bool; 2],
+    epilogue: &Epilogue,
+) {
+    let count = |edge: usize| batches * rows.div_ceil(edge) * columns.div_ceil(edge);
+    let area = |edge: usize| (count(edge) * edge * edge) as u64;
+    let smallest = EDGES[EDGES.len() - 1];
+    let suits = |&edge: &usize| count(edge) >= cx.device.width && area(edge) < 2 * area(smallest);
+    let edge = EDGES.into_iter().find(suits).unwrap_or(smallest);
+    let template = (launch.template.constant("SIDE", format_args!("{}u", edge.min(64) / 4)))
+        .constant("IS_WIDE", edge > 64)
+        .constant("LEFT_RUNS_DEEP", runs_deep[0])
+        .constant("RIGHT_RUNS_DEEP", runs_deep[1]);
+    let template = template.with_faults().include(wgsl!("lib/tiles"));
+    epilogue.dispatch(cx, Launch { template, ..launch }, shader, count(edge));
+}
+
+/// Emits products of the first two stacks into the third. Each has its strides by row and by column.
+pub(in crate::ops) fn dispatch_product(
+    cx: &mut Lowering<'_>,
+    batches: &Walk<3>,
+    [rows, columns, depth]: [usize; 3],
+    stacks @ [left, right, result]: [(Slot, [usize; 2]); 3],
+    epilogue: &Epilogue,
+) {
+    // Without the header of a walk, and with no more axes than it has: the epilogue needs room.
+    let axes = batches.append_to(Vec::new()).split_off(4);
+    let template = Template::new("MatMul", DType::F32)
+        .input("a", DType::F32)
+        .input("b", DType::F32)
+        .constant("BATCH_AXES", format_args!("{}u", axes.len() / 4));
+    let mut params = words([batches.len(), rows, columns, depth]);
+    params.extend(stacks.into_iter().flat_map(|(_, strides)| words(strides)));
+    params.extend([0, 0].into_iter().chain(axes));
+    let inputs = vec![left.0, right.0];
+    let launch = Launch { template, inputs, output: result.0, params, fault: None };
+    let (sizes, runs_deep) = ([batches.len(), rows, columns], [left.1[1] == 1, right.1[0] == 1]);
+    dispatch_tiles(cx, launch, wgsl!("matmul"), sizes, runs_deep, epilogue);
+}
