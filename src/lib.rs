@@ -33,6 +33,8 @@ mod graph;
 
 mod sequence;
 
+pub mod plugin;
+
 #[cfg(feature = "onnx")]
 mod onnx;
 
@@ -49,6 +51,7 @@ mod device_loss;
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/options.md")]
 #[doc = include_str!("../docs/npus.md")]
+#[doc = include_str!("../docs/plugins.md")]
 #[doc = include_str!("../docs/saving.md")]
 #[doc = include_str!("../docs/sequences.md")]
 struct ManualSamples;

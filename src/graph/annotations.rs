@@ -10,6 +10,7 @@ use std::sync::Arc;
 use super::{Graph, SiteId, Var};
 use crate::error::{Result, ensure, invalid};
 use crate::node::CompNode;
+use crate::ops::Operator;
 
 /// What applies to the operators that are being added.
 #[derive(Default)]
@@ -39,10 +40,12 @@ impl Scopes {
     pub fn annotate(
         &mut self,
         index: usize,
-        name: &str,
+        operator: &dyn Operator,
         caller: &Location<'_>,
     ) -> (Arc<str>, SiteId, i32) {
         let label = innermost(&self.label).cloned().unwrap_or_else(|| {
+            let kind = operator.name();
+            let name = operator.given_name().map_or(kind.into(), |it| format!("{kind} {it:?}"));
             let mut label = match innermost(&self.source) {
                 Some(source) => format!("{name} #{index} at {source}"),
                 None => format!("{name} #{index} at {}:{}", caller.file(), caller.line()),

@@ -2,6 +2,7 @@
 
 mod annotations;
 mod eager;
+mod external;
 mod functions;
 mod indexing;
 mod input;
@@ -211,7 +212,7 @@ impl Graph {
 
         let vars = outputs.iter().map(|&id| self.var(id)).collect();
         let (label, site, priority) =
-            self.0.scopes.lock().annotate(program.nodes.len(), name, caller);
+            self.0.scopes.lock().annotate(program.nodes.len(), &*operator, caller);
         let added = Node { operator, label, site, priority, inputs, outputs };
         if !program.options.eager_evaluation {
             program.nodes.push(added);
@@ -241,7 +242,7 @@ impl Graph {
             program.outputs.push((name.into(), var.id));
         }
         program.keep_dependencies();
-        program.prune();
+        program.keep_needed();
         Ok(program)
     }
 

@@ -32,7 +32,8 @@ impl Node {
     pub(super) fn lacks_code_for(&self, node: &CompNode) -> bool {
         match node.properties().executes {
             Executes::Binaries(it) => !self.operator.is_free() && !self.operator.has_binary_for(it),
-            Executes::HostTasks | Executes::Kernels => false,
+            Executes::Kernels => self.operator.needs_host(),
+            Executes::HostTasks => false,
         }
     }
 }

@@ -66,10 +66,15 @@ pub async fn finalize() -> Result<()> {
 /// it ahead of the driver's own teardown.
 pub(super) fn also_at_exit(device_type: DeviceType) {
     static COVERED: Mutex<BTreeSet<DeviceType>> = Mutex::new(BTreeSet::new());
+    if COVERED.lock().insert(device_type) {
+        finalize_before_loaded_libraries();
+    }
+}
+
+/// Has queued work end, at exit, before any library that is loaded by now is torn down.
+pub(crate) fn finalize_before_loaded_libraries() {
     extern "C" fn handler() {
         platform::run_at_exit(finalize);
     }
-    if COVERED.lock().insert(device_type) {
-        platform::at_exit(handler);
-    }
+    platform::at_exit(handler);
 }

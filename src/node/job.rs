@@ -7,7 +7,8 @@ use parking_lot::{Mutex, MutexGuard};
 use super::marker::{ErrorSlot, Fences, Marker};
 use super::stream::{Stream, Work};
 use super::{Buffer, CompNode};
-use crate::backend::{Batch, Completion, Op};
+use crate::backend::cpu::Args;
+use crate::backend::{Batch, Completion, Executes, HostTask, Op};
 use crate::error::{Error, Result, catch_panic};
 use crate::locator::Locator;
 
@@ -140,6 +141,12 @@ impl<'a> Job<'a> {
         // The stream's own order covers its own markers.
         let after: Vec<_> =
             after.unfinished().filter(|it| it.stream() != stream.id).cloned().collect();
+        if stream.backend.properties().executes == Executes::HostTasks
+            && !sources.is_empty()
+            && !commands.is_empty()
+        {
+            commands.insert(0, unless_failed(sources.clone()));
+        }
         let called = call.map(|call| {
             let unmade = Error::Execution("a callback could not be called".into());
             let (sources, result) = (sources.clone(), Arc::new(Mutex::new(Err(unmade))));
@@ -177,4 +184,13 @@ impl<'a> Job<'a> {
         stream.hold(Work::Batch { after, batch: Batch { commands, timed, completion } });
         marker
     }
+}
+
+/// A task that stops its batch if a source has failed. The tasks after it may have effects, which
+/// must not come of undefined data.
+fn unless_failed(sources: Vec<Marker>) -> Op {
+    let run = Arc::new(move |_: &mut Args<'_>| {
+        sources.iter().find_map(Marker::failure).map_or(Ok(()), |failure| Err((**failure).clone()))
+    });
+    Op::Host(HostTask { label: "a job".into(), run, inputs: vec![], outputs: vec![] })
 }

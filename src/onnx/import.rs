@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::node::Node;
 use super::operators::{Importer, OPERATORS};
-use super::{Model, kernel, proto, tensor};
+use super::{Model, kernel, plugin, proto, tensor};
 use crate::error::{Error, Result, ensure, invalid, listed, unsupported};
 use crate::graph::{Dim, Graph, InputInfo, Var};
 use crate::node::CompNode;
@@ -99,6 +99,9 @@ fn find_importers(
             ("", Some(&(_, importer))) => found.push((importer, opset)),
             ("compnode", _) if op_type == "Kernel" && opset == 1 => {
                 found.push((kernel::import, opset))
+            }
+            ("compnode", _) if op_type == "Extern" && opset == 1 => {
+                found.push((plugin::import, opset))
             }
             ("", None) => _ = missing.insert(format!("{op_type} (opset {opset})")),
             _ => _ = missing.insert(format!("{domain}::{op_type} (opset {opset})")),

@@ -11,6 +11,7 @@ mod movement;
 mod node;
 mod normalisation;
 mod operators;
+mod plugin;
 mod proto;
 mod ranks;
 mod reader;

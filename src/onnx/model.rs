@@ -52,6 +52,13 @@ impl Model {
         OnnxFile::read(source, len)?.load(node)
     }
 
+    /// The names of the operators that a model may use. Those of our own domain come last, as
+    /// `compnode::Name`.
+    pub fn operators() -> impl Iterator<Item = &'static str> {
+        let standard = super::operators::OPERATORS.iter().map(|row| row.0);
+        standard.chain(["compnode::Extern", "compnode::Kernel"])
+    }
+
     /// The model's operators.
     pub fn graph(&self) -> &Graph {
         &self.graph

@@ -95,6 +95,11 @@ impl Node<'_> {
         usize::try_from(value).map(Some).map_err(wrong)
     }
 
+    /// A string attribute that need not be text.
+    pub fn bytes(&mut self, name: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.attribute(name, Kind::String)?.map(|it| it.string))
+    }
+
     pub fn strings(&mut self, name: &str) -> Result<Option<Vec<String>>> {
         let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into();
         Ok(self.attribute(name, Kind::Strings)?.map(|it| it.strings.iter().map(text).collect()))

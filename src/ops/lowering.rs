@@ -107,7 +107,7 @@ impl<'a> Lowering<'a> {
             scratch,
             shortcut,
         };
-        if outputs.iter().any(|output| output.len() > 0) {
+        if operator.has_effects() || outputs.iter().any(|output| output.len() > 0) {
             operator.lower(&mut cx)?;
         }
         let Self { commands, scratch, overwrites, shortcut, .. } = cx;

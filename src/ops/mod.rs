@@ -16,6 +16,7 @@ mod depth_to_space;
 mod dropout;
 mod elementwise;
 mod epilogue;
+pub(crate) mod external;
 mod fold;
 mod fused;
 mod gather;
@@ -115,13 +116,19 @@ pub(crate) trait Operator: Any + Send + Sync {
     /// The name that ONNX gives it.
     fn name(&self) -> &'static str;
 
+    /// What its user calls it, if not that.
+    fn given_name(&self) -> Option<&str> {
+        None
+    }
+
     /// Checks the inputs' dtypes, and gives the outputs'.
     fn dtypes(&self, inputs: &[DType]) -> Result<Vec<DType>>;
 
     /// Checks the inputs' shapes, and gives the outputs'.
     fn shapes(&self, inputs: &[Operand]) -> Result<Vec<Vec<usize>>>;
 
-    /// Emits the commands for checked inputs. It is not called when every output is empty.
+    /// Emits the commands for checked inputs. It is not called when every output is empty,
+    /// unless the operator has effects.
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()>;
 
     /// Spells it for a saved file. `node` comes with its [name](Self::name), all of its inputs and
@@ -146,9 +153,20 @@ pub(crate) trait Operator: Any + Send + Sync {
         false
     }
 
+    /// Whether running it does more than give its outputs. If the graph as built needs it, it then
+    /// runs exactly once in each run and at no other time: it is never folded, dropped or repeated.
+    fn has_effects(&self) -> bool {
+        false
+    }
+
     /// Whether it may be computed ahead of time, on the host, when its inputs are known.
     fn is_foldable(&self) -> bool {
-        true
+        !self.has_effects()
+    }
+
+    /// Whether it has code only for the CPU, which then stands in for any other device.
+    fn needs_host(&self) -> bool {
+        false
     }
 
     /// Whether it never takes a command, on any device: it only views its input, or reads its shape.

@@ -56,6 +56,12 @@ impl Instance {
         self.weights.lock().clear();
     }
 
+    /// For when the program has changed.
+    #[cfg(all(feature = "plugin", not(target_family = "wasm")))]
+    pub fn forget_plans(&mut self) {
+        self.plans.clear();
+    }
+
     /// A browser reports a failed allocation or upload only after the buffer has been kept here.
     pub fn discard_broken_memory(&mut self) {
         let recorded = self.plans.iter().flat_map(|cached| &cached.recorded);

@@ -7,6 +7,8 @@ mod epilogue;
 mod frozen;
 mod instance;
 mod json;
+#[cfg(all(feature = "plugin", not(target_family = "wasm")))]
+mod param;
 mod plan;
 mod recorded;
 mod recording;
@@ -23,6 +25,8 @@ use std::time::Duration;
 pub use compare::{Comparer, Comparison, Difference};
 pub use frozen::FrozenSequence;
 use instance::Instance;
+#[cfg(all(feature = "plugin", not(target_family = "wasm")))]
+pub(crate) use param::KnownType;
 use plan::Plan;
 pub use plan::{Block, NodeMemory, PlanReport, PlanSummary, PlannedCommand};
 use run::Run;

@@ -2,7 +2,8 @@
 
 use crate::backend::NodeFlags;
 use crate::error::{Result, invalid};
-use crate::graph::Program;
+use crate::graph::{Node, Program};
+use crate::ops::external::Extern;
 
 /// Whether runs replay a recording. Logs why, if they were meant to and cannot.
 pub(super) fn is_recorded(program: &Program) -> bool {
@@ -16,7 +17,12 @@ pub(super) fn is_recorded(program: &Program) -> bool {
 
 /// The sanity check is no obstacle, since whether it is on depends on the build.
 pub(super) fn check_freezable(program: &Program, fakes_next: bool) -> Result<()> {
-    match obstacle(program).or_else(|| fakes_next.then(|| "fake_next_exec is on".into())) {
+    let has_param = |node: &&Node| node.operator.downcast().is_some_and(Extern::has_param);
+    let with_param = program.nodes.iter().find(has_param);
+    let reason = obstacle(program)
+        .or_else(|| fakes_next.then(|| "fake_next_exec is on".into()))
+        .or_else(|| with_param.map(|node| format!("{} has a dynamic parameter", node.label)));
+    match reason {
         Some(reason) => Err(invalid!("the sequence cannot be frozen: {reason}")),
         None => Ok(()),
     }

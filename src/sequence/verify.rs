@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::values::{PlanKey, Signature};
 use super::{Input, Outputs, Sequence};
 use crate::dtype::DType;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unsupported};
 use crate::graph::{Options, Program};
 use crate::node::Marker;
 use crate::tensor::Tensor;
@@ -53,6 +53,12 @@ impl Verifier {
     pub fn new(graph: u64, program: &Program) -> Result<Option<Self>> {
         if program.options.graph_opt_level >= 0 {
             return Ok(None);
+        }
+        if let Some(node) = program.nodes.iter().find(|node| node.operator.has_effects()) {
+            return Err(unsupported!(
+                "a negative graph_opt_level runs the graph twice, and {} must run once",
+                node.label
+            ));
         }
         let options = Options { graph_opt_level: 0, log_level: 0, ..Options::default() };
         let reference = Sequence::new(graph, Program { options, ..program.clone() })?;

@@ -1,5 +1,7 @@
 //! The `compnode` command.
 
+#[cfg(target_os = "linux")]
+mod plugins;
 mod tools;
 
 use std::path::Path;

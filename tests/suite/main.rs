@@ -37,6 +37,7 @@ mod operators;
 mod options;
 mod passes;
 mod placement;
+mod plugins;
 mod pool;
 #[cfg(not(target_family = "wasm"))]
 mod process;

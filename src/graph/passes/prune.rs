@@ -4,10 +4,20 @@ use crate::graph::{Node, Program, ValueId};
 
 impl Program {
     /// Removes the operators and constants that no output needs.
+    pub(in crate::graph) fn keep_needed(&mut self) {
+        self.remove_unused(|_| false);
+    }
+
+    /// The same after a rewrite, which must not change what effects a run has.
     pub(in crate::graph) fn prune(&mut self) {
+        self.remove_unused(|node| node.operator.has_effects());
+    }
+
+    fn remove_unused(&mut self, stays: fn(&Node) -> bool) {
         let mut live = vec![false; self.values.len()];
         self.roots().for_each(|id| live[id] = true);
-        let is_live = |node: &Node, live: &[bool]| node.outputs.iter().any(|&id| live[id]);
+        let is_live =
+            |node: &Node, live: &[bool]| stays(node) || node.outputs.iter().any(|&id| live[id]);
         for node in self.nodes.iter().rev() {
             if is_live(node, &live) {
                 node.inputs.iter().for_each(|&id| live[id] = true);

@@ -50,7 +50,8 @@ pub struct Comparer {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Comparison {
-    /// How many operators agreed. Views and shape arithmetic, which no device runs, do not count.
+    /// How many operators agreed. Views and shape arithmetic, which no device runs, do not count;
+    /// nor do extern operators, which run once, for both nodes.
     pub agreed: usize,
     /// The first that did not.
     pub difference: Option<Difference>,
@@ -128,24 +129,26 @@ impl Comparer {
             });
         }
         let mut comparison = Comparison { agreed: 0, difference: None };
-        let mut seen = HashSet::new();
-        self.walk(&self.program, reference, &inputs, &seen, &mut comparison).await?;
+        let (mut seen, mut once) = (HashSet::new(), Vec::new());
+        self.walk(&self.program, reference, &inputs, &seen, &mut once, &mut comparison).await?;
         if comparison.difference.is_none() {
             seen.extend(self.program.nodes.iter().map(identity));
             let mut rewritten = self.program.clone();
             rewritten.simplify()?;
-            self.walk(&rewritten, reference, &inputs, &seen, &mut comparison).await?;
+            self.walk(&rewritten, reference, &inputs, &seen, &mut once, &mut comparison).await?;
         }
         Ok(comparison)
     }
 
     /// Runs `program` on the reference, and each operator that is not `seen` on its own node too.
+    /// One that has effects runs only the first time, and leaves its results in `once`.
     async fn walk(
         &self,
         program: &Program,
         reference: &CompNode,
         inputs: &[Option<Tensor>],
         seen: &HashSet<usize>,
+        once: &mut Vec<(usize, Vec<Tensor>)>,
         comparison: &mut Comparison,
     ) -> Result<()> {
         let is_new = |node: &Node| !seen.contains(&identity(node));
@@ -164,7 +167,10 @@ impl Comparer {
             let known: Vec<_> = operands.iter().cloned().map(Operand::known).collect();
             let is_planned =
                 node.operator.is_free() || node.outputs.iter().any(|&id| decides_shapes[id]);
-            let results = if is_planned && node.can_evaluate(&known) {
+            let results = if let Some((_, results)) = once.iter().find(|it| it.0 == identity(node))
+            {
+                results.clone()
+            } else if is_planned && node.can_evaluate(&known) {
                 let types =
                     ops::infer(&*node.operator, &known).map_err(|it| it.within(&node.label))?;
                 ops::evaluate(&*node.operator, &node.label, &known, &types)?
@@ -177,7 +183,9 @@ impl Comparer {
                 let alone = Alone { program, node, operands, is_input: is_input.collect() };
                 let mut on_reference = alone.compile(reference)?;
                 let expected = alone.run(&mut on_reference, |it| Ok(it.clone())).await?;
-                if is_new(node) {
+                if node.operator.has_effects() {
+                    once.push((identity(node), expected.clone()));
+                } else if is_new(node) {
                     comparison.difference = self.check(&alone, on_reference, &expected).await?;
                     if comparison.difference.is_some() {
                         return Ok(());

@@ -8,6 +8,7 @@ mod made_up;
 mod model;
 mod output;
 mod plan;
+mod plugins;
 mod run;
 mod svg;
 mod tensor_file;
@@ -20,6 +21,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use compnode::config;
 use model::Model;
+use plugins::Plugins;
 
 /// One compute API for every device. With no command, runs the demo.
 #[derive(Parser)]
@@ -52,6 +54,8 @@ enum Command {
         /// Such as gpu0:1, multithread4, wgpu0 or auto
         locator: String,
     },
+    /// List the ONNX operators, and the loaders that plug-ins register
+    Operators(Plugins),
     /// Run an ONNX model, and write its outputs as .npy files
     Run(run::Run),
     /// Time whole runs of an ONNX model, from host inputs to host outputs
@@ -65,7 +69,7 @@ enum Command {
 impl Command {
     fn model(&self) -> Option<&Model> {
         match self {
-            Self::Demo | Self::Devices { .. } | Self::Resolve { .. } => None,
+            Self::Demo | Self::Devices { .. } | Self::Resolve { .. } | Self::Operators(_) => None,
             Self::Run(run) => Some(&run.model),
             Self::Bench(bench) => Some(&bench.model),
             Self::Plan(plan) => Some(&plan.model),
@@ -125,10 +129,13 @@ fn quieten_mesa() {
 }
 
 fn execute(cli: Cli) -> Result<()> {
-    let report = match cli.command.unwrap_or(Command::Demo) {
+    let command = cli.command.unwrap_or(Command::Demo);
+    command.model().map_or(Ok(()), |model| model.plugins.load())?;
+    let report = match command {
         Command::Demo => demo::demo(),
         Command::Devices { list } => devices::list(list.as_deref()),
         Command::Resolve { locator } => devices::resolve(&locator),
+        Command::Operators(plugins) => plugins.load().map(|()| plugins::list()),
         Command::Run(run) => run.execute(),
         Command::Bench(bench) => bench.execute(),
         Command::Plan(plan) => plan.execute(),

@@ -7,7 +7,7 @@ use clap::Args;
 use compnode::{CompNode, FrozenSequence, Options, Sequence};
 
 use super::made_up::{Inputs, borrowed};
-use super::{named, tensor_file, trace};
+use super::{Plugins, named, tensor_file, trace};
 
 #[derive(Args)]
 pub struct Model {
@@ -26,6 +26,8 @@ pub struct Model {
     /// An option for compiling, such as graph_opt.jit=0; giving log_level shows that log
     #[arg(long, value_name = "NAME=INTEGER", value_parser = named::<i64>)]
     option: Vec<(String, i64)>,
+    #[command(flatten)]
+    pub plugins: Plugins,
     /// Also run it with each command timed, and write a Chrome trace of that
     #[arg(long, value_name = "FILE")]
     pub trace: Option<PathBuf>,
