@@ -141,6 +141,20 @@ export class Graph extends Handle {
   }
 
   /**
+   * Applies the operator that a loader makes of the blob `data`, and gives its outputs. The part of
+   * `name` before any colon selects the loader; see {@link registerLoader}.
+   */
+  external(name: string, data: ArrayBufferLike | ArrayBufferView, inputs: readonly Var[]): Var[] {
+    const operands = check.list("the inputs", inputs, (_, input) => Var.indexIn(this, input));
+    const outputs = this.rawFor(1).external(
+      check.text("an operator's name", name),
+      check.bytes("the data", data),
+      Uint32Array.from(operands),
+    );
+    return Array.from(outputs, (index) => Var.at(this, index));
+  }
+
+  /**
    * Compiles what the named outputs need. The graph can be extended and compiled again, or be
    * disposed of, and earlier sequences stay valid. An object puts names like `"12"` first, so to fix
    * the order of those, give pairs.

@@ -47,6 +47,7 @@ export {
   WgslError,
 } from "./errors.js";
 export { Event, type EventOptions } from "./event.js";
+export { ExternOperator, loaders, registerLoader, unregisterLoader } from "./external.js";
 export { type Axes, type LaunchGeometry, type LaunchOptions, planLaunch } from "./geometry.js";
 export { Graph, type KernelCall, type KernelOutput, type NamedVars, type Size } from "./graph.js";
 export { FrozenSequence, type Shapes } from "./frozen.js";

@@ -224,6 +224,18 @@ impl Graph {
         Ok(outputs.into_iter().map(|output| self.keep(output)).collect())
     }
 
+    pub fn external(
+        &mut self,
+        name: &str,
+        data: &Uint8Array,
+        inputs: &[usize],
+    ) -> Result<Vec<usize>> {
+        let data = tensor::copied::<u8>(data)?;
+        let apply = || self.graph.external(name, data, self.vars(inputs));
+        let outputs = self.graph.with_source(&self.source, apply)?;
+        Ok(outputs.into_iter().map(|output| self.keep(output)).collect())
+    }
+
     pub fn compile(&self, names: Vec<String>, outputs: &[usize]) -> Result<Sequence> {
         let outputs = self.vars(outputs).into_iter().cloned();
         Ok(Sequence(self.graph.compile(names.into_iter().zip(outputs))?))

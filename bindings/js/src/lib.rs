@@ -12,6 +12,7 @@ mod convert;
 mod devices;
 mod error;
 mod event;
+mod external;
 mod frozen;
 mod geometry;
 mod graph;

@@ -8,9 +8,13 @@ use js_sys::{ArrayBuffer, Uint8Array};
 use crate::error::{Result, invalid, out_of_memory};
 
 pub fn dtype(name: &str) -> Result<DType> {
+    find_dtype(name).ok_or_else(|| invalid(format!("{name:?} is not a dtype")))
+}
+
+pub fn find_dtype(name: &str) -> Option<DType> {
     use DType::{Bool, F16, F32, I8, I16, I32, I64, U8, U32};
     let mut all = [F32, F16, I64, I32, U32, I16, I8, U8, Bool].into_iter();
-    all.find(|it| it.to_string() == name).ok_or_else(|| invalid(format!("{name:?} is not a dtype")))
+    all.find(|it| it.to_string() == name)
 }
 
 pub fn tensor(dtype_name: &str, shape: &[usize], bytes: &Uint8Array) -> Result<Tensor> {

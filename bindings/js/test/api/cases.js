@@ -17,6 +17,7 @@ export async function cases(environment) {
     "options",
     "life-cycle",
     "models",
+    "plugins",
     "tools",
     "misuse",
     page && "images",
