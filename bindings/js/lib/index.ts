@@ -70,6 +70,15 @@ export {
   type StaticSource,
   type Step,
 } from "./sequence.js";
+export type {
+  AveragePoolOptions,
+  ConvOptions,
+  ConvTransposeOptions,
+  Interpolation,
+  PadOptions,
+  ScatterMode,
+  WindowOptions,
+} from "./settings.js";
 export {
   type DataOf,
   type DType,
@@ -90,4 +99,4 @@ export type {
   Trace,
   TraceSpan,
 } from "./tools.js";
-export { type ConvOptions, type Origin, Var, type WindowOptions } from "./var.js";
+export { type Origin, Var } from "./var.js";

@@ -1,34 +1,24 @@
-import type * as raw from "#raw";
 import * as check from "./check.js";
 import { DeviceTensor } from "./device-tensor.js";
 import { InvalidError } from "./errors.js";
 import type { Graph } from "./graph.js";
 import { checkedNode, type CompNode } from "./node.js";
-import { loaded } from "./runtime.js";
+import {
+  type AveragePoolOptions,
+  type ConvOptions,
+  type ConvTransposeOptions,
+  type Interpolation,
+  INTERPOLATIONS,
+  PAD_MODES,
+  type PadOptions,
+  placeOf,
+  SCATTER_MODES,
+  type ScatterMode,
+  WINDOW_OPTIONS,
+  windowOf,
+  type WindowOptions,
+} from "./settings.js";
 import { checkedDType, type DType } from "./tensor.js";
-
-/** How a convolution's or a pool's window moves over 1 to 3 spatial axes. */
-export interface WindowOptions {
-  /** The step along each axis. 1 by default. */
-  strides?: readonly number[] | undefined;
-  /** The distance between the window's taps along each axis. 1 by default. */
-  dilations?: readonly number[] | undefined;
-  /**
-   * The amounts before each axis and then after each; or enough for `ceil(input / stride)`
-   * positions, with an odd element after (`same-upper`) or before (`same-lower`).
-   */
-  padding?: readonly number[] | "same-upper" | "same-lower" | undefined;
-  /** Whether a last window that overhangs the padding still counts. */
-  ceilMode?: boolean | undefined;
-}
-
-/** The settings of {@link Var.conv}. */
-export interface ConvOptions extends WindowOptions {
-  /** One value for each output channel. */
-  bias?: Var | undefined;
-  /** The number of groups that the channels are split into. 1 by default. */
-  groups?: number | undefined;
-}
 
 /** Where an operator came from, before any rewriting. */
 export interface Origin {
@@ -37,8 +27,6 @@ export interface Origin {
   /** The object of {@link Graph.withTracker}, if there was one. */
   readonly tracker: unknown;
 }
-
-const WINDOW_OPTIONS = ["strides", "dilations", "padding", "ceilMode"] as const;
 
 /**
  * A value in a {@link Graph}: an input, a constant or an operator's result. It lives as long as
@@ -76,6 +64,11 @@ export class Var {
     );
     if (!first) throw new InvalidError("Concat: there is nothing to join");
     return first.#apply("concat", parts.slice(1), [check.integer("the axis", axis)]);
+  }
+
+  /** A vector from `start` up to `limit`, in steps of `step`. All three decide a shape. */
+  static range(start: Var, limit: Var, step: Var): Var {
+    return check.instance("the start", start, Var, "Var").#apply("range", [limit, step]);
   }
 
   /** The type of its elements. */
@@ -352,6 +345,20 @@ export class Var {
     );
   }
 
+  /** The transpose of {@link conv}, with `filters` of `[channels, outputs / groups, ...]`. */
+  convTranspose(filters: Var, options: ConvTransposeOptions = {}): Var {
+    const known = ["strides", "dilations", "padding", "bias", "groups", "outputPadding"] as const;
+    const { bias, groups = 1, outputPadding = [] } = check.options(options, known);
+    const operands = this.#operands(bias === undefined ? [filters] : [filters, bias]);
+    const extra = check.sizes("the output padding", outputPadding);
+    return new Var(
+      this.graph,
+      this.graph
+        .rawFor(1)
+        .convTranspose(operands, check.size("groups", groups), extra, windowOf(options)),
+    );
+  }
+
   /** The largest element under a window of `size`, for `[batch, channels, ...]`. */
   maxPool(size: readonly number[], options: WindowOptions = {}): Var {
     check.options(options, WINDOW_OPTIONS);
@@ -361,6 +368,39 @@ export class Var {
         .rawFor(1)
         .maxPool(this.#index, check.sizes("the window's sizes", size), windowOf(options)),
     );
+  }
+
+  /**
+   * As {@link maxPool}, and the `i64` offset in this tensor of each window's first maximum. That
+   * is -1 where there is only padding or NaN.
+   */
+  maxPoolWithIndices(size: readonly number[], options: WindowOptions = {}): [Var, Var] {
+    check.options(options, WINDOW_OPTIONS);
+    const sizes = check.sizes("the window's sizes", size);
+    const both = this.graph.rawFor(1).maxPoolWithIndices(this.#index, sizes, windowOf(options));
+    return Array.from(both, (index) => new Var(this.graph, index)) as [Var, Var];
+  }
+
+  /** The mean under a window of `size`, for `[batch, channels, ...]`. */
+  averagePool(size: readonly number[], options: AveragePoolOptions = {}): Var {
+    const { countsPadding = false } = check.options(options, [...WINDOW_OPTIONS, "countsPadding"]);
+    const sizes = check.sizes("the window's sizes", size);
+    const counts = check.flag("countsPadding", countsPadding);
+    return new Var(
+      this.graph,
+      this.graph.rawFor(1).averagePool(this.#index, sizes, counts, windowOf(options)),
+    );
+  }
+
+  /**
+   * Resamples the last axes to `sizes`, taking elements for the centres of pixels. Sizes that are
+   * computed must have one for every axis.
+   */
+  resize(sizes: readonly number[] | Var, interpolation: Interpolation = "nearest"): Var {
+    const how = placeOf("the interpolation", interpolation, INTERPOLATIONS);
+    return sizes instanceof Var
+      ? this.#apply("resizeTo", [sizes], [how])
+      : this.#apply("resize", [], [how, ...check.sizes("the sizes", sizes)]);
   }
 
   /** The mean of each channel of `[batch, channels, ...]`, with the other axes kept at size 1. */
@@ -473,6 +513,50 @@ export class Var {
     return this.#apply("unsqueeze", [], check.integers("the axes", axes));
   }
 
+  /** Removes these axes, which must be of size 1; or, if there are none, all that are. */
+  squeeze(axes: readonly number[] = []): Var {
+    return this.#apply("squeeze", [], check.integers("the axes", axes));
+  }
+
+  /** Repeats the elements, as broadcasting with a tensor of these sizes would. They may be computed. */
+  expand(sizes: readonly number[] | Var): Var {
+    return sizes instanceof Var
+      ? this.#apply("expandTo", [sizes])
+      : this.#apply("expand", [], check.sizes("the sizes", sizes));
+  }
+
+  /** So many copies, end to end, along each axis. */
+  tile(repeats: readonly number[]): Var {
+    return this.#apply("tile", [], check.sizes("the repeats", repeats));
+  }
+
+  /** Cuts `axis` into parts of these sizes. */
+  split(sizes: readonly number[], axis = 0): Var[] {
+    const parts = this.graph
+      .rawFor(1)
+      .split(this.#index, check.sizes("the sizes", sizes), check.integer("the axis", axis));
+    return Array.from(parts, (index) => new Var(this.graph, index));
+  }
+
+  /** Adds the `amounts` before each axis, then those after each. A negative one crops. */
+  pad(amounts: readonly number[], options: PadOptions = {}): Var {
+    const { mode = "constant", constant } = check.options(options, ["mode", "constant"]);
+    return this.#apply("pad", constant === undefined ? [] : [constant], [
+      placeOf("the mode", mode, PAD_MODES),
+      ...check.integers("the amounts", amounts),
+    ]);
+  }
+
+  /** Zeroes each matrix above a diagonal, counted up from the main one. */
+  tril(diagonal = 0): Var {
+    return this.#apply("tril", [], [check.integer("the diagonal", diagonal)]);
+  }
+
+  /** Zeroes each matrix below a diagonal, counted up from the main one. */
+  triu(diagonal = 0): Var {
+    return this.#apply("triu", [], [check.integer("the diagonal", diagonal)]);
+  }
+
   /** Reorders the axes: the result's axis `i` is this one's `permutation[i]`. */
   transpose(permutation: readonly number[]): Var {
     return this.#apply("transpose", [], check.integers("the axes", permutation));
@@ -498,6 +582,27 @@ export class Var {
     return this.#apply("gather", [indices], [check.integer("the axis", axis)]);
   }
 
+  /** Picks an element along `axis` for each index, at the index's own place on the other axes. */
+  gatherElements(indices: Var, axis = 0): Var {
+    return this.#apply("gatherElements", [indices], [check.integer("the axis", axis)]);
+  }
+
+  /**
+   * Picks a slice for each row of `indices`, which is a position on the first axes after
+   * `batchAxes`. The two tensors share the batch axes.
+   */
+  gatherND(indices: Var, batchAxes = 0): Var {
+    return this.#apply("gatherND", [indices], [check.size("batchAxes", batchAxes)]);
+  }
+
+  /**
+   * A copy with a slice of `updates` for each row of `indices`, which is a position on the first
+   * axes. A position may come more than once.
+   */
+  scatterND(indices: Var, updates: Var, mode: ScatterMode = "replace"): Var {
+    return this.#apply("scatterND", [indices, updates], [placeOf("the mode", mode, SCATTER_MODES)]);
+  }
+
   #apply(operator: string, others: readonly Var[] = [], numbers: Iterable<number> = []): Var {
     return new Var(
       this.graph,
@@ -512,23 +617,4 @@ export class Var {
 
 function reduced(axes: readonly number[], keepDims: boolean): number[] {
   return [Number(check.flag("keepDims", keepDims)), ...check.integers("the axes", axes)];
-}
-
-function windowOf({
-  strides = [],
-  dilations = [],
-  padding = [],
-  ceilMode = false,
-}: WindowOptions): raw.Window {
-  const same =
-    typeof padding === "string"
-      ? check.oneOf("the padding", padding, ["same-upper", "same-lower"])
-      : undefined;
-  return new (loaded().Window)(
-    check.sizes("the strides", strides),
-    check.sizes("the dilations", dilations),
-    check.sizes("the paddings", same ? [] : padding),
-    same,
-    check.flag("ceilMode", ceilMode),
-  );
 }

@@ -1,6 +1,6 @@
 //! Graphs. A value crosses as an index, so that disposing of its graph frees everything.
 
-use compnode::{Dim, Error, Padding, Var};
+use compnode::{Dim, Error, Interpolation, PadMode, Padding, ScatterMode, Var};
 use js_sys::{Array, Uint8Array};
 use wasm_bindgen::prelude::*;
 
@@ -12,6 +12,15 @@ use crate::kernel::KernelCall;
 use crate::node::CompNode;
 use crate::sequence::Sequence;
 use crate::tensor;
+
+/// Each crosses as its place here, which `settings.ts` gives it too.
+const PAD_MODES: [PadMode; 4] = [PadMode::Constant, PadMode::Edge, PadMode::Reflect, PadMode::Wrap];
+const SCATTER_MODES: [ScatterMode; 6] = {
+    use ScatterMode::*;
+    [Replace, Add, Mul, Max, Min, Mean]
+};
+const INTERPOLATIONS: [Interpolation; 3] =
+    [Interpolation::Nearest, Interpolation::Linear, Interpolation::Cubic];
 
 #[wasm_bindgen]
 pub struct Graph {
@@ -36,6 +45,14 @@ impl Graph {
     fn add(&mut self, build: impl FnOnce(&Self) -> compnode::Result<Var>) -> Result<usize> {
         let result = self.graph.with_source(&self.source, || build(self))?;
         Ok(self.keep(result))
+    }
+
+    fn add_all(
+        &mut self,
+        build: &dyn Fn(&Self) -> compnode::Result<Vec<Var>>,
+    ) -> Result<Vec<usize>> {
+        let results = self.graph.with_source(&self.source, || build(self))?;
+        Ok(results.into_iter().map(|result| self.keep(result)).collect())
     }
 
     fn vars(&self, indices: &[usize]) -> Vec<&Var> {
@@ -195,6 +212,23 @@ impl Graph {
             ("transpose", [x], permutation) => x.transpose(permutation),
             ("slice", [x], &[axis, start, end, step]) => x.slice(axis, start, end, step),
             ("gather", [x, indices], &[axis]) => x.gather(indices, axis),
+            ("gatherElements", [x, indices], &[axis]) => x.gather_elements(indices, axis),
+            ("gatherND", [x, indices], &[batch]) => x.gather_nd(indices, batch as usize),
+            ("scatterND", [x, indices, updates], &[mode]) => {
+                x.scatter_nd(indices, updates, SCATTER_MODES[mode as usize])
+            }
+            ("range", [start, limit, step], []) => Var::range(start, limit, step),
+            ("squeeze", [x], axes) => x.squeeze(axes),
+            ("expand", [x], sizes) => x.expand(sizes),
+            ("expandTo", [x, sizes], []) => x.expand_to(sizes),
+            ("tile", [x], repeats) => x.tile(repeats),
+            ("pad", [x, constant @ ..], [mode, amounts @ ..]) => {
+                x.pad(amounts, PAD_MODES[*mode as usize], constant.first().copied())
+            }
+            ("tril", [x], &[diagonal]) => x.tril(diagonal),
+            ("triu", [x], &[diagonal]) => x.triu(diagonal),
+            ("resize", [x], [how, sizes @ ..]) => x.resize(sizes, INTERPOLATIONS[*how as usize]),
+            ("resizeTo", [x, sizes], &[how]) => x.resize_to(sizes, INTERPOLATIONS[how as usize]),
             ("concat", parts, &[axis]) => Var::concat(parts.iter().copied(), axis),
             _ => Err(Error::Invalid(format!("there is no operator {operator} of this form"))),
         })
@@ -218,10 +252,52 @@ impl Graph {
         self.add(|this| this.vars[var].max_pool(size, &window.0))
     }
 
+    #[wasm_bindgen(js_name = maxPoolWithIndices)]
+    pub fn max_pool_with_indices(
+        &mut self,
+        var: usize,
+        size: &[usize],
+        window: Window,
+    ) -> Result<Vec<usize>> {
+        self.add_all(&|this| {
+            let (maxima, indices) = this.vars[var].max_pool_with_indices(size, &window.0)?;
+            Ok(vec![maxima, indices])
+        })
+    }
+
+    #[wasm_bindgen(js_name = averagePool)]
+    pub fn average_pool(
+        &mut self,
+        var: usize,
+        size: &[usize],
+        counts_padding: bool,
+        window: Window,
+    ) -> Result<usize> {
+        self.add(|this| this.vars[var].average_pool(size, &window.0, counts_padding))
+    }
+
+    /// The operands are as for `conv`.
+    #[wasm_bindgen(js_name = convTranspose)]
+    pub fn conv_transpose(
+        &mut self,
+        operands: &[usize],
+        groups: usize,
+        output_padding: &[usize],
+        window: Window,
+    ) -> Result<usize> {
+        self.add(|this| {
+            let vars = this.vars(operands);
+            vars[0].conv_transpose(vars[1], vars.get(2).copied(), &window.0, groups, output_padding)
+        })
+    }
+
+    pub fn split(&mut self, var: usize, sizes: &[usize], axis: i32) -> Result<Vec<usize>> {
+        let sizes: Vec<_> = sizes.iter().map(|&size| size as i64).collect();
+        self.add_all(&|this| this.vars[var].split(&*sizes, axis.into()))
+    }
+
     pub fn kernel(&mut self, call: KernelCall, inputs: &[usize]) -> Result<Vec<usize>> {
-        let apply = || self.graph.kernel(&call.0, self.vars(inputs));
-        let outputs = self.graph.with_source(&self.source, apply)?;
-        Ok(outputs.into_iter().map(|output| self.keep(output)).collect())
+        self.add_all(&|this| this.graph.kernel(&call.0, this.vars(inputs)))
     }
 
     pub fn external(

@@ -62,6 +62,46 @@ const OPERATORS = [
   [(x) => x.sum([1]).add(x.product([-1])), [2], [-4, -117]],
   [(x) => x.max([0], true).sub(x.min()), [1, 3], [10, 11, 9]],
   [(x) => x.l2Norm(), [], [Math.sqrt(91)]],
+  [(x) => x.gatherElements(x.graph.constant(i64([2, 0], [2, 1])), 1), [2, 1], [3, 4]],
+  [(x) => x.gatherND(x.graph.constant(i64([1, -1], [2, 1])), 1), [2], [-2, -6]],
+  ...Object.entries({ replace: 2, add: 12, mul: 42, max: 7, min: 2, mean: 4 }).map(([mode, it]) => [
+    (x, c) => x.scatterND(x.graph.constant(i64([0, 2, 0, 2], [2, 2])), c([7, 2]), mode),
+    [2, 3],
+    [1, -2, it, 4, 5, -6],
+  ]),
+  [(_, c) => Var.range(c([1]), c([6]), c([2])), [3], [1, 3, 5]],
+  [(x) => x.split([1, 2], 1)[0].squeeze().tile([2]), [4], [1, 4, 1, 4]],
+  [
+    (x) => x.split([1, 1])[1].expand([1, 1, 1]).squeeze([0]).expand(x.shape()),
+    [2, 3],
+    [4, 5, -6, 4, 5, -6],
+  ],
+  [(x) => x.tril().add(x.triu(2)), [2, 3], [1, 0, 3, 4, 5, 0]],
+  [(x, c) => x.pad([-1, 1, 0, 0], { constant: c([9]) }), [1, 4], [9, 4, 5, -6]],
+  ...Object.entries({ constant: 0, edge: 4, reflect: 5, wrap: -6 }).map(([mode, it]) => [
+    (x) => x.pad([-1, 1, 0, 0], { mode }),
+    [1, 4],
+    [it, 4, 5, -6],
+  ]),
+  ...Object.entries({ nearest: [1, 3], linear: [0.25, 1.75], cubic: [0.144531, 1.761719] }).map(
+    ([how, values]) => [(x) => x.slice(0, 0, 1).resize([2], how), [1, 2], values],
+  ),
+  [(x) => x.resize(x.graph.constant(i64([1, 3])), "linear"), [1, 3], [2.5, 1.5, -1.5]],
+  [(x) => x.unsqueeze([0]).maxPoolWithIndices([2])[1].cast("f32"), [1, 2, 2], [0, 2, 4, 4]],
+  [
+    (x) =>
+      x.unsqueeze([0]).averagePool([2], { strides: [2], padding: [0, 1], countsPadding: true }),
+    [1, 2, 2],
+    [-0.5, 1.5, 4.5, -3],
+  ],
+  [
+    (x, c) =>
+      x
+        .unsqueeze([0])
+        .convTranspose(c([1, 1], [2, 1, 1]), { bias: c([10]), strides: [2], outputPadding: [1] }),
+    [1, 1, 6],
+    [15, 10, 13, 10, 7, 10],
+  ],
   [(x) => Var.concat([x.argMax(), x.argMin(0)], 0).cast("i32"), [5], [2, 1, 0, 0, 1]],
   [(x) => x.cumsum(), [2, 3], [1, -1, 2, 4, 9, 3]],
   [(x) => x.slice(0, 1).slice(1, 0, 2).logSoftmax(), [1, 2], [-1.313262, -0.313262]],
