@@ -1,11 +1,13 @@
 //! Copying a strided view of a tensor.
 
-use bytemuck::Pod;
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
+use super::layout::transpose;
 use super::lowering::{Launch, words};
-use super::walk::{Walk, strides};
+use super::walk::{Axis, Walk, strides};
 use super::{Lowering, Slot, with_bits};
 use crate::backend::cpu::Args;
+use crate::error::Result;
 use crate::kernel::{Template, wgsl};
 
 /// A view of an operator's first input: where it starts, and each axis's length and stride.
@@ -37,7 +39,12 @@ impl View {
     pub fn copy_to(self, cx: &mut Lowering<'_>, output: Slot) {
         let (start, walk) = (self.start, Walk::new(self.axes));
         let dtype = cx.output().dtype().bits();
-        if cx.on_cpu() {
+        let (rows, Axis { len, strides: [stride] }) = walk.split_inner();
+        if cx.on_cpu() && stride > 1 && rows.len() > 1 && rows.inner_strides() == [1] {
+            let square: Square = with_bits!(dtype, T => square::<T>);
+            let rows = Transposed { start, rows, len, stride: stride as usize, size: dtype.size() };
+            cx.host_on(vec![Slot::Input(0)], output, move |args| rows.copy(args, square));
+        } else if cx.on_cpu() {
             let copy: fn(&mut Args<'_>, _, &_) = with_bits!(dtype, T => copy::<T>);
             cx.host_on(vec![Slot::Input(0)], output, move |args| {
                 copy(args, start, &walk);
@@ -67,4 +74,55 @@ fn copy<T: Pod + Send + Sync>(args: &mut Args<'_>, start: isize, walk: &Walk<1>)
             }
         });
     });
+}
+
+/// A view whose rows are neighbouring columns of the input.
+struct Transposed {
+    start: isize,
+    rows: Walk<1>,
+    /// Of a row.
+    len: usize,
+    stride: usize,
+    /// Of an element.
+    size: usize,
+}
+
+impl Transposed {
+    /// Goes by squares, so that both sides use whole cache lines.
+    fn copy(&self, args: &mut Args<'_>, square: Square) -> Result<()> {
+        const SIDE: usize = 64;
+        let (&Self { start, len, stride, size, .. }, from) = (self, args.input::<u8>(0));
+        let width = len * size;
+        args.threads.split(args.output::<u8>(0), 16 * width, |first, to| {
+            self.rows.for_each_run(first / width..(first + to.len()) / width, |run, [offset]| {
+                for row in (0..run.len()).step_by(SIDE) {
+                    for column in (0..len).step_by(SIDE) {
+                        let from =
+                            &from[((start + offset) as usize + column * stride + row) * size..];
+                        let to = &mut to[(run.start + row) * width + column * size..];
+                        let sides = [len - column, run.len() - row].map(|side| side.min(SIDE));
+                        square(from, stride, to, len, sides);
+                    }
+                }
+            });
+        });
+        Ok(())
+    }
+}
+
+type Square = fn(&[u8], usize, &mut [u8], usize, [usize; 2]);
+
+/// Transposes some rows and columns at the start of `from`.
+fn square<T: Pod>(
+    from: &[u8],
+    from_stride: usize,
+    to: &mut [u8],
+    to_stride: usize,
+    sides: [usize; 2],
+) {
+    let [rows, columns] = sides;
+    let from = &cast_slice::<_, T>(from)[..(rows - 1) * from_stride + columns];
+    let to = &mut cast_slice_mut::<_, T>(to)[..(columns - 1) * to_stride + rows];
+    // SAFETY: the slices reach the last element on each side.
+    unsafe { transpose(from.as_ptr(), from_stride, to.as_mut_ptr(), to_stride, sides) }
 }

@@ -69,6 +69,12 @@ impl<const N: usize> Walk<N> {
         self.axes.len() == 1
     }
 
+    /// The walk over the starts of the runs, and the axis along them.
+    pub fn split_inner(&self) -> (Self, Axis<N>) {
+        let (inner, outer) = self.axes.split_last().expect("a walk has an axis");
+        (Self::new(outer.iter().map(|axis| (axis.len, axis.strides))), *inner)
+    }
+
     pub fn offsets(&self, index: usize) -> [isize; N] {
         self.seek(index).1
     }

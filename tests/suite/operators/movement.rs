@@ -27,7 +27,8 @@ pub fn picked<'a>(
 }
 
 async fn transposes(node: CompNode) -> Result<()> {
-    let cases: [(&[usize], &[usize]); 6] = [
+    let cases: [(&[usize], &[usize]); 7] = [
+        (&[3, 70, 131], &[0, 2, 1]),
         (&[3, 5], &[1, 0]),
         (&[2, 3, 5, 7], &[0, 2, 3, 1]),
         (&[2, 3, 5, 7], &[0, 2, 1, 3]),
