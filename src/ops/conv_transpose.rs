@@ -163,6 +163,13 @@ fn add_patches(args: &mut Args<'_>, geometry: &Geometry, is_biased: bool) -> Res
 fn add_row(to: &mut [f32], from: &[f32], axis: &Extent) {
     match axis.stride {
         1 => to.iter_mut().zip(from).for_each(|(to, x)| *to += x),
+        2 => {
+            let (last, from) = from.split_last().expect("some pixel is reached");
+            // Adding to both of each pair is what lets it vectorise.
+            let pairs = to.as_chunks_mut().0.iter_mut().zip(from);
+            pairs.for_each(|([even, odd], x)| (*even, *odd) = (*even + x, *odd + 0.0));
+            to[2 * from.len()] += last;
+        }
         stride => (0..).zip(from).for_each(|(at, x)| to[at * stride] += x),
     }
 }

@@ -8,6 +8,7 @@ use super::Lowering;
 use crate::dtype::DType;
 use crate::error::{Error, Result, unsupported};
 use crate::kernel::{FaultSite, Template, wgsl};
+use crate::simd::vectorised;
 
 /// What a kernel's parameters have room for, beside a walk.
 const LONGEST_TUPLE: usize = 8;
@@ -36,6 +37,16 @@ impl Tuples {
             _ => (&[][..], cast_slice(bytes)),
         };
         let indices = Indices { wide, narrow, lens: &self.lens };
+        // A quick look settles it for tuples of one.
+        let shortest = self.lens.iter().min().map_or(0, |&len| len as u64);
+        let is_within = |so_far, index: i64| so_far & (((index ^ (index >> 63)) as u64) < shortest);
+        let all = || wide.iter().copied().chain(narrow.iter().map(|&index| index.into()));
+        if vectorised(
+            #[inline(always)]
+            || all().fold(true, is_within),
+        ) {
+            return Ok(indices);
+        }
         for (first, &len) in self.lens.iter().enumerate() {
             let all = (first..wide.len() + narrow.len()).step_by(self.lens.len());
             let valid = -(len as i64)..len as i64;

@@ -1,5 +1,8 @@
 //! One pass of a resize: along an axis, each output is a weighted sum of neighbouring inputs.
 
+use rten_simd::ops::{BitOps, NumOps};
+use rten_simd::{Isa, SimdOp};
+
 use super::sampling::{Axis, Sampling};
 use crate::backend::cpu::Args;
 use crate::dtype::DType;
@@ -7,7 +10,6 @@ use crate::error::Result;
 use crate::kernel::{Template, wgsl};
 use crate::ops::lowering::{Launch, words};
 use crate::ops::{Lowering, Slot, table};
-use crate::simd::vectorised;
 use crate::tensor::Tensor;
 
 pub(super) struct Blend {
@@ -104,42 +106,49 @@ impl Blend {
         }
     }
 
-    fn between_rows(&self, args: &mut Args<'_>, inner: usize) {
-        let (from, output, taps) = (args.input::<f32>(0), self.starts.len(), self.taps);
-        args.threads.split_weighted(args.output::<f32>(0), inner, taps, |start, out| {
-            let (mut slab, mut at) = (start / inner / output, start / inner % output);
-            vectorised(
-                #[inline(always)]
-                || {
-                    for to in out.chunks_exact_mut(inner) {
-                        let from = &from[(slab * self.input + self.starts[at]) * inner..];
-                        weigh_rows(to, from, &self.weights[at * taps..][..taps]);
-                        (slab, at) = if at + 1 == output { (slab + 1, 0) } else { (slab, at + 1) };
-                    }
-                },
-            );
+    fn between_rows(&self, args: &mut Args<'_>, len: usize) {
+        let from = args.input::<f32>(0);
+        args.threads.split_weighted(args.output::<f32>(0), len, self.taps, |start, out| {
+            Rows { blend: self, from, len, first: start / len, out }.dispatch();
         });
     }
 }
 
-/// Sets `to` to the weighted sum of the first rows of `from`.
-#[inline(always)]
-fn weigh_rows(to: &mut [f32], from: &[f32], weights: &[f32]) {
-    const LANES: usize = 16;
-    let len = to.len();
-    let Some(last) = len.checked_sub(LANES) else {
-        for (at, to) in to.iter_mut().enumerate() {
-            *to = (0..).zip(weights).map(|(row, weight)| from[row * len + at] * weight).sum();
+/// Whole rows of `len` of the output, from the row `first` on, each a blend of rows of the input.
+struct Rows<'a> {
+    blend: &'a Blend,
+    from: &'a [f32],
+    len: usize,
+    first: usize,
+    out: &'a mut [f32],
+}
+
+impl SimdOp for Rows<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) {
+        let Self { blend: Blend { input, taps, starts, weights }, from, len, first, out } = self;
+        let (ops, mut slab, mut at) = (isa.f32(), first / starts.len(), first % starts.len());
+        for to in out.chunks_exact_mut(len) {
+            let from = &from[(slab * input + starts[at]) * len..];
+            let weights = &weights[at * taps..][..*taps];
+            (slab, at) = if at + 1 == starts.len() { (slab + 1, 0) } else { (slab, at + 1) };
+            let Some(last) = len.checked_sub(ops.len()) else {
+                for (column, to) in to.iter_mut().enumerate() {
+                    *to = (0..).zip(weights).map(|(row, it)| from[row * len + column] * it).sum();
+                }
+                continue;
+            };
+            // The last vector overlaps the one before, and so is whole too.
+            for column in (0..len).step_by(ops.len()).map(|column| column.min(last)) {
+                let mut sum = ops.zero();
+                for (row, &weight) in weights.iter().enumerate() {
+                    sum =
+                        ops.mul_add(ops.load(&from[row * len + column..]), ops.splat(weight), sum);
+                }
+                ops.store(sum, &mut to[column..]);
+            }
         }
-        return;
-    };
-    // The last block overlaps the one before, and so is whole too.
-    for at in (0..len).step_by(LANES).map(|at| at.min(last)) {
-        let mut sums = [0.0; LANES];
-        for (row, weight) in weights.iter().enumerate() {
-            let from = &from[row * len + at..][..LANES];
-            (0..LANES).for_each(|lane| sums[lane] += from[lane] * weight);
-        }
-        to[at..][..LANES].copy_from_slice(&sums);
     }
 }
