@@ -79,10 +79,12 @@ def workloads(folder: Path) -> list[Work]:
         ("MiniLM 1x128", minilm, models.tokens([128])),
         ("ResNet-18", resnet, models.cat()),
     ]
+    int8 = models.minilm("onnx/model_quantized.onnx")
     nodes = [("cpu0", 1), ("multithread2", 2)]
     tiny = {"x": np.ones(4, np.float32)}
     return [
         *(Work(*model, *node, target=1.5) for model in real for node in nodes),
+        *(Work("MiniLM int8 1x128", int8, models.tokens([128]), *it, target=1.2) for it in nodes),
         Work("1,000 tiny Adds", chain, tiny, "cpu:default", 1, target=0.1, optimised=False),
         Work("Frozen tiny Adds", chain, tiny, "cpu:default", 1, 0.04, optimised=False, frozen=True),
     ]

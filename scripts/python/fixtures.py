@@ -81,6 +81,8 @@ def main(root: Path) -> None:
     shutil.copyfile(models.minilm(), root / "minilm.onnx")
     shutil.copyfile(models.minilm("tokenizer.json"), root / "minilm-tokenizer.json")
     write_model_cases(root, "minilm", [models.tokens([16]), models.tokens([40, 9, 23])])
+    shutil.copyfile(models.minilm("onnx/model_quantized.onnx"), root / "minilm-int8.onnx")
+    write_model_cases(root, "minilm-int8", [models.tokens([16]), models.tokens([40, 9, 23])])
     onnx.save(models.resnet18(), root / "resnet18.onnx")
     write_model_cases(root, "resnet18", [models.cat()])
     write_node_cases(root)

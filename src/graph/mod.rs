@@ -14,6 +14,7 @@ mod options;
 mod passes;
 mod placement;
 mod program;
+mod quantization;
 mod reductions;
 mod spatial;
 

@@ -13,6 +13,7 @@ mod normalisation;
 mod operators;
 mod plugin;
 mod proto;
+mod quantization;
 mod ranks;
 mod reader;
 mod reductions;

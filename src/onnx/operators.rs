@@ -1,7 +1,7 @@
 //! The table of ONNX operators, with each opset's meaning.
 
 use super::node::{Node, required};
-use super::{elementwise, movement, normalisation, reductions, spatial, tensor};
+use super::{elementwise, movement, normalisation, quantization, reductions, spatial, tensor};
 use crate::dtype::DType;
 use crate::error::{Result, unsupported};
 use crate::graph::Var;
@@ -30,8 +30,10 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Cos", |n| n.input(0)?.cos()),
     ("CumSum", reductions::cumsum),
     ("DepthToSpace", spatial::depth_to_space),
+    ("DequantizeLinear", quantization::dequantize),
     ("Div", |n| n.input(0)?.div(&n.input(1)?)),
     ("Dropout", movement::dropout),
+    ("DynamicQuantizeLinear", quantization::quantize_dynamically),
     ("Elu", |n| n.input(0)?.elu(n.float("alpha")?.unwrap_or(1.0))),
     ("Equal", |n| n.input(0)?.equal(&n.input(1)?)),
     ("Erf", |n| n.input(0)?.erf()),
@@ -60,6 +62,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Log", |n| n.input(0)?.log()),
     ("LogSoftmax", |n| reductions::softmax(n, true)),
     ("MatMul", |n| n.input(0)?.matmul(&n.input(1)?)),
+    ("MatMulInteger", quantization::matmul_integer),
     ("Max", |n| elementwise::fold(n, Var::maximum)),
     ("MaxPool", spatial::max_pool),
     ("Mean", elementwise::mean),
@@ -72,6 +75,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("PRelu", |n| n.input(0)?.prelu(&n.input(1)?)),
     ("Pad", movement::pad),
     ("Pow", |n| n.input(0)?.pow(&n.input(1)?)),
+    ("QuantizeLinear", quantization::quantize),
     ("Range", movement::range),
     ("Reciprocal", |n| n.input(0)?.reciprocal()),
     ("ReduceL2", |n| reductions::reduce(n, Statistic::L2)),

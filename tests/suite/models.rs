@@ -2,7 +2,7 @@
 
 use crate::harness::*;
 
-conformance!(minilm, resnet18);
+conformance!(minilm, minilm_int8, resnet18);
 
 /// A line of a list that `scripts/python/fixtures.py` wrote.
 pub struct Case {
@@ -60,6 +60,33 @@ async fn minilm(node: CompNode) -> Result<()> {
         assert_eq!(check(&mut sequence, case, 1e-4).await?["last_hidden_state"].shape(), shape);
     }
     assert_eq!(sequence.run_id(), 2);
+    Ok(())
+}
+
+/// Rounding to bytes magnifies the smallest difference, so it is the sentences' embeddings that
+/// must agree.
+async fn minilm_int8(node: CompNode) -> Result<()> {
+    const WIDTH: usize = 384;
+    let Some(cases) = cases("minilm-int8.tsv").await else { return Ok(()) };
+    let mut sequence = load(&node, &cases[0]).await?;
+    for case in &cases {
+        let (inputs, expected) = (tensors(&case.inputs).await?, tensors(&case.outputs).await?);
+        let mask = inputs.iter().find(|(name, _)| *name == "attention_mask").unwrap().1.clone();
+        let outputs = sequence.run(inputs).await?;
+        let sides = [&outputs["last_hidden_state"], &expected[0].1];
+        assert_eq!(sides[0].shape(), sides[1].shape());
+        let (states, len) = (sides.map(floats), mask.shape()[1]);
+        for (sentence, mask) in mask.as_slice::<i64>()?.chunks(len).enumerate() {
+            let [ours, theirs] = states.each_ref().map(|states| {
+                let tokens = || states.chunks(WIDTH).skip(sentence * len).zip(mask);
+                let pooled = |at| tokens().map(|(token, &weight)| token[at] * weight as f64).sum();
+                std::array::from_fn::<f64, WIDTH, _>(pooled)
+            });
+            let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
+            let cosine = dot(&ours, &theirs) / (dot(&ours, &ours) * dot(&theirs, &theirs)).sqrt();
+            assert!(cosine >= 0.99, "sentence {sentence} of {len} tokens: {cosine}");
+        }
+    }
     Ok(())
 }
 

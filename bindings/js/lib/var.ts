@@ -335,6 +335,38 @@ export class Var {
     return this.#apply("matmul", [other]);
   }
 
+  /**
+   * The nearest elements of the zero point's dtype, each standing for `(element - zeroPoint) *
+   * scale`. The two are single, or are vectors with one for each index of `axis`.
+   */
+  quantize(scale: Var, zeroPoint: Var, axis = 1): Var {
+    return this.#apply("quantize", [scale, zeroPoint], [check.integer("the axis", axis)]);
+  }
+
+  /** What quantized elements stand for, in the scale's dtype. */
+  dequantize(scale: Var, zeroPoint: Var, axis = 1): Var {
+    return this.#apply("dequantize", [scale, zeroPoint], [check.integer("the axis", axis)]);
+  }
+
+  /** Quantizes `f32` to `u8` by its own range. */
+  quantizeDynamically(): [elements: Var, scale: Var, zeroPoint: Var] {
+    const indices = this.graph.rawFor(1).quantizeDynamically(this.#index);
+    return Array.from(indices, (index) => new Var(this.graph, index)) as [Var, Var, Var];
+  }
+
+  /**
+   * The exact matrix product of `u8` or `i8` less their zero points, as `i32`. There may be one for
+   * each row of this, and for each column of `other`.
+   */
+  matmulInteger(other: Var, zeroPoint?: Var, otherZeroPoint?: Var): Var {
+    const zeros = [zeroPoint, otherZeroPoint];
+    return this.#apply(
+      "matmulInteger",
+      [other, ...zeros.filter((zero) => zero !== undefined)],
+      zeros.map((zero) => Number(zero !== undefined)),
+    );
+  }
+
   /** Convolves `[batch, channels, ...]` with `filters` of `[outputs, channels / groups, ...]`. */
   conv(filters: Var, options: ConvOptions = {}): Var {
     const { bias, groups = 1 } = check.options(options, [...WINDOW_OPTIONS, "bias", "groups"]);

@@ -183,6 +183,13 @@ impl Graph {
             ("isNaN", [x], []) => x.is_nan(),
             ("select", [x, if_true, if_false], []) => x.select(if_true, if_false),
             ("matmul", [a, b], []) => a.matmul(b),
+            ("quantize", [x, scale, zero], &[axis]) => x.quantize(scale, zero, axis),
+            ("dequantize", [x, scale, zero], &[axis]) => x.dequantize(scale, zero, axis),
+            // The zero points follow, if their flags are set.
+            ("matmulInteger", [a, b, zeros @ ..], &[first, second]) => {
+                let given = |zero: Option<_>, flag| zero.copied().filter(|_| flag != 0);
+                a.matmul_integer(b, given(zeros.first(), first), given(zeros.last(), second))
+            }
             ("globalAveragePool", [x], []) => x.global_average_pool(),
             ("batchNorm", [x, scale, bias, mean, variance], [_]) => {
                 x.batch_norm(scale, bias, mean, variance, numbers[0] as f32)
@@ -237,6 +244,13 @@ impl Graph {
     pub fn cast(&mut self, var: usize, dtype: &str) -> Result<usize> {
         let dtype = tensor::dtype(dtype)?;
         self.add(|this| this.vars[var].cast(dtype))
+    }
+
+    #[wasm_bindgen(js_name = quantizeDynamically)]
+    pub fn quantize_dynamically(&mut self, var: usize) -> Result<Vec<usize>> {
+        let apply = || self.vars[var].quantize_dynamically();
+        let outputs = self.graph.with_source(&self.source, apply)?;
+        Ok(outputs.map(|output| self.keep(output)).into())
     }
 
     /// The operands are the input, the filters and perhaps the bias.

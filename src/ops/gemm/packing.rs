@@ -26,6 +26,9 @@ pub(crate) struct Packing {
 impl Packing {
     /// Packs a constant.
     pub fn apply(&self, tensor: &Tensor) -> Result<Arc<HostMemory>> {
+        if !tensor.dtype().is_float() {
+            return crate::ops::int8::pack_constant(*self, tensor);
+        }
         let mut packed = cpu::allocate(self.bytes()?)?;
         let bytes = Arc::get_mut(&mut packed).expect("the memory is new").bytes_mut();
         self.pack(tensor.as_slice()?, bytemuck::cast_slice_mut(bytes), &Threads::single());

@@ -10,6 +10,7 @@ mod layouts;
 mod movement;
 mod patterns;
 mod products;
+mod quantization;
 mod reductions;
 mod spatial;
 

@@ -57,6 +57,27 @@ const OPERATORS = [
   [(x, c) => x.clip(c([-3]), c([4])).clip(undefined, c([3])), [2, 3], [1, -2, 3, 3, 3, -3]],
   [(x) => x.cast("i32").slice(1, -1, -Infinity, -2), [2, 2], [3, 1, -6, 4]],
   [(x) => x.matmul(x.transpose([1, 0])), [2, 2], [14, -24, -24, 77]],
+  [
+    (x, c) => {
+      const [scales, zeros] = [c([2, 0.5]), c([1, 10]).cast("u8")];
+      return x.quantize(scales, zeros, 0).dequantize(scales, zeros, 0);
+    },
+    [2, 3],
+    [0, -2, 4, 4, 5, -5],
+  ],
+  [
+    (x, c) => {
+      const [bytes, scale, zero] = x.clip(c([-2]), c([3])).quantizeDynamically();
+      return bytes.matmulInteger(c([1, 2, 3]).cast("i8"), zero).cast("f32").mul(scale);
+    },
+    [2],
+    [6, 3],
+  ],
+  [
+    (x, c) => x.cast("i8").matmulInteger(c([1, 2, 3]).cast("u8"), undefined, c([1]).cast("u8")),
+    [2],
+    [4, -7],
+  ],
   [(x) => x.mean([0], true), [1, 3], [2.5, 1.5, -1.5]],
   [(x) => x.mean(), [], [5 / 6]],
   [(x) => x.sum([1]).add(x.product([-1])), [2], [-4, -117]],

@@ -1,0 +1,148 @@
+//! Quantizing and the integer product, which must be exact.
+
+use super::{from_integers, integers, noise, offset, positions};
+use crate::harness::*;
+
+conformance!(
+    quantizing_is_exact_beside_ties,
+    scales_follow_an_axis,
+    dynamic_ranges,
+    integer_products,
+    the_largest_integer_products,
+);
+tests!(wrong_operands_are_refused);
+
+fn quantized(quotient: f32, zero: i64, dtype: DType) -> i64 {
+    let nearest = (quotient.round_ties_even() as i64).saturating_add(zero);
+    match dtype {
+        DType::U8 => nearest.clamp(0, 255),
+        DType::I8 => nearest.clamp(-128, 127),
+        _ => nearest.clamp(-32768, 32767),
+    }
+}
+
+async fn quantizing_is_exact_beside_ties(node: CompNode) -> Result<()> {
+    for (dtype, zero) in [(DType::U8, 131), (DType::I8, -7), (DType::I16, 300)] {
+        let zeros = from_integers(dtype, [zero]);
+        for scale in [0.1f32, 5.0 / 255.0, -3.0, 7.7e-20] {
+            let ties = (-400..400).map(|step| (step as f32 + 0.5) * scale);
+            let near = ties.flat_map(|tie| [tie.next_down(), tie, tie.next_up()]);
+            let special = [0.0, 1e30, -1e30, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
+            let x = Vec::from_iter(near.chain(special));
+            let inputs = [&vector(&x), &Tensor::scalar(scale), &zeros];
+            let result = compute(&node, &inputs, |v| v[0].quantize(&v[1], &v[2], 0)).await?;
+            let expected = Vec::from_iter(x.iter().map(|x| quantized(x / scale, zero, dtype)));
+            assert_eq!((result.dtype(), integers(&result)), (dtype, expected), "{scale}");
+        }
+    }
+
+    // Half floats divide in their own precision.
+    let (scale, zero) = (f16::from_f32(0.3), Tensor::scalar(0i16));
+    let x = Vec::from_iter((0..=u16::MAX).step_by(7).map(f16::from_bits));
+    let inputs = [&vector(&x), &Tensor::scalar(scale), &zero];
+    let result = compute(&node, &inputs, |v| v[0].quantize(&v[1], &v[2], 0)).await?;
+    let expected = x.iter().map(|&x| quantized((x / scale).into(), 0, DType::I16));
+    assert!(integers(&result).into_iter().eq(expected));
+    Ok(())
+}
+
+async fn scales_follow_an_axis(node: CompNode) -> Result<()> {
+    let shape = [3, 5, 301];
+    for (dtype, axis) in [(DType::U8, 0), (DType::I8, -2), (DType::I16, 2)] {
+        let along = (axis + 3) as usize % 3;
+        let (x, zeros) = (noise(dtype, &shape, 1), noise(dtype, &[shape[along]], 2));
+        let scales = Vec::from_iter((1..=shape[along]).map(|it| it as f32 / 7.0));
+        let inputs = [&x, &vector(&scales), &zeros];
+        let reals = compute(&node, &inputs, |v| v[0].dequantize(&v[1], &v[2], axis)).await?;
+        let wide = integers(&zeros);
+        let real = |(at, x): (Vec<usize>, i64)| (x - wide[at[along]]) as f32 * scales[at[along]];
+        let expected = Vec::from_iter(positions(&shape).into_iter().zip(integers(&x)).map(real));
+        assert!(reals == tensor(&shape, &expected), "{dtype}");
+
+        let inputs = [&reals, &vector(&scales), &zeros];
+        assert!(compute(&node, &inputs, |v| v[0].quantize(&v[1], &v[2], axis)).await? == x);
+    }
+    Ok(())
+}
+
+async fn dynamic_ranges(node: CompNode) -> Result<()> {
+    let graph = Graph::new(&node);
+    let outputs = graph.input("x", DType::F32, ["n"])?.quantize_dynamically()?;
+    let mut sequence = graph.compile(["y", "scale", "zero"].into_iter().zip(outputs))?;
+    let long = random(&[50_001], 1).as_slice::<f32>()?.to_vec();
+    for x in [&long[..], &long[..777], &[1.0, 2.5], &[-3.0, -0.1], &[0.0; 5], &[]] {
+        let outputs = sequence.run([("x", &vector(x))]).await?;
+        let [lowest, highest] = [f32::min, f32::max].map(|pick| x.iter().copied().fold(0.0, pick));
+        let scale = if lowest == highest { 1.0 } else { (highest - lowest) / 255.0 };
+        let zero = quantized(-lowest / scale, 0, DType::U8);
+        assert_eq!(outputs["scale"], Tensor::scalar(scale));
+        assert_eq!(outputs["zero"], Tensor::scalar(zero as u8));
+        let expected = x.iter().map(|x| quantized(x / scale, zero, DType::U8));
+        assert!(integers(&outputs["y"]).into_iter().eq(expected), "{}", x.len());
+    }
+    let outputs = sequence.run([("x", &vector(&[1.0, f32::NAN, -1.0]))]).await?;
+    assert!(outputs["scale"].as_slice::<f32>()?[0].is_nan());
+    Ok(())
+}
+
+async fn integer_products(node: CompNode) -> Result<()> {
+    use DType::{I8, U8};
+    // The operands, their zero points, and the result.
+    let cases: [([&[usize]; 5], [DType; 2]); 7] = [
+        ([&[1, 1], &[1, 1], &[], &[], &[1, 1]], [U8, U8]),
+        ([&[2, 140, 67], &[67, 70], &[], &[70], &[2, 140, 70]], [U8, I8]),
+        ([&[2, 9, 30], &[30, 33], &[9, 1], &[1], &[2, 9, 33]], [I8, U8]),
+        ([&[2, 5, 13], &[13, 7], &[2, 5, 1], &[1, 7], &[2, 5, 7]], [I8, I8]),
+        ([&[2, 1, 5, 6], &[3, 6, 4], &[2, 1, 1, 1], &[3, 1, 4], &[2, 3, 5, 4]], [U8, I8]),
+        ([&[3, 0], &[0, 2], &[], &[], &[3, 2]], [U8, I8]),
+        ([&[0, 3], &[3, 2], &[], &[], &[0, 2]], [U8, I8]),
+    ];
+    for (shapes, dtypes) in cases {
+        let inputs = [0, 1, 2, 3].map(|it| noise(dtypes[it % 2], shapes[it], it as u64));
+        let (values, depth) = (inputs.each_ref().map(integers), shapes[0][shapes[0].len() - 1]);
+        let expected = Vec::from_iter(positions(shapes[4]).into_iter().map(|at| {
+            let factor = |side: usize, k| {
+                let mut at = at.clone();
+                let summed = at.len() - 1 - side;
+                at[summed] = k;
+                let [x, zero] = [side, side + 2].map(|it| values[it][offset(shapes[it], &at)]);
+                x - zero
+            };
+            (0..depth).map(|k| factor(0, k) * factor(1, k)).sum::<i64>()
+        }));
+        // A constant is packed ahead of time.
+        for is_constant in [false, true] {
+            let build = |v: &[Var]| {
+                let b =
+                    if is_constant { &v[0].graph().constant(inputs[1].clone())? } else { &v[1] };
+                v[0].matmul_integer(b, Some(&v[2]), Some(&v[3]))
+            };
+            let result = compute(&node, &inputs.each_ref(), build).await?;
+            assert_eq!((result.dtype(), result.shape()), (DType::I32, shapes[4]));
+            assert!(integers(&result) == expected, "{shapes:?}");
+        }
+    }
+    Ok(())
+}
+
+/// Their pairs overflow 16 bits, and their sum is odd and beyond `f32`.
+async fn the_largest_integer_products(node: CompNode) -> Result<()> {
+    let (a, b) = (vector(&[255u8; 4001]), vector(&[127i8; 4001]));
+    let result = compute(&node, &[&a, &b], |v| v[0].matmul_integer(&v[1], None, None)).await?;
+    assert_eq!(result, Tensor::scalar(255 * 127 * 4001));
+    Ok(())
+}
+
+async fn wrong_operands_are_refused() -> Result<()> {
+    let graph = Graph::new(&CompNode::load("cpu0").await?);
+    let (x, scales) = (graph.input("x", DType::F32, [2, 2])?, graph.input("s", DType::F32, [3])?);
+    let (bytes, zeros) = (x.cast(DType::U8)?, scales.cast(DType::U8)?);
+    assert_fails!(x.quantize(&scales, &zeros, 1), Invalid, "QuantizeLinear", "[2]", "[3]");
+    assert_fails!(x.quantize(&scales, &zeros, 2), Invalid, "no axis 2");
+    assert_fails!(x.quantize(&scales, &scales, 1), Unsupported, "f32 is not a quantized type");
+    assert_fails!(x.dequantize(&scales, &zeros, 1), Invalid, "differ");
+    assert_fails!(bytes.matmul_integer(&x, None, None), Invalid, "u8 or i8");
+    assert_fails!(bytes.matmul_integer(&bytes, Some(&zeros), None), Invalid, "zero points");
+    assert_fails!(bytes.matmul_integer(&zeros, None, None), Invalid, "cannot multiply");
+    Ok(())
+}
