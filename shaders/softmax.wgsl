@@ -24,7 +24,7 @@ fn main(at: Invocation, @builtin(local_invocation_index) local: u32) {
     for (var i = row.lane; i < row.len; i += params.lanes) {
         let offset = offset_in(row, i);
         let x = element(offset);
-        out[offset] = select(select(term(x, largest) / sum, x - largest - log(sum), IS_LOG), from_bits(NAN_BITS), is_undefined);
+        out[offset] = select(select(term(x, largest) / sum, x - largest - log(sum), IS_LOG), from_bits(UNDEFINED_BITS), is_undefined);
     }
     check_loops_ran(params.len);
 }

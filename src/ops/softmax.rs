@@ -66,7 +66,7 @@ impl Operator for Softmax {
         let [_, len, inner] = sizes;
         let normalise = if self.log { log_softmax_rows } else { softmax_rows };
         if !cx.on_cpu() {
-            dispatch(cx, &Chain::over(cx.inputs), sizes, self.log, Slot::Output(0));
+            dispatch(cx, &Chain::over(cx.inputs), sizes, self.log, f32::NAN, Slot::Output(0));
         } else if inner == 1 {
             cx.host(1, move |args| normalise(args, len));
         } else {
@@ -80,17 +80,21 @@ impl Operator for Softmax {
     }
 }
 
-/// Emits the kernel for the middle axis of a chain's result.
+/// Emits the kernel for the middle axis of a chain's result. A row with no softmax is `undefined`.
 pub(super) fn dispatch(
     cx: &mut Lowering<'_>,
     from: &Chain<'_>,
     sizes: [usize; 3],
     log: bool,
+    undefined: f32,
     to: Slot,
 ) {
     let rows = Rows::new(sizes);
     let mut launch = from.launch(cx, DType::F32, to, &rows.params());
-    launch.template = launch.template.constant("IS_LOG", log);
+    launch.template = launch
+        .template
+        .constant("IS_LOG", log)
+        .constant("UNDEFINED_BITS", format_args!("{}u", undefined.to_bits()));
     rows.dispatch(cx, launch, wgsl!("softmax"));
 }
 

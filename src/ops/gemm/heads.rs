@@ -35,6 +35,8 @@ pub(in crate::ops) struct Heads {
     pub operands: [Matrices; 3],
     pub mask: Option<Matrices>,
     pub scale: f32,
+    /// Whether a row that the softmax would make NaN weighs nothing instead.
+    pub zeroes_nan: bool,
     pub result: Matrices,
 }
 
@@ -143,10 +145,10 @@ impl Task {
     unsafe fn attend(&self, [q, k, v, mask]: [&[f32]; 4], queries: Range<usize>, out: *mut f32) {
         let Heads { sizes: [_, count, depth, width], scale, .. } = self.heads;
         let columns = queries.len().next_multiple_of(lanes());
-        let [mut panel, mut mixed] =
+        let [mut room, mut mixed] =
             [(); 2].map(|()| Panel::<{ MAX_DEPTH * MAX_PANEL_WIDTH }>::new());
         let mut scores = Panel::<{ KEYS_AT_A_TIME * MAX_PANEL_WIDTH }>::new();
-        let (panel, mixed) = (panel.zeros(depth * columns), mixed.zeros(width * columns));
+        let (panel, mixed) = (room.zeros(depth * columns), mixed.zeros(width * columns));
         gather(panel, columns, q, self.heads.operands[0].strides, &queries, scale);
 
         let (mut largest, mut totals) = ([f32::MIN; MAX_PANEL_WIDTH], [0.0; MAX_PANEL_WIDTH]);
@@ -162,6 +164,22 @@ impl Task {
             self.values.multiply(v, [0..width, keys], scores, mixed);
         }
 
+        if self.heads.zeroes_nan && totals[..queries.len()].iter().any(|&it| is_undefined(it)) {
+            // Nothing times an infinite value is still NaN.
+            let nothing = room.zeros(width * columns);
+            for first in (0..count).step_by(KEYS_AT_A_TIME) {
+                let keys = first..count.min(first + KEYS_AT_A_TIME);
+                let weights = scores.zeros(keys.len() * columns);
+                self.values.multiply(v, [0..width, keys], weights, nothing);
+            }
+            for column in 0..queries.len() {
+                if is_undefined(totals[column]) {
+                    (column..mixed.len()).step_by(columns).for_each(|at| mixed[at] = nothing[at]);
+                    totals[column] = 1.0;
+                }
+            }
+        }
+
         let [row_stride, stride] = self.heads.result.strides;
         for (column, query) in queries.enumerate() {
             let share = totals[column].recip();
@@ -171,6 +189,10 @@ impl Task {
             }
         }
     }
+}
+
+fn is_undefined(total: f32) -> bool {
+    total == 0.0 || total.is_nan()
 }
 
 /// Adds `scale` times some rows of a matrix to the columns of a panel.

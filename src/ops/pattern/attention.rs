@@ -17,6 +17,8 @@ pub(crate) struct Attention {
     pub mask: Option<usize>,
     /// The softmax's.
     pub axis: i64,
+    /// Whether a row that the softmax would make NaN weighs nothing instead.
+    pub zeroes_nan: bool,
     /// The results of the first product, the softmax and the second product.
     pub scores: usize,
     pub weights: usize,
@@ -66,7 +68,8 @@ impl Shortcut for Attention {
         if cx.on_cpu() {
             let mask = mask.map(|(slot, it)| Matrices::dense(slot, it.shape(), batch.len()));
             let (batch, sizes) = (batch.to_vec(), [queries, keys, depth, width]);
-            return Heads { batch, sizes, operands: [q, k, v], mask, scale, result }.emit(cx);
+            let (operands, zeroes_nan) = ([q, k, v], self.zeroes_nan);
+            return Heads { batch, sizes, operands, mask, scale, zeroes_nan, result }.emit(cx);
         }
 
         let ty = &values[self.scores].ty;
@@ -88,7 +91,8 @@ impl Shortcut for Attention {
         if mask.is_some() {
             chain.push(&Binary::Add, vec![3, 2], ty.clone(), None);
         }
-        softmax::dispatch(cx, &chain, [ty.len() / keys, keys, 1], false, weights.slot);
+        let undefined = if self.zeroes_nan { 0.0 } else { f32::NAN };
+        softmax::dispatch(cx, &chain, [ty.len() / keys, keys, 1], false, undefined, weights.slot);
         multiply(cx, [queries, width, keys], [&weights, &v, &result]);
         Some(())
     }

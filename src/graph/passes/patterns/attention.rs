@@ -9,7 +9,10 @@ pub(super) fn find(search: &Search<'_>, members: &mut Members, result: ValueId) 
     let &[weights, values] = &search.take(members, mixed, "MatMul")?.inputs[..] else {
         return None;
     };
-    let softmax = search.take(members, weights, "Softmax")?;
+    let unguarded = take_guard(search, members, weights);
+    let (weights, readers) = unguarded.map_or((weights, 1), |weights| (weights, 3));
+    let (softmax, zeroes_nan) =
+        (search.take_shared(members, weights, "Softmax", readers)?, unguarded.is_some());
     let (axis, masked) = (softmax.operator.downcast::<Softmax>()?.axis, softmax.inputs[0]);
 
     let is_product = |id| search.producer(id, "MatMul").is_some();
@@ -33,8 +36,29 @@ pub(super) fn find(search: &Search<'_>, members: &mut Members, result: ValueId) 
         let operands = operands.map(|(id, order)| (number(id), order));
         let ([scores, weights, mixed], mask) =
             ([scores, weights, mixed].map(number), mask.map(number));
-        Box::new(Attention { operands, factors, mask, axis, scores, weights, mixed, order })
+        Box::new(Attention {
+            operands,
+            factors,
+            mask,
+            axis,
+            zeroes_nan,
+            scores,
+            weights,
+            mixed,
+            order,
+        })
     }))
+}
+
+/// The `x` of `where(x is NaN, 0, x)`, which PyTorch adds for rows that are wholly masked.
+fn take_guard(search: &Search<'_>, members: &mut Members, id: ValueId) -> Option<ValueId> {
+    let mut taken = Members::new();
+    let &[is_nan, zero, x] = &search.take(&mut taken, id, "Where")?.inputs[..] else { return None };
+    let is_number = search.take(&mut taken, is_nan, "Not")?.inputs[0];
+    search.take_with(&mut taken, is_number, "Equal", |a, b| [a, b] == [x; 2])?;
+    let is_zero =
+        search.is_scalar(zero, Some(0.0)) && search.program.constant(zero)?.ty().rank() <= 2;
+    is_zero.then(|| members.extend(taken)).map(|()| x)
 }
 
 /// What is transposed to give a value, and how; or else the value.
