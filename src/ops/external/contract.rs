@@ -58,8 +58,15 @@ pub struct Call<'a> {
     pub inputs: &'a [TensorRef<'a>],
     /// What it writes.
     pub outputs: &'a mut [TensorMut<'a>],
-    #[cfg_attr(any(not(feature = "plugin"), target_family = "wasm"), expect(dead_code))]
-    pub(crate) param: Option<&'a AnyParam>,
+    #[allow(dead_code, reason = "only C plug-ins need it")]
+    pub(crate) context: Context<'a>,
+}
+
+#[allow(dead_code, reason = "only C plug-ins need it")]
+pub(crate) struct Context<'a> {
+    /// Calls with the same number have the same dtypes and shapes.
+    pub plan: u64,
+    pub param: Option<&'a AnyParam>,
 }
 
 /// An input of a [`Call`]: a row-major array in host memory.

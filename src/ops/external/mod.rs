@@ -9,7 +9,9 @@ use std::any::Any;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use contract::Context;
 pub use contract::{Call, ExternOperator, TensorMut, TensorRef};
 pub(crate) use loaders::Loader;
 pub use loaders::{LoaderInfo, loaders, register_loader, unregister_loader};
@@ -188,6 +190,8 @@ impl Operator for Extern {
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
+        static PLANS: AtomicU64 = AtomicU64::new(0);
+        let plan = PLANS.fetch_add(1, Ordering::Relaxed);
         let (instance, param) = (self.instance.clone(), self.param.clone());
         let input_types = Vec::from_iter(cx.inputs.iter().map(|input| input.ty.clone()));
         let output_types = cx.outputs.to_vec();
@@ -205,7 +209,7 @@ impl Operator for Extern {
             let call = Call {
                 inputs: inputs.hold(input_types.len(), reads),
                 outputs: outputs.hold(output_types.len(), writes),
-                param: param.as_deref(),
+                context: Context { plan, param: param.as_deref() },
             };
             instance.with(|operator| operator.execute(call))
         });

@@ -21,7 +21,6 @@ impl Version {
         if self == Self::V23 { &ALL[..2] } else { ALL }
     }
 
-    #[inline]
     pub fn code_of(self, dtype: DType) -> Result<u32> {
         let code = self.dtypes().iter().position(|&it| it == dtype);
         code.map(|code| code as u32).ok_or_else(|| {
@@ -51,19 +50,12 @@ impl Shape {
             let rank = sizes.len();
             return Err(unsupported!("{sizes:?} has {rank} dimensions; the limit is {MAX_DIMS}"));
         }
-        if sizes.iter().any(|&size| u32::try_from(size).is_err()) {
-            return Err(unsupported!("a dimension of {sizes:?} does not fit in 32 bits"));
+        let mut shape = Self { ndim: sizes.len() as u32, ..Self::default() };
+        for (dim, &size) in shape.dims.iter_mut().zip(sizes) {
+            let too_large = |_| unsupported!("a dimension of {sizes:?} does not fit in 32 bits");
+            *dim = size.try_into().map_err(too_large)?;
         }
-        let mut shape = Self::default();
-        shape.set(sizes);
         Ok(shape)
-    }
-
-    /// Fills in a zeroed shape with sizes that [`new`](Self::new) accepts.
-    #[inline]
-    pub fn set(&mut self, sizes: &[usize]) {
-        self.ndim = sizes.len() as u32;
-        self.dims.iter_mut().zip(sizes).for_each(|(dim, &size)| *dim = size as u32);
     }
 
     pub fn sizes(&self) -> Result<Vec<usize>> {
@@ -74,18 +66,23 @@ impl Shape {
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, Default)]
-pub(super) struct Layout {
-    pub dtype: u32,
-    pub shape: Shape,
+struct Layout {
+    dtype: u32,
+    shape: Shape,
 }
 
 /// Also a parameter's device tensor, whose pointer is opaque.
 #[repr(C)]
-#[derive(Clone, Copy, Default)]
 pub(super) struct Tensor {
-    pub layout: Layout,
+    layout: Layout,
     pub data: *mut c_void,
+}
+
+impl Tensor {
+    pub fn new(version: Version, dtype: DType, shape: &[usize], data: *mut c_void) -> Result<Self> {
+        let layout = Layout { dtype: version.code_of(dtype)?, shape: Shape::new(shape)? };
+        Ok(Self { layout, data })
+    }
 }
 
 #[repr(C)]

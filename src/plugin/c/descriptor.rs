@@ -1,12 +1,14 @@
 //! A C descriptor as an extern operator.
 
-use std::ptr::NonNull;
+use std::ptr::{NonNull, null_mut};
 
 use super::abi::{self, Desc, DescV23, LongDesc, Shape, ShortDesc, Version};
 use super::param::Attached;
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
-use crate::ops::external::contract::{Call, ExternOperator, inherited_dtypes};
+use crate::ops::external::contract::{
+    Call, ExternOperator, TensorMut, TensorRef, inherited_dtypes,
+};
 
 /// The functions are copies of those that were checked. No reference to the descriptor is kept,
 /// since its plug-in writes to it.
@@ -21,8 +23,9 @@ pub(super) struct Descriptor {
     execute: abi::Execute,
     infer_shape: abi::InferShape,
     infer_dtype: Option<abi::InferDtype>,
-    /// A call's inputs and then its outputs, kept so that a replay allocates nothing.
+    /// The latest call's inputs and then its outputs. A replay only has to point them at its memory.
     tensors: Vec<abi::Tensor>,
+    laid_out_for: Option<u64>,
 }
 
 // SAFETY: the interface lets any thread call a descriptor, and it is not `Sync`.
@@ -89,11 +92,21 @@ impl Descriptor {
             infer_shape: functions.infer_shape.ok_or_else(|| null("infer_shape"))?,
             infer_dtype,
             tensors: Vec::new(),
+            laid_out_for: None,
         })
     }
 
     pub fn takes_param(&self) -> bool {
         self.dynamic_param.is_some()
+    }
+
+    #[cold]
+    fn lay_out(&mut self, inputs: &[TensorRef<'_>], outputs: &[TensorMut<'_>]) -> Result<()> {
+        let inputs = inputs.iter().map(|it| (it.dtype(), it.shape()));
+        let types = inputs.chain(outputs.iter().map(|it| (it.dtype(), it.shape())));
+        let tensor = |(dtype, shape)| abi::Tensor::new(self.version, dtype, shape, null_mut());
+        self.tensors = types.map(tensor).collect::<Result<_>>()?;
+        Ok(())
     }
 }
 
@@ -122,27 +135,23 @@ impl ExternOperator for Descriptor {
         outputs.iter().map(Shape::sizes).collect()
     }
 
-    fn execute(&mut self, Call { inputs, outputs, param }: Call<'_>) -> Result<()> {
-        self.tensors.clear();
-        let mut add = |dtype, shape: &[usize], data: *mut u8| {
-            let tensor = self.tensors.push_mut(abi::Tensor::default());
-            // Every shape has been through `shapes`.
-            tensor.layout.shape.set(shape);
-            tensor.data = data.cast();
-            self.version.code_of(dtype).map(|code| tensor.layout.dtype = code)
-        };
-        for input in inputs {
-            add(input.dtype(), input.shape(), input.as_bytes().as_ptr().cast_mut())?;
+    fn execute(&mut self, Call { inputs, outputs, context }: Call<'_>) -> Result<()> {
+        if self.laid_out_for != Some(context.plan) {
+            self.lay_out(inputs, outputs)?;
+            self.laid_out_for = Some(context.plan);
         }
-        for output in outputs.iter_mut() {
-            add(output.dtype(), output.shape(), output.as_mut_bytes().as_mut_ptr())?;
+        let (reads, writes) = self.tensors.split_at_mut(inputs.len());
+        for (tensor, input) in reads.iter_mut().zip(inputs) {
+            tensor.data = input.as_bytes().as_ptr().cast_mut().cast();
         }
-        let (reads, writes) = self.tensors.split_at(inputs.len());
+        for (tensor, output) in writes.iter_mut().zip(&mut *outputs) {
+            tensor.data = output.as_mut_bytes().as_mut_ptr().cast();
+        }
         // SAFETY: the tensors are those that the descriptor inferred, and are borrowed for the call.
         let execute =
             || unsafe { (self.execute)(self.owner.desc, reads.as_ptr(), writes.as_ptr()) };
 
-        let param = param.and_then(|param| param.downcast_ref::<Attached>());
+        let param = context.param.and_then(|param| param.downcast_ref::<Attached>());
         let Some((param, field)) = param.zip(self.dynamic_param) else {
             execute();
             return Ok(());

@@ -3,10 +3,10 @@
 use std::any::Any;
 use std::cell::UnsafeCell;
 use std::ffi::{CString, c_void};
-use std::ptr::{null, null_mut};
+use std::ptr::{null, null_mut, with_exposed_provenance_mut};
 use std::sync::Arc;
 
-use super::abi::{self, Layout, Shape, Version};
+use super::abi::{self, Version};
 use super::descriptor::Descriptor;
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
@@ -126,8 +126,7 @@ impl Attached {
         let name = name.map(CString::new).transpose();
         let name = name.map_err(|_| invalid!("a dynamic parameter's name cannot have a NUL"))?;
         let convert = |Handle { dtype, shape, address }: &Handle| {
-            let layout = Layout { dtype: Version::V24.code_of(*dtype)?, shape: Shape::new(shape)? };
-            Ok(abi::Tensor { layout, data: std::ptr::with_exposed_provenance_mut(*address) })
+            abi::Tensor::new(Version::V24, *dtype, shape, with_exposed_provenance_mut(*address))
         };
         let [inputs, outputs] =
             tensors.each_ref().map(|side| side.iter().map(convert).collect::<Result<Vec<_>>>());

@@ -4,6 +4,7 @@ use super::*;
 
 tests!(
     the_cpu_lends_its_own_memory,
+    each_call_has_the_shapes_of_its_run,
     equal_operators_of_one_name_merge,
     a_faulty_descriptor_is_refused_and_released,
     what_the_interface_cannot_hold_is_refused,
@@ -67,6 +68,19 @@ async fn the_cpu_lends_its_own_memory() -> Result<()> {
     let mut sequence = graph.compile([("y", y)])?;
     sequence.run([] as [(&str, Tensor); 0]).await?;
     assert_eq!(COUNTS.input_address.load(SeqCst), weights.as_bytes().as_ptr().addr());
+    drop((graph, sequence));
+    probe.finish().await
+}
+
+async fn each_call_has_the_shapes_of_its_run() -> Result<()> {
+    let Some(probe) = Probe::new() else { return Ok(()) };
+    let graph = Graph::new(&CompNode::load("cpu0").await?);
+    let y = probe.apply("long", &[graph.input("x", DType::I32, ["n"])?])?.remove(0);
+    let mut sequence = graph.compile([("y", y)])?;
+    for len in [3, 3, 5, 0, 3, 1, 5] {
+        let outputs = sequence.run([("x", vector(&Vec::from_iter(0..len)))]).await?;
+        assert_eq!(outputs["y"], vector(&Vec::from_iter((0..len).rev())));
+    }
     drop((graph, sequence));
     probe.finish().await
 }
