@@ -12,8 +12,9 @@ fn eager(node: &CompNode) -> Result<Graph> {
     Ok(graph)
 }
 
-/// Large enough to be the device's work, with shape arithmetic and a view.
+/// Large enough to be the device's work, with shape arithmetic, a view and a table.
 fn network(x: &Var) -> Result<Var> {
+    let x = x.pad([0, 2, 0, 1], PadMode::Reflect, None)?;
     let product = x.matmul(&x.transpose([1, 0])?)?.relu()?;
     product.flatten(0)?.softmax(-1)?.reshape_to(&product.shape()?)?.mean([0], false)
 }
