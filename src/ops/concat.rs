@@ -81,16 +81,21 @@ impl Operator for Concat {
 }
 
 fn join_on_cpu(args: &mut Args<'_>, widths: &[usize]) -> Result<()> {
-    let (total, mut start) = (widths.iter().sum(), 0);
-    for (index, &width) in widths.iter().enumerate() {
-        let part = args.input::<u8>(index);
-        for (row, from) in
-            args.output::<u8>(0).chunks_exact_mut(total).zip(part.chunks_exact(width))
-        {
-            row[start..][..width].copy_from_slice(from);
+    /// A shorter copy is over before another thread could start on it.
+    const SHARE: usize = 1 << 16;
+    let (parts, total) = (args.inputs(), widths.iter().sum::<usize>());
+    args.threads.split(args.output::<u8>(0), SHARE, |start, mut out| {
+        let (mut row, mut skipped) = (start / total, start % total);
+        while !out.is_empty() {
+            for (index, &width) in widths.iter().enumerate() {
+                let (first, to);
+                (first, skipped) = (skipped.min(width), skipped.saturating_sub(width));
+                (to, out) = out.split_at_mut(out.len().min(width - first));
+                to.copy_from_slice(&parts.get(index)[row * width + first..][..to.len()]);
+            }
+            row += 1;
         }
-        start += width;
-    }
+    });
     Ok(())
 }
 

@@ -165,6 +165,13 @@ async fn any_number_of_parts_join(node: CompNode) -> Result<()> {
             assert_eq!(result, expected, "{count} parts");
         }
     }
+    // Enough to be shared between threads, in the middle of rows.
+    let (a, b) = (noise(DType::I64, &[3, 5001], 1), noise(DType::I64, &[3, 7002], 2));
+    let expected = picked(DType::I64, &[3, 12003], |at| match at[1].checked_sub(5001) {
+        Some(column) => (&b, vec![at[0], column]),
+        None => (&a, at),
+    });
+    assert_eq!(compute(&node, &[&a, &b], |v| Var::concat(v, 1)).await?, expected);
     Ok(())
 }
 
