@@ -61,8 +61,8 @@ try {
   console.log(`${versions}; medians of ${rounds} rounds`);
   print("work", "on", "compnode", "peer", "ratio", "target");
   for (const work of works.filter(({ name }) => name.includes(options.only))) {
-    for (const { name, on, ours, peer, ratio, met } of await measure(work)) {
-      const comparison = ratio === undefined ? ["", ""] : [ratio.toFixed(3), "1.0"];
+    for (const { name, on, ours, peer, ratio, target = 1, met } of await measure(work)) {
+      const comparison = ratio === undefined ? ["", ""] : [ratio.toFixed(3), target.toFixed(1)];
       print(name, on, ours, peer, ...comparison, ...(met ? [] : ["MISSED"]));
       if (!met) process.exitCode = 1;
     }

@@ -37,7 +37,9 @@ def main(folder: Path) -> None:
         describe("MiniLM 1x16", "cpu", minilm, models.tokens([16])),
         describe("MiniLM 1x128", "cpu", minilm, models.tokens([128])),
         describe("ResNet-18", "cpu", resnet, models.cat()),
-        describe("1,000 tiny Adds", "webgpu", chain, {"x": np.arange(1, 5, dtype=np.float32)}),
+        describe("MiniLM 1x16 on WebGPU", "gpu", minilm, models.tokens([16])),
+        describe("MiniLM 1x128 on WebGPU", "gpu", minilm, models.tokens([128])),
+        describe("1,000 tiny Adds", "replay", chain, {"x": np.arange(1, 5, dtype=np.float32)}),
     ]
     (folder / "works.json").write_text(json.dumps(works))
 

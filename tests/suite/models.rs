@@ -58,6 +58,9 @@ async fn minilm(node: CompNode) -> Result<()> {
     let mut sequence = load(&node, &cases[0]).await?;
     for (case, shape) in cases.iter().zip([[1, 16, 384], [3, 40, 384]]) {
         assert_eq!(check(&mut sequence, case, 1e-4).await?["last_hidden_state"].shape(), shape);
+        // What onnxruntime-web dispatches for one sentence of 16 tokens.
+        let commands = sequence.latest_plan().unwrap().commands;
+        assert!(commands <= 114, "{commands} commands");
     }
     assert_eq!(sequence.run_id(), 2);
     Ok(())

@@ -4,7 +4,7 @@
 export interface Work {
   name: string;
   /** The module that measures it. */
-  on: "cpu" | "webgpu";
+  on: "cpu" | "gpu" | "replay";
   model: string;
   operators: number;
   inputs: Record<string, { dtype: "float32" | "int64"; shape: number[]; values: number[] }>;
@@ -17,6 +17,7 @@ export interface Row {
   ours: string;
   peer: string;
   ratio?: number;
+  target?: number;
   met: boolean;
 }
 
@@ -75,10 +76,10 @@ export async function alternate(
 }
 
 /** The ratio is taken within each round, since the machine's speed drifts between them. */
-export function compare(name: string, on: string, ours: Timed, peer: Timed): Row {
+export function compare(name: string, on: string, ours: Timed, peer: Timed, target = 1): Row {
   const ratio = median(ours.times.map((time, round) => time / (peer.times[round] ?? NaN)));
   const show = ({ times }: Timed): string => `${median(times).toFixed(3)} ms`;
-  return { name, on, ours: show(ours), peer: show(peer), ratio, met: ratio <= 1 };
+  return { name, on, ours: show(ours), peer: show(peer), ratio, target, met: ratio <= target };
 }
 
 export function median(values: number[]): number {
