@@ -83,19 +83,24 @@ impl CumSum {
         /// How many lines are summed side by side: a cache line's worth, or two.
         const COLUMNS: usize = 16;
         let from = args.input::<T>(0);
+        let row = |step: usize| inner * if self.reverse { len - 1 - step } else { step };
+        let advance = |total: &mut T::Total, term: T| {
+            let before = std::mem::replace(total, T::merge(Merge::Sum, *total, term));
+            T::finish(Finish::Keep, if self.exclusive { before } else { *total })
+        };
         args.threads.split(args.output::<T>(0), len * inner, |start, to| {
             for (to, from) in to.chunks_mut(len * inner).zip(from[start..].chunks(len * inner)) {
+                if inner == 1 {
+                    // A total by itself stays in a register.
+                    let mut total = T::Total::default();
+                    (0..len).map(row).for_each(|at| to[at] = advance(&mut total, from[at]));
+                    continue;
+                }
                 for first in (0..inner).step_by(COLUMNS) {
                     let mut totals = [T::Total::default(); COLUMNS];
-                    for step in 0..len {
-                        let row = inner * if self.reverse { len - 1 - step } else { step };
+                    for row in (0..len).map(row) {
                         for (at, total) in (row + first..row + inner).zip(&mut totals) {
-                            let before = *total;
-                            *total = T::merge(Merge::Sum, before, from[at]);
-                            to[at] = T::finish(
-                                Finish::Keep,
-                                if self.exclusive { before } else { *total },
-                            );
+                            to[at] = advance(total, from[at]);
                         }
                     }
                 }

@@ -1,7 +1,6 @@
 //! Softmax, and its logarithm.
 
-use rten_simd::SimdOp;
-use rten_vecmath::SumExpSub;
+use rten_simd::{SimdOp, SimdUnaryOp};
 
 use super::elementwise::Chain;
 use super::rows::Rows;
@@ -119,8 +118,9 @@ fn log_softmax_rows(args: &mut Args<'_>, len: usize) -> Result<()> {
     args.threads.split_weighted(args.output::<f32>(0), len, 8, |start, to| {
         for (to, from) in to.chunks_exact_mut(len).zip(from[start..].chunks_exact(len)) {
             let largest = extreme(from, true);
-            let weight = |block| f64::from(SumExpSub::new(block, largest).dispatch());
-            let log = (from.chunks(BLOCK).map(weight).sum::<f64>() as f32).ln();
+            to.iter_mut().zip(from).for_each(|(to, x)| *to = x - largest);
+            rten_vecmath::Exp {}.map_mut(to);
+            let log = (sum(to) as f32).ln();
             to.iter_mut().zip(from).for_each(|(to, x)| *to = x - largest - log);
         }
     });

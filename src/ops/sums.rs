@@ -29,12 +29,18 @@ pub(super) fn extreme(terms: &[f32], largest: bool) -> f32 {
     // Floats sort as integers do, once the negative ones are reversed; and those vectorise.
     let reverse = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
     let flip = if largest { 0 } else { -1 };
-    let rank = |x: &f32| if x.is_nan() { i32::MAX } else { reverse(x.to_bits() as i32) ^ flip };
-    let best = vectorised(
+    let (best, magnitude) = vectorised(
         #[inline(always)]
-        || terms.iter().map(rank).fold(i32::MIN, i32::max),
+        || {
+            let (mut best, mut magnitude) = (i32::MIN, 0);
+            for x in terms {
+                best = best.max(reverse(x.to_bits() as i32) ^ flip);
+                magnitude = magnitude.max(x.to_bits() as i32 & i32::MAX);
+            }
+            (best, f32::from_bits(magnitude as u32))
+        },
     );
-    f32::from_bits(reverse(best ^ flip) as u32)
+    if magnitude.is_nan() { magnitude } else { f32::from_bits(reverse(best ^ flip) as u32) }
 }
 
 /// `f32` or `i64`.
