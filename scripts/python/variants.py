@@ -123,5 +123,34 @@ def windows() -> Iterator[Variant]:
         yield node("MaxPool", 12, noise(2, 2, 3, 4, 5).round() + 1, outputs=2, **window)
 
 
+def arithmetic() -> Iterator[Variant]:
+    yield node("Clip", 10, noise(3, 4), min=-0.25)
+    yield node("Clip", 9, noise(3, 4), min=-0.5, max=0.125)
+    yield node("Max", 9, noise(3, 1), noise(4), noise(2, 1, 1))
+    yield node("ReduceSum", 11, noise(2, 3, 4), axes=[-1, 0], keepdims=0)
+    yield node("ReduceSum", 13, noise(2, 3, 4), ints(1))
+    yield node("ReduceMax", 13, noise(2, 3, 4), axes=[1])
+    yield node("ReduceL2", 18, noise(2, 3), ints(), noop_with_empty_axes=1)
+    yield node("ReduceMean", 13, ints([7, -2], [-9, 4]), axes=[1])
+    yield node("LogSoftmax", 11, noise(2, 3, 4))
+    yield node("ArgMin", 12, np.round(noise(3, 700) * 3), axis=1, select_last_index=1)
+    yield node("CumSum", 11, noise(2, 90, 3), np.array(-2, np.int32), exclusive=1, reverse=1)
+
+
+def quantization() -> Iterator[Variant]:
+    def signed(*shape: int) -> Any:
+        return (noise(*shape) * 127).astype(np.int8)
+
+    yield node("QuantizeLinear", 10, noise(2, 5), np.array(0.003, np.float32))
+    yield node("DequantizeLinear", 13, signed(4, 3), noise(4), axis=0)
+    yield node("DequantizeLinear", 13, ints(1 << 30, -5).astype(np.int32), noise(2), axis=-1)
+    # The last block is short.
+    blocks: dict[str, Any] = {"axis": 1, "block_size": 3}
+    scales, zeros = (noise(2, 3, 5) + 2) / 99, signed(2, 3, 5)
+    yield node("QuantizeLinear", 21, noise(2, 7, 5), scales, zeros, **blocks)
+    yield node("DequantizeLinear", 21, signed(2, 7, 5), scales, zeros, **blocks)
+    yield node("MatMulInteger", 10, signed(2, 3, 9), signed(9, 4), None, signed(4))
+
+
 def every_variant() -> list[Variant]:
-    return [*movements(), *resizes(), *windows()]
+    return [*movements(), *resizes(), *windows(), *arithmetic(), *quantization()]

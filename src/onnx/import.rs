@@ -91,7 +91,8 @@ fn find_importers(
         let opset = version(domain)
             .ok_or_else(|| invalid!("the model has no opset for the domain {domain:?}"))?;
         match (canonical(domain), OPERATORS.iter().find(|(name, _)| name == op_type)) {
-            ("", _) if opset < OLDEST_OPSET => {
+            // Not has never changed, so a file of it alone has the first opset.
+            ("", _) if opset < OLDEST_OPSET && op_type != "Not" => {
                 return Err(unsupported!(
                     "the model has opset {opset}; the oldest supported is {OLDEST_OPSET}"
                 ));

@@ -10,7 +10,7 @@ conformance!(onnx_node_tests, variants_agree_with_onnx_runtime);
 tests!(cases_survive_saving);
 
 /// How many pass when all are run.
-const PASSING: usize = 1048;
+const PASSING: usize = 1051;
 
 /// Its expected values are written out to four decimals, so it gets ONNX's own tolerance.
 const ROUNDED: &str = "averagepool_2d_ceil_last_window_starts_on_pad";

@@ -68,7 +68,10 @@ const OPERATORS = [
   [
     (x, c) => {
       const [bytes, scale, zero] = x.clip(c([-2]), c([3])).quantizeDynamically();
-      return bytes.matmulInteger(c([1, 2, 3]).cast("i8"), zero).cast("f32").mul(scale);
+      return bytes
+        .matmulInteger(c([1, 2, 3]).cast("i8"), zero)
+        .cast("f32")
+        .mul(scale);
     },
     [2],
     [6, 3],
@@ -157,7 +160,11 @@ const OPERATORS = [
   ],
   [(x, c) => x.slice(0, 0, 1).layerNorm(c([1, 2, 3])), [1, 3], [0.162221, -2.59554, 3.406646]],
   [
-    (x, c) => x.slice(0, 0, 1).unsqueeze([0]).instanceNorm(c([2]), c([1])),
+    (x, c) =>
+      x
+        .slice(0, 0, 1)
+        .unsqueeze([0])
+        .instanceNorm(c([2]), c([1])),
     [1, 1, 3],
     [1.324442, -1.59554, 3.271097],
   ],
