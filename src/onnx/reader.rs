@@ -6,6 +6,7 @@ use prost::Message;
 use prost::bytes::{Buf, Bytes};
 
 use crate::error::{Error, Result, invalid, unsupported};
+use crate::platform::prefer_huge_pages;
 
 /// Decodes the `len` bytes of `source`, which should be an ONNX `what`.
 pub(super) fn decode<M: Message + Default>(what: &str, source: impl Read, len: u64) -> Result<M> {
@@ -63,6 +64,7 @@ pub(super) fn read_onto(start: &[u8], source: &mut dyn Read, rest: usize) -> Res
     let len = start.len() + rest;
     let mut bytes = Vec::new();
     bytes.try_reserve_exact(len).map_err(|_| Error::out_of_memory(len, "the system refused"))?;
+    prefer_huge_pages(bytes.as_mut_ptr(), len);
     bytes.extend_from_slice(start);
     if source.take(rest as u64).read_to_end(&mut bytes)? < rest {
         return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());

@@ -54,6 +54,21 @@ pub(crate) fn pin_thread(processor: usize) -> bool {
         .is_some_and(core_affinity::set_for_current)
 }
 
+/// Asks that the `len` bytes at `start` be given huge pages when they are first touched. Faulting
+/// small ones in is over a third of the time that a model takes to load.
+pub(crate) fn prefer_huge_pages(start: *mut u8, len: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skip = start.addr().wrapping_neg() % HUGE_PAGE;
+    let whole = len.saturating_sub(skip) / HUGE_PAGE * HUGE_PAGE;
+    if whole > 0 {
+        #[cfg(target_os = "linux")]
+        // SAFETY: this advice changes neither the contents nor the validity of any memory.
+        unsafe {
+            libc::madvise(start.wrapping_add(skip).cast(), whole, libc::MADV_HUGEPAGE)
+        };
+    }
+}
+
 /// Runs `handler` at exit, before the destructors of every library loaded so far.
 pub(crate) fn at_exit(handler: extern "C" fn()) {
     // SAFETY: the handler is a plain function, valid for as long as this code is loaded.

@@ -20,6 +20,8 @@ pub(crate) fn pin_thread(_processor: usize) -> bool {
     false
 }
 
+pub(crate) fn prefer_huge_pages(_start: *mut u8, _len: usize) {}
+
 pub(crate) fn at_exit(_handler: extern "C" fn()) {}
 
 pub(crate) fn run_at_exit<F: Future>(_task: impl FnOnce() -> F + Send + 'static) {}

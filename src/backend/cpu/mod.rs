@@ -54,7 +54,9 @@ pub(crate) fn allocate(bytes: usize) -> Result<Arc<HostMemory>> {
     if bytes > max_allocation() {
         return Err(Error::out_of_memory(bytes, format_args!("the host has {}", max_allocation())));
     }
-    HostMemory::zeroed(bytes).map(Arc::new)
+    let memory = HostMemory::zeroed(bytes)?;
+    platform::prefer_huge_pages(memory.as_ptr(), bytes);
+    Ok(Arc::new(memory))
 }
 
 /// Executes `commands` now, on this thread alone. Their memory must not be in use elsewhere.
