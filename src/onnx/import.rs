@@ -11,7 +11,7 @@ use crate::node::CompNode;
 
 /// Before it, operators broadcast by another rule.
 const OLDEST_OPSET: i64 = 7;
-const NEWEST_OPSET: i64 = 29;
+pub(super) const NEWEST_OPSET: i64 = 29;
 
 /// What starts the keys of our metadata. It bears on the meaning, so an unknown key is refused.
 const OWN_KEYS: &str = "compnode.";

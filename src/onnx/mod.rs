@@ -20,6 +20,8 @@ mod reductions;
 #[cfg(not(target_family = "wasm"))]
 mod save;
 mod spatial;
+#[cfg(all(test, not(target_family = "wasm")))]
+mod table;
 mod tensor;
 mod writer;
 
