@@ -42,7 +42,7 @@ def compare(saved: Path, original: Path, feed: dict[str, Any]) -> bool:
 
 
 def main(saved: Path, fixtures: Path) -> int:
-    lists = [fixtures / "nodes.tsv", fixtures / "minilm.tsv"]
+    lists = fixtures.glob("*.tsv")
     lines = [line.split("\t") for path in lists for line in path.read_text().splitlines()]
     inputs = {model: [it.split("=") for it in cell.split()] for model, cell, _ in lines}
 

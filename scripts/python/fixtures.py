@@ -17,6 +17,7 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 import models
+import older_opsets
 import variants
 
 
@@ -46,21 +47,30 @@ def write_model_cases(root: Path, name: str, feeds: list[models.Feed]) -> None:
 def write_node_cases(root: Path) -> None:
     """Lists all of ONNX's own tests. One that takes or gives anything but tensors has no data."""
     (root / "nodes").mkdir()
+    (root / "older").mkdir()
     with warnings.catch_warnings(action="ignore"):
         cases = load_model_tests(kind="node")
-    with (root / "nodes.tsv").open("w") as listing:
+    with (root / "nodes.tsv").open("w") as listing, (root / "older.tsv").open("w") as older:
         for case in cases:
             assert case.model and case.data_sets
-            graph, path = case.model.graph, f"nodes/{case.name}"
-            onnx.save(case.model, root / f"{path}.onnx")
+            graph = case.model.graph
             has_data = all(it.type.HasField("tensor_type") for it in [*graph.input, *graph.output])
-            sides = (
+            feed, expected = (
                 {info.name: value for info, value in zip(infos, values, strict=True) if has_data}
                 for infos, values in zip(
                     (graph.input, graph.output), case.data_sets[0], strict=True
                 )
             )
-            listing.write(write_case(root, f"{path}.onnx", path, *sides))
+            listing.write(write_node_case(root, f"nodes/{case.name}", case.model, feed, expected))
+            feed = {name: np.asarray(value) for name, value in feed.items()}
+            for model, outputs in older_opsets.cases(case.model, feed, expected):
+                path = f"older/{case.name}_at_{model.opset_import[0].version}"
+                older.write(write_node_case(root, path, model, feed, outputs))
+
+
+def write_node_case(root: Path, path: str, model: onnx.ModelProto, *sides: dict[str, Any]) -> str:
+    onnx.save(model, root / f"{path}.onnx")
+    return write_case(root, f"{path}.onnx", path, *sides)
 
 
 def write_variant_cases(root: Path) -> None:

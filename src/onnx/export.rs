@@ -173,11 +173,6 @@ impl Exporter<'_> {
             let name = match source {
                 Source::Input(index) => inputs[*index].clone(),
                 Source::Omitted => String::new(),
-                Source::Constant(tensor) => {
-                    let name = self.fresh_name();
-                    self.export.weights.push((name.clone(), tensor.clone()));
-                    name
-                }
                 Source::Node(earlier) => {
                     let name = self.fresh_name();
                     self.add_node(earlier, inputs, std::slice::from_ref(&name));

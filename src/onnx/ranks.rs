@@ -1,14 +1,14 @@
 //! How many dimensions values have, which ONNX wants stated of outputs even where their sizes vary.
 
 use crate::graph::{Dim, Node, Program};
-use crate::ops::{self, Operand};
-use crate::tensor::TensorType;
+use crate::ops::{self, Axes, Operand, Reduce};
+use crate::tensor::{MAX_RANK, TensorType};
 
 /// Sizes to try for the open dimensions, until one suits the windows and reshapes on the way.
 /// 1 is last, since it is the size that Squeeze removes.
 const TRIALS: [usize; 6] = [2, 12, 64, 224, 960, 1];
 
-/// None for a value whose shape depends on an input's values, or that no trial reaches.
+/// None for a value that no trial reaches.
 pub(super) fn of_values(program: &Program) -> Vec<Option<usize>> {
     let (mut ranks, decides_shapes) = (vec![None; program.values.len()], program.decides_shapes());
     for trial in TRIALS {
@@ -20,7 +20,14 @@ pub(super) fn of_values(program: &Program) -> Vec<Option<usize>> {
             values[*id] = ty.map(Operand::unknown);
         }
         for node in &program.nodes {
-            let results = infer(node, &values, node.outputs.iter().any(|&id| decides_shapes[id]));
+            let operands = node.inputs.iter().map(|&id| values[id].clone());
+            let Some(operands) = operands.collect::<Option<Vec<_>>>() else { continue };
+            let results = infer(node, &operands, node.outputs.iter().any(|&id| decides_shapes[id]));
+            let results = results.or_else(|| {
+                let shape = vec![trial; rank_for_any_values(node, &operands)?];
+                let made_up = |&id: &usize| TensorType::new(program.values[id].dtype, &shape).ok();
+                node.outputs.iter().map(|id| made_up(id).map(Operand::unknown)).collect()
+            });
             for (&id, result) in node.outputs.iter().zip(results.unwrap_or_default()) {
                 values[id] = Some(result);
             }
@@ -35,13 +42,29 @@ pub(super) fn of_values(program: &Program) -> Vec<Option<usize>> {
     ranks
 }
 
-fn infer(node: &Node, values: &[Option<Operand>], decides_shapes: bool) -> Option<Vec<Operand>> {
-    let operands: Vec<_> =
-        node.inputs.iter().map(|&id| values[id].clone()).collect::<Option<_>>()?;
-    let types = ops::infer(&*node.operator, &operands).ok()?;
-    if decides_shapes && ops::are_small(&types) && node.can_evaluate(&operands) {
-        let results = ops::evaluate(&*node.operator, &node.label, &operands, &types).ok()?;
+fn infer(node: &Node, operands: &[Operand], decides_shapes: bool) -> Option<Vec<Operand>> {
+    let types = ops::infer(&*node.operator, operands).ok()?;
+    if decides_shapes && ops::are_small(&types) && node.can_evaluate(operands) {
+        let results = ops::evaluate(&*node.operator, &node.label, operands, &types).ok()?;
         return Some(results.into_iter().map(Operand::known).collect());
     }
     Some(types.into_iter().map(Operand::unknown).collect())
+}
+
+/// For an operator whose sizes or axes come from an input's values: only their number matters.
+fn rank_for_any_values(node: &Node, operands: &[Operand]) -> Option<usize> {
+    let (rank, count) = (operands.first()?.ty.rank(), operands.get(1)?.ty.len());
+    if let Some(Reduce { axes: Axes::Given { keep_dims, .. }, .. }) = node.operator.downcast() {
+        return rank.checked_sub(if *keep_dims { 0 } else { count });
+    }
+    let rank = match node.operator.name() {
+        "CumSum" | "Dropout" | "Pad" | "Resize" | "Slice" | "Split" | "Tile" | "Trilu" => rank,
+        "Expand" => rank.max(count),
+        "Range" => 1,
+        "Reshape" => count,
+        "Squeeze" => rank.checked_sub(count)?,
+        "Unsqueeze" => rank + count,
+        _ => return None,
+    };
+    (rank <= MAX_RANK).then_some(rank)
 }

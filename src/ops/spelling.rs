@@ -1,7 +1,6 @@
 //! Operators as ONNX nodes, for saving.
 
 use crate::dtype::DType;
-use crate::tensor::Tensor;
 
 /// An ONNX node of opset [`OPSET`](Self::OPSET), whose outputs are the operator's.
 pub(crate) struct Spelling {
@@ -18,7 +17,6 @@ pub(crate) enum Source {
     Input(usize),
     /// An optional input that is left out.
     Omitted,
-    Constant(Tensor),
     /// The only output of another node, for an operator that takes several to spell.
     Node(Spelling),
 }
@@ -28,8 +26,6 @@ pub(crate) enum Attribute {
     Int(i64),
     /// Text, or any other bytes.
     String(Vec<u8>),
-    Tensor(Tensor),
-    Floats(Vec<f32>),
     Ints(Vec<i64>),
     Strings(Vec<String>),
     /// An integer that is the format's code for the dtype.

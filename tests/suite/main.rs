@@ -48,5 +48,6 @@ mod rocm;
 mod saving;
 mod sequences;
 mod tools;
+mod value_shapes;
 #[cfg(all(feature = "_vendor", target_os = "linux"))]
 mod vendors;

@@ -7,10 +7,16 @@ use crate::harness::*;
 use crate::models::{Case, cases, tensors};
 
 conformance!(onnx_node_tests, variants_agree_with_onnx_runtime);
-tests!(cases_survive_saving);
+tests!(older_opsets_keep_their_meaning, cases_survive_saving);
 
-/// How many pass when all are run.
-const PASSING: usize = 1051;
+/// A list of cases, and how many of them must pass.
+type List = (&'static str, usize);
+
+const NODES: List = ("nodes.tsv", 1051);
+/// The same cases at each earlier version of their operators, with ONNX Runtime's outputs.
+const OLDER: List = ("older.tsv", 1296);
+/// What ONNX's tests leave out, from `scripts/python/variants.py`.
+const VARIANTS: List = ("variants.tsv", 86);
 
 /// Its expected values are written out to four decimals, so it gets ONNX's own tolerance.
 const ROUNDED: &str = "averagepool_2d_ceil_last_window_starts_on_pad";
@@ -25,7 +31,7 @@ async fn onnx_node_tests(node: CompNode) -> Result<()> {
         _ => !device_type.is_cpu(),
     };
     let cpu = CompNode::load("cpu:default").await?;
-    run_all(is_slow, async |case| match run(&node, case).await {
+    run_all(NODES, is_slow, async |case| match run(&node, case).await {
         Err(Error::Unsupported(reason)) if node != cpu && run(&cpu, case).await.is_ok() => {
             Ok(Some(format!("the CPU runs it, but {reason}")))
         }
@@ -35,29 +41,23 @@ async fn onnx_node_tests(node: CompNode) -> Result<()> {
     Ok(())
 }
 
-async fn cases_survive_saving() -> Result<()> {
+async fn older_opsets_keep_their_meaning() -> Result<()> {
     let cpu = CompNode::load("cpu:default").await?;
-    run_all(false, async |case| {
-        let original = Model::from_onnx(&cpu, &fixture(&case.model).await.unwrap())?;
-        let saved = original.to_onnx();
-        // What is refused only once it runs need not be saved.
-        if let Some(fault) = check(original, case).await? {
-            return Ok(Some(fault));
-        }
-        let again = async {
-            let saved = saved?;
-            keep_for_peer(&case.model, &saved);
-            check(Model::from_onnx(&cpu, &saved)?, case).await
-        };
-        Ok(again.await.unwrap_or_else(|error| Some(error.to_string())))
-    })
-    .await;
+    run_all(OLDER, cfg!(target_family = "wasm"), async |case| run(&cpu, case).await).await;
     Ok(())
 }
 
-/// What ONNX's tests leave out, from `scripts/python/variants.py`. None may be refused.
+async fn cases_survive_saving() -> Result<()> {
+    let cpu = CompNode::load("cpu:default").await?;
+    for list in [NODES, OLDER, VARIANTS] {
+        run_all(list, cfg!(target_family = "wasm"), async |case| run_saved(&cpu, case).await).await;
+    }
+    Ok(())
+}
+
+/// None may be refused.
 async fn variants_agree_with_onnx_runtime(node: CompNode) -> Result<()> {
-    let Some(all) = cases("variants.tsv").await else { return Ok(()) };
+    let Some(all) = cases(VARIANTS.0).await else { return Ok(()) };
     let mut faults = Vec::new();
     for case in &all {
         let fault = run(&node, case).await.unwrap_or_else(|error| Some(error.to_string()));
@@ -70,8 +70,8 @@ async fn variants_agree_with_onnx_runtime(node: CompNode) -> Result<()> {
 /// What is wrong with a case's outcome, if anything is.
 type Fault = Option<String>;
 
-async fn run_all(is_slow: bool, run: impl AsyncFn(&Case) -> Result<Fault>) {
-    let Some(all) = cases("nodes.tsv").await else { return };
+async fn run_all((list, passing): List, is_slow: bool, run: impl AsyncFn(&Case) -> Result<Fault>) {
+    let Some(all) = cases(list).await else { return };
     let choice = setting!("COMPNODE_TEST_CASES");
     let chosen: Vec<_> = match choice.as_deref() {
         None if is_slow => all.iter().step_by(SAMPLE).collect(),
@@ -93,11 +93,29 @@ async fn run_all(is_slow: bool, run: impl AsyncFn(&Case) -> Result<Fault>) {
     let count = format!("{passed} of {} cases passed", chosen.len());
     choice.inspect(|_| note(&count));
     assert!(faults.is_empty(), "{count}, and {} failed:\n{}", faults.len(), faults.join("\n"));
-    assert!(passed >= if chosen.len() == all.len() { PASSING } else { 1 }, "only {count}");
+    assert!(passed >= if chosen.len() == all.len() { passing } else { 1 }, "only {count}");
 }
 
 async fn run(node: &CompNode, case: &Case) -> Result<Fault> {
     check(Model::from_onnx(node, &fixture(&case.model).await.unwrap())?, case).await
+}
+
+async fn run_saved(node: &CompNode, case: &Case) -> Result<Fault> {
+    let original = Model::from_onnx(node, &fixture(&case.model).await.unwrap())?;
+    let saved = original.to_onnx();
+    // What is refused only once it runs need not be saved.
+    if let Some(fault) = check(original, case).await? {
+        return Ok(Some(fault));
+    }
+    if saved.as_ref().is_err_and(|it| it.to_string().contains("ONNX no longer has")) {
+        return saved.map(|_| None);
+    }
+    let again = async {
+        let saved = saved?;
+        keep_for_peer(&case.model, &saved);
+        check(Model::from_onnx(node, &saved)?, case).await
+    };
+    Ok(again.await.unwrap_or_else(|error| Some(error.to_string())))
 }
 
 /// The inputs are fed at run time, so that it is the device that computes.
@@ -124,9 +142,23 @@ fn difference(actual: &Tensor, expected: &Tensor, tolerance: f64) -> Fault {
         _ if describe(actual) != describe(expected) => {
             Some(format!("it is {}, not {}", describe(actual), describe(expected)))
         }
-        DType::F32 => disagreement(actual, &floats(expected), tolerance),
+        DType::F32 => {
+            disagreement(actual, &floats(expected), tolerance).or_else(|| outlier(actual, expected))
+        }
         DType::F16 => disagreement(actual, &floats(expected), f16::EPSILON.into()),
-        _ => (actual.as_bytes() != expected.as_bytes())
-            .then(|| format!("it is {actual:?}, not {expected:?}")),
+        dtype => {
+            let [actual, expected] =
+                [actual, expected].map(|it| it.as_bytes().chunks(dtype.size()));
+            let (index, (a, e)) = actual.zip(expected).enumerate().find(|(_, (a, e))| a != e)?;
+            Some(format!("element {index} has the bytes {a:?}, not {e:?}"))
+        }
     }
+}
+
+/// An element beyond ONNX's own tolerance, which is the stricter one for those that are small.
+/// Some cases of f16 expect more of those than their own graphs give, in ONNX's evaluator too.
+fn outlier(actual: &Tensor, expected: &Tensor) -> Fault {
+    let mut pairs = floats(actual).into_iter().zip(floats(expected)).enumerate();
+    let (index, (a, e)) = pairs.find(|(_, (a, e))| (a - e).abs() > 1e-7 + 1e-3 * e.abs())?;
+    Some(format!("element {index} is {a}, not {e}"))
 }

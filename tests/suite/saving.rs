@@ -10,6 +10,7 @@ tests!(
     names_that_onnx_forbids_are_refused,
     older_meanings_are_kept,
     dependencies_are_kept,
+    extern_files_of_version_1_load,
     minilm_survives_saving,
 );
 
@@ -62,6 +63,45 @@ async fn kernels_survive_saving(node: CompNode) -> Result<()> {
 /// The file is never to be written again.
 async fn kernel_files_of_version_1_load(node: CompNode) -> Result<()> {
     check_kernels(&node, include_bytes!("../data/version-1/kernels.onnx")).await
+}
+
+/// Gives its input, and its blob's bytes as integers.
+struct Blob(Vec<i32>);
+
+impl plugin::ExternOperator for Blob {
+    fn shapes(&self, inputs: &[&[usize]]) -> Result<Vec<Vec<usize>>> {
+        Ok(vec![inputs[0].to_vec(), vec![self.0.len()]])
+    }
+
+    fn output_count(&self) -> usize {
+        2
+    }
+
+    fn execute(&mut self, call: plugin::Call<'_>) -> Result<()> {
+        call.outputs[0].as_mut_slice::<i32>()?.copy_from_slice(call.inputs[0].as_slice()?);
+        call.outputs[1].as_mut_slice()?.copy_from_slice(&self.0);
+        Ok(())
+    }
+}
+
+/// Nor is this one. Before its extern operator is a kernel with every attribute at its default.
+async fn extern_files_of_version_1_load() -> Result<()> {
+    let cpu = CompNode::load("cpu:default").await?;
+    plugin::register_loader("bytes", |_, data| {
+        Ok(Blob(data.iter().map(|&it| it.into()).collect()))
+    })?;
+    let original = include_bytes!("../data/version-1/extern.onnx");
+    let saved = Model::from_onnx(&cpu, original).and_then(|it| it.to_onnx());
+    let sequences = saved.and_then(|saved| {
+        keep_for_peer("extern.onnx", &saved);
+        Ok([Sequence::from_onnx(&cpu, original)?, Sequence::from_onnx(&cpu, &saved)?])
+    });
+    plugin::unregister_loader("bytes");
+    for mut sequence in sequences? {
+        let outputs = sequence.run([("x", vector(&[1, 2, 3]))]).await?;
+        assert_eq!([&outputs["y"], &outputs["z"]], [&vector(&[2, 4, 6]), &vector(&[0, 255, 128])]);
+    }
+    Ok(())
 }
 
 async fn any_value_can_be_an_output() -> Result<()> {
