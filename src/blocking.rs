@@ -144,6 +144,11 @@ impl Sequence {
     pub fn wait_blocking(&self) -> Result<()> {
         block_on(self.wait())
     }
+
+    /// Blocks on [`room`](Self::room).
+    pub fn room_blocking(&self) -> Result<()> {
+        block_on(self.room())
+    }
 }
 
 impl FrozenSequence {
@@ -158,6 +163,11 @@ impl FrozenSequence {
     /// Blocks on [`wait`](Self::wait).
     pub fn wait_blocking(&self) -> Result<()> {
         block_on(self.wait())
+    }
+
+    /// Blocks on [`room`](Self::room).
+    pub fn room_blocking(&self) -> Result<()> {
+        block_on(self.room())
     }
 }
 

@@ -27,6 +27,9 @@ pub enum Error {
         /// What ran out, and where.
         message: String,
     },
+    /// A sequence has as many runs in flight as it may. Nothing was queued; await its `room`.
+    #[error("{0}")]
+    Busy(String),
     /// Queued work failed: an index was out of range, a callback panicked, a driver refused.
     /// The node remains usable.
     #[error("{0}")]
@@ -60,6 +63,7 @@ impl Error {
         | Self::Unsupported(message)
         | Self::DeviceNotFound(message)
         | Self::OutOfMemory { message, .. }
+        | Self::Busy(message)
         | Self::Execution(message)
         | Self::DeviceLost(message)
         | Self::Finalized(message)

@@ -54,6 +54,7 @@ mod device_loss;
 #[doc = include_str!("../docs/plugins.md")]
 #[doc = include_str!("../docs/saving.md")]
 #[doc = include_str!("../docs/sequences.md")]
+#[doc = include_str!("../docs/serving.md")]
 struct ManualSamples;
 
 pub use backend::NodeFlags;

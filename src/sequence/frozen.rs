@@ -71,7 +71,7 @@ impl Sequence {
         let (plan, recorded) = self.instance.record_apart(program, &key)?;
         let is_checked = program.options.var_sanity_check_first_run;
         let mut runner = Runner::new(program);
-        runner.outputs.clone_from(&self.runner.outputs);
+        runner.adopt_settings(&self.runner);
         Ok(FrozenSequence {
             signature: self.signature.clone(),
             key,
@@ -127,6 +127,16 @@ impl FrozenSequence {
     /// As [`Sequence::wait`].
     pub fn wait(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         self.runner.wait()
+    }
+
+    /// As [`Sequence::set_max_in_flight`].
+    pub fn set_max_in_flight(&mut self, limit: usize) -> Result<usize> {
+        self.runner.flight.set_limit(limit)
+    }
+
+    /// As [`Sequence::room`].
+    pub fn room(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        self.runner.room()
     }
 
     /// As [`Sequence::previous_time`].

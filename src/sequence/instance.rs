@@ -1,17 +1,15 @@
 //! A sequence's memory on its nodes, and the plans and recordings that share it.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
-use parking_lot::Mutex;
+use std::sync::{Arc, OnceLock};
 
 use super::plan::{Place, Plan, Segment};
 use super::recorded::Recorded;
+use super::shared::{Shared, Weights};
 use super::values::PlanKey;
 use crate::backend::{Executes, Region};
-use crate::error::Result;
-use crate::graph::{Program, SiteId, ValueId};
-use crate::node::{Buffer, CompNode};
+use crate::error::{Result, ensure};
+use crate::graph::{Program, SiteId};
+use crate::node::Buffer;
 
 /// How many sets of input shapes keep their plans.
 const MAX_PLANS: usize = 128;
@@ -24,13 +22,16 @@ pub(super) struct Instance {
     plans: Vec<Cached>,
     /// Those of each site, each as large as any plan has needed.
     arenas: Vec<Vec<Buffer>>,
-    /// The program's constants, in each memory domain that cannot read them where they are.
-    weights: Arc<Mutex<HashMap<(ValueId, u64), Buffer>>>,
+    /// That of the latest run.
+    latest: Option<Arc<Plan>>,
+    shared: Shared,
+    /// Keeps the shared ones, from their first use until the memory is cleared.
+    weights: OnceLock<Arc<Weights>>,
 }
 
 struct Cached {
     key: PlanKey,
-    plan: Plan,
+    plan: Arc<Plan>,
     /// Dropped whenever an arena moves.
     recorded: Option<Recorded>,
 }
@@ -46,27 +47,36 @@ impl Instance {
         Self { records, ..Self::default() }
     }
 
+    /// One for `program`, which differs from this one's at most in its streams. An operator with
+    /// effects may keep something for each plan, so then plans are not shared.
+    pub fn sibling(&self, program: &Program) -> Self {
+        let has_effects = program.nodes.iter().any(|node| node.operator.has_effects());
+        let shared = if has_effects { self.shared.without_plans() } else { self.shared.clone() };
+        Self { shared, weights: self.weights().clone().into(), ..Self::new(self.records) }
+    }
+
     pub fn latest(&self) -> Option<&Plan> {
-        self.plans.last().map(|cached| &cached.plan)
+        self.latest.as_deref()
     }
 
     pub fn clear_memory(&mut self) {
         self.forget_recordings();
         self.arenas.clear();
-        self.weights.lock().clear();
+        self.weights.take();
     }
 
     /// For when the program has changed.
     #[cfg(all(feature = "plugin", not(target_family = "wasm")))]
     pub fn forget_plans(&mut self) {
         self.plans.clear();
+        (self.latest, self.shared) = (None, self.shared.without_plans());
     }
 
     /// A browser reports a failed allocation or upload only after the buffer has been kept here.
     pub fn discard_broken_memory(&mut self) {
         let recorded = self.plans.iter().flat_map(|cached| &cached.recorded);
-        let weights = Vec::from_iter(self.weights.lock().values().cloned());
-        let mut constants = recorded.flat_map(|it| &it.constants).chain(&weights);
+        self.weights().lock().retain(|_, weight| !weight.is_poisoned());
+        let mut constants = recorded.flat_map(|it| &it.constants);
         if self.arenas.iter().flatten().any(|arena| !arena.region().memory.is_valid())
             || constants.any(Buffer::is_poisoned)
         {
@@ -75,27 +85,53 @@ impl Instance {
     }
 
     pub fn discard_broken_plans(&mut self, program: &Program) {
-        self.plans
-            .retain(|cached| cached.plan.peers(&program.sites).all(|it| it.are_still_peers()));
+        self.plans.retain(|cached| cached.plan.is_current(&program.sites));
     }
 
-    /// Plans, allocates and records, each only if it has not been done for `key`.
+    /// Readies the plan of a run.
     pub fn prepare(&mut self, program: &Program, key: PlanKey) -> Result<Bound<'_>> {
+        self.bring_up(program, key)?;
+        let Some(Cached { plan, recorded: Some(recorded), .. }) = self.plans.last() else {
+            unreachable!("the plan has just been recorded");
+        };
+        Ok(Bound { plan: self.latest.insert(plan.clone()), recorded })
+    }
+
+    /// The arenas grow first and once, so that no recording undoes another.
+    pub fn prepare_all(&mut self, program: &Program, keys: Vec<PlanKey>) -> Result<()> {
+        let count = keys.len();
+        ensure!(
+            count <= MAX_PLANS,
+            "a sequence keeps {MAX_PLANS} plans, so cannot prepare {count}"
+        );
+        let plans = keys.iter().map(|key| self.shared.plan(program, key));
+        let plans: Vec<_> = plans.collect::<Result<_>>()?;
+        for id in 0..program.sites.len() {
+            let size =
+                |index| plans.iter().filter_map(|it| it.arenas[id].get(index)).max().copied();
+            self.grow_arenas(program, id, &Vec::from_iter((0..).map_while(size)))?;
+        }
+        keys.into_iter().try_for_each(|key| self.bring_up(program, key))
+    }
+
+    /// Plans, allocates and records, each only if it has not been done for `key`. The plan is then
+    /// the last.
+    fn bring_up(&mut self, program: &Program, key: PlanKey) -> Result<()> {
         let Cached { key, plan, recorded } = match self.plans.iter().rposition(|it| it.key == key) {
             Some(index) => self.plans.remove(index),
-            None => Cached { plan: Plan::new(program, &key)?, key, recorded: None },
+            None => Cached { plan: self.shared.plan(program, &key)?, key, recorded: None },
         };
         let recorded = recorded.map_or_else(|| self.record(&plan, program), Ok)?;
         if self.plans.len() == MAX_PLANS {
             self.plans.remove(0);
         }
-        let cached = self.plans.push_mut(Cached { key, plan, recorded: None });
-        Ok(Bound { plan: &cached.plan, recorded: cached.recorded.insert(recorded) })
+        self.plans.push(Cached { key, plan, recorded: Some(recorded) });
+        Ok(())
     }
 
     /// Plans and records in arenas of its own, over the same weights.
     pub fn record_apart(&self, program: &Program, key: &PlanKey) -> Result<(Plan, Recorded)> {
-        let mut apart = Self { weights: self.weights.clone(), ..Self::new(true) };
+        let mut apart = Self { records: true, ..self.sibling(program) };
         apart.discard_broken_memory();
         let plan = Plan::new(program, key)?;
         apart.record(&plan, program).map(|recorded| (plan, recorded))
@@ -103,9 +139,8 @@ impl Instance {
 
     fn record(&mut self, plan: &Plan, program: &Program) -> Result<Recorded> {
         let (sites, is_static) = (&program.sites, !program.options.force_dynamic_alloc);
-        self.arenas.resize(sites.len(), Vec::new());
-        for (id, sizes) in plan.arenas.iter().enumerate().filter(|_| is_static) {
-            self.grow_arenas(id, &sites[id].node, sizes)?;
+        for (id, sizes) in plan.arenas.iter().enumerate() {
+            self.grow_arenas(program, id, sizes)?;
         }
         let mut constants = Vec::new();
         let mut regions = Vec::new();
@@ -122,9 +157,11 @@ impl Instance {
                     let upload = || Buffer::holding(&site.node, memory);
                     let domain = site.node.properties().domain;
                     let key = shared_as.map(|id| (id, domain));
-                    let known = key.and_then(|key| self.weights.lock().get(&key).cloned());
+                    // Locked throughout, or two instances could each upload it.
+                    let mut weights = self.weights().lock();
+                    let known = key.and_then(|key| weights.get(&key).cloned());
                     let buffer = known.map_or_else(upload, Ok)?;
-                    self.weights.lock().extend(key.map(|key| (key, buffer.clone())));
+                    weights.extend(key.map(|key| (key, buffer.clone())));
                     Some(constants.push_mut(buffer).region().clone())
                 }
             });
@@ -138,7 +175,15 @@ impl Instance {
         Ok(Recorded { legs, ..recorded })
     }
 
-    fn grow_arenas(&mut self, site: SiteId, node: &CompNode, sizes: &[usize]) -> Result<()> {
+    fn weights(&self) -> &Arc<Weights> {
+        self.weights.get_or_init(|| self.shared.weights())
+    }
+
+    fn grow_arenas(&mut self, program: &Program, site: SiteId, sizes: &[usize]) -> Result<()> {
+        if program.options.force_dynamic_alloc {
+            return Ok(());
+        }
+        self.arenas.resize(program.sites.len(), Vec::new());
         let size_of = |index: usize| self.arenas[site].get(index).map_or(0, Buffer::len);
         let Some(first) = (0..sizes.len()).find(|&index| sizes[index] > size_of(index)) else {
             return Ok(());
@@ -148,7 +193,7 @@ impl Instance {
         let old: Vec<_> = self.arenas[site].drain(first..).map(|arena| arena.len()).collect();
         for (index, &size) in sizes[first..].iter().enumerate() {
             let size = size.max(old.get(index).copied().unwrap_or(0));
-            self.arenas[site].push(Buffer::uninitialised(node, size)?);
+            self.arenas[site].push(Buffer::uninitialised(&program.sites[site].node, size)?);
         }
         Ok(())
     }

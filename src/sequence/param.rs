@@ -7,12 +7,22 @@ use parking_lot::Mutex;
 use super::Sequence;
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid, listed};
-use crate::graph::{Node, ValueId};
+use crate::graph::{Node, Program, ValueId};
 use crate::ops::Operand;
 use crate::ops::external::{AnyParam, Extern};
 
 /// An operand's dtype, and its shape if that is the same in every run.
 pub(crate) type KnownType<'a> = (DType, Option<&'a [usize]>);
+
+/// Takes the parameters from a copy of a sequence's program, since each slot is one sequence's.
+pub(super) fn forget(program: &mut Program) {
+    for node in &mut program.nodes {
+        if let Some(mut operator) = node.operator.downcast::<Extern>().cloned() {
+            operator.param = None;
+            node.operator = Arc::new(operator);
+        }
+    }
+}
 
 impl Sequence {
     /// Gives the runs that are queued from now on the parameter that `make` makes, from the first

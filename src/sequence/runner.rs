@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::dispatch::Dispatchers;
 use super::epilogue::{Callback, Epilogue};
+use super::flight::Flight;
 use super::plan::Plan;
 use super::run::{Destination, Request, Run};
 use super::sanity::Audit;
@@ -41,6 +42,7 @@ pub(super) struct Runner {
     dispatchers: Dispatchers,
     /// Each output's name, and its callback.
     pub outputs: Vec<(Arc<str>, Option<Callback>)>,
+    pub flight: Flight,
     latest: Option<Run>,
     /// The first failure that no future stands for, until it is returned.
     unreported: Arc<ErrorSlot>,
@@ -89,9 +91,16 @@ impl Runner {
             sites: program.sites.clone(),
             dispatchers: Dispatchers::new(program),
             outputs: program.outputs.iter().map(|(name, _)| (name.clone(), None)).collect(),
+            flight: Flight::default(),
             latest: None,
             unreported: Arc::default(),
         }
+    }
+
+    /// Takes the callbacks and the limit of another runner of the same program.
+    pub fn adopt_settings(&mut self, other: &Self) {
+        self.outputs.clone_from(&other.outputs);
+        self.flight.limit = other.flight.limit;
     }
 
     pub fn node(&self) -> &CompNode {
@@ -107,7 +116,8 @@ impl Runner {
         if !T::IS_WATCHED {
             self.unreported.raise()?;
         }
-        self.check_usable()
+        self.check_usable()?;
+        self.flight.check_room()
     }
 
     /// Has `queue` queue a run with outputs in these `places`. If the run is `audited`, it is
@@ -146,6 +156,7 @@ impl Runner {
             epilogue.audit = audit;
             run.end = epilogue.queue(&Request { report_to: slot, ..request }, run.end)?;
         }
+        self.flight.add(run.end.clone());
         self.latest = Some(run);
         Ok(Outputs::new(outputs))
     }
@@ -174,6 +185,16 @@ impl Runner {
                 marker.wait().await?;
             }
             unreported.raise()
+        }
+    }
+
+    pub fn room(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        let obstacle = self.flight.obstacle().cloned();
+        async move {
+            match obstacle {
+                Some(end) => end.wait().await,
+                None => Ok(()),
+            }
         }
     }
 

@@ -61,7 +61,9 @@ impl Verifier {
             ));
         }
         let options = Options { graph_opt_level: 0, log_level: 0, ..Options::default() };
-        let reference = Sequence::new(graph, Program { options, ..program.clone() })?;
+        let mut reference = Sequence::new(graph, Program { options, ..program.clone() })?;
+        // Each of its runs is part of one that is bounded already.
+        reference.set_max_in_flight(usize::MAX)?;
         Ok(Some(Self(Arc::new(Mutex::new(Inner { reference, shapes: Vec::new() })))))
     }
 

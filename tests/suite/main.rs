@@ -47,6 +47,7 @@ mod random_graphs;
 mod rocm;
 mod saving;
 mod sequences;
+mod serving;
 mod tools;
 mod value_shapes;
 #[cfg(all(feature = "_vendor", target_os = "linux"))]

@@ -99,6 +99,11 @@ impl Plan {
         })
     }
 
+    /// Whether its copies between devices can all still be made.
+    pub fn is_current(&self, sites: &[Site]) -> bool {
+        self.peers(sites).all(|it| it.are_still_peers())
+    }
+
     /// The site that has each output, in order.
     pub fn output_sites(&self) -> impl Iterator<Item = SiteId> {
         self.tasks[self.tasks.len() - self.outputs.len()..].iter().map(|task| task.site)
