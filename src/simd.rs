@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use rten_simd::ops::BitOps;
+use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp, SimdUnaryOp};
 
 /// Runs `work` compiled for the best instruction set, so that its loops vectorise to full width.
@@ -35,6 +35,9 @@ pub(crate) fn map(function: &impl SimdUnaryOp<f32>, from: &[f32], to: &mut [f32]
     function.map(from, unsafe { &mut *(std::ptr::from_mut(to) as *mut [MaybeUninit<f32>]) });
 }
 
+/// The `f32`s in a cache line, and in the widest vector.
+pub(crate) const LINE: usize = 16;
+
 /// The `f32`s in a vector.
 pub(crate) fn lanes() -> usize {
     struct Lanes;
@@ -46,6 +49,14 @@ pub(crate) fn lanes() -> usize {
         }
     }
     Lanes.dispatch()
+}
+
+/// The mask of the first `count` lanes, or of all. The library's own is a loop.
+#[inline(always)]
+pub(crate) fn first_lanes<I: Isa>(isa: I, count: usize) -> I::M32 {
+    const NUMBERS: [i32; LINE] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
+    let ops = isa.i32();
+    ops.lt(ops.load(&NUMBERS), ops.splat(count as i32))
 }
 
 pub(crate) fn instruction_set() -> &'static str {

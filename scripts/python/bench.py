@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
+import arithmetic
 import models
 
 # A child's peak memory includes what its parent had at the fork, so a small parent measures it.
@@ -74,16 +75,19 @@ def workloads(folder: Path) -> list[Work]:
     minilm, resnet, chain = models.minilm(), folder / "resnet18.onnx", folder / "chain.onnx"
     onnx.save(models.resnet18(), resnet)
     onnx.save(models.chain(1000), chain)
+    mobilenet = folder / "mobilenet.onnx"
+    onnx.save(models.mobilenet(), mobilenet)
     real = [
         ("MiniLM 1x16", minilm, models.tokens([16])),
         ("MiniLM 1x128", minilm, models.tokens([128])),
         ("ResNet-18", resnet, models.cat()),
+        ("MobileNetV2", mobilenet, models.cat()),
     ]
     int8 = models.minilm("onnx/model_quantized.onnx")
     nodes = [("cpu0", 1), ("multithread2", 2)]
     tiny = {"x": np.ones(4, np.float32)}
     return [
-        *(Work(*model, *node, target=1.5) for model in real for node in nodes),
+        *(Work(*model, *node, target=0.95) for model in real for node in nodes),
         *(Work("MiniLM int8 1x128", int8, models.tokens([128]), *it, target=1.2) for it in nodes),
         Work("1,000 tiny Adds", chain, tiny, "cpu:default", 1, target=0.1, optimised=False),
         Work("Frozen tiny Adds", chain, tiny, "cpu:default", 1, 0.04, optimised=False, frozen=True),
@@ -112,6 +116,17 @@ def report_rounds(work: Work, rounds: list[tuple[float, float]]) -> bool:
     return report(work.name, work.locator, ours, peer, ratio, work.target)
 
 
+def report_arithmetic(work: Work, milliseconds: float) -> None:
+    """Prints the time beside what the products would take at the cores' peak."""
+    if needed := arithmetic.gigaflops(work.model, work.feed):
+        peak = arithmetic.peak() * work.threads
+        least = 1000 * needed / peak
+        print(
+            f"  {needed:.2f} GFLOP take {least:.3f} ms at the peak of {peak:.0f} GFLOP/s: "
+            f"compnode runs at {least / milliseconds:.0%} of it"
+        )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("binary", type=Path, help=argparse.SUPPRESS)
@@ -128,6 +143,7 @@ def main() -> int:
             run = command(arguments.binary, work, folder)
             rounds = [(time_ours(run), time_peer(work)) for _ in range(arguments.rounds)]
             met.append(report_rounds(work, rounds))
+            report_arithmetic(work, statistics.median(ours for ours, _ in rounds))
 
             if (work.name, work.threads) == ("MiniLM 1x128", 1):
                 peak = int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, *run]))

@@ -32,11 +32,14 @@ def main(folder: Path) -> None:
     minilm, resnet, chain = (folder / f"{name}.onnx" for name in ("minilm", "resnet18", "chain"))
     shutil.copyfile(models.minilm(), minilm)
     onnx.save(models.resnet18(), resnet)
+    mobilenet = folder / "mobilenet.onnx"
+    onnx.save(models.mobilenet(), mobilenet)
     onnx.save(models.chain(1000), chain)
     works = [
         describe("MiniLM 1x16", "cpu", minilm, models.tokens([16])),
         describe("MiniLM 1x128", "cpu", minilm, models.tokens([128])),
         describe("ResNet-18", "cpu", resnet, models.cat()),
+        describe("MobileNetV2", "cpu", mobilenet, models.cat()),
         describe("MiniLM 1x16 on WebGPU", "gpu", minilm, models.tokens([16])),
         describe("MiniLM 1x128 on WebGPU", "gpu", minilm, models.tokens([128])),
         describe("1,000 tiny Adds", "replay", chain, {"x": np.arange(1, 5, dtype=np.float32)}),

@@ -83,6 +83,37 @@ def resnet18() -> onnx.ModelProto:
     return model.finish(("image", ["batch", 3, 224, 224]), ("logits", ["batch", 1000]))
 
 
+def mobilenet() -> onnx.ModelProto:
+    """MobileNetV2's layers, with random weights: mostly depthwise and one-pixel convolutions."""
+    model, random = Builder(), np.random.default_rng(0)
+
+    def weights(*shape: int) -> list[Array]:
+        scale = np.sqrt(1.5 / np.prod(shape[1:]))
+        return [random.normal(0, scale, size).astype(np.float32) for size in (shape, shape[:1])]
+
+    def conv(x: str, shape: tuple[int, int, int], stride: int = 1, group: int = 1) -> str:
+        size = shape[2]
+        window = {"strides": [stride] * 2, "pads": [size // 2] * 4}
+        return model.add("Conv", x, *weights(*shape, size), group=group, **window)
+
+    def relu6(x: str) -> str:
+        return model.add("Clip", x, np.array(0, np.float32), np.array(6, np.float32))
+
+    x, channels = relu6(conv("image", (32, 3, 3), 2)), 32
+    # Each has its output's channels, its number of blocks, and the first block's stride.
+    stages = [(16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]
+    for outputs, blocks, stride in stages:
+        for block in range(blocks):
+            wide = channels if outputs == 16 else 6 * channels
+            y = x if wide == channels else relu6(conv(x, (wide, channels, 1)))
+            y = relu6(conv(y, (wide, 1, 3), 1 if block else stride, group=wide))
+            y = conv(y, (outputs, wide, 1))
+            x, channels = model.add("Add", x, y) if block else y, outputs
+    x = model.add("GlobalAveragePool", relu6(conv(x, (1280, channels, 1))))
+    model.add("Gemm", model.add("Flatten", x), *weights(1000, 1280), transB=1)
+    return model.finish(("image", ["batch", 3, 224, 224]), ("logits", ["batch", 1000]))
+
+
 def cat() -> Feed:
     """ResNet-18's input for the photograph of a cat that comes with scikit-image."""
     square = skimage.transform.resize(skimage.data.chelsea()[:, 75:375], (224, 224))

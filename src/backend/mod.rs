@@ -142,6 +142,8 @@ pub struct Properties {
     pub(crate) limits: Limits,
     /// Whether `submit` does the work itself, on the calling thread.
     pub(crate) inline: bool,
+    /// How many threads share a host task.
+    pub(crate) threads: usize,
 }
 
 impl Properties {

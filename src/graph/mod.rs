@@ -234,8 +234,12 @@ impl Graph {
             !options.eager_evaluation,
             "an eager graph computes as it is built, and cannot be compiled"
         );
-        program.tuning =
-            Tuning::new(options.no_profiling_on_shape_change, options.log_level >= 2).into();
+        program.tuning = Tuning::new(
+            options.no_profiling_on_shape_change,
+            options.log_level >= 2,
+            options.rewrites() >= 2,
+        )
+        .into();
         let mut names = HashSet::new();
         for (name, var) in outputs {
             ensure!(var.graph.id() == self.id(), "the output {name:?} is of another graph");

@@ -1,7 +1,8 @@
 //! Batch normalisation with fixed statistics.
 
+use super::layout::ChannelsLast;
 use super::lowering::{Launch, words};
-use super::{Identity, Lowering, Operand, Operator, Spelling, all_floats};
+use super::{Identity, Lowering, Operand, Operator, Slot, Spelling, all_floats};
 use crate::backend::cpu::Args;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
@@ -60,6 +61,10 @@ impl Operator for BatchNorm {
         true
     }
 
+    fn channels_last(&self) -> Option<&dyn ChannelsLast> {
+        Some(self)
+    }
+
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
         let ((channels, plane), epsilon) =
             (layout(cx.output().shape()), f32::from_bits(self.epsilon_bits));
@@ -73,6 +78,42 @@ impl Operator for BatchNorm {
         }
         Ok(())
     }
+}
+
+impl ChannelsLast for BatchNorm {
+    fn lower_last(&self, cx: &mut Lowering<'_>) -> Result<()> {
+        let (epsilon, channels) = (f32::from_bits(self.epsilon_bits), cx.inputs[1].ty.len());
+        let (data, factors) = (super::layout::data(cx)?, cx.scratch(cx.inputs[1].ty.bytes()));
+        cx.host_on(vec![Slot::Input(1), Slot::Input(4)], factors, move |args| {
+            let given = args.input::<f32>(0).iter().zip(args.input::<f32>(1));
+            for (to, (scale, variance)) in args.output::<f32>(0).iter_mut().zip(given) {
+                *to = scale / (variance + epsilon).sqrt();
+            }
+            Ok(())
+        });
+        let inputs = vec![data, factors, Slot::Input(2), Slot::Input(3)];
+        cx.host_on(inputs, Slot::Output(0), move |args| normalise_pixels(args, channels));
+        Ok(())
+    }
+}
+
+fn normalise_pixels(args: &mut Args<'_>, channels: usize) -> Result<()> {
+    let [data, factors, bias, mean] = std::array::from_fn(|index| args.input::<f32>(index));
+    args.threads.split(args.output::<f32>(0), channels, |start, out| {
+        vectorised(
+            #[inline(always)]
+            || {
+                for (to, from) in out.chunks_exact_mut(channels).zip(data[start..].chunks(channels))
+                {
+                    let terms = from.iter().zip(mean).zip(factors).zip(bias);
+                    for (to, (((x, mean), factor), bias)) in to.iter_mut().zip(terms) {
+                        *to = (x - mean) * factor + bias;
+                    }
+                }
+            },
+        );
+    });
+    Ok(())
 }
 
 fn normalise(args: &mut Args<'_>, plane: usize, epsilon: f32) -> Result<()> {

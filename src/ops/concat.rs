@@ -1,5 +1,6 @@
 //! Joining tensors along an axis.
 
+use super::layout::{self, ChannelsLast, Pointwise};
 use super::lowering::{Launch, words};
 use super::{Identity, Lowering, Operand, Operator, Slot, Spelling, around, axis, common_dtype};
 use crate::backend::cpu::Args;
@@ -52,6 +53,10 @@ impl Operator for Concat {
         Ok(vec![shape])
     }
 
+    fn channels_last(&self) -> Option<&dyn ChannelsLast> {
+        Some(self)
+    }
+
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
         let axis = axis(self.axis, cx.output().rank())?;
         let [rows, ..] = around(cx.output().shape(), axis..axis);
@@ -77,6 +82,18 @@ impl Operator for Concat {
         }
         join_on_gpu(cx, &parts, rows, Slot::Output(0));
         Ok(())
+    }
+}
+
+impl ChannelsLast for Concat {
+    fn lower_last(&self, cx: &mut Lowering<'_>) -> Result<()> {
+        let rank = cx.output().rank();
+        let axis = layout::axis(axis(self.axis, rank)?, rank);
+        Pointwise(&Self { axis }).lower_last(cx)
+    }
+
+    fn can_read(&self, _: usize) -> bool {
+        true
     }
 }
 

@@ -1,7 +1,6 @@
 //! Matrix products, with NumPy's rules for vectors and for stacks of matrices.
 
-use super::gemm::{Packing, Product, dispatch_product};
-
+use super::gemm::{Packing, Product, dispatch_product, multiply_rows};
 use super::walk::{Walk, broadcast};
 use super::{
     Epilogue, Identity, Lowering, Operand, Operator, Role, Slot, Spelling, TakesEpilogue,
@@ -134,6 +133,11 @@ impl TakesEpilogue for MatMul {
         }
 
         if cx.on_cpu() {
+            // Packing for one row would cost more than the product.
+            if rows == 1 && depth > 0 && b.kept().0 > 1 && cx.inputs[1].packed.is_none() {
+                multiply_rows(cx, batches.scaled([a.matrix_len(), 1]), packing(&b), epilogue);
+                return Ok(());
+            }
             let product = Product::new(
                 batches.scaled([a.matrix_len(), 1]),
                 Walk::new([(rows, [row_stride as isize])]),

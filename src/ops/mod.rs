@@ -80,6 +80,7 @@ pub(crate) use int8::{DynamicQuantize, Granularity, Linear, MatMulInteger};
 pub use kernel::KernelCall;
 pub(crate) use keyword::Keyword;
 use layout::ChannelsLast;
+pub(crate) use layout::Relaid;
 pub(crate) use logic::Logic;
 pub(crate) use lowering::{Lowered, Lowering, Scratch, Slot, evaluate};
 pub(crate) use matmul::MatMul;

@@ -3,13 +3,14 @@
 use super::elementwise::Chain;
 use super::fold::{Finish, Fold, Merge, through_widest};
 use super::fused::{Reduction, Terms};
+use super::layout::{self, ChannelsLast};
 use super::{
-    Binary, Identity, Lowering, Operand, Operator, Role, Spelling, all_floats, all_numbers, around,
-    data_and_integers, distinct_axes,
+    Binary, Identity, Lowering, Operand, Operator, Role, Slot, Spelling, all_floats, all_numbers,
+    around, data_and_integers, distinct_axes,
 };
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::tensor::TensorType;
+use crate::tensor::{Tensor, TensorType};
 
 /// Integers of any size are combined as `i64`.
 #[derive(PartialEq, Eq, Hash)]
@@ -114,8 +115,25 @@ impl Operator for Reduce {
         Some(self)
     }
 
+    fn channels_last(&self) -> Option<&dyn ChannelsLast> {
+        (self.axes == Axes::Spatial).then_some(self)
+    }
+
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
         self.lower_over(Terms(Chain::over(&cx.inputs[..1])), cx.inputs, cx)
+    }
+}
+
+impl ChannelsLast for Reduce {
+    fn lower_last(&self, cx: &mut Lowering<'_>) -> Result<()> {
+        let [images, channels, pixels] = around(cx.inputs[0].shape(), 1..2);
+        let inputs = [
+            Operand::unknown(TensorType::new(DType::F32, &[images, pixels, channels])?),
+            Operand::known(Tensor::scalar(1i64)),
+        ];
+        let mean = Self { axes: Axes::Given { keep_dims: true, empty_is_none: false }, ..*self };
+        let (data, output) = (layout::data(cx)?, (Slot::Output(0), cx.output()));
+        cx.redirected(&inputs, &[data], output, &|cx| mean.lower(cx))
     }
 }
 

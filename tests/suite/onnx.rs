@@ -8,6 +8,7 @@ const DIGITS: &[u8] = include_bytes!("../../assets/digits.onnx");
 tests!(
     operators_keep_the_meaning_of_their_opset,
     gemm_rounds_once_and_is_never_widened,
+    one_row_meets_a_transposed_matrix,
     weights_may_be_listed_as_inputs,
     tensors_are_raw_or_typed,
     a_model_is_extended_and_cut_short_as_a_graph,
@@ -84,6 +85,20 @@ async fn gemm_rounds_once_and_is_never_widened() -> Result<()> {
         Invalid,
         "[1, 3] cannot be added to [1, 1]"
     );
+    Ok(())
+}
+
+async fn one_row_meets_a_transposed_matrix() -> Result<()> {
+    for (columns, depth) in [(2, 1), (71, 37), (4099, 16)] {
+        let (row, x) = (random(&[1, depth], 1), random(&[columns, depth], 2));
+        let nodes = [node("Gemm", &["row", "x"], "y").with_int("transB", 1)];
+        let mut sequence =
+            load(13, graph(&nodes, &["y"]).bytes(5, initializer("row", &row))).await?;
+        let outputs = sequence.run([("x", &x)]).await?;
+        let (row, x) = (floats(&row), floats(&x));
+        let dot = |line: &[f64]| line.iter().zip(&row).map(|(a, b)| a * b).sum::<f64>();
+        assert_close(&outputs["y"], &Vec::from_iter(x.chunks(depth).map(dot)), 1e-5, columns);
+    }
     Ok(())
 }
 

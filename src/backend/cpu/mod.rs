@@ -81,6 +81,7 @@ pub(crate) fn properties() -> Properties {
         max_binding: max_allocation(),
         limits: Limits::WIDEST,
         inline: true,
+        threads: 1,
     }
 }
 
@@ -101,7 +102,7 @@ impl CpuBackend {
         }
         let inline = locator.is_inline() || !HAS_THREADS;
         Ok(Self {
-            properties: Properties { inline, ..properties() },
+            properties: Properties { inline, threads: count, ..properties() },
             worker: (!inline)
                 .then(|| Worker::new(locator.to_string(), Patience::of_compute_threads())),
             executor: Arc::new(Executor { locator, count, threads: Mutex::new(None) }),

@@ -101,6 +101,19 @@ impl Threads {
         }
     }
 
+    /// As [`run`](Self::run), but on this thread alone unless the work `is_worth_sharing`.
+    pub fn run_if(
+        &self,
+        is_worth_sharing: bool,
+        count: usize,
+        work: &(dyn Fn(usize, usize) + Sync),
+    ) {
+        match is_worth_sharing {
+            true => self.run(count, work),
+            false => (0..count).for_each(|index| work(index, 0)),
+        }
+    }
+
     /// Divides `items` among the threads in whole multiples of `unit`, and calls
     /// `work(start, part)` for each part. Little work stays on one thread.
     #[inline]

@@ -79,6 +79,7 @@ impl Device {
             max_binding: whole(limits.max_storage_buffer_binding_size.min(MAX_BINDING)),
             limits: kernel_limits(adapter),
             inline: false,
+            threads: 1,
         };
         Ok(Self {
             instruments: Instruments::new(&raw),

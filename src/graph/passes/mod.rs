@@ -5,6 +5,7 @@ mod batch_norm;
 mod epilogue;
 mod fold;
 mod fuse;
+mod layout;
 mod merge;
 mod order;
 mod pack;
@@ -22,7 +23,11 @@ impl Program {
         self.simplify()?;
         self.settle_sites()?;
         order::run(self);
-        pack::run(self)
+        pack::run(self)?;
+        if self.options.rewrites() >= 2 {
+            layout::run(self);
+        }
+        Ok(())
     }
 
     /// The passes whose result could run on any node.

@@ -10,17 +10,15 @@ use crate::error::Result;
 use crate::ops::gemm::Product;
 use crate::ops::walk::{Walk, strides};
 use crate::ops::window::{Extent, Geometry};
-use crate::ops::{Epilogue, Lowering, Slot};
+use crate::ops::{Epilogue, Lowering, Slot, layout};
+use crate::simd::LINE;
 use crate::tensor::TensorType;
-
-/// The floats in a cache line.
-const LINE: usize = 16;
 
 pub(super) fn lower(cx: &mut Lowering<'_>, problem: &Problem, epilogue: &Epilogue) -> Result<()> {
     let Problem { images, channels, geometry, filters, .. } = *problem;
     // A few planes, such as a picture's colours, are not worth transposing.
     let is_last = cx.is_last(0) || channels >= LINE;
-    let mut data = if is_last { problem.data_last(cx)? } else { Slot::Input(0) };
+    let mut data = if is_last { layout::data(cx)? } else { Slot::Input(0) };
     let (planes, used) = if is_last { (1, channels) } else { (channels, 1) };
     let is_padded = geometry.axes.iter().any(|axis| axis.padded() != axis.input);
     // Pixels that are a power of two apart would compete for a few sets of the cache.

@@ -1,7 +1,11 @@
-//! Convolution, as a matrix product whose patches are copied out only for a vendor's BLAS.
+//! Convolution, and the choice among the ways to compute it.
 
+mod depthwise;
 mod direct;
 mod im2col;
+mod winograd;
+
+use winograd::Winograd;
 
 use super::gemm::{Packing, dispatch_tiles};
 use super::lowering::{Launch, words};
@@ -12,7 +16,7 @@ use super::{
 };
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::kernel::{Template, wgsl};
+use crate::kernel::{Template, WORKGROUP_SIZE, wgsl};
 use crate::tensor::TensorType;
 
 /// Takes the data, the filters as `[outputs, channels / groups, ..window]`, and optionally a bias.
@@ -38,47 +42,47 @@ impl Conv {
         Ok(geometry)
     }
 
-    fn filters(&self, shape: &[usize]) -> Option<Packing> {
-        let (&outputs, taps) = shape.split_first()?;
-        let columns = outputs.checked_div(self.groups).filter(|it| it * self.groups == outputs)?;
-        Some(Packing {
-            matrices: self.groups,
-            depth: taps.iter().product(),
-            columns,
-            transposed: true,
-        })
+    fn is_depthwise(&self, filters: &[usize]) -> bool {
+        self.groups > 1 && filters.starts_with(&[self.groups, 1])
     }
 
-    /// Filters are the rows and pixels the columns, so that neighbours read neighbouring pixels.
-    fn lower_for_gpu(
-        &self,
-        cx: &mut Lowering<'_>,
-        geometry: Geometry,
-        filters: Packing,
-        epilogue: &Epilogue,
-    ) {
-        let template = Template::new(self.name(), DType::F32)
-            .input("data", DType::F32)
-            .input("filters", DType::F32);
-        let template = match cx.inputs.len() {
-            2 => template.include("fn load_bias(i: u32) -> f32 { return 0.0; }"),
-            _ => template.input("bias", DType::F32),
-        };
-        let template = template.include(wgsl!("lib/window"));
-        let (images, channels) = (cx.inputs[0].shape()[0], cx.inputs[1].shape()[1]);
-        let sizes @ [batches, rows, columns] =
-            [images * self.groups, filters.columns, geometry.volume(|axis| axis.output)];
-        let params = geometry.append_to(words([
-            batches,
-            rows,
-            columns,
-            filters.depth,
-            self.groups,
-            channels,
-        ]));
-        let launch = Launch::new(template, cx.inputs.len(), params);
-        dispatch_tiles(cx, launch, wgsl!("conv"), sizes, [true, false], epilogue);
+    /// A matrix for each group, with a column for each filter; but depthwise ones are side by side.
+    fn filters(&self, shape: &[usize]) -> Option<Packing> {
+        let (&outputs, taps) = shape.split_first()?;
+        let matrices = if self.is_depthwise(shape) { 1 } else { self.groups };
+        let columns = outputs.checked_div(matrices).filter(|it| it * matrices == outputs)?;
+        Some(Packing { matrices, depth: taps.iter().product(), columns, transposed: true })
     }
+}
+
+/// Filters are the rows and pixels the columns, so that neighbours read neighbouring pixels.
+fn lower_for_gpu(cx: &mut Lowering<'_>, problem: Problem, epilogue: &Epilogue) {
+    /// A group with no more filters would leave most of a tile idle.
+    const NARROW: usize = 4;
+    let Problem { images, groups, geometry, filters, .. } = problem;
+    let (outputs, channels) = (cx.output().shape()[1], problem.channels / groups);
+    let (rows, is_narrow) = (outputs / groups, groups > 1 && outputs / groups <= NARROW);
+    if !is_narrow && im2col::lower(cx, &geometry, filters) {
+        return epilogue.apply(cx);
+    }
+    let template =
+        Template::new("Conv", DType::F32).input("data", DType::F32).input("filters", DType::F32);
+    let template = match problem.bias {
+        Some(_) => template.input("bias", DType::F32),
+        None => template.include("fn load_bias(i: u32) -> f32 { return 0.0; }"),
+    };
+    let template = template.with_faults().include(wgsl!("lib/window"));
+    let launch = |params| Launch::new(template, cx.inputs.len(), geometry.append_to(params));
+    if is_narrow {
+        let [depth, height, width] = geometry.axes.map(|axis| axis.output);
+        let count = images * outputs * depth * height.div_ceil(4) * width;
+        let launch = launch(words([count, outputs, rows, channels]));
+        return epilogue.dispatch(cx, launch, wgsl!("narrow_conv"), count.div_ceil(WORKGROUP_SIZE));
+    }
+    let sizes @ [batches, _, columns] =
+        [images * groups, rows, geometry.volume(|axis| axis.output)];
+    let launch = launch(words([batches, rows, columns, filters.depth, groups, channels]));
+    dispatch_tiles(cx, launch, wgsl!("conv"), sizes, [true, false], epilogue);
 }
 
 impl Operator for Conv {
@@ -130,6 +134,10 @@ impl ChannelsLast for Conv {
     fn lower_last(&self, cx: &mut Lowering<'_>) -> Result<()> {
         self.lower_with(&Epilogue::NONE, cx)
     }
+
+    fn needs_it(&self) -> bool {
+        true
+    }
 }
 
 impl TakesEpilogue for Conv {
@@ -137,37 +145,33 @@ impl TakesEpilogue for Conv {
         let problem = Problem {
             images: cx.inputs[0].shape()[0],
             channels: cx.inputs[0].shape()[1],
+            groups: self.groups,
             geometry: self.geometry(cx.inputs)?,
             filters: self.filters(cx.inputs[1].shape()).expect("the geometry is checked"),
             bias: (cx.inputs.len() > 2).then_some(Slot::Input(2)),
         };
-        if cx.on_cpu() {
-            return direct::lower(cx, &problem, epilogue);
+        if !cx.on_cpu() {
+            lower_for_gpu(cx, problem, epilogue);
+            return Ok(());
         }
-        if im2col::lower(cx, &problem.geometry, problem.filters) {
-            epilogue.apply(cx);
-        } else {
-            self.lower_for_gpu(cx, problem.geometry, problem.filters, epilogue);
+        if self.is_depthwise(cx.inputs[1].shape()) {
+            return depthwise::lower(cx, problem, epilogue);
         }
-        Ok(())
+        match Winograd::new(problem, cx.device.threads).filter(|_| cx.tuning.may_regroup) {
+            Some(winograd) => winograd.lower(cx, epilogue),
+            None => direct::lower(cx, &problem, epilogue),
+        }
     }
 }
 
 /// A convolution with its shapes.
+#[derive(Clone, Copy)]
 struct Problem {
     images: usize,
     /// Of the input, in all groups.
     channels: usize,
+    groups: usize,
     geometry: Geometry,
-    /// A matrix for each group, with a column for each of its filters.
     filters: Packing,
     bias: Option<Slot>,
-}
-
-impl Problem {
-    /// The input with its channels last.
-    fn data_last(&self, cx: &mut Lowering<'_>) -> Result<Slot> {
-        let (data, is_last) = (&cx.inputs[0], cx.is_last(0));
-        Ok(layout::bring(cx, Slot::Input(0), data, is_last, data.ty.rank())?.0)
-    }
 }

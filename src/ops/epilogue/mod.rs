@@ -1,5 +1,6 @@
 //! Elementwise operators that are applied to a product as it is stored.
 
+mod program;
 mod registers;
 mod sink;
 
@@ -103,6 +104,14 @@ impl Operator for Finished {
 impl ChannelsLast for Finished {
     fn lower_last(&self, cx: &mut Lowering<'_>) -> Result<()> {
         self.emit(cx, true)
+    }
+
+    fn can_read(&self, input: usize) -> bool {
+        input == 0 || input >= self.arity
+    }
+
+    fn needs_it(&self) -> bool {
+        true
     }
 }
 

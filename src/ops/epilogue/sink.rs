@@ -1,7 +1,4 @@
 //! An epilogue on the CPU, applied to each block of a product as it is finished.
-//!
-//! A bias, a residual and a clamp are applied in the registers. Any other chain is run by
-//! [`Blocks`] while the sums are in the cache, with its other sources gathered into their order.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -9,19 +6,17 @@ use std::ptr::{from_ref, null, slice_from_raw_parts_mut};
 
 use parking_lot::Mutex;
 
+use super::program::{PIECE, Program, Rest};
+use super::registers::is_masked;
 use super::{Epilogue, Target};
 use crate::backend::cpu::{Args, Inputs, Threads};
 use crate::backend::{HostTask, Op};
 use crate::error::Result;
-use crate::ops::elementwise::{Blocks, Buffers, Chain, MAX_OPERANDS};
+use crate::ops::elementwise::{Buffers, MAX_OPERANDS};
 use crate::ops::gemm::MAX_PANEL_WIDTH;
 use crate::ops::walk::Walk;
-use crate::ops::{Fused, Lowering, Member, Operand, Slot};
-use crate::simd::lanes;
-use crate::tensor::TensorType;
-
-/// The most elements that go through a chain at a time.
-const PIECE: usize = 1024;
+use crate::ops::{Fused, Lowering, Slot};
+use crate::simd::{lanes, vectorised};
 
 /// What computes a product, with the help of its workspace.
 type Task = dyn Fn(&Sink<'_>, &mut [f32]) + Send + Sync;
@@ -43,25 +38,6 @@ pub(in crate::ops) struct Finish {
     pub columns: usize,
     /// Floats for the task's own use.
     pub workspace: usize,
-}
-
-/// An epilogue, ready to run. Numbers are those of the task's inputs.
-#[derive(Default)]
-struct Program {
-    bias: Option<usize>,
-    /// The residual and the bounds, if there is nothing else after the bias.
-    in_registers: Option<(Option<usize>, Option<[f32; 2]>)>,
-    /// All that comes after the bias.
-    rest: Option<Rest>,
-}
-
-struct Rest {
-    blocks: Blocks,
-    /// The task's input that is the second source.
-    first_input: usize,
-    /// For each source but the product: the size of its elements, and how the output's indices
-    /// lead to them unless there is only one.
-    sources: Vec<(usize, Option<Walk<1>>)>,
 }
 
 impl Epilogue<'_> {
@@ -90,101 +66,6 @@ impl Epilogue<'_> {
         if !is_fused {
             self.apply(cx);
         }
-    }
-
-    fn compile(
-        &self,
-        cx: &mut Lowering<'_>,
-        mut bias: Option<usize>,
-        first_input: usize,
-        columns: usize,
-    ) -> Program {
-        let input = |source: usize| first_input + source - 1;
-        let is_row = |ty: &TensorType| ty.len() == columns && ty.shape().last() == Some(&columns);
-        // The members before `skipped` are the bias, and nothing else reads the bare product.
-        let mut skipped = 0;
-        if let Some(source) = self.other_operand(0, "Add")
-            && bias.is_none()
-            && is_row(&self.sources[source].ty)
-            && self.members[1..].iter().all(|member| !member.operands.contains(&0))
-        {
-            (bias, skipped) = (Some(input(source)), 1);
-        }
-
-        let is_whole = |&source: &usize| self.sources[source].ty.len() == cx.output().len();
-        let residual = self.other_operand(skipped, "Add").filter(is_whole);
-        let start = skipped + usize::from(residual.is_some());
-        let (mut bounds, mut next) = ([f32::NEG_INFINITY, f32::INFINITY], start);
-        let is_relu = |member: &Member| member.operator.name() == "Relu";
-        if self
-            .members
-            .get(next)
-            .is_some_and(|it| is_relu(it) && it.operands == [self.before(next)])
-        {
-            (bounds[0], next) = (0.0, next + 1);
-        } else if let Some(low) = self.bound(next, "Max") {
-            (bounds[0], next) = (low, next + 1);
-        }
-        if let Some(high) = self.bound(next, "Min") {
-            (bounds[1], next) = (high, next + 1);
-        }
-        let steps = (residual.map(input), (next > start).then_some(bounds));
-        Program {
-            bias,
-            in_registers: (next == self.members.len()).then_some(steps),
-            rest: (skipped < self.members.len()).then(|| self.rest(cx, skipped, first_input)),
-        }
-    }
-
-    /// The number of the value that is computed just before a member's.
-    fn before(&self, member: usize) -> usize {
-        member.checked_sub(1).map_or(0, |it| self.sources.len() + it)
-    }
-
-    /// The source that a member combines with the value before it, if it is the operator `name`.
-    fn other_operand(&self, member: usize, name: &str) -> Option<usize> {
-        let Member { operator, operands, .. } = self.members.get(member)?;
-        let other = match operands[..] {
-            [x, y] if x == self.before(member) => y,
-            [x, y] if y == self.before(member) && name == "Add" => x,
-            _ => return None,
-        };
-        (operator.name() == name && (1..self.sources.len()).contains(&other)).then_some(other)
-    }
-
-    fn bound(&self, member: usize, name: &str) -> Option<f32> {
-        match self.sources[self.other_operand(member, name)?].value.as_ref()?.as_slice::<f32>() {
-            Ok(&[bound]) if !bound.is_nan() => Some(bound),
-            _ => None,
-        }
-    }
-
-    /// The members from `skipped` on, over sources that are each one piece or one element.
-    fn rest(&self, cx: &mut Lowering<'_>, skipped: usize, first_input: usize) -> Rest {
-        let shape = self.types[self.types.len() - 1].shape();
-        let piece = |ty: &TensorType| {
-            let shape = [&vec![1; shape.len().saturating_sub(1)][..], &[PIECE]].concat();
-            TensorType::new(ty.dtype(), &shape).expect("it is small")
-        };
-        let (mut operands, mut sources) = (self.sources.clone(), Vec::new());
-        for (index, operand) in operands.iter_mut().enumerate() {
-            let is_scalar = index > 0 && operand.ty.len() == 1;
-            let walk = (!is_scalar).then(|| Walk::broadcasting(shape, [operand.shape()]));
-            sources.extend((index > 0).then_some((operand.ty.dtype().size(), walk)));
-            if !is_scalar {
-                *operand = Operand::unknown(piece(&operand.ty));
-            }
-        }
-        let mut chain = Chain::over(&operands);
-        let renumber = |&value: &usize| match value {
-            _ if value == self.before(skipped) => 0,
-            _ if value < operands.len() => value,
-            _ => value - skipped,
-        };
-        for (member, ty) in self.members.iter().zip(&self.types).skip(skipped) {
-            member.push_onto(&mut chain, member.operands.iter().map(renumber).collect(), piece(ty));
-        }
-        Rest { blocks: chain.blocks(cx, None), first_input, sources }
     }
 }
 
@@ -217,7 +98,11 @@ impl<'a> Sink<'a> {
         compute: &dyn Fn(&Target<'_>),
     ) {
         let Block { rows, columns: Range { start, end } } = *block;
-        assert!(rows.iter().all(|row| row + end <= self.out.len()));
+        let last = vectorised(
+            #[inline(always)]
+            || rows.iter().fold(0, |last, &row| row.max(last)),
+        );
+        assert!(last + end <= self.out.len());
         let (out, columns) = (self.out.cast::<f32>().wrapping_add(start), end - start);
         let width = columns.next_multiple_of(lanes());
         let (bias, mut padded) = (self.program.bias.map(|it| &self.input(it)[start..end]), None);
@@ -229,12 +114,14 @@ impl<'a> Sink<'a> {
             padded[..columns].copy_from_slice(bias);
             padded.as_ptr()
         });
-        if let Some((residual, bounds)) = self.program.in_registers.filter(|_| columns == width) {
+        let is_storable = columns == width || is_masked(lanes());
+        if let Some((residual, bounds)) = self.program.in_registers.filter(|_| is_storable) {
             let residual = residual.map_or(null(), |it| self.input(it)[start..].as_ptr());
-            return compute(&Target { to: out, rows, bias, residual, bounds });
+            let upcoming = Some((if residual.is_null() { out } else { residual }, rows));
+            return compute(&Target { to: out, rows, columns, bias, residual, bounds, upcoming });
         }
 
-        compute(&Target { bias, ..spare });
+        compute(&Target { bias, upcoming: Some((out.cast_const(), rows)), ..spare });
         // SAFETY: `compute` has written these rows of the spare room, and the block is ours.
         unsafe {
             let Some(rest) = &self.program.rest else {
@@ -252,6 +139,8 @@ impl<'a> Sink<'a> {
 
     /// # Safety
     /// As for `write`, which has checked the block's bounds.
+    // Inlined, its large frame would slow the quick way too.
+    #[inline(never)]
     unsafe fn run(&self, rest: &Rest, block: &Block<'_>, sums: &[f32]) -> Result<()> {
         #[repr(align(64))]
         struct Rooms([[MaybeUninit<u8>; PIECE * size_of::<i64>()]; Fused::MAX_BUFFERS]);
@@ -260,8 +149,12 @@ impl<'a> Sink<'a> {
         let Range { start, end } = block.columns;
         let (columns, height) = (end - start, PIECE / (end - start));
 
+        let (result, rooms) = rooms.0.split_first_mut().expect("there are several");
+        let is_dense = block.rows.windows(2).all(|pair| pair[1] == pair[0] + columns);
+        if !is_dense {
+            result[..size_of::<f32>() * sums.len().min(PIECE)].fill(MaybeUninit::new(0));
+        }
         for (rows, sums) in block.rows.chunks(height).zip(sums.chunks(height * columns)) {
-            let (result, rooms) = rooms.0.split_first_mut().expect("there are several");
             let mut rooms = rooms.iter_mut();
             let mut sources = [bytemuck::cast_slice(sums); Fused::MAX_BUFFERS + Fused::MAX_SCALARS];
             for (index, (size, walk)) in rest.sources.iter().enumerate() {
@@ -280,16 +173,12 @@ impl<'a> Sink<'a> {
                 let Slot::Input(source) = *slot else { unreachable!("there is one program") };
                 input.write(from_ref(sources[source]).cast_mut());
             }
-            let is_dense = rows.windows(2).all(|pair| pair[1] == pair[0] + columns);
             // SAFETY: the inputs have just been written, and point to `sources`. The result goes
-            // to our block of the output, or to a room that is zeroed for it.
+            // to our block of the output, or to a room that has been zeroed.
             unsafe {
                 let inputs = Inputs::new(inputs[..rest.blocks.inputs.len()].assume_init_ref());
                 let (out, bytes) = (self.out.cast::<f32>().add(start), size_of_val(sums));
                 let to = if is_dense { out.add(rows[0]) } else { result.as_mut_ptr().cast() };
-                if !is_dense {
-                    to.write_bytes(0, sums.len());
-                }
                 let piece = &mut *slice_from_raw_parts_mut(to.cast(), bytes);
                 rest.blocks.compute(inputs, self.threads, registers, 0, piece)?;
                 if !is_dense {

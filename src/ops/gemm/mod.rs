@@ -10,10 +10,12 @@ mod matrices;
 mod packing;
 mod product;
 mod tile;
+mod vector;
 
 pub(super) use dispatch::{dispatch_product, dispatch_tiles};
 pub(super) use heads::Heads;
 pub(super) use matrices::Matrices;
 pub(crate) use packing::Packing;
-pub(super) use product::Product;
-pub(super) use tile::MAX_PANEL_WIDTH;
+pub(super) use product::{PARALLEL_WORK, Product};
+pub(super) use tile::{MAX_PANEL_WIDTH, ROWS, Tiles, panel_width};
+pub(super) use vector::multiply_rows;

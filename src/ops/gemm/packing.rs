@@ -6,6 +6,7 @@ use super::tile::panel_width;
 use crate::backend::cpu::{self, Threads};
 use crate::error::{Result, invalid};
 use crate::host_memory::HostMemory;
+use crate::ops::layout::transpose;
 use crate::ops::{Lowering, Slot};
 use crate::simd::lanes;
 use crate::tensor::Tensor;
@@ -51,7 +52,7 @@ impl Packing {
     }
 
     /// The elements of one packed matrix.
-    pub(super) fn matrix_len(&self) -> usize {
+    pub(in crate::ops) fn matrix_len(&self) -> usize {
         self.depth * self.columns.next_multiple_of(lanes())
     }
 
@@ -82,14 +83,18 @@ impl Packing {
         let width = panel.len() / self.depth;
         let columns = width.min(self.columns - first);
         for (k, row) in panel.chunks_exact_mut(width).enumerate() {
-            let (row, filler) = row.split_at_mut(columns);
-            if self.transposed {
-                let column = source[first * self.depth + k..].iter().step_by(self.depth);
-                row.iter_mut().zip(column).for_each(|(to, &from)| *to = from);
-            } else {
-                row.copy_from_slice(&source[k * self.columns + first..][..columns]);
+            if !self.transposed {
+                row[..columns].copy_from_slice(&source[k * self.columns + first..][..columns]);
             }
-            filler.fill(0.0);
+            if columns < width {
+                row[columns..].fill(0.0);
+            }
+        }
+        if self.transposed {
+            let (from, sides) =
+                (&source[first * self.depth..][..columns * self.depth], [columns, self.depth]);
+            // SAFETY: `from` has `columns` rows of `depth`, and the panel `depth` rows of `width`.
+            unsafe { transpose(from.as_ptr(), self.depth, panel.as_mut_ptr(), width, sides) };
         }
     }
 }

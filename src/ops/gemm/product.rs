@@ -9,13 +9,13 @@ use super::tile::{MAX_PANEL_WIDTH, ROWS, Tiles, panel_width};
 use crate::ops::epilogue::{Block, Finish, Sink, Target};
 use crate::ops::walk::Walk;
 use crate::ops::{Epilogue, Lowering, Slot};
-use crate::simd::lanes;
+use crate::simd::{lanes, vectorised};
 
 /// The most rows of a block, each of which reuses a panel fetched once.
 const BLOCK_ROWS: usize = 132;
 
 /// Multiply-adds below which a product is not worth sharing between threads.
-const PARALLEL_WORK: usize = 1 << 17;
+pub(in crate::ops) const PARALLEL_WORK: usize = 1 << 17;
 
 /// Multiply-adds below which a product is too quick to be timed.
 const TIMED_WORK: usize = 1 << 20;
@@ -110,10 +110,7 @@ impl Product {
             // SAFETY: no two indices give the same block.
             unsafe { self.multiply(sink, batch, rows, column..columns.min(column + width), slice) };
         };
-        match is_parallel {
-            true => sink.threads.run(across * cuts, &work),
-            false => (0..across * cuts).for_each(|index| work(index, 0)),
-        }
+        sink.threads.run_if(is_parallel, across * cuts, &work);
     }
 
     /// Computes some rows of one panel of one result, taking `step` of the depth at a time.
@@ -137,14 +134,18 @@ impl Product {
         };
         let mut offsets = [[0; BLOCK_ROWS]; 3];
         let [in_left, in_sums, in_output] = offsets.each_mut().map(|it| &mut it[..rows.len()]);
-        list_offsets(&self.rows, rows.start, in_left);
         let row_len = self.row_len();
-        for row in 0..rows.len() {
-            (in_sums[row], in_output[row]) = (row * width, (top + row) * row_len);
-        }
-
+        let furthest = vectorised(
+            #[inline(always)]
+            || {
+                list_offsets(&self.rows, rows.start, in_left);
+                in_sums.iter_mut().zip(0..).for_each(|(offset, row)| *offset = row * width);
+                in_output.iter_mut().zip(top..).for_each(|(offset, row)| *offset = row * row_len);
+                in_left.iter().fold(0, |furthest, &row| row.max(furthest))
+            },
+        );
         let left = sink.input(0).get(start..).unwrap_or_default();
-        assert!(depth == 0 || in_left.iter().all(|row| row + self.deepest < left.len()));
+        assert!(depth == 0 || furthest + self.deepest < left.len());
         let panel = matrix * self.right.matrix_len() + columns.start * depth;
         let panel = &sink.input(1)[panel..][..depth * width];
         let mut sums = Sums([const { MaybeUninit::uninit() }; _]);
@@ -178,11 +179,16 @@ impl Product {
 }
 
 /// Fills `offsets` with the walk's, from index `first` on.
+#[inline(always)]
 fn list_offsets(walk: &Walk<1>, first: usize, offsets: &mut [usize]) {
     let [stride] = walk.inner_strides();
-    walk.for_each_run(first..first + offsets.len(), |run, [start]| {
-        (0..)
-            .zip(&mut offsets[run])
-            .for_each(|(step, offset)| *offset = (start + step * stride) as usize);
-    });
+    walk.for_each_run(
+        first..first + offsets.len(),
+        #[inline(always)]
+        |run, [start]| {
+            (0..)
+                .zip(&mut offsets[run])
+                .for_each(|(step, offset)| *offset = (start + step * stride) as usize);
+        },
+    );
 }

@@ -12,13 +12,13 @@ const IS_WASM: bool = cfg!(target_family = "wasm");
 ///
 /// On x86 a WebAssembly engine has 15, and may load all of a step's rows before it uses any. Three
 /// rows by three vectors is the most that then fits.
-pub(super) const ROWS: usize = if IS_WASM { 3 } else { 6 };
+pub(in crate::ops) const ROWS: usize = if IS_WASM { 3 } else { 6 };
 
 /// The widest panel: four AVX-512 vectors.
 pub(in crate::ops) const MAX_PANEL_WIDTH: usize = 64;
 
 /// The columns of a full panel: natively, four vectors where there are 32 registers, else two.
-pub(super) fn panel_width() -> usize {
+pub(in crate::ops) fn panel_width() -> usize {
     match lanes() {
         lanes if IS_WASM => 3 * lanes,
         lanes if lanes == 16 || cfg!(target_arch = "aarch64") => 4 * lanes,
@@ -51,6 +51,7 @@ impl Tiles<'_> {
         while done < self.rows.len() {
             // A narrow tile is made taller, or each of its few sums would wait for its last term.
             done = match (self.rows.len() - done, vectors) {
+                (8.., 1) if !IS_WASM => self.with_size::<8, 1>(done),
                 (6.., 1) if IS_WASM => self.with_size::<6, 1>(done),
                 (4.., 2) if IS_WASM => self.with_size::<4, 2>(done),
                 (ROWS.., _) => self.with_rows::<ROWS>(done, vectors),
@@ -112,6 +113,7 @@ impl<const R: usize, const V: usize> SimdOp for Unrolled<'_, R, V> {
                         }
                     }
                 }
+                tiles.target.prefetch::<R>([first, 0], V * lanes);
                 for &offset in tiles.depth {
                     let mut row = [ops.zero(); V];
                     for v in 0..V {

@@ -1,12 +1,15 @@
 //! Max and average pooling.
 
+mod pixels;
 mod rows;
 
 use rows::Rows;
 
 use super::lowering::{Launch, words};
 use super::window::Geometry;
-use super::{Identity, Lowering, Operand, Operator, Slot, Spelling, Window, all_floats};
+use super::{
+    ChannelsLast, Identity, Lowering, Operand, Operator, Slot, Spelling, Window, all_floats,
+};
 use crate::backend::cpu::Args;
 use crate::dtype::DType;
 use crate::error::Result;
@@ -70,6 +73,10 @@ impl Operator for Pool {
 
     fn computes_in_f32(&self) -> bool {
         true
+    }
+
+    fn channels_last(&self) -> Option<&dyn ChannelsLast> {
+        (!self.has_indices()).then_some(self)
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {

@@ -8,6 +8,7 @@ pub use sampling::Interpolation;
 use sampling::{Aspect, Axis};
 pub(crate) use sampling::{Coordinates, Rounding, Sampling};
 
+use super::layout::{self, ChannelsLast, in_memory};
 use super::remap::Remap;
 use super::{
     Keyword, Lowering, Operand, Operator, Role, Slot, Source, Spelling, all_floats, around,
@@ -41,16 +42,20 @@ impl Resize {
         }
     }
 
+    fn named_axes(&self, rank: usize) -> Result<Vec<usize>> {
+        match &self.axes {
+            Some(axes) => distinct_axes(axes, rank),
+            None => Ok((0..rank).collect()),
+        }
+    }
+
     fn axes(&self, inputs: &[Operand]) -> Result<Vec<Axis>> {
         let shape = inputs[0].shape();
         let (sizes, scales) = match self.is_sized {
             true => (inputs[1].sizes()?, Vec::new()),
             false => (Vec::new(), inputs[1].floats()?),
         };
-        let named = match &self.axes {
-            Some(axes) => distinct_axes(axes, shape.len())?,
-            None => (0..shape.len()).collect(),
-        };
+        let named = self.named_axes(shape.len())?;
         let count = named.len();
         ensure!(
             inputs[1].ty.len() == count,
@@ -153,6 +158,10 @@ impl Operator for Resize {
         self.sampling.blends()
     }
 
+    fn channels_last(&self) -> Option<&dyn ChannelsLast> {
+        Some(self)
+    }
+
     /// Picking the nearest is one copy. After blending, the same copy fills what is outside.
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
         let (axes, sampling, mut remap) = (self.axes(cx.inputs)?, &self.sampling, Remap::default());
@@ -175,5 +184,16 @@ impl Operator for Resize {
             cx.view();
         }
         Ok(())
+    }
+}
+
+impl ChannelsLast for Resize {
+    fn lower_last(&self, cx: &mut Lowering<'_>) -> Result<()> {
+        let (mut inputs, rank) = (cx.inputs.to_vec(), cx.output().rank());
+        inputs[0] = Operand::unknown(in_memory(&inputs[0].ty)?);
+        let named = self.named_axes(rank)?.into_iter();
+        let moved = Self { axes: Some(named.map(|it| layout::axis(it, rank)).collect()), ..*self };
+        let (data, output) = (layout::data(cx)?, (Slot::Output(0), &in_memory(cx.output())?));
+        cx.redirected(&inputs, &[data], output, &|cx| moved.lower(cx))
     }
 }

@@ -128,6 +128,7 @@ fn snapped(x: f64) -> f64 {
     if x.abs() < f64::from(1 << 20) { f64::from(x as f32) } else { x }
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Sampling {
     pub interpolation: Interpolation,
     pub coordinates: Coordinates,

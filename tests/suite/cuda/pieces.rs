@@ -13,7 +13,8 @@ async fn a_convolution_outgrows_its_scratch() -> Result<()> {
     let (cpu, window) = (CompNode::load("cpu0").await?, Window::new().padding(Padding::SameUpper));
     // Each has just over 64 MiB of patches: in whole images, and in parts of one.
     for (shape, groups) in [([9, 4, 100, 100], 1), ([1, 4, 300, 290], 2)] {
-        let inputs = [&random(&shape, 1), &random(&[4, 4 / groups, 7, 7], 2), &random(&[4], 3)];
+        let filters = random(&[5 * groups, 4 / groups, 7, 7], 2);
+        let inputs = [&random(&shape, 1), &filters, &random(&[5 * groups], 3)];
         let conv = |v: &[Var]| v[0].conv(&v[1], Some(&v[2]), &window, groups);
         let expected = floats(&compute(&cpu, &inputs, conv).await?);
         assert_close(&compute(&node, &inputs, conv).await?, &expected, 1e-5, shape);

@@ -33,7 +33,11 @@ async fn a_product_takes_its_chain_into_one_command(node: CompNode) -> Result<()
         for [rows, depth, columns] in [[140, 300, 80], [7, 5, 70], [1, 3, 1]] {
             let shapes: [&[usize]; 4] =
                 [&[2, rows, depth], &[depth, columns], &[columns], &[2, rows, columns]];
-            let inputs = Vec::from_iter(shapes.iter().zip(1..).map(|(it, seed)| random(it, seed)));
+            let mut inputs =
+                Vec::from_iter(shapes.iter().zip(1..).map(|(it, seed)| random(it, seed)));
+            let mut left = inputs[0].as_slice::<f32>()?.to_vec();
+            left[0] = f32::NAN;
+            inputs[0] = tensor(shapes[0], &left);
             let build = |v: &[Var]| Ok(vec![chain(&v[0].matmul(&v[1])?, &v[2], &v[3])?]);
             let [_, fused] = compare(&node, &inputs, &build).await?;
             let [_, bare] = compare(&node, &inputs, &|v| Ok(vec![v[0].matmul(&v[1])?])).await?;

@@ -1,5 +1,6 @@
 //! Operators, against naive references.
 
+mod convolutions;
 mod elementwise;
 mod epilogues;
 mod functions;

@@ -1,15 +1,9 @@
-//! Matrix products, convolution and pooling.
+//! Matrix products, windows and pooling.
 
 use super::{offset, positions};
 use crate::harness::*;
 
-conformance!(
-    matrices_of_every_size,
-    stacks_and_vectors,
-    convolutions,
-    max_pools,
-    windows_that_do_not_fit
-);
+conformance!(matrices_of_every_size, stacks_and_vectors, max_pools, windows_that_do_not_fit);
 
 /// Applies `build` with its second operand fed at run time, and again as a constant, which is packed.
 pub async fn both_ways(
@@ -61,8 +55,9 @@ async fn matrices_of_every_size(node: CompNode) -> Result<()> {
 }
 
 async fn stacks_and_vectors(node: CompNode) -> Result<()> {
-    let cases: [[&[usize]; 3]; 9] = [
+    let cases: [[&[usize]; 3]; 10] = [
         [&[5], &[5], &[]],
+        [&[3, 1, 37], &[3, 37, 4200], &[3, 1, 4200]],
         [&[5], &[2, 5, 3], &[2, 3]],
         [&[2, 3, 5], &[5], &[2, 3]],
         [&[3, 7, 5], &[5, 4], &[3, 7, 4]],
@@ -129,40 +124,6 @@ pub fn output_shape(axes: &[Axis], input: &[usize], ceil_mode: bool) -> Vec<usiz
         starts.filter(|start| start + (axis.kernel - 1) * axis.dilation < end).count()
     };
     axes.iter().zip(input).map(fitting).collect()
-}
-
-async fn convolutions(node: CompNode) -> Result<()> {
-    let mut seeds = fastrand::Rng::with_seed(1);
-    // Groups, channels and filters in each.
-    let layouts = [[1, 3, 5], [1, 17, 70], [2, 3, 18], [6, 1, 1], [3, 1, 2], [1, 0, 2], [1, 2, 1]];
-    for case in 0..21 {
-        let ([groups, channels, filters], images) = (layouts[case % 7], 1 + case % 2);
-        let (axes, input, window) = random_window(&mut seeds, 1 + case % 3);
-        let x = random(&[&[images, groups * channels], &input[..]].concat(), 1);
-        let kernel = axes.iter().map(|axis| axis.kernel);
-        let w = random(&Vec::from_iter([groups * filters, channels].into_iter().chain(kernel)), 2);
-        let (bias, biased) = (random(&[groups * filters], 3), case % 4 < 2);
-        let conv = |v: &[Var]| v[0].conv(&v[1], biased.then_some(&v[2]), &window, groups);
-        let result = both_ways(&node, &[&x, &w, &bias], conv).await?;
-
-        let shape = [vec![images, groups * filters], output_shape(&axes, &input, false)].concat();
-        let [data, weights, bias] = [&x, &w, &bias].map(floats);
-        let expected = positions(&shape).into_iter().map(|at| {
-            let mut sum = if biased { bias[at[1]] } else { 0.0 };
-            for (tap, position) in taps(&axes, &input, &at[2..]) {
-                for channel in 0..channels {
-                    let pixel =
-                        [&[at[0], at[1] / filters * channels + channel], &position[..]].concat();
-                    let weight = [&[at[1], channel], &tap[..]].concat();
-                    sum += data[offset(x.shape(), &pixel)] * weights[offset(w.shape(), &weight)];
-                }
-            }
-            sum
-        });
-        assert_eq!(result.shape(), shape, "{axes:?}");
-        assert_close(&result, &Vec::from_iter(expected), 1e-5, (case, &axes));
-    }
-    Ok(())
 }
 
 async fn max_pools(node: CompNode) -> Result<()> {

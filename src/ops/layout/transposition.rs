@@ -1,96 +1,34 @@
-//! Tensors whose channels are last in memory.
-//!
-//! The CPU's convolutions run their vectors along the channels, so they want a pixel's channels
-//! side by side. A tensor's shape never says so: it is for its writer and readers to agree.
+//! Moving the channels of a tensor to the end, and back.
 
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use super::{Lowering, Operand, Slot, with_bits};
 use crate::backend::cpu::Args;
-use crate::error::Result;
+use crate::dtype::DType;
+use crate::ops::{Lowering, Slot, with_bits};
 use crate::simd::transpose_quads;
 use crate::tensor::TensorType;
 
-/// An operator that, on the CPU, can read either layout and write channels last.
-pub(crate) trait ChannelsLast {
-    /// As [`Operator::lower`](super::Operator::lower). [`Lowering::is_last`] tells of the inputs.
-    fn lower_last(&self, cx: &mut Lowering<'_>) -> Result<()>;
-}
-
-/// Lowers an operator for inputs and an output whose channels are last or not, as stated.
-pub(super) fn lower(
-    operator: &dyn ChannelsLast,
-    cx: &mut Lowering<'_>,
-    inputs: &[bool],
-    output: bool,
-) -> Result<()> {
-    let ty = cx.output();
-    let transposition = Transposition::to_last(ty).filter(|_| !output);
-    let to = transposition.map_or(Slot::Output(0), |_| cx.scratch(ty.bytes()));
-    cx.redirected(cx.inputs, &[], (to, ty), &|cx| {
-        cx.channels_last = inputs.to_vec();
-        operator.lower_last(cx)
-    })?;
-    if let Some(transposition) = transposition {
-        transposition.reversed().emit(cx, to, Slot::Output(0));
-    }
-    Ok(())
-}
-
-/// A tensor as one of `rank` axes with its channels last, and with the shape that it has in memory.
-pub(super) fn bring(
-    cx: &mut Lowering<'_>,
-    mut slot: Slot,
-    operand: &Operand,
-    is_last: bool,
-    rank: usize,
-) -> Result<(Slot, Operand)> {
-    let shape = [&vec![1; rank - operand.ty.rank()], operand.shape()].concat();
-    let ty = TensorType::new(operand.ty.dtype(), &shape)?;
-    if !is_last || operand.ty.rank() < rank {
-        let back = Transposition::to_last(&operand.ty).filter(|_| is_last);
-        let steps = [back.map(Transposition::reversed), Transposition::to_last(&ty)];
-        for step in steps.into_iter().flatten() {
-            let from = std::mem::replace(&mut slot, cx.scratch(ty.bytes()));
-            step.emit(cx, from, slot);
-        }
-    }
-    let value = operand.value.clone().filter(|_| ty.len() == 1);
-    Ok((slot, Operand { value, ..Operand::unknown(in_memory(&ty)?) }))
-}
-
-/// The type with its second axis moved to the end.
-pub(super) fn in_memory(ty: &TensorType) -> Result<TensorType> {
-    let mut shape = ty.shape().to_vec();
-    if let [_, rest @ .., _] = &mut shape[..]
-        && !rest.is_empty()
-    {
-        shape[1..].rotate_left(1);
-    }
-    TensorType::new(ty.dtype(), &shape)
-}
-
 /// Of each of a stack of matrices.
 #[derive(Clone, Copy)]
-struct Transposition {
+pub(super) struct Transposition {
     rows: usize,
     columns: usize,
-    dtype: crate::dtype::DType,
+    dtype: DType,
 }
 
 impl Transposition {
     /// What puts the channels last, unless that would move nothing.
-    fn to_last(ty: &TensorType) -> Option<Self> {
+    pub fn to_last(ty: &TensorType) -> Option<Self> {
         let [_, rows, ref spatial @ ..] = *ty.shape() else { return None };
         let columns = spatial.iter().product();
         (ty.len() > 0 && rows > 1 && columns > 1).then(|| Self { rows, columns, dtype: ty.dtype() })
     }
 
-    fn reversed(self) -> Self {
+    pub fn reversed(self) -> Self {
         Self { rows: self.columns, columns: self.rows, ..self }
     }
 
-    fn emit(self, cx: &mut Lowering<'_>, from: Slot, to: Slot) {
+    pub fn emit(self, cx: &mut Lowering<'_>, from: Slot, to: Slot) {
         cx.host_on(vec![from], to, move |args| {
             self.run(args);
             Ok(())
@@ -123,7 +61,7 @@ impl Transposition {
 ///
 /// # Safety
 /// All of those must be in bounds.
-pub(super) unsafe fn transpose<T: Copy>(
+pub(in crate::ops) unsafe fn transpose<T: Copy>(
     from: *const T,
     from_stride: usize,
     to: *mut T,
