@@ -10,7 +10,7 @@ use super::writer::{self, Message};
 use crate::dtype::DType;
 use crate::error::{Error, Result, ensure, unsupported};
 use crate::graph::{Dim, Graph, Node, Program, ValueId, Var};
-use crate::ops::{Attribute, Role, Source, Spelling};
+use crate::ops::{Attribute, Role, Softmax, Source, Spelling};
 use crate::tensor::Tensor;
 
 /// The version of the format that came with [`Spelling::OPSET`].
@@ -125,7 +125,16 @@ impl Exporter<'_> {
     fn add_operator(&mut self, node: &Node) -> Result<()> {
         let sources = (0..node.inputs.len()).map(|index| self.source(node, index)).collect();
         let mut spelling = Spelling::new(node.operator.name(), sources);
-        node.operator.spell(&mut spelling)?;
+        match node.operator.downcast() {
+            // On the last axis, the old meaning is the new one, which runtimes recognise in attention.
+            Some(&Softmax { axis, through_last: true, .. })
+                if axis == -1
+                    || self.rank(node.inputs[0]).is_some_and(|it| it as i64 - 1 == axis) =>
+            {
+                spelling.int("axis", axis);
+            }
+            _ => node.operator.spell(&mut spelling)?,
+        }
         self.opset = self.opset.max(self.least_opset(&spelling, node));
         let inputs: Vec<_> = node.inputs.iter().map(|&id| self.name(id)).collect();
         let outputs: Vec<_> = node.outputs.iter().map(|&id| self.name(id)).collect();
