@@ -187,7 +187,7 @@ impl Graph {
             ("dequantize", [x, scale, zero], &[axis]) => x.dequantize(scale, zero, axis),
             // The zero points follow, if their flags are set.
             ("matmulInteger", [a, b, zeros @ ..], &[first, second]) => {
-                let given = |zero: Option<_>, flag| zero.copied().filter(|_| flag != 0);
+                let given = |zero: Option<&_>, flag| zero.copied().filter(|_| flag != 0);
                 a.matmul_integer(b, given(zeros.first(), first), given(zeros.last(), second))
             }
             ("globalAveragePool", [x], []) => x.global_average_pool(),
@@ -195,7 +195,7 @@ impl Graph {
                 x.batch_norm(scale, bias, mean, variance, numbers[0] as f32)
             }
             ("layerNorm", [x, scale, bias @ ..], &[axis, _]) => {
-                x.layer_norm(scale, bias.first(), axis, numbers[1] as f32)
+                x.layer_norm(scale, bias.first().copied(), axis, numbers[1] as f32)
             }
             ("instanceNorm", [x, scale, bias], [_]) => {
                 x.instance_norm(scale, bias, numbers[0] as f32)
