@@ -12,7 +12,7 @@ use super::{
 };
 use crate::backend::cpu::Args;
 use crate::dtype::DType;
-use crate::error::Result;
+use crate::error::{Result, unsupported};
 use crate::kernel::{Template, wgsl};
 
 #[derive(PartialEq, Eq, Hash)]
@@ -110,14 +110,17 @@ impl Operator for Pool {
 }
 
 impl Pool {
-    /// ONNX's text does not say whether what overhangs the padding is padding too. Exporters mean
-    /// that it is not. None of them dilates an average, and there ONNX's tests have it count.
+    /// ONNX's text does not say whether what overhangs the padding counts as padding. All agree
+    /// that it does not, except in a dilated window: there ONNX's tests and ONNX Runtime differ.
     fn geometry(&self, shape: &[usize]) -> Result<Geometry> {
-        let mut geometry = self.window.place(shape, &self.kernel)?;
-        if geometry.axes.iter().any(|axis| axis.dilation > 1) {
-            for axis in &mut geometry.axes {
-                axis.after = axis.padded() - axis.before - axis.input;
-            }
+        let geometry = self.window.place(shape, &self.kernel)?;
+        if self.kind == (Pooling::Average { counts_padding: true })
+            && geometry.axes.iter().any(|it| it.dilation > 1)
+            && geometry.axes.iter().any(|it| it.padded() > it.before + it.input + it.after)
+        {
+            return Err(unsupported!(
+                "a dilated average that counts its padding cannot overhang it"
+            ));
         }
         Ok(geometry)
     }

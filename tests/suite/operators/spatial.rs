@@ -31,15 +31,18 @@ async fn average_pools(node: CompNode) -> Result<()> {
         let (size, window) =
             (Vec::from_iter(axes.iter().map(|it| it.kernel)), window.ceil_mode(ceil_mode));
         let result =
-            compute(&node, &[&x], |v| v[0].average_pool(size, &window, counts_padding)).await?;
+            compute(&node, &[&x], |v| v[0].average_pool(size, &window, counts_padding)).await;
 
         let (shape, data) =
             ([vec![2, 3], output_shape(&axes, &input, ceil_mode)].concat(), floats(&x));
-        // What overhangs the padding counts only in a dilated window.
-        let overhang = if axes.iter().any(|it| it.dilation > 1) { 99 } else { 0 };
-        let padded = Vec::from_iter(
-            axes.iter().zip(&input).map(|(it, len)| it.pads[0] + len + it.pads[1] + overhang),
-        );
+        let overhangs = output_shape(&axes, &input, false) != shape[2..];
+        if counts_padding && overhangs && axes.iter().any(|it| it.dilation > 1) {
+            assert_fails!(result, Unsupported, "overhang");
+            continue;
+        }
+        let result = result?;
+        let padded =
+            Vec::from_iter(axes.iter().zip(&input).map(|(it, len)| it.pads[0] + len + it.pads[1]));
         let unpadded = Vec::from_iter(axes.iter().map(|it| Axis { pads: [0; 2], ..*it }));
         let mean = |(at, under): (Vec<usize>, Vec<usize>)| {
             let count =
