@@ -172,10 +172,10 @@ impl Task {
                 let weights = scores.zeros(keys.len() * columns);
                 self.values.multiply(v, [0..width, keys], weights, nothing);
             }
-            for column in 0..queries.len() {
-                if is_undefined(totals[column]) {
+            for (column, total) in totals[..columns].iter_mut().enumerate() {
+                if is_undefined(*total) {
                     (column..mixed.len()).step_by(columns).for_each(|at| mixed[at] = nothing[at]);
-                    totals[column] = 1.0;
+                    *total = 1.0;
                 }
             }
         }
