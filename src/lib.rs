@@ -55,6 +55,7 @@ mod device_loss;
 #[doc = include_str!("../docs/saving.md")]
 #[doc = include_str!("../docs/sequences.md")]
 #[doc = include_str!("../docs/serving.md")]
+#[doc = include_str!("../docs/state.md")]
 struct ManualSamples;
 
 pub use backend::NodeFlags;

@@ -17,6 +17,7 @@ mod program;
 mod quantization;
 mod reductions;
 mod spatial;
+mod state;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -32,6 +33,7 @@ use parking_lot::Mutex;
 pub(crate) use placement::{Site, SiteId};
 use program::Value;
 pub(crate) use program::{Node, Program, ValueId};
+use state::State;
 
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
@@ -66,6 +68,7 @@ struct Inner {
     program: Mutex<Program>,
     /// Locked after `program`, when both are.
     scopes: Mutex<Scopes>,
+    /// Those of the states too.
     input_names: Mutex<HashSet<String>>,
 }
 
@@ -227,8 +230,11 @@ impl Graph {
 
     /// The part of the graph that the outputs need.
     pub(crate) fn extract(&self, outputs: Vec<(String, Var)>) -> Result<Program> {
-        ensure!(!outputs.is_empty(), "a sequence needs at least one output");
         let mut program = self.0.program.lock().clone();
+        ensure!(
+            !outputs.is_empty() || program.states.iter().any(State::is_assigned),
+            "a sequence needs at least one output, or a state that is assigned to"
+        );
         let options = &program.options;
         ensure!(
             !options.eager_evaluation,
@@ -248,6 +254,7 @@ impl Graph {
         }
         program.keep_dependencies();
         program.keep_needed();
+        program.check_states_decide_no_shape()?;
         Ok(program)
     }
 

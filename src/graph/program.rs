@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{InputInfo, Options, Site, SiteId};
+use super::{InputInfo, Options, Site, SiteId, State};
 use crate::dtype::DType;
 use crate::ops::{Operand, Operator, Role, Tuning};
 use crate::tensor::Tensor;
@@ -21,6 +21,8 @@ pub(crate) struct Program {
     pub nodes: Vec<Node>,
     pub inputs: Vec<(InputInfo, ValueId)>,
     pub outputs: Vec<(Arc<str>, ValueId)>,
+    /// In the order of their values.
+    pub states: Vec<State>,
     /// Values that must be computed, though nothing reads them.
     pub kept: Vec<ValueId>,
     /// Whenever the first is needed, so is the second. Compiling turns them into `kept`.
@@ -86,9 +88,10 @@ impl Program {
         self.inputs.binary_search_by_key(&id, |&(_, input)| input).ok()
     }
 
-    /// The values that a run is for: its outputs, and those that are kept.
+    /// The values that a run is for: its outputs, its states' next, and those that are kept.
     pub fn roots(&self) -> impl Iterator<Item = ValueId> {
-        self.outputs.iter().map(|&(_, id)| id).chain(self.kept.iter().copied())
+        let next = self.states.iter().map(|state| state.next);
+        self.outputs.iter().map(|&(_, id)| id).chain(next).chain(self.kept.iter().copied())
     }
 
     /// Keeps whatever the needed values depend on.

@@ -10,7 +10,7 @@ use super::job::History;
 use super::pool::Block;
 use super::{CompNode, HostBuffer, Job, Marker, MemoryAction, MemoryEvent, MemorySide, Pending};
 use crate::backend::{Op, Region, cpu};
-use crate::error::{Result, invalid};
+use crate::error::{Error, Result, invalid};
 use crate::host_memory::HostMemory;
 use crate::platform;
 
@@ -149,7 +149,11 @@ impl Buffer {
 
     /// Whether the work that last wrote it is known to have failed.
     pub(crate) fn is_poisoned(&self) -> bool {
-        self.history().last_write.as_ref().and_then(Marker::failure).is_some()
+        self.failure().is_some()
+    }
+
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.history().last_write.as_ref()?.failure().map(|failure| (**failure).clone())
     }
 
     pub(crate) fn region(&self) -> &Region {

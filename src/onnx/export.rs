@@ -6,6 +6,7 @@ use std::io::Write;
 
 use super::import::KEEP;
 use super::ranks;
+use super::state::{self, Pair, STATE};
 use super::writer::{self, Message};
 use crate::dtype::DType;
 use crate::error::{Error, Result, ensure, unsupported};
@@ -39,7 +40,9 @@ pub(super) fn export(
     stated: &[Option<Vec<Dim>>],
     names: &HashMap<String, Var>,
 ) -> Result<Export> {
-    let program = &graph.extract(outputs)?;
+    let (mut program, mut stated) = (graph.extract(outputs)?, stated.to_vec());
+    let states = state::unfold(&mut program, &mut stated);
+    let program = &program;
     let mut exporter = Exporter {
         program,
         names: vec![String::new(); program.values.len()],
@@ -54,7 +57,11 @@ pub(super) fn export(
     for node in &program.nodes {
         exporter.add_operator(node).map_err(|error| error.within(&node.label))?;
     }
-    exporter.add_signature(stated);
+    exporter.add_signature(&stated);
+    for Pair { input, output, initial } in states {
+        exporter.export.model.message(14, &writer::entry(&format!("{STATE}{input}"), &output));
+        exporter.export.weights.push((input, initial));
+    }
     Ok(exporter.finish())
 }
 
@@ -155,6 +162,7 @@ impl Exporter<'_> {
             || spelling.attributes.iter().any(|it| matches!(it, ("fmod", Attribute::Int(1))));
         match spelling.op_type {
             "Mod" if self.program.values[node.inputs[0]].dtype.is_float() && !is_fmod() => 28,
+            "TensorScatter" => 24,
             "Gemm" if self.rank(node.inputs[0]).is_some_and(|rank| rank != 2) => 29,
             _ => Spelling::OPSET,
         }

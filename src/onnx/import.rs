@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::node::Node;
 use super::operators::{Importer, OPERATORS};
+use super::state::{self, STATE};
 use super::{Model, kernel, plugin, proto, tensor};
 use crate::error::{Error, Result, ensure, invalid, listed, unsupported};
 use crate::graph::{Dim, Graph, InputInfo, Var};
@@ -43,10 +44,15 @@ pub(super) fn import(node: &CompNode, model: proto::Model) -> Result<Model> {
     let infos = body.inputs.iter().chain(&body.value_infos).chain(&body.outputs);
     let types = infos.filter_map(|info| Some((&*info.name, info.tensor_type()?))).collect();
     let mut scope = Scope { graph: Graph::new(node), vars: HashMap::new(), types };
+    let states = state::declared(&model.metadata);
     for mut initializer in body.initializers {
         let name = std::mem::take(&mut initializer.name);
         let value = tensor::decode(initializer).map_err(|it| in_tensor(it, &name))?;
-        scope.define(name, scope.graph.constant(value)?)?;
+        let var = match states.contains_key(&*name) {
+            true => scope.graph.state(&name, value)?,
+            false => scope.graph.constant(value)?,
+        };
+        scope.define(name, var)?;
     }
     // Older exporters list the weights among the inputs too.
     let inputs: Vec<_> =
@@ -61,15 +67,24 @@ pub(super) fn import(node: &CompNode, model: proto::Model) -> Result<Model> {
     }
     let output =
         |info: &proto::ValueInfo| scope.find(&info.name).map(|var| (info.name.clone(), var));
-    let outputs: Vec<_> = body.outputs.iter().map(output).collect::<Result<_>>()?;
-    for proto::Entry { key, .. } in model.metadata.iter().filter(|it| it.key.starts_with(OWN_KEYS))
+    let mut outputs: Vec<_> = body.outputs.iter().map(output).collect::<Result<_>>()?;
+    for proto::Entry { key, value } in
+        model.metadata.iter().filter(|it| it.key.starts_with(OWN_KEYS))
     {
+        if let Some(name) = key.strip_prefix(STATE) {
+            let assigned = scope.find(name).and_then(|state| state.assign(&scope.find(value)?));
+            assigned.map_err(|error| error.within(format_args!("the metadata {key:?}")))?;
+            continue;
+        }
         let name = key.strip_prefix(KEEP);
         let kept = scope
             .find(name.ok_or_else(|| unsupported!("the metadata {key:?} is not supported"))?)?;
         outputs.iter().try_for_each(|(_, output)| scope.graph.add_dependency(output, &kept))?;
     }
-    let output_dims = body.outputs.iter().map(|info| dims(info.tensor_type()?)).collect();
+    let is_result = |name: &str| !states.values().any(|output| *output == name);
+    outputs.retain(|(name, _)| is_result(name));
+    let results = body.outputs.iter().filter(|info| is_result(&info.name));
+    let output_dims = results.map(|info| dims(info.tensor_type()?)).collect();
     Ok(Model { graph: scope.graph, values: scope.vars, outputs, output_dims })
 }
 

@@ -20,6 +20,7 @@ mod reductions;
 #[cfg(not(target_family = "wasm"))]
 mod save;
 mod spatial;
+mod state;
 #[cfg(all(test, not(target_family = "wasm")))]
 mod table;
 mod tensor;

@@ -3,7 +3,7 @@
 use super::node::{Node, required};
 use super::operators::present;
 use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, unsupported};
 use crate::graph::Var;
 use crate::ops;
 use crate::tensor::Tensor;
@@ -69,6 +69,19 @@ pub(super) fn squeeze(n: &mut Node<'_>) -> Result<Var> {
     // ONNX Runtime takes an empty list for none, and exporters count on it.
     let axes = n.moved("axes", 13, 1)?.filter(|it| it.static_shape() != Some(vec![0]));
     n.graph.apply(ops::Squeeze, &present(&[Some(x), axes]))
+}
+
+pub(super) fn tensor_scatter(n: &mut Node<'_>) -> Result<Var> {
+    if let Some(mode) = n.string("mode")?.filter(|mode| mode != "linear") {
+        return Err(unsupported!("the mode {mode:?} is not supported"));
+    }
+    let (data, values) = (n.input(0)?, n.input(1)?);
+    let starts = match n.optional_input(2) {
+        Some(starts) => starts,
+        None => data.integers(vec![0])?.expand_to(&data.shape()?.slice(0, 0, 1, 1)?)?,
+    };
+    let axis = n.int("axis")?.unwrap_or(-2);
+    n.graph.apply(ops::ReplaceSlice { axis }, &[&data, &values, &starts])
 }
 
 pub(super) fn trilu(n: &mut Node<'_>) -> Result<Var> {

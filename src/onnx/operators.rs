@@ -103,6 +103,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Sub", |n| n.input(0)?.sub(&n.input(1)?)),
     ("Sum", |n| elementwise::fold(n, Var::add)),
     ("Tanh", |n| n.input(0)?.tanh()),
+    ("TensorScatter", movement::tensor_scatter),
     ("Tile", |n| n.graph.apply(ops::Repeat::Tile, &[&n.input(0)?, &n.input(1)?])),
     ("Transpose", |n| n.input(0)?.unary(ops::Transpose { permutation: n.ints("perm")? })),
     ("Trilu", movement::trilu),

@@ -37,6 +37,7 @@ mod range;
 mod reduce;
 mod remap;
 mod repeat;
+mod replace_slice;
 mod resize;
 mod rows;
 mod scatter;
@@ -92,6 +93,7 @@ pub(crate) use range::Range;
 
 pub(crate) use reduce::{Axes, Reduce, Statistic};
 pub(crate) use repeat::Repeat;
+pub(crate) use replace_slice::ReplaceSlice;
 pub use resize::Interpolation;
 pub(crate) use resize::{Coordinates, Resize, Rounding};
 pub(crate) use scatter::Scatter;

@@ -5,29 +5,47 @@
 //! and the buffers order the tasks between nodes.
 
 use super::instance::Bound;
-use super::plan::{StorageId, Task};
+use super::plan::{Place, Storage, StorageId, Task};
 use super::recorded::Part;
 use super::run::{Request, Run};
 use super::sanity::Audit;
+use super::state::States;
 use crate::backend::Region;
 use crate::error::Result;
 use crate::graph::Program;
 use crate::node::{Buffer, Job, Marker};
 
-/// Queues a run. If memory runs out, the tasks already queued run to no effect.
+/// Queues a run. If memory runs out, the tasks already queued run to no effect, unless one of them
+/// has written to the state.
 pub(super) fn queue(
     program: &Program,
     bound: &Bound<'_>,
     request: &Request<'_>,
+    audit: Option<&mut Audit>,
+) -> Result<Run> {
+    let mut values = Values::new(bound, request.states);
+    queue_tasks(program, &mut values, request, audit).inspect_err(|error| {
+        if values.has_written_state {
+            request.states.spoil(error);
+        }
+    })
+}
+
+fn queue_tasks(
+    program: &Program,
+    values: &mut Values<'_>,
+    request: &Request<'_>,
     mut audit: Option<&mut Audit>,
 ) -> Result<Run> {
-    let mut values = Values::new(bound);
-    let start = Job::default().reading(&bound.recorded.constants);
+    let bound = values.bound;
+    let start = request.states.used_by(Job::default()).reading(&bound.recorded.constants);
     let start = request.submit(request.own(), start)?;
     let mut spans: Vec<Option<[Marker; 2]>> = vec![None; request.sites.len()];
 
     for (index, task) in bound.plan.tasks.iter().enumerate() {
         values.allocate(task, program)?;
+        let is_state = |&id: &StorageId| matches!(bound.plan.storages[id].place, Place::State(_));
+        values.has_written_state |= task.work.operands().1.iter().any(is_state);
         let region = |id| values.region(id);
         let parts = match &mut audit {
             Some(audit) => audit.parts(program, bound.plan, task, &region)?,
@@ -60,15 +78,21 @@ struct Values<'a> {
     live: Vec<Option<Buffer>>,
     /// The last task that uses each storage.
     last_use: Vec<usize>,
+    has_written_state: bool,
 }
 
 impl<'a> Values<'a> {
-    fn new(bound: &'a Bound<'a>) -> Self {
+    fn new(bound: &'a Bound<'a>, states: &States) -> Self {
         let mut last_use = vec![0; bound.plan.storages.len()];
         for (index, task) in bound.plan.tasks.iter().enumerate() {
             operands(task).for_each(|id| last_use[id] = index);
         }
-        Self { bound, live: vec![None; last_use.len()], last_use }
+        let state = |storage: &Storage| match storage.place {
+            Place::State(index) => Some(states.buffer(index).clone()),
+            _ => None,
+        };
+        let live = bound.plan.storages.iter().map(state).collect();
+        Self { bound, live, last_use, has_written_state: false }
     }
 
     fn allocate(&mut self, task: &Task, program: &Program) -> Result<()> {

@@ -35,7 +35,7 @@ impl Sequence {
 #[derive(Default)]
 pub(super) struct Epilogue {
     pub audit: Option<Audit>,
-    /// What the outputs must be, and the outputs.
+    /// What the outputs and then the states must be, and what they are.
     pub check: Option<(Expected, Vec<Input>)>,
     /// Each with its output's name, and the output.
     pub calls: Vec<(Arc<str>, Callback, Input)>,
@@ -47,7 +47,7 @@ impl Epilogue {
         // As the outputs' last writer, it fails whatever reads them if it fails.
         let buffers = request.outputs.iter().flat_map(|(_, buffer)| buffer);
         let mut arrivals = vec![end];
-        arrivals.extend(self.check.iter().map(|(expected, _)| expected.arrival.clone()));
+        arrivals.extend(self.check.iter().flat_map(|(expected, _)| expected.arrivals.clone()));
         let mut on_host = |output| match output {
             Input::Host(tensor) => Ok(tensor),
             Input::Device(tensor) => tensor.download().map(|(arrival, tensor)| {

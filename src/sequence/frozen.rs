@@ -19,7 +19,8 @@ use crate::tensor::TensorType;
 /// The recorded commands of a [`Sequence`] for one set of input shapes, and their memory.
 ///
 /// It has no operators, no plan and no host copy of the weights that are on a device, so it can only
-/// run. It shares the weights of its sequence and starts with its callbacks, but does not need it.
+/// run. It shares the weights of its sequence and starts with its callbacks and a copy of its state,
+/// but does not need it.
 ///
 /// ```ignore-wasm32
 /// use compnode::{CompNode, DType, Graph, Tensor};
@@ -39,7 +40,7 @@ pub struct FrozenSequence {
     places: Vec<(TensorType, SiteId)>,
     summary: PlanSummary,
     peers: Vec<Peers>,
-    runner: Runner,
+    pub(super) runner: Runner,
     /// For a negative `graph_opt_level`, until a run has passed its check.
     verifier: Option<Verifier>,
     /// Gone once the memory is cleared.
@@ -68,9 +69,10 @@ impl Sequence {
         let program = &self.program;
         self.runner.check_usable()?;
         recording::check_freezable(program, self.fakes_next)?;
-        let (plan, recorded) = self.instance.record_apart(program, &key)?;
+        let mut runner = Runner::new(program)?;
+        runner.states.copy_from(&self.runner.states)?;
+        let (plan, recorded) = self.instance.record_apart(program, &runner.states, &key)?;
         let is_checked = program.options.var_sanity_check_first_run;
-        let mut runner = Runner::new(program);
         runner.adopt_settings(&self.runner);
         Ok(FrozenSequence {
             signature: self.signature.clone(),
@@ -166,8 +168,10 @@ impl FrozenSequence {
         {
             return Err(invalid!("{to} no longer copies straight from {from}; freeze another"));
         }
-        let expected =
-            self.verifier.as_ref().map_or(Ok(None), |it| it.expect(&self.key, inputs))?;
+        let expected = self
+            .verifier
+            .as_ref()
+            .map_or(Ok(None), |it| it.expect(&self.key, inputs, &self.runner.states))?;
         self.verifier.take_if(|_| expected.is_none());
         let places = self.places.iter().map(|(ty, site)| (ty, *site));
         self.runner.start(inputs, places, self.checked.is_some(), expected, |request| {

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use super::plan::{Place, Plan, Segment};
 use super::recorded::Recorded;
 use super::shared::{Shared, Weights};
+use super::state::States;
 use super::values::PlanKey;
 use crate::backend::{Executes, Region};
 use crate::error::{Result, ensure};
@@ -89,8 +90,13 @@ impl Instance {
     }
 
     /// Readies the plan of a run.
-    pub fn prepare(&mut self, program: &Program, key: PlanKey) -> Result<Bound<'_>> {
-        self.bring_up(program, key)?;
+    pub fn prepare(
+        &mut self,
+        program: &Program,
+        states: &States,
+        key: PlanKey,
+    ) -> Result<Bound<'_>> {
+        self.bring_up(program, states, key)?;
         let Some(Cached { plan, recorded: Some(recorded), .. }) = self.plans.last() else {
             unreachable!("the plan has just been recorded");
         };
@@ -98,7 +104,12 @@ impl Instance {
     }
 
     /// The arenas grow first and once, so that no recording undoes another.
-    pub fn prepare_all(&mut self, program: &Program, keys: Vec<PlanKey>) -> Result<()> {
+    pub fn prepare_all(
+        &mut self,
+        program: &Program,
+        states: &States,
+        keys: Vec<PlanKey>,
+    ) -> Result<()> {
         let count = keys.len();
         ensure!(
             count <= MAX_PLANS,
@@ -111,17 +122,17 @@ impl Instance {
                 |index| plans.iter().filter_map(|it| it.arenas[id].get(index)).max().copied();
             self.grow_arenas(program, id, &Vec::from_iter((0..).map_while(size)))?;
         }
-        keys.into_iter().try_for_each(|key| self.bring_up(program, key))
+        keys.into_iter().try_for_each(|key| self.bring_up(program, states, key))
     }
 
     /// Plans, allocates and records, each only if it has not been done for `key`. The plan is then
     /// the last.
-    fn bring_up(&mut self, program: &Program, key: PlanKey) -> Result<()> {
+    fn bring_up(&mut self, program: &Program, states: &States, key: PlanKey) -> Result<()> {
         let Cached { key, plan, recorded } = match self.plans.iter().rposition(|it| it.key == key) {
             Some(index) => self.plans.remove(index),
             None => Cached { plan: self.shared.plan(program, &key)?, key, recorded: None },
         };
-        let recorded = recorded.map_or_else(|| self.record(&plan, program), Ok)?;
+        let recorded = recorded.map_or_else(|| self.record(&plan, program, states), Ok)?;
         if self.plans.len() == MAX_PLANS {
             self.plans.remove(0);
         }
@@ -130,14 +141,19 @@ impl Instance {
     }
 
     /// Plans and records in arenas of its own, over the same weights.
-    pub fn record_apart(&self, program: &Program, key: &PlanKey) -> Result<(Plan, Recorded)> {
+    pub fn record_apart(
+        &self,
+        program: &Program,
+        states: &States,
+        key: &PlanKey,
+    ) -> Result<(Plan, Recorded)> {
         let mut apart = Self { records: true, ..self.sibling(program) };
         apart.discard_broken_memory();
         let plan = Plan::new(program, key)?;
-        apart.record(&plan, program).map(|recorded| (plan, recorded))
+        apart.record(&plan, program, states).map(|recorded| (plan, recorded))
     }
 
-    fn record(&mut self, plan: &Plan, program: &Program) -> Result<Recorded> {
+    fn record(&mut self, plan: &Plan, program: &Program, states: &States) -> Result<Recorded> {
         let (sites, is_static) = (&program.sites, !program.options.force_dynamic_alloc);
         for (id, sizes) in plan.arenas.iter().enumerate() {
             self.grow_arenas(program, id, sizes)?;
@@ -150,6 +166,7 @@ impl Instance {
                 Place::Arena(span) => is_static.then(|| {
                     self.arenas[storage.site][span.chunk].region().slice(span.offset, span.len)
                 }),
+                Place::State(index) => Some(states.buffer(*index).region().clone()),
                 Place::Constant { memory, .. } if site.executes() == Executes::HostTasks => {
                     Some(Region::host(memory))
                 }

@@ -18,6 +18,7 @@ mod runner;
 mod sanity;
 mod serving;
 mod shared;
+mod state;
 mod trace;
 mod values;
 mod verify;
@@ -93,7 +94,7 @@ pub struct Step<'a> {
 }
 
 impl Graph {
-    /// Compiles what the named outputs need. The graph can be extended and compiled again, and
+    /// Compiles what the named outputs and the assignments to state need. The graph can be extended and compiled again, and
     /// earlier sequences stay valid.
     pub fn compile(
         &self,
@@ -128,7 +129,7 @@ impl Sequence {
                 .map_or_else(|| Signature::new(&program), Verifier::signature),
             verifier,
             instance: Instance::new(recording::is_recorded(&program)),
-            runner: Runner::new(&program),
+            runner: Runner::new(&program)?,
             runs: 0,
             fakes_next: options.fake_next_exec,
             checks_next: options.var_sanity_check_first_run,
@@ -145,7 +146,7 @@ impl Sequence {
             let name = "allocate_static_mem_after_graph_compile";
             ensure!(!options.force_dynamic_alloc, "{name} contradicts force_dynamic_alloc");
             let key = self.signature.fixed_key().map_err(|error| error.within(name))?;
-            self.instance.prepare(&self.program, key)?;
+            self.instance.prepare(&self.program, &self.runner.states, key)?;
         } else if options.comp_node_seq_record_level == 2
             && let Ok(key) = self.signature.fixed_key()
         {
@@ -258,7 +259,7 @@ impl Sequence {
         self.instance.latest().map(Plan::summary)
     }
 
-    /// Returns the sequence's device memory to the pool, until the next run.
+    /// Returns the sequence's device memory to the pool, until the next run. Its state stays.
     pub fn clear_memory(&mut self) -> Result<()> {
         self.node().check_usable()?;
         self.instance.clear_memory();
@@ -272,11 +273,13 @@ impl Sequence {
             self.instance.discard_broken_memory();
             self.instance.discard_broken_plans(&self.program);
         }
-        let (program, is_fake) = (&self.program, self.fakes_next);
+        let (program, states, is_fake) = (&self.program, &self.runner.states, self.fakes_next);
         let is_checked = self.checks_next && !is_fake;
-        let bound = self.instance.prepare(program, self.signature.key(inputs)?)?;
+        let bound = self.instance.prepare(program, states, self.signature.key(inputs)?)?;
         let expected = match &self.verifier {
-            Some(verifier) if !is_fake => verifier.expect(&self.signature.key(inputs)?, inputs)?,
+            Some(verifier) if !is_fake => {
+                verifier.expect(&self.signature.key(inputs)?, inputs, states)?
+            }
             _ => None,
         };
         let places = output_places(bound.plan).filter(|_| !is_fake);

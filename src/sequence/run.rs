@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Input;
 use super::dispatch::Dispatchers;
 use super::recorded::{Part, Recorded};
+use super::state::States;
 use crate::backend::{Op, Region};
 use crate::error::{Result, invalid};
 use crate::graph::{Site, SiteId};
@@ -19,6 +20,7 @@ pub(super) type Destination = (Region, Option<Buffer>);
 pub(super) struct Request<'a> {
     pub sites: &'a [Site],
     pub dispatchers: &'a Dispatchers,
+    pub states: &'a States,
     pub inputs: &'a [Option<Input>],
     pub outputs: &'a [Destination],
     pub report_to: Option<&'a Arc<ErrorSlot>>,
@@ -54,7 +56,7 @@ impl Run {
             (request.own(), request.sites, request.last_job_over(recorded));
         let (mut group, mut spans) = (JobGroup::default(), vec![None; sites.len()]);
         let first = Job::default().reading(&recorded.constants).overwriting(&recorded.arenas);
-        let start = group.push(own, first, []);
+        let start = group.push(own, request.states.used_by(first), []);
         for leg in &recorded.legs {
             let node = &sites[leg.site].node;
             let stays = |part: &&Part| request.site_for(leg.site, part) == leg.site;
@@ -76,6 +78,8 @@ impl Run {
 
     /// Queues a run that computes nothing, but touches every page of the arenas.
     pub fn queue_fake(recorded: &Recorded, request: &Request<'_>) -> Result<Self> {
+        let stateless = States::default();
+        let request = Request { states: &stateless, ..*request };
         let mut last = request.last_job().reading(&recorded.constants);
         for arena in &recorded.arenas {
             let fill = Op::Fill { to: arena.region().clone(), byte: 0 };
@@ -110,9 +114,9 @@ impl<'a> Request<'a> {
         if self.sites[site].is_stand_in { job.on_behalf_of(self.own()) } else { job }
     }
 
-    /// The beginnings of the job whose outcome is the run's.
+    /// The beginnings of the job whose outcome is the run's, and so that of the state.
     pub fn last_job(&self) -> Job<'a> {
-        self.report_to.into_iter().fold(Job::default(), Job::reporting_to)
+        self.report_to.into_iter().fold(self.states.used_by(Job::default()), Job::reporting_to)
     }
 
     fn last_job_over(&self, recorded: &'a Recorded) -> Job<'a> {

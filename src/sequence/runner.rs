@@ -10,6 +10,7 @@ use super::flight::Flight;
 use super::plan::Plan;
 use super::run::{Destination, Request, Run};
 use super::sanity::Audit;
+use super::state::States;
 use super::verify::Expected;
 use super::{Input, Outputs};
 use crate::backend::{Executes, Region, cpu};
@@ -42,6 +43,7 @@ pub(super) struct Runner {
     dispatchers: Dispatchers,
     /// Each output's name, and its callback.
     pub outputs: Vec<(Arc<str>, Option<Callback>)>,
+    pub states: States,
     pub flight: Flight,
     latest: Option<Run>,
     /// The first failure that no future stands for, until it is returned.
@@ -86,15 +88,16 @@ impl Delivery for DeviceTensor {
 }
 
 impl Runner {
-    pub fn new(program: &Program) -> Self {
-        Self {
+    pub fn new(program: &Program) -> Result<Self> {
+        Ok(Self {
+            states: States::new(program)?,
             sites: program.sites.clone(),
             dispatchers: Dispatchers::new(program),
             outputs: program.outputs.iter().map(|(name, _)| (name.clone(), None)).collect(),
             flight: Flight::default(),
             latest: None,
             unreported: Arc::default(),
-        }
+        })
     }
 
     /// Takes the callbacks and the limit of another runner of the same program.
@@ -117,6 +120,7 @@ impl Runner {
             self.unreported.raise()?;
         }
         self.check_usable()?;
+        self.states.check_defined()?;
         self.flight.check_room()
     }
 
@@ -130,7 +134,7 @@ impl Runner {
         expected: Option<Expected>,
         queue: impl FnOnce(&Request<'_>) -> Result<(Run, Option<Audit>)>,
     ) -> Result<Outputs<T>> {
-        let (sites, dispatchers) = (&self.sites, &self.dispatchers);
+        let (sites, dispatchers, states) = (&self.sites, &self.dispatchers, &self.states);
         let (mut destinations, mut outputs) = (Vec::new(), Vec::new());
         let mut epilogue = Epilogue::default();
         for ((name, callback), (ty, site)) in self.outputs.iter().zip(places) {
@@ -143,18 +147,22 @@ impl Runner {
             outputs.push((name.clone(), output));
         }
 
-        epilogue.check =
-            expected.map(|it| (it, outputs.iter().map(|(_, it)| it.clone().into()).collect()));
+        epilogue.check = expected.map(|expected| {
+            let outputs = outputs.iter().map(|(_, it)| it.clone().into());
+            (expected, outputs.chain(states.iter().map(|(_, it)| Input::from(it))).collect())
+        });
 
         // Only the last job reports, or a failure could be returned twice.
         let has_epilogue = audited || epilogue.check.is_some() || !epilogue.calls.is_empty();
         let slot = (!T::IS_WATCHED).then_some(&self.unreported);
         let report_to = slot.filter(|_| !has_epilogue);
-        let request = Request { sites, dispatchers, inputs, outputs: &destinations, report_to };
+        let request =
+            Request { sites, dispatchers, states, inputs, outputs: &destinations, report_to };
         let (mut run, audit) = queue(&request)?;
         if has_epilogue {
             epilogue.audit = audit;
-            run.end = epilogue.queue(&Request { report_to: slot, ..request }, run.end)?;
+            let end = epilogue.queue(&Request { report_to: slot, ..request }, run.end);
+            run.end = end.inspect_err(|error| states.spoil(error))?;
         }
         self.flight.add(run.end.clone());
         self.latest = Some(run);

@@ -140,6 +140,7 @@ fn label(program: &Program, task: &Task) -> Arc<str> {
         }
         (Work::Output(index, _), _) => format!("the output {:?}", program.outputs[*index].0).into(),
         (_, Some(step)) => program.nodes[step].label.clone(),
+        (Work::Command(_), None) => "an assignment".into(),
         (_, None) => "a transfer".into(),
     }
 }

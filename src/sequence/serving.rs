@@ -8,7 +8,8 @@ impl Sequence {
     /// Another sequence that computes the same, for another thread or task to run.
     ///
     /// The two share their weights, pipelines and plans, so it costs little more than an arena. It
-    /// starts with the same callbacks and limit on runs in flight. Either may outlive the other.
+    /// starts with the same callbacks and limit on runs in flight, and with the initial state.
+    /// Either may outlive the other.
     pub fn instance(&self) -> Result<Self> {
         self.instance_on(self.node())
     }
@@ -26,7 +27,7 @@ impl Sequence {
         program.sites[0].node = node.clone();
         #[cfg(all(feature = "plugin", not(target_family = "wasm")))]
         super::param::forget(&mut program);
-        let mut runner = Runner::new(&program);
+        let mut runner = Runner::new(&program)?;
         runner.check_usable()?;
         runner.adopt_settings(&self.runner);
         let mut sequence = Self {
@@ -54,7 +55,7 @@ impl Sequence {
     ) -> Result<()> {
         self.runner.check_usable()?;
         let keys = shapes.into_iter().map(|inputs| self.signature.key_for_shapes(inputs));
-        self.instance.prepare_all(&self.program, keys.collect::<Result<_>>()?)
+        self.instance.prepare_all(&self.program, &self.runner.states, keys.collect::<Result<_>>()?)
     }
 
     /// Sets how many runs may be unfinished at once, and returns the former limit: at first 1,024.

@@ -61,7 +61,8 @@ impl Sequence {
         if self.runner.has_failed() {
             self.instance.discard_broken_memory();
         }
-        let bound = self.instance.prepare(program, self.signature.key(inputs)?)?;
+        let bound =
+            self.instance.prepare(program, &self.runner.states, self.signature.key(inputs)?)?;
         let (plan, sites) = (bound.plan, &program.sites);
         let singles = one_task_each(plan);
         let leg =

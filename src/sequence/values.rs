@@ -40,7 +40,7 @@ macro_rules! inputs_from {
 inputs_from!(Host(Tensor), Device(DeviceTensor));
 
 impl Input {
-    fn ty(&self) -> &TensorType {
+    pub(super) fn ty(&self) -> &TensorType {
         match self {
             Self::Host(tensor) => tensor.ty(),
             Self::Device(tensor) => tensor.ty(),

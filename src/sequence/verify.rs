@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use half::f16;
 use parking_lot::Mutex;
 
+use super::state::States;
 use super::values::{PlanKey, Signature};
 use super::{Input, Outputs, Sequence};
 use crate::dtype::DType;
@@ -28,20 +29,20 @@ struct Inner {
     shapes: Vec<(PlanKey, Arc<AtomicBool>)>,
 }
 
-/// What one run's outputs must be.
+/// What one run's outputs and states must be.
 pub(super) struct Expected {
-    /// Fires once they are known.
-    pub arrival: Marker,
-    outputs: Outputs,
+    /// They are known once these have fired.
+    pub arrivals: Vec<Marker>,
+    /// Each with what errors call it.
+    values: Vec<(String, Tensor)>,
     has_passed: Arc<AtomicBool>,
 }
 
 impl Expected {
     pub fn verdict(self, actual: &[Tensor]) -> Result<()> {
-        for ((name, expected), actual) in self.outputs.iter().zip(actual) {
-            compare(actual, expected).map_err(|it| {
-                it.within(format_args!("the rewrites changed the output {name:?}"))
-            })?;
+        for ((name, expected), actual) in self.values.iter().zip(actual) {
+            compare(actual, expected)
+                .map_err(|it| it.within(format_args!("the rewrites changed {name}")))?;
         }
         self.has_passed.store(true, Ordering::Relaxed);
         Ok(())
@@ -76,8 +77,14 @@ impl Verifier {
         self.0.lock().reference.instance.clear_memory();
     }
 
-    /// Runs the program as it was built, unless a run with these shapes has passed.
-    pub fn expect(&self, key: &PlanKey, inputs: &[Option<Input>]) -> Result<Option<Expected>> {
+    /// Runs the program as it was built, on a copy of `states`, unless a run with these shapes has
+    /// passed.
+    pub fn expect(
+        &self,
+        key: &PlanKey,
+        inputs: &[Option<Input>],
+        states: &States,
+    ) -> Result<Option<Expected>> {
         let Inner { reference, shapes } = &mut *self.0.lock();
         let has_passed = match shapes.iter().find(|(other, _)| other == key) {
             Some((_, has_passed)) => has_passed.clone(),
@@ -86,8 +93,17 @@ impl Verifier {
         if has_passed.load(Ordering::Relaxed) {
             return Ok(None);
         }
-        let outputs = reference.start(inputs)?;
-        Ok(Some(Expected { arrival: reference.runner.end().clone(), outputs, has_passed }))
+        reference.runner.states.copy_from(states)?;
+        let outputs: Outputs = reference.start(inputs)?;
+        let named = outputs.iter().map(|(name, it)| (format!("the output {name:?}"), it.clone()));
+        let (mut values, mut arrivals) =
+            (Vec::from_iter(named), vec![reference.runner.end().clone()]);
+        for (name, state) in reference.runner.states.iter() {
+            let (arrival, value) = state.download()?;
+            arrivals.push(arrival);
+            values.push((format!("the state {name:?}"), value));
+        }
+        Ok(Some(Expected { arrivals, values, has_passed }))
     }
 }
 

@@ -48,6 +48,7 @@ mod rocm;
 mod saving;
 mod sequences;
 mod serving;
+mod state;
 mod tools;
 mod value_shapes;
 #[cfg(all(feature = "_vendor", target_os = "linux"))]

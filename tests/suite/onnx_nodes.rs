@@ -12,7 +12,7 @@ tests!(older_opsets_keep_their_meaning, cases_survive_saving);
 /// A list of cases, and how many of them must pass.
 type List = (&'static str, usize);
 
-const NODES: List = ("nodes.tsv", 1050);
+const NODES: List = ("nodes.tsv", 1052);
 /// The same cases at each earlier version of their operators, with ONNX Runtime's outputs.
 const OLDER: List = ("older.tsv", 1296);
 /// What ONNX's tests leave out, from `scripts/python/variants.py`.

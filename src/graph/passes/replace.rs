@@ -16,6 +16,9 @@ impl Program {
         for index in 0..self.outputs.len() {
             self.outputs[index].1 = self.current(self.outputs[index].1);
         }
+        for index in 0..self.states.len() {
+            self.states[index].next = self.current(self.states[index].next);
+        }
         self.kept = self.kept.iter().map(|&id| self.current(id)).collect();
     }
 

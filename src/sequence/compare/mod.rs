@@ -110,7 +110,8 @@ impl Comparer {
     }
 
     /// Compares the operators as they were built, and then those that compiling makes of them, such
-    /// as fused ones. Only the values that later operators need are kept.
+    /// as fused ones. Only the values that later operators need are kept. States have their
+    /// initial values.
     pub async fn run(
         &self,
         reference: &CompNode,
@@ -159,6 +160,7 @@ impl Comparer {
         for (&(_, id), input) in program.inputs.iter().zip(inputs) {
             values[id].clone_from(input);
         }
+        program.states.iter().for_each(|state| values[state.value] = Some(state.initial.clone()));
 
         for node in &program.nodes[..count] {
             let operands = node.inputs.iter().map(|&id| values[id].clone());

@@ -28,6 +28,12 @@ pub(super) fn lower(program: &Program, key: &PlanKey) -> Result<Plan> {
     for ((_, id), entry) in program.inputs.iter().zip(key) {
         planner.values[*id] = entry.clone().map(|(ty, value)| Operand { ty, value, packed: None });
     }
+    for (index, state) in program.states.iter().enumerate() {
+        let (ty, place) = (state.initial.ty().clone(), Place::State(index));
+        planner.homes[state.value] =
+            vec![planner.store(Storage { site: 0, bytes: ty.bytes(), place })];
+        planner.values[state.value] = Some(Operand::unknown(ty));
+    }
     let (decides_shapes, is_read) = (program.decides_shapes(), read_values(program));
     for node in &program.nodes {
         let any = |of: &[bool]| node.outputs.iter().any(|&id| of[id]);
@@ -61,6 +67,9 @@ fn read_counts(program: &Program) -> Vec<usize> {
 /// A task's place in the order: 0 for the inputs, and otherwise one more than the step that it is
 /// part of or comes just after.
 type Time = usize;
+
+/// After every step, and before the outputs.
+const ASSIGNING: Time = Time::MAX - 1;
 
 struct Planner<'a> {
     program: &'a Program,
@@ -163,7 +172,33 @@ impl<'a> Planner<'a> {
         reads.iter().chain(writes).try_for_each(|&id| device.check_binding(self.storages[id].bytes))
     }
 
+    /// Copies each state's next value in, unless it was computed there. Says which are so replaced.
+    fn assign_states(&mut self) -> Result<Vec<bool>> {
+        let mut sources = Vec::new();
+        for state in &self.program.states {
+            state.check_shape(self.operand(state.next).shape())?;
+            sources.push(self.home(state.next, 0));
+        }
+        let is_replaced = Vec::from_iter(sources.iter().enumerate().map(|(to, &from)| from != to));
+        for (to, from) in sources.into_iter().enumerate().filter(|&(to, _)| is_replaced[to]) {
+            let from = self.rescued(from, &is_replaced);
+            self.push(ASSIGNING, 0, Work::Command(Op::Copy { from, to }));
+        }
+        Ok(is_replaced)
+    }
+
+    /// Memory that still holds what `home` does once the states are assigned, as in a swap.
+    fn rescued(&mut self, home: StorageId, is_replaced: &[bool]) -> StorageId {
+        if is_replaced.get(home) != Some(&true) {
+            return home;
+        }
+        let to = self.in_arena(0, self.storages[home].bytes);
+        self.push(ASSIGNING - 1, 0, Work::Command(Op::Copy { from: home, to }));
+        to
+    }
+
     fn finish(mut self) -> Result<Plan> {
+        let is_replaced = self.assign_states()?;
         let (mut outputs, producers) = (Vec::new(), self.program.producers());
         for (index, (name, id)) in self.program.outputs.iter().enumerate() {
             // A view stays where its memory is.
@@ -172,6 +207,7 @@ impl<'a> Planner<'a> {
             self.device(site)
                 .check_allocation(ty.bytes())
                 .map_err(|it| it.within(format_args!("the output {name:?}")))?;
+            let home = self.rescued(home, &is_replaced);
             self.push(Time::MAX, site, Work::Output(index, home));
             outputs.push(ty);
         }
@@ -244,7 +280,8 @@ impl<'a> Planner<'a> {
         let (reads, writes) = work.operands();
         reads.iter().for_each(|&read| self.is_shared[read] |= self.storages[read].site != site);
         writes.iter().for_each(|&written| self.ready_at[written] = time);
-        let step = matches!(work, Work::Command(_)).then_some(self.step);
+        let is_of_step = matches!(work, Work::Command(_)) && self.step < self.program.nodes.len();
+        let step = is_of_step.then_some(self.step);
         self.tasks.push((time, Task { site, step, work }));
     }
 

@@ -67,6 +67,8 @@ pub(super) struct Storage {
 pub(super) enum Place {
     /// The span's chunk is the arena. It is empty until the memory is laid out.
     Arena(Span),
+    /// The sequence's buffer for the state of this number, which is the storage's own.
+    State(usize),
     /// Unchanging bytes. All plans share those of a program's constant.
     Constant { memory: Arc<HostMemory>, shared_as: Option<ValueId> },
 }
@@ -135,7 +137,7 @@ impl Work {
 }
 
 impl Storage {
-    /// Where it is in its site's arenas, unless it is a constant.
+    /// Where it is in its site's arenas, unless it is a constant or a state.
     pub fn span(&self) -> Option<Span> {
         if let Place::Arena(span) = self.place { Some(span) } else { None }
     }

@@ -34,7 +34,7 @@ pub struct PlannedCommand {
     /// `input`, `output`, `transfer` (between nodes), `copy`, `fill`, `kernel`, `gemm` or `host`.
     /// Later releases may add kinds.
     pub kind: &'static str,
-    /// The operator's label, or the input's or the output's name, or a transfer's two nodes.
+    /// The operator's label, or the name of the input, the output or the state, or a transfer's two nodes.
     pub label: String,
     /// The [`Step`](crate::Step) that it is part of.
     pub step: Option<usize>,
@@ -59,6 +59,8 @@ pub struct NodeMemory {
     pub peak_live_bytes: usize,
     /// The weights, and the other constants.
     pub constant_bytes: usize,
+    /// The state.
+    pub state_bytes: usize,
     /// What is in the arena, and when.
     pub blocks: Vec<Block>,
 }
@@ -102,6 +104,9 @@ impl Plan {
                 }
                 Work::Command(ref command) => {
                     let label = step.map(|step| program.nodes[step].label.to_string());
+                    let (reads, writes) = command.operands();
+                    let state = writes.iter().chain(reads).find_map(|&id| program.states.get(id));
+                    let label = label.or_else(|| Some(state?.name.clone()));
                     (kind_of(command), label.unwrap_or_default())
                 }
             };
@@ -114,11 +119,12 @@ impl Plan {
 
     fn memory(&self, site: usize, node: &CompNode) -> NodeMemory {
         let arenas = &self.arenas[site];
-        let (mut blocks, mut constant_bytes) = (Vec::new(), 0);
+        let (mut blocks, mut constant_bytes, mut state_bytes) = (Vec::new(), 0, 0);
         for (storage, life) in self.storages.iter().zip(lifetimes(self)) {
             match (&storage.place, life) {
                 _ if storage.site != site => {}
                 (Place::Constant { .. }, _) => constant_bytes += storage.bytes,
+                (Place::State(_), _) => state_bytes += storage.bytes,
                 (Place::Arena(span), Some((first, last))) => {
                     let offset = arenas[..span.chunk].iter().sum::<usize>() + span.offset;
                     blocks.push(Block { offset, bytes: storage.bytes, first, last });
@@ -128,7 +134,14 @@ impl Plan {
         }
         let arena_bytes = arenas.iter().sum();
         let peak_live_bytes = peak(blocks.iter().map(|it| (it.first, it.last, it.bytes)));
-        NodeMemory { node: node.clone(), arena_bytes, peak_live_bytes, constant_bytes, blocks }
+        NodeMemory {
+            node: node.clone(),
+            arena_bytes,
+            peak_live_bytes,
+            constant_bytes,
+            state_bytes,
+            blocks,
+        }
     }
 }
 

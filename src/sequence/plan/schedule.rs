@@ -97,7 +97,8 @@ impl<'a> Hazards<'a> {
     /// Makes `id` the tenant of its span, and gives the former ones.
     fn move_in(&mut self, id: StorageId) -> Vec<StorageId> {
         let storage = &self.plan.storages[id];
-        let Span { chunk, offset: start, len } = storage.span().expect("no constant is written");
+        // A state has its memory to itself.
+        let Some(Span { chunk, offset: start, len }) = storage.span() else { return vec![id] };
         // A device may write to the padding too.
         let end = start + self.sites[storage.site].node.properties().padded(len);
         let ranges = self.tenants.entry((storage.site, chunk)).or_default();

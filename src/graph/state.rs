@@ -1,0 +1,111 @@
+//! Values that last from one run to the next.
+
+use super::{Graph, Program, ValueId, Var};
+use crate::error::{Result, ensure, invalid, unsupported};
+use crate::ops::{Operand, ReplaceSlice};
+use crate::tensor::Tensor;
+
+#[derive(Clone)]
+pub(crate) struct State {
+    pub name: String,
+    pub initial: Tensor,
+    /// What it holds when a run starts.
+    pub value: ValueId,
+    /// What it holds when the run ends.
+    pub next: ValueId,
+}
+
+impl State {
+    pub fn is_assigned(&self) -> bool {
+        self.next != self.value
+    }
+
+    pub fn check_shape(&self, shape: &[usize]) -> Result<()> {
+        let (name, ty) = (&self.name, self.initial.ty());
+        ensure!(shape == ty.shape(), "the state {name:?} is {ty}, so cannot be assigned {shape:?}");
+        Ok(())
+    }
+}
+
+impl Graph {
+    /// Declares a value that stays on the graph's node from run to run, with the type of `initial`.
+    /// The result is what it holds when a run starts, whatever is [assigned](Var::assign) to it.
+    ///
+    /// ```ignore-wasm32
+    /// use compnode::{CompNode, DType, Graph, Tensor};
+    ///
+    /// let graph = Graph::new(&CompNode::load_blocking("auto")?);
+    /// let total = graph.state("total", Tensor::scalar(0))?;
+    /// total.assign(&total.add(&graph.input("x", DType::I32, [0; 0])?)?)?;
+    /// let mut sum = graph.compile([("before", total)])?;
+    ///
+    /// sum.run_blocking([("x", Tensor::scalar(2))])?;
+    /// assert_eq!(sum.run_blocking([("x", Tensor::scalar(3))])?["before"], Tensor::scalar(2));
+    /// assert_eq!(sum.state("total")?.to_host_blocking()?, Tensor::scalar(5));
+    /// # Ok::<(), compnode::Error>(())
+    /// ```
+    pub fn state(&self, name: &str, initial: Tensor) -> Result<Var> {
+        let mut program = self.0.program.lock();
+        ensure!(!program.options.eager_evaluation, "an eager graph has no runs, and so no state");
+        let is_new = self.0.input_names.lock().insert(name.into());
+        ensure!(is_new, "the graph already has an input or a state named {name:?}");
+        let known = Operand::unknown(initial.ty().clone());
+        let value = program.add_value(initial.dtype(), Some(known));
+        program.states.push(State { name: name.into(), initial, value, next: value });
+        Ok(self.var(value))
+    }
+}
+
+impl Var {
+    /// Has this [state](Graph::state) hold `value` when a run ends, in place of whatever was
+    /// assigned to it before. It bears on the sequences that are compiled from now on.
+    pub fn assign(&self, value: &Var) -> Result<()> {
+        let (index, state) = self.as_state()?;
+        let (name, ty, dtype) = (&state.name, state.initial.ty(), value.dtype());
+        ensure!(value.graph.id() == self.graph.id(), "the value for {name:?} is of another graph");
+        ensure!(dtype == ty.dtype(), "the state {name:?} is {ty}, so cannot be assigned {dtype}");
+        value.static_shape().map_or(Ok(()), |shape| state.check_shape(&shape))?;
+        self.graph.0.program.lock().states[index].next = value.id;
+        Ok(())
+    }
+
+    /// Assigns to a slice of this [state](Graph::state), on top of what has been assigned so far,
+    /// and gives the whole of the new value. See [`replace_slice`](Self::replace_slice).
+    ///
+    /// Only the slice is written, unless something reads the former value afterwards.
+    #[track_caller]
+    pub fn assign_slice(&self, axis: i64, start: &Var, values: &Var) -> Result<Var> {
+        let next = self.graph.var(self.as_state()?.1.next).replace_slice(axis, start, values)?;
+        self.assign(&next).map(|()| next)
+    }
+
+    /// A copy with `values` from `start` on along `axis`; on the other axes, their sizes are the
+    /// same. `start` is one `i64` or `i32`, and a new one costs no plan. If it is negative, or the
+    /// values do not fit from there, the run fails.
+    #[track_caller]
+    pub fn replace_slice(&self, axis: i64, start: &Var, values: &Var) -> Result<Var> {
+        // ONNX's operator has a start for each entry of a first axis.
+        let _call = self.graph.one_call();
+        let operands = [self.unsqueeze([0])?, values.unsqueeze([0])?, start.reshape([1])?];
+        let axis = if axis < 0 { axis } else { axis.saturating_add(1) };
+        self.graph.apply(ReplaceSlice { axis }, &operands.each_ref())?.squeeze([0])
+    }
+
+    fn as_state(&self) -> Result<(usize, State)> {
+        let states = &self.graph.0.program.lock().states;
+        let index = states.binary_search_by_key(&self.id, |state| state.value);
+        let index = index.map_err(|_| invalid!("only a state can be assigned to"))?;
+        Ok((index, states[index].clone()))
+    }
+}
+
+impl Program {
+    /// Planning would have to wait for the device to learn such a shape.
+    pub(super) fn check_states_decide_no_shape(&self) -> Result<()> {
+        let decides = if self.states.is_empty() { Vec::new() } else { self.decides_shapes() };
+        match self.states.iter().find(|state| decides[state.value]) {
+            Some(it) => Err(unsupported!("a shape cannot depend on the state {:?}", it.name)),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! A sequence's state on its node.
+//!
+//! Each is a buffer that plans use in place. A run reads and writes those buffers like any other
+//! job, so reading and setting are ordered with the runs, and a failure spreads to what follows it.
+
+use super::{FrozenSequence, Input, Sequence};
+use crate::backend::{Op, Region};
+use crate::error::{Error, Result, ensure, invalid, listed};
+use crate::graph::Program;
+use crate::node::{Buffer, DeviceTensor, Job};
+use crate::tensor::Tensor;
+
+/// In the program's order.
+#[derive(Default)]
+pub(super) struct States(Vec<Held>);
+
+struct Held {
+    name: String,
+    initial: Tensor,
+    tensor: DeviceTensor,
+    is_assigned: bool,
+}
+
+impl States {
+    pub fn new(program: &Program) -> Result<Self> {
+        let mut all = Vec::new();
+        for state in &program.states {
+            let (name, initial) = (state.name.clone(), state.initial.clone());
+            let buffer = Buffer::holding(&program.sites[0].node, initial.memory())
+                .map_err(|error| error.within(format_args!("the state {name:?}")))?;
+            let tensor = DeviceTensor::new(buffer, initial.dtype(), initial.shape())?;
+            all.push(Held { name, initial, tensor, is_assigned: state.is_assigned() });
+        }
+        Ok(Self(all))
+    }
+
+    pub fn buffer(&self, index: usize) -> &Buffer {
+        self.0[index].tensor.buffer()
+    }
+
+    /// The very memory that runs write, which must not reach the user.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &DeviceTensor)> {
+        self.0.iter().map(|held| (&*held.name, &held.tensor))
+    }
+
+    /// Has a job of a run declare them.
+    pub fn used_by<'a>(&'a self, job: Job<'a>) -> Job<'a> {
+        let buffer = |held: &'a Held| held.tensor.buffer();
+        let assigned = self.0.iter().filter(|held| held.is_assigned);
+        job.reading(self.0.iter().map(buffer)).overwriting(assigned.map(buffer))
+    }
+
+    pub fn check_defined(&self) -> Result<()> {
+        self.0.iter().try_for_each(Held::check_defined)
+    }
+
+    /// For a run that may have changed them, but could not be queued to its end.
+    pub fn spoil(&self, error: &Error) {
+        let error = error.clone();
+        if let Some(held) = self.0.first() {
+            let job = self.used_by(Job::default()).checked_by(move || Err(error));
+            // A node that takes no work runs nothing more on them either.
+            _ = held.tensor.buffer().node().submit(job);
+        }
+    }
+
+    /// Gives them the values that those of `other`, a sequence of the same graph, have by now.
+    pub fn copy_from(&self, other: &Self) -> Result<()> {
+        let mut pairs = self.0.iter().zip(&other.0);
+        pairs.try_for_each(|(to, from)| overwrite(to.tensor.buffer(), &(&from.tensor).into()))
+    }
+
+    fn get(&self, name: &str) -> Result<DeviceTensor> {
+        let held = self.find(name)?;
+        held.check_defined()?;
+        let (from, ty) = (held.tensor.buffer(), held.initial.ty());
+        let copy = Buffer::uninitialised(from.node(), from.len())?;
+        overwrite(&copy, &(&held.tensor).into())?;
+        DeviceTensor::new(copy, ty.dtype(), ty.shape())
+    }
+
+    fn set(&self, name: &str, value: &Input) -> Result<()> {
+        let held = self.find(name)?;
+        let (ty, given) = (held.initial.ty(), value.ty());
+        ensure!(ty == given, "the state {name:?} must be {ty}, not {given}");
+        overwrite(held.tensor.buffer(), value)
+    }
+
+    fn reset(&self) -> Result<()> {
+        self.0.iter().try_for_each(|held| overwrite(held.tensor.buffer(), &(&held.initial).into()))
+    }
+
+    fn find(&self, name: &str) -> Result<&Held> {
+        self.0.iter().find(|held| held.name == name).ok_or_else(|| {
+            let names = listed(self.iter().map(|(name, _)| name));
+            invalid!("there is no state {name:?}; the states are: {names}")
+        })
+    }
+}
+
+impl Held {
+    fn check_defined(&self) -> Result<()> {
+        match self.tensor.buffer().failure() {
+            None => Ok(()),
+            Some(failure) => Err(failure.within(format_args!(
+                "the state {:?} must be set or reset, after a failure",
+                self.name
+            ))),
+        }
+    }
+}
+
+/// A failure stays with the buffer, for whoever uses it next.
+fn overwrite(buffer: &Buffer, value: &Input) -> Result<()> {
+    let (node, to) = (buffer.node(), buffer.region().clone());
+    let job = Job::default().overwriting([buffer]);
+    let job = match value {
+        Input::Host(tensor) => job.then(Op::Copy { from: Region::host(tensor.memory()), to }),
+        Input::Device(tensor) => {
+            tensor.buffer().copied_in(job, node, tensor.buffer().region(), to)?
+        }
+    };
+    node.submit(job).map(drop)
+}
+
+macro_rules! with_state {
+    ($($type:ty),*) => {$(
+        impl $type {
+            /// The names of its [states](crate::Graph::state), in the order of their declaration.
+            pub fn state_names(&self) -> impl Iterator<Item = &str> {
+                self.runner.states.iter().map(|(name, _)| name)
+            }
+
+            /// A copy of a state as it will be after the runs queued so far. It never changes.
+            pub fn state(&self, name: &str) -> Result<DeviceTensor> {
+                self.runner.states.get(name)
+            }
+
+            /// Gives a state a value for the runs that are queued from now on: a
+            /// [`Tensor`], or a [`DeviceTensor`] of any node.
+            pub fn set_state(&mut self, name: &str, value: impl Into<Input>) -> Result<()> {
+                self.runner.states.set(name, &value.into())
+            }
+
+            /// Gives every state its initial value, for the runs that are queued from now on.
+            pub fn reset_state(&mut self) -> Result<()> {
+                self.runner.states.reset()
+            }
+        }
+    )*};
+}
+
+with_state!(Sequence, FrozenSequence);
