@@ -4,6 +4,7 @@ export type ErrorCode =
   | "unsupported"
   | "device-not-found"
   | "out-of-memory"
+  | "busy"
   | "execution"
   | "device-lost"
   | "finalized"
@@ -59,6 +60,12 @@ export class OutOfMemoryError extends CompnodeError {
   override readonly code = "out-of-memory";
 }
 
+/** A sequence has as many runs in flight as it may. Nothing was queued; await its `room()`. */
+export class BusyError extends CompnodeError {
+  override readonly name = "BusyError";
+  override readonly code = "busy";
+}
+
 /** Queued work failed, as when an index is out of range. The node remains usable. */
 export class ExecutionError extends CompnodeError {
   override readonly name = "ExecutionError";
@@ -105,6 +112,7 @@ export function createError(code: ErrorCode, message: string): CompnodeError {
     unsupported: UnsupportedError,
     "device-not-found": DeviceNotFoundError,
     "out-of-memory": OutOfMemoryError,
+    busy: BusyError,
     execution: ExecutionError,
     "device-lost": DeviceLostError,
     finalized: FinalizedError,

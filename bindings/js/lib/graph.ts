@@ -114,6 +114,15 @@ export class Graph extends Handle {
   }
 
   /**
+   * Declares a value that stays on the graph's node from run to run, with the type of `initial`.
+   * The result is what it holds when a run starts, whatever {@link Var.assign} gives it.
+   */
+  state(name: string, initial: TensorLike): Var {
+    const checked = check.text("a state's name", name);
+    return Var.at(this, this.raw.state(checked, ...parts("an initial value", initial)));
+  }
+
+  /**
    * Applies a kernel, and gives its outputs. Group 0 binds `inputs` from 0, and then the outputs,
    * which start zeroed.
    */

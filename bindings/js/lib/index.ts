@@ -32,6 +32,7 @@ export type {
 } from "./devices.js";
 export type { LoadOptions, ModelSource, Progress } from "./download.js";
 export {
+  BusyError,
   CompnodeError,
   DeviceLostError,
   DeviceNotFoundError,

@@ -6,7 +6,7 @@ import { disposedBy, filled, Handle } from "./handle.js";
 import type { CompNode } from "./node.js";
 import { loaded } from "./runtime.js";
 import type { InputInfo, Inputs } from "./sequence.js";
-import { fromParts, type OwnedTensor, parts } from "./tensor.js";
+import { fromParts, type OwnedTensor, parts, type TensorLike } from "./tensor.js";
 
 /** @internal */
 export type Raw = raw.Sequence | raw.FrozenSequence;
@@ -19,6 +19,8 @@ export abstract class Runnable extends Handle {
   readonly inputs: readonly InputInfo[];
   /** The names of the outputs, in order. */
   readonly outputNames: readonly string[];
+  /** The names of the states, in the order of their declaration. */
+  readonly stateNames: readonly string[];
   /** A CPU node calls the output callbacks while the module still has the sequence borrowed. */
   #isQueueing = false;
 
@@ -28,6 +30,7 @@ export abstract class Runnable extends Handle {
     this.node = node;
     this.inputs = sequence.inputs() as InputInfo[];
     this.outputNames = sequence.outputNames();
+    this.stateNames = sequence.stateNames();
   }
 
   /** Queues a run, and resolves to its outputs on the host, by name. */
@@ -56,6 +59,35 @@ export abstract class Runnable extends Handle {
     await this.raw.wait();
   }
 
+  /**
+   * Sets how many runs may be unfinished at once, and returns the former limit: at first 1,024.
+   * One more fails with a `BusyError`.
+   */
+  setMaxInFlight(limit: number): number {
+    return this.raw.setMaxInFlight(check.size("the limit", limit));
+  }
+
+  /** Resolves once another run would be within the limit, however the earlier ones end. */
+  async room(): Promise<void> {
+    await this.raw.room();
+  }
+
+  /** A copy of a state as it will be after the runs queued so far. */
+  state(name: string): DeviceTensor {
+    const [, dtype, shape, buffer] = this.raw.state(check.text("a state's name", name));
+    return DeviceTensor.wrap(buffer, dtype, shape);
+  }
+
+  /** Gives a state a value, for the runs that are queued from now on. */
+  setState(name: string, value: TensorLike | DeviceTensor): void {
+    this.raw.setState(gathered([[check.text("a state's name", name), value]]));
+  }
+
+  /** Gives every state its initial value, for the runs that are queued from now on. */
+  resetState(): void {
+    this.raw.resetState();
+  }
+
   /** Has the next {@link wait} or {@link execute} fail with an `ExecutionError`, unless an earlier failure is still to be thrown. */
   reportError(message: string): void {
     this.raw.reportError(check.text("the message", message));
@@ -66,7 +98,7 @@ export abstract class Runnable extends Handle {
     return this.raw.previousTime();
   }
 
-  /** Returns the device memory to the pool: until the next run, or for good if the sequence is frozen. */
+  /** Returns the device memory to the pool: until the next run, or for good if the sequence is frozen. State stays. */
   clearMemory(): void {
     this.raw.clearMemory();
   }

@@ -101,6 +101,20 @@ export class Sequence extends Runnable {
   }
 
   /**
+   * Another sequence that shares this one's weights and plans, with an arena and state of its own.
+   * `node` may be another stream of the same device.
+   */
+  instance(node: CompNode = this.node): Sequence {
+    return new Sequence(node, this.raw.instance(checkedNode(node).raw));
+  }
+
+  /** Plans, allocates and records for each of these sets of shapes, given as for {@link freeze}. */
+  prepare(shapes: readonly Shapes[]): void {
+    const all = check.list("the shapes", shapes, (what, set) => check.entries(what, set));
+    this.raw.prepare(all.map(gatheredShapes));
+  }
+
+  /**
    * Records the sequence for good, for inputs of these shapes. One whose dimensions are all fixed
    * may be left out. Disposing of the sequence and its graph then frees all that the recording
    * does not need.

@@ -635,6 +635,27 @@ export class Var {
     return this.#apply("scatterND", [indices, updates], [placeOf("the mode", mode, SCATTER_MODES)]);
   }
 
+  /**
+   * A copy with `values` from `start` on along `axis`; on the other axes, their sizes are the same.
+   * `start` is one `i64` or `i32`. If it is negative, or the values do not fit, the run fails.
+   */
+  replaceSlice(axis: number, start: Var, values: Var): Var {
+    return this.#apply("replaceSlice", [start, values], [check.integer("the axis", axis)]);
+  }
+
+  /** Has this {@link Graph.state} hold `value` when a run ends, in place of what was assigned before. */
+  assign(value: Var): void {
+    this.graph.raw.assign(this.#index, Var.indexIn(this.graph, value));
+  }
+
+  /**
+   * Assigns to a slice of this {@link Graph.state} in place, on top of what has been assigned so
+   * far, and gives the whole of the new value. See {@link replaceSlice}.
+   */
+  assignSlice(axis: number, start: Var, values: Var): Var {
+    return this.#apply("assignSlice", [start, values], [check.integer("the axis", axis)]);
+  }
+
   #apply(operator: string, others: readonly Var[] = [], numbers: Iterable<number> = []): Var {
     return new Var(
       this.graph,

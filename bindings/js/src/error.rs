@@ -21,6 +21,7 @@ impl From<Error> for Thrown {
             Error::Unsupported(_) => "unsupported",
             Error::DeviceNotFound(_) => "device-not-found",
             Error::OutOfMemory { .. } => "out-of-memory",
+            Error::Busy(_) => "busy",
             Error::Execution(_) => "execution",
             Error::DeviceLost(_) => "device-lost",
             Error::Finalized(_) => "finalized",

@@ -123,6 +123,20 @@ impl Graph {
         Ok(self.keep(self.graph.constant(tensor::tensor(dtype, shape, bytes)?)?))
     }
 
+    pub fn state(
+        &mut self,
+        name: &str,
+        dtype: &str,
+        shape: &[usize],
+        bytes: &Uint8Array,
+    ) -> Result<usize> {
+        Ok(self.keep(self.graph.state(name, tensor::tensor(dtype, shape, bytes)?)?))
+    }
+
+    pub fn assign(&self, state: usize, value: usize) -> Result<()> {
+        Ok(self.vars[state].assign(&self.vars[value])?)
+    }
+
     pub fn dtype(&self, var: usize) -> String {
         self.vars[var].dtype().to_string()
     }
@@ -224,6 +238,8 @@ impl Graph {
             ("scatterND", [x, indices, updates], &[mode]) => {
                 x.scatter_nd(indices, updates, SCATTER_MODES[mode as usize])
             }
+            ("replaceSlice", [x, start, values], &[axis]) => x.replace_slice(axis, start, values),
+            ("assignSlice", [x, start, values], &[axis]) => x.assign_slice(axis, start, values),
             ("range", [start, limit, step], []) => Var::range(start, limit, step),
             ("squeeze", [x], axes) => x.squeeze(axes),
             ("expand", [x], sizes) => x.expand(sizes),

@@ -8,6 +8,7 @@ use crate::buffer::Buffer;
 use crate::convert::{array, completion, milliseconds, object, promise};
 use crate::error::Result;
 use crate::frozen::{FrozenSequence, Shapes};
+use crate::node::CompNode;
 use crate::tensor::{self, array_buffer};
 
 #[wasm_bindgen]
@@ -17,6 +18,14 @@ pub struct Sequence(pub(crate) compnode::Sequence);
 impl Sequence {
     pub fn freeze(&self, shapes: Shapes) -> Result<FrozenSequence> {
         Ok(FrozenSequence(self.0.freeze_for(shapes.0)?))
+    }
+
+    pub fn instance(&self, node: &CompNode) -> Result<Self> {
+        Ok(Self(self.0.instance_on(&node.0)?))
+    }
+
+    pub fn prepare(&mut self, shapes: Vec<Shapes>) -> Result<()> {
+        Ok(self.0.prepare(shapes.into_iter().map(|it| it.0))?)
     }
 
     /// `callback` gives the text of its failure, if it fails.
@@ -101,14 +110,42 @@ macro_rules! runnable {
 
             #[wasm_bindgen(unchecked_return_type = "[string, string, number[], Buffer][]")]
             pub fn execute(&mut self, inputs: Inputs) -> Result<Array> {
-                Ok(array(self.0.execute(inputs.0)?.iter().map(|(name, it)| {
-                    output(name, it.dtype(), it.shape(), Buffer(it.buffer().clone()).into())
-                })))
+                Ok(array(self.0.execute(inputs.0)?.iter().map(|(name, it)| device_output(name, it))))
             }
 
             #[wasm_bindgen(unchecked_return_type = "Promise<void>")]
             pub fn wait(&self) -> Promise {
                 completion(self.0.wait())
+            }
+
+            #[wasm_bindgen(unchecked_return_type = "Promise<void>")]
+            pub fn room(&self) -> Promise {
+                completion(self.0.room())
+            }
+
+            #[wasm_bindgen(js_name = setMaxInFlight)]
+            pub fn set_max_in_flight(&mut self, limit: usize) -> Result<usize> {
+                Ok(self.0.set_max_in_flight(limit)?)
+            }
+
+            #[wasm_bindgen(js_name = stateNames)]
+            pub fn state_names(&self) -> Vec<String> {
+                self.0.state_names().map(String::from).collect()
+            }
+
+            #[wasm_bindgen(unchecked_return_type = "[string, string, number[], Buffer]")]
+            pub fn state(&self, name: &str) -> Result<Array> {
+                Ok(device_output(name, &self.0.state(name)?))
+            }
+
+            #[wasm_bindgen(js_name = setState)]
+            pub fn set_state(&mut self, values: Inputs) -> Result<()> {
+                Ok(values.0.into_iter().try_for_each(|(name, it)| self.0.set_state(&name, it))?)
+            }
+
+            #[wasm_bindgen(js_name = resetState)]
+            pub fn reset_state(&mut self) -> Result<()> {
+                Ok(self.0.reset_state()?)
             }
 
             #[wasm_bindgen(js_name = previousTime)]
@@ -133,6 +170,10 @@ runnable!(Sequence, FrozenSequence);
 
 pub fn host_output(name: &str, tensor: &Tensor) -> Array {
     output(name, tensor.dtype(), tensor.shape(), array_buffer(tensor.as_bytes()).into())
+}
+
+fn device_output(name: &str, tensor: &DeviceTensor) -> Array {
+    output(name, tensor.dtype(), tensor.shape(), Buffer(tensor.buffer().clone()).into())
 }
 
 fn output(name: &str, dtype: DType, shape: &[usize], data: JsValue) -> Array {

@@ -15,6 +15,7 @@ export async function cases(environment) {
     "nodes",
     "graphs",
     "options",
+    "state",
     "life-cycle",
     "models",
     "plugins",
