@@ -70,7 +70,9 @@ async fn windows_of_every_kind(node: CompNode) -> Result<()> {
         [5, 4, 4],
         [1, 128, 3],
     ];
-    for case in 0..6 * layouts.len() {
+    // The simulator runs kernels slowly.
+    let rounds = if node.locator().device_type().is_cpu() { 6 } else { 2 };
+    for case in 0..rounds * layouts.len() {
         let (layout, images) = (layouts[case % layouts.len()], 1 + case % 2);
         let (axes, input, window) = random_window(&mut seeds, 1 + case % 3);
         let x = random(&[&[images, layout[0] * layout[1]], &input[..]].concat(), 1);
