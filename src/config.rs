@@ -2,13 +2,13 @@
 //!
 //! A change affects nodes loaded afterwards; nodes already loaded keep their devices.
 
-use std::collections::BTreeMap;
 use std::mem::replace;
 
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::error::{Result, ensure};
 use crate::locator::{DeviceType, Locator};
+use crate::small_map::SmallMap;
 
 /// How a blocking call waits for a device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub enum SyncLevel {
 
 pub(crate) struct Settings {
     pub xpu_type: Option<DeviceType>,
-    pub device_map: BTreeMap<(DeviceType, i32), i32>,
+    pub device_map: SmallMap<(DeviceType, i32), i32>,
     pub gpu_fallback: bool,
     pub allow_software_adapters: bool,
     pub sync_level: SyncLevel,
@@ -36,7 +36,7 @@ pub(crate) struct Settings {
 pub(crate) fn settings() -> MutexGuard<'static, Settings> {
     static SETTINGS: Mutex<Settings> = Mutex::new(Settings {
         xpu_type: None,
-        device_map: BTreeMap::new(),
+        device_map: SmallMap::new(),
         gpu_fallback: true,
         allow_software_adapters: false,
         sync_level: SyncLevel::Sleep,

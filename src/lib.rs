@@ -15,6 +15,7 @@ mod host_memory;
 mod locator;
 mod platform;
 mod simd;
+mod small_map;
 mod tensor;
 
 pub mod config;

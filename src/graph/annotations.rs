@@ -1,7 +1,7 @@
 //! What can be said of operators beyond their inputs: where and how soon they run, and whose they are.
 
 use std::any::Any;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fmt::{self, Display};
 use std::ops::Range;
 use std::panic::Location;
@@ -11,6 +11,7 @@ use super::{Graph, SiteId, Var};
 use crate::error::{Result, ensure, invalid};
 use crate::node::CompNode;
 use crate::ops::Operator;
+use crate::small_map::SmallMap;
 
 /// What applies to the operators that are being added.
 #[derive(Default)]
@@ -29,7 +30,7 @@ pub(super) struct Scopes {
 }
 
 /// The values of the open scopes of one kind, the innermost last.
-type Stack<T> = BTreeMap<u64, T>;
+type Stack<T> = SmallMap<u64, T>;
 
 fn innermost<T>(stack: &Stack<T>) -> Option<&T> {
     stack.values().next_back()
@@ -180,7 +181,7 @@ impl Graph {
             return Err(invalid!("the graph is already in a {name} scope"));
         }
         // The scopes of two threads can end in either order, so each removes its own.
-        let key = open.last_key_value().map_or(0, |(key, _)| key + 1);
+        let key = open.keys().next_back().map_or(0, |key| key + 1);
         open.insert(key, value);
         drop(scopes);
         let _end = OnDrop(|| {

@@ -239,7 +239,7 @@ fn unknown(name: &str) -> Error {
     // People leave out the group.
     let distance = |known: &&str| {
         let field = known.rsplit('.').next().unwrap_or(known);
-        let given: String = name.to_lowercase().chars().take(100).collect();
+        let given: String = name.to_ascii_lowercase().chars().take(100).collect();
         strsim::levenshtein(&given, known).min(strsim::levenshtein(&given, field))
     };
     let nearest = Options::names().min_by_key(distance).unwrap_or_default();

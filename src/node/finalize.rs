@@ -1,6 +1,5 @@
 //! Shutting every node down, on request and at exit.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -8,6 +7,7 @@ use parking_lot::Mutex;
 use super::{marker, registry};
 use crate::error::{Result, catch_panic, ensure};
 use crate::locator::DeviceType;
+use crate::small_map::SmallMap;
 use crate::{backend, platform};
 
 /// An object that holds on to nodes' resources, and wants to let go of them before [`finalize`].
@@ -65,8 +65,8 @@ pub async fn finalize() -> Result<()> {
 /// Exit handlers run newest first. Adding one for each backend, after its driver is loaded, puts
 /// it ahead of the driver's own teardown.
 pub(super) fn also_at_exit(device_type: DeviceType) {
-    static COVERED: Mutex<BTreeSet<DeviceType>> = Mutex::new(BTreeSet::new());
-    if COVERED.lock().insert(device_type) {
+    static COVERED: Mutex<SmallMap<DeviceType, ()>> = Mutex::new(SmallMap::new());
+    if COVERED.lock().insert(device_type, ()).is_none() {
         finalize_before_loaded_libraries();
     }
 }

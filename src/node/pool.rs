@@ -12,6 +12,7 @@ use super::marker::{Fences, StreamId};
 use crate::backend::{CompNodeBackend, Executes, Memory, Properties, Region};
 use crate::error::{Error, Result, ensure, unsupported};
 use crate::free_list::{FreeList, Span};
+use crate::small_map::SmallMap;
 
 /// How much more than a request the pool takes from the driver. A new chunk has
 /// `min(max(size, min_request, reserved × growth), size + max_overhead)` bytes, rounded up to
@@ -82,7 +83,7 @@ struct State {
     reserved: usize,
     /// Spans that nothing is using.
     idle: FreeList,
-    streams: BTreeMap<StreamId, StreamList>,
+    streams: SmallMap<StreamId, StreamList>,
     /// Spans that several streams are still using.
     parked: Vec<(Span, Fences)>,
 }
@@ -152,7 +153,7 @@ impl Pool {
         match (users.next(), users.next()) {
             (None, _) => state.idle.insert(span),
             (Some(only), None) => {
-                let list = state.streams.entry(only.stream()).or_default();
+                let list = state.streams.get_or_insert_with(only.stream(), Default::default);
                 list.spans.insert(span);
                 list.fences.add(only);
             }
@@ -294,7 +295,7 @@ impl Pool {
     ) -> Result<(Span, Fences)> {
         let mut gathered =
             StreamList { spans: std::mem::take(&mut state.idle), ..Default::default() };
-        for (_, list) in std::mem::take(&mut state.streams) {
+        for list in std::mem::take(&mut state.streams).into_values() {
             gathered.spans.absorb(list.spans);
             gathered.fences.merge(&list.fences);
         }
@@ -320,7 +321,7 @@ impl Pool {
 impl State {
     /// Moves to the idle list whatever the streams have finished with.
     fn settle(&mut self) {
-        for (_, list) in self.streams.extract_if(.., |_, list| list.fences.are_passed()) {
+        for list in self.streams.extract_if(|list| list.fences.are_passed()) {
             self.idle.absorb(list.spans);
         }
         for (span, _) in self.parked.extract_if(.., |(_, fences)| fences.are_passed()) {

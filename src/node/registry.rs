@@ -1,6 +1,5 @@
 //! The nodes that are loaded.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -10,10 +9,11 @@ use super::{CompNode, Inner, Resolution, Stream, finalize};
 use crate::backend::{self, CompNodeBackend};
 use crate::error::{Result, unsupported};
 use crate::platform::{self, sort_by_key};
+use crate::small_map::SmallMap;
 
 const MAX_NODES_PER_BACKEND: usize = 1024;
 
-static NODES: Mutex<BTreeMap<Resolution, CompNode>> = Mutex::new(BTreeMap::new());
+static NODES: Mutex<SmallMap<Resolution, CompNode>> = Mutex::new(SmallMap::new());
 
 pub(super) async fn load(key: Resolution) -> Result<CompNode> {
     platform::check_not_forked()?;
@@ -31,7 +31,7 @@ fn register(key: Resolution, backend: Arc<dyn CompNodeBackend>) -> Result<CompNo
     // Declared first, to be dropped after the lock: a node's hook may own anything.
     let _lost: Vec<_>;
     let mut nodes = NODES.lock();
-    _lost = nodes.extract_if(.., |_, node| node.check_usable().is_err()).collect();
+    _lost = nodes.extract_if(|node| node.check_usable().is_err()).collect();
     if let Some(node) = nodes.get(&key) {
         return Ok(node.clone());
     }

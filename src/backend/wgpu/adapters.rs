@@ -1,6 +1,5 @@
 //! Finding adapters, numbering them, and opening each at most once.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
@@ -11,6 +10,7 @@ use crate::backend::DeviceInfo;
 use crate::error::{Error, Result};
 use crate::locator::DeviceType;
 use crate::platform::sort_by_key;
+use crate::small_map::SmallMap;
 
 const MAX_GPUS: usize = 64;
 
@@ -26,8 +26,8 @@ pub(crate) async fn discover() -> Result<Vec<DeviceInfo>, String> {
 
 /// The device of adapter `index`, opened anew if it is not in use or has been lost.
 pub(super) async fn open(index: usize) -> Result<Arc<Device>> {
-    static OPEN: Mutex<BTreeMap<usize, Weak<Device>>> = Mutex::new(BTreeMap::new());
-    let usable = |open: &BTreeMap<usize, Weak<Device>>| {
+    static OPEN: Mutex<SmallMap<usize, Weak<Device>>> = Mutex::new(SmallMap::new());
+    let usable = |open: &SmallMap<usize, Weak<Device>>| {
         open.get(&index)?.upgrade().filter(|device| device.check_alive().is_ok())
     };
     if let Some(device) = usable(&OPEN.lock()) {
@@ -80,10 +80,10 @@ async fn adapters() -> Result<Vec<wgpu::Adapter>, String> {
     });
 
     // Windows offers each card through both Vulkan and DX12; keep the first.
-    let mut apis = BTreeMap::new();
+    let mut apis = SmallMap::new();
     found.retain(|adapter| {
         let info = adapter.get_info();
-        *apis.entry((info.vendor, info.device)).or_insert(info.backend) == info.backend
+        *apis.get_or_insert_with((info.vendor, info.device), || info.backend) == info.backend
     });
     found.truncate(MAX_GPUS);
     if found.is_empty() {
