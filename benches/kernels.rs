@@ -9,6 +9,7 @@ fn main() -> compnode::Result<std::process::ExitCode> {
 }
 
 #[cfg(not(target_family = "wasm"))]
+#[expect(clippy::disallowed_methods, reason = "this is native")]
 mod native {
     use std::hint::black_box;
     use std::process::ExitCode;

@@ -3,6 +3,8 @@
 //! `cargo bench --bench peak` prints it in GFLOP/s: the best rate of `f32` multiply-adds that wait
 //! for nothing, in the widest vectors.
 
+#![expect(clippy::disallowed_methods, reason = "this is native")]
+
 use std::hint::black_box;
 
 use rten_simd::ops::{BitOps, NumOps};

@@ -6,6 +6,9 @@
 //! Queueing never waits and dropping never blocks. Whatever waits is a future that needs no
 //! particular executor, and outside the browser has a `_blocking` twin.
 
+// Only `scripts/build-npm` sets `for_size`. See `simd::run`.
+#![cfg_attr(for_size, feature(optimize_attribute))]
+
 // The layers, from the bottom. A module imports only those above it in this list.
 mod error;
 

@@ -1,9 +1,26 @@
 //! Choosing the processor's best vector instructions at run time.
 
+#![expect(clippy::disallowed_methods, reason = "this wraps them")]
+
 use std::mem::MaybeUninit;
 
+use rten_simd::functional::simd_map;
 use rten_simd::ops::{BitOps, NumOps};
+use rten_simd::span::SrcDest;
 use rten_simd::{Isa, SimdOp, SimdUnaryOp};
+
+/// Runs `op` with the best instruction set.
+///
+/// The npm package is compiled `for_size`. There, loops are unrolled and vectorised only in
+/// functions that are marked like this one, and in what is inlined into them.
+#[cfg_attr(for_size, optimize(speed), inline(never))]
+#[cfg_attr(not(for_size), inline(always))]
+pub(crate) fn run<Op: SimdOp>(op: Op) -> Op::Output {
+    #[cfg(for_size)]
+    return op.eval(rten_simd::isa::Wasm32Isa::new().expect("the package is built with SIMD"));
+    #[cfg(not(for_size))]
+    op.dispatch()
+}
 
 /// Runs `work` compiled for the best instruction set, so that its loops vectorise to full width.
 /// Only code that is inlined into it gains.
@@ -18,7 +35,7 @@ pub(crate) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
             self.0()
         }
     }
-    Call(work).dispatch()
+    run(Call(work))
 }
 
 /// As [`vectorised`], for a loop over `len` elements, which may be too few to pay for choosing.
@@ -32,7 +49,29 @@ pub(crate) fn vectorised_for<T>(len: usize, work: impl FnOnce() -> T) -> T {
 #[inline(always)]
 pub(crate) fn map(function: &impl SimdUnaryOp<f32>, from: &[f32], to: &mut [f32]) {
     // SAFETY: the layout is the same, and only floats are written.
-    function.map(from, unsafe { &mut *(std::ptr::from_mut(to) as *mut [MaybeUninit<f32>]) });
+    let to = unsafe { &mut *(std::ptr::from_mut(to) as *mut [MaybeUninit<f32>]) };
+    run(Map(function, (from, to).into()));
+}
+
+#[inline(always)]
+pub(crate) fn map_in_place(function: &impl SimdUnaryOp<f32>, values: &mut [f32]) {
+    run(Map(function, values.into()));
+}
+
+struct Map<'a, F>(&'a F, SrcDest<'a, 'a, f32>);
+
+impl<F: SimdUnaryOp<f32>> SimdOp for Map<'_, F> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) {
+        simd_map(
+            isa.f32(),
+            self.1,
+            #[inline(always)]
+            |x| self.0.eval(isa, x),
+        );
+    }
 }
 
 /// The `f32`s in a cache line, and in the widest vector.
@@ -93,7 +132,9 @@ pub(crate) unsafe fn transpose_quads(
 ) {
     // SAFETY: the caller vouches for the rows, and SSE is part of x86-64.
     unsafe {
-        let rows = [0, 1, 2, 3].map(|row| from.add(row * from_stride));
+        // Spelt out, since `array::map` is not inlined when compiled for size.
+        let row = |index: usize| from.add(index * from_stride);
+        let rows = [row(0), row(1), row(2), row(3)];
         #[cfg(target_arch = "x86_64")]
         let columns = {
             use std::arch::x86_64::{_MM_TRANSPOSE4_PS, _mm_loadu_ps};
@@ -102,7 +143,11 @@ pub(crate) unsafe fn transpose_quads(
             [a, b, c, d]
         };
         #[cfg(not(target_arch = "x86_64"))]
-        let columns = [0, 1, 2, 3].map(|column| rows.map(|row| *row.add(column)));
+        let columns = {
+            let column =
+                |at| [*rows[0].add(at), *rows[1].add(at), *rows[2].add(at), *rows[3].add(at)];
+            [column(0), column(1), column(2), column(3)]
+        };
         for (index, column) in columns.into_iter().enumerate() {
             std::ptr::write_unaligned(to.add(index * to_stride).cast(), column);
         }

@@ -12,6 +12,7 @@ mod native;
 mod shader;
 mod source;
 mod template;
+pub(crate) mod text;
 mod uniformity;
 mod user;
 
@@ -23,7 +24,8 @@ pub(crate) use module::{Module, Resource};
 pub use native::KernelBinary;
 use native::NativeVariants;
 pub(crate) use shader::{Binding, Shader, Space};
-pub(crate) use template::{Template, elements_per_word, from_words, value_type, wgsl};
+pub(crate) use template::{Template, elements_per_word, from_words, value_type};
+pub(crate) use text::wgsl;
 
 pub(crate) use user::Fitted;
 pub use user::{Kernel, KernelBuilder};

@@ -5,16 +5,8 @@
 
 use std::fmt::Display;
 
-use super::{Binding, FaultSite, Shader, Space};
+use super::{Binding, FaultSite, Shader, Space, wgsl};
 use crate::dtype::DType;
-
-/// The text of a file in `shaders/`.
-macro_rules! wgsl {
-    ($name:literal) => {
-        include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/", $name, ".wgsl"))
-    };
-}
-pub(crate) use wgsl;
 
 /// A built-in kernel under construction. Its text must declare `struct Params`.
 pub(crate) struct Template {

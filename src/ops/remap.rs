@@ -136,6 +136,7 @@ impl Row {
     }
 
     /// `from` is empty if the whole row is outside.
+    #[cfg_attr(for_size, optimize(speed), inline(never))]
     fn write<T: Pod>(&self, to: &mut [u8], from: &[u8], filler: &[u8]) {
         let (Self { axis: Axis { sources, .. }, block, straight }, filler) =
             (self, cast_slice::<_, T>(filler)[0]);

@@ -104,6 +104,7 @@ impl Scatter {
     }
 
     fn on_cpu(&self, dtype: DType) -> fn(&mut [u8], &[u8]) {
+        #[cfg_attr(for_size, optimize(speed), inline(never))]
         fn each<T: Pod>(to: &mut [u8], from: &[u8], combine: impl Fn(T, T) -> T) {
             let pairs = cast_slice_mut(to).iter_mut().zip(cast_slice(from));
             pairs.for_each(|(x, &y)| *x = combine(*x, y));

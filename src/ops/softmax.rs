@@ -1,7 +1,5 @@
 //! Softmax, and its logarithm.
 
-use rten_simd::{SimdOp, SimdUnaryOp};
-
 use super::elementwise::Chain;
 use super::rows::Rows;
 use super::sums::{BLOCK, extreme, sum};
@@ -12,6 +10,7 @@ use crate::backend::cpu::Args;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernel::wgsl;
+use crate::simd;
 
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Softmax {
@@ -102,7 +101,7 @@ fn softmax_rows(args: &mut Args<'_>, len: usize) -> Result<()> {
     args.threads.split_weighted(args.output::<f32>(0), len, 8, |start, to| {
         for (to, from) in to.chunks_exact_mut(len).zip(from[start..].chunks_exact(len)) {
             to.copy_from_slice(from);
-            rten_vecmath::Softmax::new_mut(to).dispatch();
+            simd::run(rten_vecmath::Softmax::new_mut(to));
             if len > BLOCK {
                 // The library's sum has no blocks.
                 let correction = sum(to).recip() as f32;
@@ -119,7 +118,7 @@ fn log_softmax_rows(args: &mut Args<'_>, len: usize) -> Result<()> {
         for (to, from) in to.chunks_exact_mut(len).zip(from[start..].chunks_exact(len)) {
             let largest = extreme(from, true);
             to.iter_mut().zip(from).for_each(|(to, x)| *to = x - largest);
-            rten_vecmath::Exp {}.map_mut(to);
+            simd::map_in_place(&rten_vecmath::Exp {}, to);
             let log = (sum(to) as f32).ln();
             to.iter_mut().zip(from).for_each(|(to, x)| *to = x - largest - log);
         }

@@ -5,14 +5,13 @@ use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use parking_lot::Mutex;
-use rten_simd::SimdOp;
 
 use super::elementwise::{Blocks, Buffers, Chain};
 use super::fold::{Finish, Fold, Merge};
 use super::{Lowering, Slot};
 use crate::backend::cpu::Args;
 use crate::error::Result;
-use crate::simd::vectorised;
+use crate::simd::{self, vectorised};
 
 /// The most terms that are added up in `f32`. Longer sums would drift.
 pub(super) const BLOCK: usize = 2048;
@@ -21,7 +20,7 @@ pub(super) const BLOCK: usize = 2048;
 const COLUMNS: usize = 256;
 
 pub(super) fn sum(terms: &[f32]) -> f64 {
-    terms.chunks(BLOCK).map(|block| f64::from(rten_vecmath::Sum::new(block).dispatch())).sum()
+    terms.chunks(BLOCK).map(|block| f64::from(simd::run(rten_vecmath::Sum::new(block)))).sum()
 }
 
 /// The largest or the smallest of some terms, or NaN if any is.

@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::error::{Error, Result};
 use crate::kernel::cpu::Scratch;
-use crate::platform::Patience;
+use crate::platform::{HAS_THREADS, Patience};
 
 /// The threads of one node: the one that calls [`run`](Self::run), and its helpers.
 pub(crate) struct Threads {
@@ -81,7 +81,8 @@ impl Threads {
     /// Calls `work(index, thread)` once for each index below `count`, and returns when all calls
     /// have. The caller is the last thread, or thread 0 when it works alone.
     pub fn run(&self, count: usize, work: &(dyn Fn(usize, usize) + Sync)) {
-        let turn = (count > 1 && !self.helpers.is_empty()).then(|| self.turn.try_lock()).flatten();
+        let is_shared = HAS_THREADS && count > 1 && !self.helpers.is_empty();
+        let turn = is_shared.then(|| self.turn.try_lock()).flatten();
         let Some(_turn) = turn else { return (0..count).for_each(|index| work(index, 0)) };
 
         let shared = &*self.shared;
@@ -127,7 +128,9 @@ impl Threads {
     }
 
     /// As [`split`](Self::split), for items that each take `weight` simple operations.
-    #[inline]
+    // In the npm package, `work` is inlined here, and so is compiled for speed. See `simd::run`.
+    #[cfg_attr(for_size, optimize(speed), inline(never))]
+    #[cfg_attr(not(for_size), inline)]
     pub fn split_weighted<T: Send>(
         &self,
         items: &mut [T],
@@ -139,7 +142,7 @@ impl Threads {
         const GRAIN: usize = 8192;
         let len = items.len();
         let parts = (len.saturating_mul(weight) / GRAIN).min(4 * self.count());
-        if parts < 2 || self.helpers.is_empty() {
+        if !HAS_THREADS || parts < 2 || self.helpers.is_empty() {
             return work(0, items);
         }
         let step = len.div_ceil(parts).next_multiple_of(unit);

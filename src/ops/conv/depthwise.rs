@@ -15,7 +15,7 @@ use crate::ops::epilogue::{Block, Finish, Sink, Target};
 use crate::ops::gemm::{MAX_PANEL_WIDTH, PARALLEL_WORK, panel_width};
 use crate::ops::window::Extent;
 use crate::ops::{Epilogue, Lowering, layout};
-use crate::simd::{first_lanes, lanes};
+use crate::simd::{self, first_lanes, lanes};
 
 /// The largest rectangle: tall enough to use an input row several times while it is in the cache.
 const SIDES: [usize; 3] = [1, 4, 32];
@@ -71,6 +71,7 @@ pub(super) fn lower(cx: &mut Lowering<'_>, problem: Problem, epilogue: &Epilogue
 
 /// # Safety
 /// Nothing else may be using this rectangle of the output.
+#[cfg_attr(for_size, optimize(speed), inline(never))]
 unsafe fn convolve(sink: &Sink<'_>, problem: &Problem, image: usize, runs: [&Run; 3]) {
     let (Problem { channels, geometry, filters, .. }, [z, ys, xs]) = (*problem, runs);
     let [depth, height, width] = &geometry.axes;
@@ -115,7 +116,7 @@ unsafe fn convolve(sink: &Sink<'_>, problem: &Problem, image: usize, runs: [&Run
         }
         let weights = &weights[first * filters.depth..][..filters.depth * row];
         let compute = |target: &Target<'_>| {
-            Taps {
+            simd::run(Taps {
                 data: data.as_ptr().wrapping_add(first),
                 pixels: in_data,
                 weights: weights.as_ptr().wrapping_add(first_tap * row),
@@ -124,8 +125,7 @@ unsafe fn convolve(sink: &Sink<'_>, problem: &Problem, image: usize, runs: [&Run
                 weight_steps: [height.kernel * width.kernel * row, width.kernel * row, row],
                 columns: columns.len(),
                 target,
-            }
-            .dispatch();
+            });
         };
         let spare = Target::plain(spare.0.as_mut_ptr().cast(), in_spare);
         // SAFETY: the block is ours, and all of it is put.

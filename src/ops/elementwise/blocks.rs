@@ -229,6 +229,7 @@ impl Blocks {
     }
 
     /// Fills `out` with the elements from `start` on.
+    #[cfg_attr(for_size, optimize(speed), inline(never))]
     pub fn compute(
         &self,
         inputs: Inputs<'_>,

@@ -141,6 +141,7 @@ impl<'a> Sink<'a> {
     /// As for `write`, which has checked the block's bounds.
     // Inlined, its large frame would slow the quick way too.
     #[inline(never)]
+    #[cfg_attr(for_size, optimize(speed))]
     unsafe fn run(&self, rest: &Rest, block: &Block<'_>, sums: &[f32]) -> Result<()> {
         #[repr(align(64))]
         struct Rooms([[MaybeUninit<u8>; PIECE * size_of::<i64>()]; Fused::MAX_BUFFERS]);

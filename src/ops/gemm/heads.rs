@@ -18,7 +18,7 @@ use crate::backend::cpu::Args;
 use crate::ops::epilogue::Target;
 use crate::ops::walk::Walk;
 use crate::ops::{Lowering, Slot};
-use crate::simd::lanes;
+use crate::simd::{self, lanes};
 
 /// The longest query or value that fits the stack.
 const MAX_DEPTH: usize = 256;
@@ -142,6 +142,7 @@ impl Task {
 
     /// # Safety
     /// `out` must be the head's result, and nothing else may be using these rows of it.
+    #[cfg_attr(for_size, optimize(speed), inline(never))]
     unsafe fn attend(&self, [q, k, v, mask]: [&[f32]; 4], queries: Range<usize>, out: *mut f32) {
         let Heads { sizes: [_, count, depth, width], scale, .. } = self.heads;
         let columns = queries.len().next_multiple_of(lanes());
@@ -160,7 +161,7 @@ impl Task {
                 gather(scores, columns, &mask[first * strides[1]..], strides, &queries, 1.0);
             }
             let (largest, totals) = (&mut largest[..columns], &mut totals[..columns]);
-            Weigh { scores, mixed, largest, totals }.dispatch();
+            simd::run(Weigh { scores, mixed, largest, totals });
             self.values.multiply(v, [0..width, keys], scores, mixed);
         }
 

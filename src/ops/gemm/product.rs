@@ -117,6 +117,7 @@ impl Product {
     ///
     /// # Safety
     /// Nothing else may be using that block of the output.
+    #[cfg_attr(for_size, optimize(speed), inline(never))]
     unsafe fn multiply(
         &self,
         sink: &Sink<'_>,

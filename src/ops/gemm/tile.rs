@@ -4,7 +4,7 @@ use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
 use crate::ops::epilogue::Target;
-use crate::simd::{lanes, prefetch};
+use crate::simd::{self, lanes, prefetch};
 
 const IS_WASM: bool = cfg!(target_family = "wasm");
 
@@ -75,7 +75,7 @@ impl Tiles<'_> {
     // Inlined, the loop would share its registers with the caller's.
     #[inline(never)]
     fn with_size<const R: usize, const V: usize>(&self, first: usize) -> usize {
-        Unrolled::<R, V>(self, first).dispatch()
+        simd::run(Unrolled::<R, V>(self, first))
     }
 }
 

@@ -9,7 +9,7 @@ use super::{MAX_PANEL_WIDTH, PARALLEL_WORK, Packing};
 use crate::ops::epilogue::{Block, Finish, Sink, Target};
 use crate::ops::walk::Walk;
 use crate::ops::{Epilogue, Lowering, Slot};
-use crate::simd::LINE;
+use crate::simd::{self, LINE};
 
 /// The most columns that a thread takes at a time. Their sums stay in the first-level cache.
 const WIDTH: usize = 4096;
@@ -39,8 +39,13 @@ pub(in crate::ops) fn multiply_rows(
             let row = &sink.input(0)[row..][..depth];
             let matrix = &sink.input(1)[matrix * depth * columns..][..depth * columns];
             let (mut sums, columns) = (Sums([0.0; _]), first..columns.min(first + width));
-            Stream { row, matrix, transposed, columns: columns.clone(), sums: &mut sums.0 }
-                .dispatch();
+            simd::run(Stream {
+                row,
+                matrix,
+                transposed,
+                columns: columns.clone(),
+                sums: &mut sums.0,
+            });
 
             let rows = &[batch * matrices.columns];
             let starts = columns.clone().step_by(MAX_PANEL_WIDTH);
@@ -49,7 +54,7 @@ pub(in crate::ops) fn multiply_rows(
                 let (sums, mut spare) = (&sums[..block.columns.len()], [0.0; MAX_PANEL_WIDTH]);
                 let spare = Target::plain(spare.as_mut_ptr(), &[0]);
                 // SAFETY: no two indices give the same columns, and all of them are put.
-                unsafe { sink.write(&block, spare, &|target| Put { sums, target }.dispatch()) };
+                unsafe { sink.write(&block, spare, &|target| simd::run(Put { sums, target })) };
             }
         });
     };

@@ -167,6 +167,7 @@ mod x86 {
 mod baseline {
     use super::{Tile, multiply};
 
+    #[cfg_attr(for_size, optimize(speed), inline(never))]
     pub unsafe fn run(tile: &Tile<'_>) {
         // SAFETY: the caller's contract is the same.
         unsafe { multiply::<_, 4, 8, 2>(tile, dot) }

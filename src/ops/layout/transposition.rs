@@ -61,6 +61,7 @@ impl Transposition {
 ///
 /// # Safety
 /// All of those must be in bounds.
+#[cfg_attr(for_size, optimize(speed), inline(never))]
 pub(in crate::ops) unsafe fn transpose<T: Copy>(
     from: *const T,
     from_stride: usize,

@@ -1,6 +1,5 @@
 //! Layer normalisation, and its kin without the mean or the weights, in one pass over memory.
 
-use rten_simd::SimdOp;
 use rten_vecmath::SumSquareSub;
 
 use super::{Shortcut, scalar};
@@ -11,7 +10,7 @@ use crate::ops::elementwise::Chain;
 use crate::ops::rows::Rows;
 use crate::ops::sums::{BLOCK, sum};
 use crate::ops::{Lowering, Operand, Slot};
-use crate::simd::vectorised;
+use crate::simd::{self, vectorised};
 
 /// `(x - mean) / sqrt(variance + epsilon) × scale + bias`.
 pub(crate) struct Normalisation {
@@ -81,7 +80,7 @@ fn normalise(args: &mut Args<'_>, len: usize, is_centred: bool, epsilon: f32, we
     args.threads.split_weighted(args.output::<f32>(0), len, 4, |start, to| {
         for (to, from) in to.chunks_exact_mut(len).zip(from[start..].chunks_exact(len)) {
             let mean = if is_centred { (sum(from) / len as f64) as f32 } else { 0.0 };
-            let squares = |block| f64::from(SumSquareSub::new(block, mean).dispatch());
+            let squares = |block| f64::from(simd::run(SumSquareSub::new(block, mean)));
             let variance = from.chunks(BLOCK).map(squares).sum::<f64>() / len as f64;
             let factor = (variance as f32 + epsilon).sqrt().recip();
             vectorised(

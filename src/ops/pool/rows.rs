@@ -12,6 +12,7 @@ use crate::backend::cpu::Args;
 use crate::error::Result;
 use crate::ops::table;
 use crate::ops::window::{Extent, Geometry};
+use crate::simd;
 
 /// The most in any vector.
 const LANES: usize = 16;
@@ -56,8 +57,8 @@ impl Rows {
         args.threads.split_weighted(args.output(0), len, self.geometry.taps(), |start, out| {
             let (rows, first) = (self, start / len);
             match self.factors {
-                None => Part::<true> { rows, from, first, out }.dispatch(),
-                Some(_) => Part::<false> { rows, from, first, out }.dispatch(),
+                None => simd::run(Part::<true> { rows, from, first, out }),
+                Some(_) => simd::run(Part::<false> { rows, from, first, out }),
             }
         });
         Ok(())

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::kernel::{Template, wgsl};
 use crate::ops::lowering::{Launch, words};
 use crate::ops::{Lowering, Slot, table};
+use crate::simd;
 use crate::tensor::Tensor;
 
 pub(super) struct Blend {
@@ -109,7 +110,7 @@ impl Blend {
     fn between_rows(&self, args: &mut Args<'_>, len: usize) {
         let from = args.input::<f32>(0);
         args.threads.split_weighted(args.output::<f32>(0), len, self.taps, |start, out| {
-            Rows { blend: self, from, len, first: start / len, out }.dispatch();
+            simd::run(Rows { blend: self, from, len, first: start / len, out });
         });
     }
 }

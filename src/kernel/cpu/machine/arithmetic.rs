@@ -9,6 +9,7 @@ use rten_vecmath::{Cos, Exp, Ln, Sin, Tanh};
 
 use super::registers::{Chunk, Registers, View, WIDTH, combine};
 use crate::kernel::cpu::program::{Library, Op, Reg};
+use crate::simd;
 
 #[inline(always)]
 pub(super) fn compute(registers: Registers<'_>, op: Op, to: Reg, a: Reg, b: Reg) {
@@ -70,6 +71,7 @@ pub(super) fn compute(registers: Registers<'_>, op: Op, to: Reg, a: Reg, b: Reg)
     }
 }
 
+#[cfg_attr(for_size, optimize(speed))]
 fn library(it: Operands<'_>, function: Library) {
     match function {
         Library::Sin => it.call_vector(Sin::new()),
@@ -162,13 +164,14 @@ impl Operands<'_> {
 
     fn call_vector(self, f: impl SimdUnaryOp<f32>) {
         self.by_chunk(|mut chunk| {
-            f.map_mut(bytemuck::cast_slice_mut(&mut chunk.0));
+            simd::map_in_place(&f, bytemuck::cast_slice_mut(&mut chunk.0));
             chunk
         });
     }
 
     /// For functions that do not vectorise, and so are worth calling only once if uniform.
     #[inline(never)]
+    #[cfg_attr(for_size, optimize(speed))]
     fn call(self, f: impl Fn(u32, u32) -> u32) {
         if self.a.varies() || self.b.varies() {
             self.map(f);

@@ -151,12 +151,14 @@ impl Window {
 
     // What goes lane by lane is kept out of line, so that the paths beside it stay in vectors.
     #[inline(never)]
+    #[cfg_attr(for_size, optimize(speed))]
     fn gather(&self, index: View<'_>, n: usize, to: &Cell<Chunk>) {
         let (window, index) = (*self, index.chunk(n));
         to.set(Chunk::from_fn(|lane| window.read(index.0[lane])));
     }
 
     #[inline(never)]
+    #[cfg_attr(for_size, optimize(speed))]
     fn scatter(&self, from: View<'_>, index: View<'_>, mask: View<'_>, n: usize) {
         let (window, from, index, mask) = (*self, from.chunk(n), index.chunk(n), mask.chunk(n));
         for lane in (0..WIDTH).filter(|&lane| mask.0[lane] != 0) {
@@ -205,11 +207,13 @@ impl Window {
 }
 
 #[inline(never)]
+#[cfg_attr(for_size, optimize(speed))]
 fn read_atomically(words: &[AtomicU32; WIDTH], to: &Cell<Chunk>) {
     to.set(Chunk::from_fn(|lane| words[lane].load(Relaxed)));
 }
 
 #[inline(never)]
+#[cfg_attr(for_size, optimize(speed))]
 fn write_atomically(words: &[AtomicU32; WIDTH], from: View<'_>, n: usize) {
     words.iter().zip(from.chunk(n).0).for_each(|(word, value)| word.store(value, Relaxed));
 }

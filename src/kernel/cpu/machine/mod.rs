@@ -16,6 +16,7 @@ use rten_simd::{Isa, SimdOp};
 use super::program::{Address, Input, Instruction, Program, Reg, Source};
 use crate::error::{Error, Result, unsupported};
 use crate::kernel::Space;
+use crate::simd;
 
 /// The lanes to aim for: enough to hide the cost of decoding, with registers still in cache.
 const BATCH_LANES: usize = 512;
@@ -175,7 +176,7 @@ impl Machine<'_> {
                 self.0.execute_with(isa, self.1);
             }
         }
-        Execute(self, range).dispatch();
+        simd::run(Execute(self, range));
     }
 
     /// No instruction that has a mask is reached with an empty one: a `Skip` comes first.

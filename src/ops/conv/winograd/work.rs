@@ -3,14 +3,12 @@
 use std::ops::Range;
 use std::ptr::null;
 
-use rten_simd::SimdOp;
-
 use super::transforms::{Filters, Inputs, Outputs, Tile};
 use super::{HEIGHTS, POINTS, Problem, Room, STORED_PIXELS, STORED_TILES, Winograd};
 use crate::ops::epilogue::{Block, Sink, Target};
 use crate::ops::gemm::{ROWS, Tiles, panel_width};
 use crate::ops::window::Extent;
-use crate::simd::lanes;
+use crate::simd::{self, lanes};
 
 /// One thread's view of one group.
 pub(super) struct Work<'a> {
@@ -28,6 +26,7 @@ impl Work<'_> {
 
     /// # Safety
     /// `memory` must be a room of our own, and nothing else may be using these outputs.
+    #[cfg_attr(for_size, optimize(speed), inline(never))]
     pub unsafe fn run(&self, tiles: Range<usize>, panels: Range<usize>) {
         let (Winograd { problem, channels, .. }, room) = (self.winograd, self.room);
         let Problem { images, geometry, filters: packing, .. } = *problem;
@@ -43,8 +42,12 @@ impl Work<'_> {
         for (index, tile) in tiles.clone().enumerate() {
             in_inputs[index] = index * room.tile;
             let to = inputs.wrapping_add(in_inputs[index]);
-            Inputs { tile: &self.tile(tile), channels: *channels, to, step: room.channels }
-                .dispatch();
+            simd::run(Inputs {
+                tile: &self.tile(tile),
+                channels: *channels,
+                to,
+                step: room.channels,
+            });
         }
 
         let matrix = &self.sink.input(1)[self.group * packing.matrix_len()..];
@@ -55,7 +58,7 @@ impl Work<'_> {
             (0..).zip(&mut *in_sums).for_each(|(index, offset)| *offset = index * width);
 
             for (index, slice) in panel.chunks(self.depth.len() * 9 * width).enumerate() {
-                Filters { from: slice, width, to: filters, step: room.filters_step }.dispatch();
+                simd::run(Filters { from: slice, width, to: filters, step: room.filters_step });
                 for point in 0..POINTS {
                     let sums = sums.wrapping_add(point * room.sums_step);
                     let product = Tiles {
@@ -117,7 +120,7 @@ impl Work<'_> {
             for (index, (tile, size)) in tiles.clone().zip(sizes).enumerate() {
                 let (sums, step) = (sums.wrapping_add(index * row), self.room.sums_step);
                 let tile = &|| self.tile(tile);
-                Outputs { sums, step, width: row, size, target, first, tile, panel }.dispatch();
+                simd::run(Outputs { sums, step, width: row, size, target, first, tile, panel });
                 first += size[0] * size[1];
             }
         };
