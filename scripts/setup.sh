@@ -39,6 +39,11 @@ need_system_tools() {
   install_packages ${missing[@]+"${missing[@]}"}
 }
 
+need_mpi() {
+  has mpirun && PATH=$PATH:/usr/sbin has ip && return
+  install_packages openmpi-bin iproute2
+}
+
 need_pip() {
   "$python" -m pip --version &>/dev/null && return
   python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv

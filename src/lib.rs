@@ -39,6 +39,9 @@ mod sequence;
 
 pub mod plugin;
 
+#[cfg(all(feature = "dist", not(target_family = "wasm")))]
+pub mod dist;
+
 #[cfg(feature = "onnx")]
 mod onnx;
 
@@ -56,6 +59,7 @@ mod device_loss;
 #[doc = include_str!("../docs/options.md")]
 #[doc = include_str!("../docs/npus.md")]
 #[doc = include_str!("../docs/plugins.md")]
+#[cfg_attr(feature = "dist", doc = include_str!("../docs/processes.md"))]
 #[doc = include_str!("../docs/saving.md")]
 #[doc = include_str!("../docs/sequences.md")]
 #[doc = include_str!("../docs/serving.md")]

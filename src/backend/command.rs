@@ -29,6 +29,8 @@ pub(crate) enum Op<R = Region> {
     Dispatch(Dispatch<R>),
     Gemm(Gemm<R>),
     Host(HostTask<R>),
+    #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+    Collective(super::collective::Collective<R>),
     Replay(Recording),
 }
 
@@ -91,8 +93,20 @@ impl<R> Op<R> {
             Self::Dispatch(dispatch) => (&dispatch.inputs, &dispatch.outputs),
             Self::Gemm(gemm) => (&gemm.inputs, from_ref(&gemm.output)),
             Self::Host(task) => (&task.inputs, &task.outputs),
+            #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+            Self::Collective(collective) => (&collective.inputs, &collective.outputs),
             Self::Replay(_) => (&[], &[]),
         }
+    }
+
+    /// Whether it may be part of a recording. A collective is issued anew each time, since the
+    /// stream that executes it must be watched for a rank that never comes.
+    pub fn is_recordable(&self) -> bool {
+        #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+        if let Self::Collective(_) = self {
+            return false;
+        }
+        true
     }
 
     /// The same command over other names for its memory.
@@ -126,6 +140,8 @@ impl<R> Op<R> {
                 inputs: task.inputs.iter().map(&mut rename).collect(),
                 outputs: task.outputs.iter().map(&mut rename).collect(),
             }),
+            #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+            Self::Collective(collective) => Op::Collective(collective.map(rename)),
             Self::Replay(recording) => Op::Replay(recording.clone()),
         }
     }

@@ -17,6 +17,8 @@
 mod atlas;
 #[cfg(all(feature = "cambricon", not(target_family = "wasm")))]
 mod cambricon;
+#[cfg(all(feature = "dist", not(target_family = "wasm")))]
+pub(crate) mod collective;
 mod command;
 pub(crate) mod cpu;
 #[cfg_attr(any(not(feature = "cuda"), target_family = "wasm"), path = "cuda/absent.rs")]

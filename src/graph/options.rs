@@ -53,6 +53,12 @@ pub struct Options {
     pub fake_next_exec: bool,
     /// Whether operators run as they are added. Such a graph cannot be compiled. Off by default.
     pub eager_evaluation: bool,
+    /// The MiB up to which all-reduces are sent together. 0, the default, sends each by itself.
+    #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+    pub allreduce_pack_max_size: u16,
+    /// How many all-reduces, from the first, are sent by themselves all the same. 2 by default.
+    #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+    pub allreduce_pack_ignore_first: u16,
     /// What goes to the log, at its `Info` level. 0: nothing. 1, the default: summaries of the
     /// rewrites and of the memory. 2: also each rewrite.
     pub log_level: u16,
@@ -97,6 +103,10 @@ impl Default for Options {
             allocate_static_mem_after_graph_compile: false,
             fake_next_exec: false,
             eager_evaluation: false,
+            #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+            allreduce_pack_max_size: 0,
+            #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+            allreduce_pack_ignore_first: 2,
             log_level: 1,
         }
     }
@@ -133,8 +143,8 @@ narrow! {
 }
 
 macro_rules! entries {
-    ($($first:ident $(.$second:ident)?: $range:expr,)*) => {
-        [$(Entry {
+    ($($(#[$condition:meta])? $first:ident $(.$second:ident)?: $range:expr,)*) => {
+        [$($(#[$condition])? Entry {
             name: concat!(stringify!($first) $(, ".", stringify!($second))?),
             range: $range,
             get: |options| options.$first$(.$second)?.into(),
@@ -159,6 +169,10 @@ const ENTRIES: &[Entry] = &entries! {
     allocate_static_mem_after_graph_compile: 0..=1,
     fake_next_exec: 0..=1,
     eager_evaluation: 0..=1,
+    #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+    allreduce_pack_max_size: 0..=32767,
+    #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+    allreduce_pack_ignore_first: 0..=32767,
     log_level: 0..=2,
 };
 

@@ -7,6 +7,8 @@ mod arg;
 mod batch_norm;
 mod binary;
 mod cast;
+#[cfg(all(feature = "dist", not(target_family = "wasm")))]
+pub(crate) mod collective;
 mod comparison;
 mod concat;
 mod conv;

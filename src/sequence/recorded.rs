@@ -60,7 +60,8 @@ impl Recorded {
     /// Makes each stretch of a segment's commands one replay, if there is a `recorder`.
     pub fn leg(&self, plan: &Plan, segment: &Segment, recorder: Option<&CompNode>) -> Result<Leg> {
         let work = |task: &usize| &plan.tasks[*task].work;
-        let is_command = |task: &usize| matches!(work(task), Work::Command(_));
+        let is_command =
+            |task: &usize| matches!(work(task), Work::Command(it) if it.is_recordable());
         let mut parts = Vec::new();
         for stretch in segment.tasks.chunk_by(|a, b| is_command(a) && is_command(b)) {
             let each = stretch.iter().map(|task| Part::new(work(task), |id| self.region(id)));

@@ -18,6 +18,8 @@ mod cpu;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 mod cuda;
 mod devices;
+#[cfg(all(feature = "cli", not(target_family = "wasm")))]
+mod dist;
 mod eager;
 mod events;
 mod external_data;

@@ -35,7 +35,8 @@ async fn wrong_options_are_refused_and_change_nothing() -> Result<()> {
         assert_fails!(graph.set_option(given, 1), Invalid, &format!("nearest is {nearest:?}"));
     }
     for name in Options::names() {
-        for value in [-4, 8, 256, 1 << 32, i64::MIN] {
+        let too_large = if name.starts_with("allreduce") { [1 << 15, 1 << 16] } else { [8, 256] };
+        for value in [-4, 1 << 32, i64::MIN].into_iter().chain(too_large) {
             assert_fails!(graph.set_option(name, value), Invalid, name, &value.to_string());
         }
     }

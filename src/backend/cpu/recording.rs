@@ -144,6 +144,8 @@ impl TaskList {
                 catch_panic(|| list.replay(threads)).map_err(|error| error.within(&task.label))?
             }
             Op::Gemm(gemm) => Err(Error::Execution(format!("{}: the CPU has no BLAS", gemm.label))),
+            #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+            Op::Collective(it) => Err(Error::Execution(format!("{}: it needs a card", it.label))),
             Op::Replay(recording) => recording.downcast::<Self>()?.replay(threads),
             Op::Dispatch(dispatch) => Launch::new(dispatch)
                 .and_then(|launch| launch.run(threads))

@@ -9,10 +9,14 @@ mod runtime;
 
 mod driver;
 pub(crate) mod installation;
+#[cfg(feature = "dist")]
+mod nccl;
 
 use std::sync::Arc;
 
 use compiler::Nvrtc;
+#[cfg(feature = "dist")]
+pub(crate) use nccl::Nccl;
 pub(super) use runtime::Cuda;
 
 use super::vendor::driver::{Card, Driver, Failure, Vendor};

@@ -2,6 +2,8 @@
 
 mod arithmetic;
 mod batch_norm;
+#[cfg(all(feature = "dist", not(target_family = "wasm")))]
+mod collectives;
 mod epilogue;
 mod fold;
 mod fuse;
@@ -21,6 +23,11 @@ impl Program {
     /// has been rewritten, so that a model is never in memory twice.
     pub fn optimise(&mut self) -> Result<()> {
         self.simplify()?;
+        #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+        {
+            collectives::place(self);
+            collectives::pack(self);
+        }
         self.settle_sites()?;
         order::run(self);
         pack::run(self)?;

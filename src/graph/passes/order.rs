@@ -24,6 +24,11 @@ pub(super) fn run(program: &mut Program) {
             followers[producer].push(index);
         }
     }
+    #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+    for [earlier, later] in super::collectives::chain(nodes) {
+        waits[later] += 1;
+        followers[earlier].push(later);
+    }
 
     let side_of = |index: usize| match &nodes[index] {
         node if node.operator.is_free() => EITHER,

@@ -152,5 +152,7 @@ fn kind_of<R>(command: &Op<R>) -> &'static str {
         Op::Dispatch(_) | Op::Replay(_) => "kernel",
         Op::Gemm(_) => "gemm",
         Op::Host(_) => "host",
+        #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+        Op::Collective(_) => "collective",
     }
 }

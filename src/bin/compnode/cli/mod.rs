@@ -9,6 +9,7 @@ mod model;
 mod output;
 mod plan;
 mod plugins;
+mod rendezvous;
 mod run;
 mod svg;
 mod tensor_file;
@@ -64,12 +65,18 @@ enum Command {
     Plan(plan::Plan),
     /// Find the first operator of an ONNX model at which two nodes differ
     Compare(compare::Compare),
+    /// Serve as the place where processes meet, or wait for the others there
+    Rendezvous(rendezvous::Rendezvous),
 }
 
 impl Command {
     fn model(&self) -> Option<&Model> {
         match self {
-            Self::Demo | Self::Devices { .. } | Self::Resolve { .. } | Self::Operators(_) => None,
+            Self::Demo
+            | Self::Devices { .. }
+            | Self::Resolve { .. }
+            | Self::Operators(_)
+            | Self::Rendezvous(_) => None,
             Self::Run(run) => Some(&run.model),
             Self::Bench(bench) => Some(&bench.model),
             Self::Plan(plan) => Some(&plan.model),
@@ -140,6 +147,7 @@ fn execute(cli: Cli) -> Result<()> {
         Command::Bench(bench) => bench.execute(),
         Command::Plan(plan) => plan.execute(),
         Command::Compare(compare) => compare.execute(),
+        Command::Rendezvous(rendezvous) => rendezvous.execute(cli.json),
     }?;
     let text = if cli.json { format!("{:#}", report.json) } else { report.text };
     match writeln!(io::stdout(), "{text}") {

@@ -1,0 +1,33 @@
+//! Work across several processes, which meet at a [`Rendezvous`] and compute as a [`Group`].
+//!
+//! There is no transport here: the rendezvous is carried by ZeroMQ, and tensors by NCCL or MPI.
+
+mod group;
+#[cfg(all(feature = "mpi", unix))]
+mod mpi;
+mod rendezvous;
+
+use std::time::{Duration, Instant};
+
+use futures_channel::oneshot;
+pub use group::Group;
+pub use rendezvous::{Member, Registration, Rendezvous, Server, ServerOptions};
+
+pub use crate::backend::collective::Reduction;
+use crate::error::{Error, Result, catch_panic};
+
+/// How long one process waits for another, unless it is told otherwise.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// Any timeout has one, even `Duration::MAX`.
+fn deadline_after(timeout: Duration) -> Instant {
+    const TEN_YEARS: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+    Instant::now() + timeout.min(TEN_YEARS)
+}
+
+/// Makes a future of a call that blocks, by giving it a thread.
+async fn later<T: Send + 'static>(call: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let (sender, receiver) = oneshot::channel();
+    std::thread::Builder::new().spawn(move || _ = sender.send(catch_panic(call).flatten()))?;
+    receiver.await.map_err(|_| Error::Execution("the call was abandoned".into()))?
+}

@@ -1,0 +1,158 @@
+//! Collectives by Open MPI, on host memory.
+
+mod library;
+mod world;
+
+use std::ffi::c_int;
+use std::time::Duration;
+
+use library::{Api, Handle};
+use world::{DATA_TAG, World};
+
+use crate::backend::collective::{Pattern, Reduction};
+use crate::dtype::DType;
+use crate::error::{Result, ensure, unsupported};
+use crate::ops::collective::HostEngine;
+use crate::tensor::TensorType;
+
+pub(super) struct Mpi {
+    world: &'static World,
+    timeout: Duration,
+}
+
+impl Mpi {
+    pub fn new(timeout: Duration) -> Result<Self> {
+        Ok(Self { world: World::get()?, timeout })
+    }
+
+    pub fn size_and_rank(&self) -> [usize; 2] {
+        [self.world.size, self.world.rank]
+    }
+
+    /// # Safety
+    /// The world must be locked, and the other ranks must have agreed to this call.
+    unsafe fn call(
+        &self,
+        pattern: Pattern,
+        dtype: DType,
+        input: Option<&[u8]>,
+        output: &mut [u8],
+    ) -> Result<()> {
+        let World { ref api, comm, rank, .. } = *self.world;
+        let (from, sent) =
+            input.map_or((library::IN_PLACE, output.len()), |it| (it.as_ptr(), it.len()));
+        if let (Pattern::Broadcast { root }, Some(input)) = (pattern, input)
+            && root == rank
+        {
+            output.copy_from_slice(input);
+        }
+        let (to, byte) = (output.as_mut_ptr(), api.ompi_mpi_byte);
+        let (elements, bytes) = ((output.len() / dtype.size()) as c_int, sent as c_int);
+        // SAFETY: the counts are those of the slices, and are the same on every rank.
+        unsafe {
+            match pattern {
+                _ if sent == 0 => Ok(()),
+                Pattern::AllReduce(how) => {
+                    api.MPI_Allreduce(from, to, elements, datatype(api, dtype)?, op(api, how), comm)
+                }
+                Pattern::ReduceScatter(how) => {
+                    let (ty, op) = (datatype(api, dtype)?, op(api, how));
+                    api.MPI_Reduce_scatter_block(from, to, elements, ty, op, comm)
+                }
+                Pattern::AllGather => api.MPI_Allgather(from, bytes, byte, to, bytes, byte, comm),
+                Pattern::Broadcast { root } => api.MPI_Bcast(to, bytes, byte, root as c_int, comm),
+                Pattern::Send { to } => {
+                    api.MPI_Send(from, bytes, byte, to as c_int, DATA_TAG, comm)
+                }
+                Pattern::Receive { from } => api.MPI_Recv(
+                    to,
+                    bytes,
+                    byte,
+                    from as c_int,
+                    DATA_TAG,
+                    comm,
+                    library::STATUS_IGNORE,
+                ),
+            }
+        }
+    }
+}
+
+impl HostEngine for Mpi {
+    fn run(
+        &self,
+        pattern: Pattern,
+        types: &[TensorType],
+        input: Option<&[u8]>,
+        output: &mut [u8],
+    ) -> Result<()> {
+        let (world, timeout, dtype) = (self.world, self.timeout, types[0].dtype());
+        let mut state = world.state.lock();
+        let own = signature(pattern, types);
+        let mut answers = |peer: usize, call: Pattern| {
+            let theirs = world.swap(&mut state, peer as c_int, own, timeout);
+            theirs.map(|theirs| theirs == signature(call, types))
+        };
+        let agree = match pattern {
+            Pattern::Send { to } => answers(to, Pattern::Receive { from: world.rank })?,
+            Pattern::Receive { from } => answers(from, Pattern::Send { to: world.rank })?,
+            _ => world.all_agree(&mut state, Some(own), timeout)?,
+        };
+        ensure!(
+            agree,
+            "the ranks disagree: rank {} is at {pattern} of {}{}, and another has no call to match",
+            world.rank,
+            types[0],
+            if types.len() > 1 { format!(" and {} more", types.len() - 1) } else { String::new() }
+        );
+
+        // MPI counts in an `int`: elements where it computes, and otherwise bytes.
+        let computes = matches!(pattern, Pattern::AllReduce(_) | Pattern::ReduceScatter(_));
+        let count: usize =
+            types.iter().map(|ty| if computes { ty.len() } else { ty.bytes() }).sum();
+        if count > c_int::MAX as usize {
+            return Err(unsupported!(
+                "MPI carries at most {} items at once, not {count}",
+                c_int::MAX
+            ));
+        }
+        // SAFETY: the world is locked, and the ranks agree.
+        state.guard(|| unsafe { self.call(pattern, dtype, input, output) })
+    }
+}
+
+/// A hash of a call, by FNV-1a over words, which is the same in every build.
+fn signature(pattern: Pattern, types: &[TensorType]) -> i64 {
+    let call = match pattern {
+        Pattern::AllReduce(how) => [0, how as usize],
+        Pattern::ReduceScatter(how) => [1, how as usize],
+        Pattern::AllGather => [2, 0],
+        Pattern::Broadcast { root } => [3, root],
+        Pattern::Send { to } => [4, to],
+        Pattern::Receive { from } => [5, from],
+    };
+    let types = types.iter().flat_map(|ty| {
+        [ty.dtype() as usize, ty.rank()].into_iter().chain(ty.shape().iter().copied())
+    });
+    let mix = |hash: u64, word: usize| (hash ^ word as u64).wrapping_mul(0x100_0000_01b3);
+    call.into_iter().chain(types).fold(0xcbf2_9ce4_8422_2325, mix) as i64
+}
+
+fn datatype(api: &Api, dtype: DType) -> Result<Handle> {
+    Ok(match dtype {
+        DType::F32 => api.ompi_mpi_float,
+        DType::I64 => api.ompi_mpi_int64_t,
+        DType::I32 => api.ompi_mpi_int32_t,
+        DType::U32 => api.ompi_mpi_uint32_t,
+        other => return Err(unsupported!("{other} is not reduced as it is")),
+    })
+}
+
+fn op(api: &Api, reduction: Reduction) -> Handle {
+    match reduction {
+        Reduction::Sum => api.ompi_mpi_op_sum,
+        Reduction::Product => api.ompi_mpi_op_prod,
+        Reduction::Min => api.ompi_mpi_op_min,
+        Reduction::Max => api.ompi_mpi_op_max,
+    }
+}
