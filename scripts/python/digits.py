@@ -1,4 +1,4 @@
-"""Trains the digit classifier in `assets/`, and saves ten digits that it never saw."""
+"""Trains the digit classifier in `assets/`, and saves the digits that it saw and did not."""
 
 from pathlib import Path
 
@@ -36,6 +36,12 @@ def main() -> None:
     _, first = np.unique(held_out_labels, return_index=True)
     np.save(ASSETS / "digits-images.npy", held_out[first].reshape(-1, 8, 8))
     np.save(ASSETS / "digits-labels.npy", held_out_labels[first].astype(np.int64))
+
+    for name, rows in (
+        ("training", (train, train_labels)),
+        ("held-out", (held_out, held_out_labels)),
+    ):
+        np.save(ASSETS / f"digits-{name}.npy", np.column_stack(rows).astype(np.uint8))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,8 @@ mod mpi;
 mod nccl;
 mod processes;
 mod rendezvous;
+#[cfg(all(feature = "mpi", target_os = "linux"))]
+mod training;
 
 use std::fmt::Debug;
 use std::io::ErrorKind;

@@ -1,0 +1,160 @@
+//! Each rank has all the weights, as state on its node, and a share of each batch. The gradients
+//! are summed over the ranks, so all take the step that one process would take on the whole batch.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use compnode::dist::{Group, Reduction, Rendezvous};
+use compnode::{CompNode, DType, Graph, Sequence, Tensor, Var, dims};
+use indicatif::{ProgressBar, ProgressStyle};
+
+const PIXELS: usize = 64;
+const FULL_INK: f32 = 16.0;
+const DIGITS: usize = 10;
+const WIDTHS: [usize; 4] = [PIXELS, 64, 32, DIGITS];
+const BATCH: usize = 64;
+const LEARNING_RATE: f32 = 0.3;
+
+const TRAINING: &[u8] = include_bytes!("../../assets/digits-training.npy");
+const HELD_OUT: &[u8] = include_bytes!("../../assets/digits-held-out.npy");
+
+/// Trains a perceptron to read digits, alone or under mpirun.
+#[derive(clap::Parser)]
+pub struct Arguments {
+    /// The node, in which {rank} stands for this process's rank
+    #[arg(long, value_name = "LOCATOR", default_value = "auto")]
+    on: String,
+    /// Where rank 0 saves the model
+    #[arg(long, value_name = "FILE", default_value = "digits.onnx")]
+    out: PathBuf,
+    /// How often to go through the training digits
+    #[arg(long, default_value_t = 30)]
+    epochs: usize,
+    /// Sum the gradients by NCCL, meeting at this `compnode rendezvous serve`
+    #[arg(long, value_name = "HOST:PORT")]
+    rendezvous: Option<String>,
+}
+
+/// An image's pixels, and then its digit.
+type Sample = [u8; PIXELS + 1];
+
+pub fn train(Arguments { on, out, epochs, rendezvous }: Arguments) -> Result<()> {
+    let mut group = Group::mpi_blocking(Duration::from_secs(60))?;
+    let (size, rank) = (group.size(), group.rank());
+    let node = CompNode::load_blocking(&on.replace("{rank}", &rank.to_string()))?;
+    if let Some(server) = rendezvous {
+        group = Group::nccl_blocking(&node, &Rendezvous::new(server)?, "digits", size, rank)?;
+    }
+
+    // With one seed, all ranks draw the same weights and the same batches.
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut step = compile_step(&node, &group, &mut random)?;
+    let mut training = samples(TRAINING)?;
+    let steps = (epochs * (training.len() / BATCH)) as u64;
+    let bar = if rank == 0 { ProgressBar::new(steps) } else { ProgressBar::hidden() };
+    bar.set_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} steps, loss {msg}")?);
+    for _ in 0..epochs {
+        random.shuffle(&mut training);
+        for batch in training.chunks_exact(BATCH) {
+            let share = &batch[rank * BATCH / size..(rank + 1) * BATCH / size];
+            let outputs =
+                step.run_blocking([("images", images(share)?), ("targets", targets(share)?)])?;
+            bar.set_message(format!("{:.4}", outputs["loss"].as_slice::<f32>()?[0]));
+            bar.inc(1);
+        }
+    }
+    bar.finish();
+
+    if rank == 0 {
+        let probabilities = classifier(&node, &step)?;
+        probabilities.graph().save_onnx(&out, [("probabilities", probabilities.clone())])?;
+        let (right, all) = score(&probabilities)?;
+        println!("{right} of {all} held-out digits are right; the model is in {}", out.display());
+    }
+    Ok(())
+}
+
+/// The input of each layer, and then the logits. `layers` has each one's weights and biases.
+fn forward(graph: &Graph, layers: &[[Var; 2]]) -> Result<Vec<Var>> {
+    let images = graph.input("images", DType::F32, dims!["batch", 8, 8])?;
+    let mut values = vec![images.flatten(1)?.div(&graph.constant(Tensor::scalar(FULL_INK))?)?];
+    for (index, [weights, biases]) in layers.iter().enumerate() {
+        let sums = values[index].matmul(weights)?.add(biases)?;
+        values.push(if index + 1 < layers.len() { sums.tanh()? } else { sums });
+    }
+    Ok(values)
+}
+
+/// One step of gradient descent on the cross-entropy, which gives the loss of the whole batch.
+fn compile_step(node: &CompNode, group: &Group, random: &mut fastrand::Rng) -> Result<Sequence> {
+    let graph = Graph::new(node);
+    graph.set_option("allreduce_pack_max_size", 1)?;
+    graph.set_option("allreduce_pack_ignore_first", 0)?;
+    let number = |value: f32| graph.constant(Tensor::scalar(value));
+
+    let mut layers = Vec::new();
+    for (index, &[from, to]) in WIDTHS.array_windows().enumerate() {
+        let bound = (6.0 / (from + to) as f32).sqrt();
+        let weights = (0..from * to).map(|_| (2.0 * random.f32() - 1.0) * bound).collect();
+        layers.push([
+            graph
+                .state(&format!("weights{index}"), Tensor::from_vec::<f32>([from, to], weights)?)?,
+            graph.state(&format!("biases{index}"), Tensor::zeros(DType::F32, [to])?)?,
+        ]);
+    }
+    let mut inputs = forward(&graph, &layers)?;
+    let logits = inputs.remove(layers.len());
+    let targets = graph.input("targets", DType::F32, dims!["batch", DIGITS])?;
+    let loss = logits.log_softmax(1)?.mul(&targets)?.sum([0, 1], false)?;
+    let loss = group.all_reduce(&loss, Reduction::Sum)?.div(&number(-(BATCH as f32))?)?;
+
+    // The gradient of the loss by a layer's sums, from the last layer to the first.
+    let mut slope = logits.softmax(1)?.sub(&targets)?;
+    for ([weights, biases], input) in layers.iter().zip(&inputs).rev() {
+        let gradients = [input.transpose([1, 0])?.matmul(&slope)?, slope.sum([0], false)?];
+        for (state, gradient) in [weights, biases].into_iter().zip(gradients) {
+            let total = group.all_reduce(&gradient, Reduction::Sum)?;
+            state.assign(&state.sub(&total.mul(&number(LEARNING_RATE / BATCH as f32)?)?)?)?;
+        }
+        let through_tanh = number(1.0)?.sub(&input.mul(input)?)?;
+        slope = slope.matmul(&weights.transpose([1, 0])?)?.mul(&through_tanh)?;
+    }
+    Ok(graph.compile([("loss", loss)])?)
+}
+
+/// The probability of each digit, by a graph whose constants are the weights that `step` has reached.
+fn classifier(node: &CompNode, step: &Sequence) -> Result<Var> {
+    let graph = Graph::new(node);
+    let constant = |name: &str| graph.constant(step.state(name)?.to_host_blocking()?);
+    let constants = step.state_names().map(constant).collect::<Result<Vec<_>, _>>()?;
+    let (layers, _) = constants.as_chunks();
+    Ok(forward(&graph, layers)?[layers.len()].softmax(1)?)
+}
+
+/// How many held-out digits are read correctly, and how many there are.
+fn score(probabilities: &Var) -> Result<(usize, usize)> {
+    let held_out = samples(HELD_OUT)?;
+    let mut read = probabilities.graph().compile([("digits", probabilities.arg_max(1, false)?)])?;
+    let outputs = read.run_blocking([("images", images(&held_out)?)])?;
+    let answers = outputs["digits"].as_slice::<i64>()?.iter().zip(&held_out);
+    let right = answers.filter(|&(&digit, sample)| digit == i64::from(sample[PIXELS])).count();
+    Ok((right, held_out.len()))
+}
+
+fn samples(file: &[u8]) -> Result<Vec<Sample>> {
+    Ok(npyz::NpyFile::new(file)?.into_vec::<u8>()?.as_chunks().0.to_vec())
+}
+
+fn images(samples: &[Sample]) -> Result<Tensor> {
+    let pixels = samples.iter().flat_map(|sample| &sample[..PIXELS]).map(|&ink| f32::from(ink));
+    Ok(Tensor::from_vec([samples.len(), 8, 8], pixels.collect())?)
+}
+
+/// For each sample, 1 at its digit and 0 at the others.
+fn targets(samples: &[Sample]) -> Result<Tensor> {
+    let row = |sample: &Sample| {
+        std::array::from_fn::<_, DIGITS, _>(|digit| f32::from(digit == usize::from(sample[PIXELS])))
+    };
+    Ok(Tensor::from_vec([samples.len(), DIGITS], samples.iter().flat_map(row).collect())?)
+}
