@@ -14,10 +14,12 @@ use crate::node::Buffer;
 /// The program's constants, in each memory domain that cannot read them where they are.
 pub(super) type Weights = Mutex<HashMap<(ValueId, u64), Buffer>>;
 
+type Entry = (PlanKey, Weak<Plan>);
+
 #[derive(Clone, Default)]
 pub(super) struct Shared {
     weights: Arc<Mutex<Weak<Weights>>>,
-    plans: Arc<Mutex<Vec<(PlanKey, Weak<Plan>)>>>,
+    plans: Arc<Mutex<Vec<Entry>>>,
 }
 
 impl Shared {
@@ -35,8 +37,7 @@ impl Shared {
 
     /// No lock is held while planning, so a new shape never holds up another instance.
     pub fn plan(&self, program: &Program, key: &PlanKey) -> Result<Arc<Plan>> {
-        let find =
-            |(other, plan): &(PlanKey, Weak<Plan>)| (other == key).then(|| plan.upgrade())?;
+        let find = |(other, plan): &Entry| (other == key).then(|| plan.upgrade())?;
         let known = self.plans.lock().iter().find_map(find);
         if let Some(plan) = known.filter(|plan| plan.is_current(&program.sites)) {
             return Ok(plan);

@@ -56,7 +56,10 @@ async fn instances_run_apart_on_other_streams(node: CompNode) -> Result<()> {
     };
     let (mut first, calls) = (lookup(&Graph::new(&node))?, Arc::new(AtomicUsize::new(0)));
     let counter = calls.clone();
-    first.on_output("y", move |_| Ok(_ = counter.fetch_add(1, Relaxed)))?;
+    first.on_output("y", move |_| {
+        counter.fetch_add(1, Relaxed);
+        Ok(())
+    })?;
     let mut second = first.instance_on(&other)?;
     assert_eq!(second.node(), &other);
 
