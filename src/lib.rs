@@ -76,7 +76,9 @@ pub use blocking::{
 };
 pub use dtype::{DType, Element};
 pub use error::{Error, Result};
-pub use graph::{Dim, Graph, GraphOptions, InputInfo, Options, Origin, SeqOptions, Var};
+pub use graph::{
+    Dim, Graph, GraphOptions, InputInfo, Options, Origin, SeqOptions, SublinearOptions, Var,
+};
 pub use half::f16;
 pub use kernel::{HostLaunch, Kernel, KernelBinary, KernelBuilder};
 pub use locator::{DeviceType, Locator};

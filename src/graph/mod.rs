@@ -18,6 +18,7 @@ mod quantization;
 mod reductions;
 mod spatial;
 mod state;
+mod sublinear;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -34,6 +35,7 @@ pub(crate) use placement::{Site, SiteId};
 use program::Value;
 pub(crate) use program::{Node, Program, ValueId};
 use state::State;
+pub use sublinear::SublinearOptions;
 
 use crate::dtype::DType;
 use crate::error::{Result, ensure};

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::mem::replace;
 use std::ops::RangeInclusive;
 
+use super::SublinearOptions;
 use crate::error::{Error, Result, ensure, invalid, unsupported};
 
 /// The settings of a [`Graph`](crate::Graph). A sequence keeps those that it was compiled with.
@@ -37,6 +38,17 @@ pub struct Options {
     /// Whether each value is allocated when it is computed and freed after its last use, in place
     /// of a fixed layout. Such a sequence cannot be recorded. Off by default.
     pub force_dynamic_alloc: bool,
+    /// Whether values that are allocated so are moved together, and the allocation is tried again,
+    /// when the free memory is in too many pieces. On by default.
+    pub enable_var_mem_defragment: bool,
+    /// Whether values are computed a second time in place of being kept, where that lowers the peak
+    /// of memory. Kernels and operators with effects never are. Off by default.
+    pub enable_sublinear_memory_opt: bool,
+    /// How those values are chosen.
+    pub sublinear_mem_config: SublinearOptions,
+    /// Whether a device's values wait in host memory between uses that are far apart, where that
+    /// lowers its peak. Off by default.
+    pub enable_memory_swap: bool,
     /// Which threads hand a run's work to its nodes. 0: the caller's. Otherwise there is a list for
     /// each accelerator and one for the other nodes, and if that makes several, each has a thread.
     /// With 2 added, every node has a list; with 4, even a single list has a thread. 1 by default.
@@ -97,6 +109,10 @@ impl Default for Options {
             graph_opt_level: 2,
             comp_node_seq_record_level: 1,
             force_dynamic_alloc: false,
+            enable_var_mem_defragment: true,
+            enable_sublinear_memory_opt: false,
+            sublinear_mem_config: SublinearOptions::default(),
+            enable_memory_swap: false,
             async_exec_level: 1,
             var_sanity_check_first_run: cfg!(debug_assertions),
             no_profiling_on_shape_change: false,
@@ -140,6 +156,7 @@ narrow! {
     u8: |value| value as u8,
     u16: |value| value as u16,
     i16: |value| value as i16,
+    u32: |value| value as u32,
 }
 
 macro_rules! entries {
@@ -163,6 +180,14 @@ const ENTRIES: &[Entry] = &entries! {
     graph_opt_level: -3..=3,
     comp_node_seq_record_level: 0..=2,
     force_dynamic_alloc: 0..=1,
+    enable_var_mem_defragment: 0..=1,
+    enable_sublinear_memory_opt: 0..=1,
+    sublinear_mem_config.lb_memory: 0..=i32::MAX as i64,
+    sublinear_mem_config.genetic_nr_iter: 0..=u16::MAX as i64,
+    sublinear_mem_config.genetic_pool_size: 1..=1024,
+    sublinear_mem_config.thresh_nr_try: 1..=1024,
+    sublinear_mem_config.num_worker: 1..=1024,
+    enable_memory_swap: 0..=1,
     async_exec_level: 0..=7,
     var_sanity_check_first_run: 0..=1,
     no_profiling_on_shape_change: 0..=1,
@@ -188,7 +213,7 @@ impl Options {
 
     /// The value of the option called `name`.
     pub fn get(&self, name: &str) -> Result<i64> {
-        match ENTRIES.iter().find(|entry| entry.name == name) {
+        match entry(name) {
             Some(entry) => Ok((entry.get)(self)),
             None => always_off(name).map(|_| 0),
         }
@@ -196,7 +221,7 @@ impl Options {
 
     /// Sets the option called `name`, and returns its former value.
     pub fn set(&mut self, name: &str, value: i64) -> Result<i64> {
-        let Some(entry) = ENTRIES.iter().find(|entry| entry.name == name) else {
+        let Some(entry) = entry(name) else {
             let needed = always_off(name)?;
             check_range(name, &(0..=1), value)?;
             return match value {
@@ -236,6 +261,14 @@ impl Options {
             log::info!("{message}");
         }
     }
+}
+
+fn entry(name: &str) -> Option<&'static Entry> {
+    // MegEngine's own spelling of one group.
+    let field = name.strip_prefix("sublinear_mem_cofig.");
+    let is_misspelt =
+        |known: &str| field.is_some() && known.strip_prefix("sublinear_mem_config.") == field;
+    ENTRIES.iter().find(|entry| entry.name == name || is_misspelt(entry.name))
 }
 
 fn check_range(name: &str, range: &RangeInclusive<i64>, value: i64) -> Result<()> {

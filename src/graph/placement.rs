@@ -65,7 +65,8 @@ impl Program {
         }
         self.fall_back_to_host()?;
         // Devices that are not peers exchange values through the host's memory.
-        if has_transfers && self.sites.iter().all(|site| site.executes() != Executes::HostTasks) {
+        let needs_host = has_transfers || self.options.enable_memory_swap;
+        if needs_host && self.sites.iter().all(|site| site.executes() != Executes::HostTasks) {
             self.add_stand_in()?;
         }
         Ok(())

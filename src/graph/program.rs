@@ -27,6 +27,8 @@ pub(crate) struct Program {
     pub kept: Vec<ValueId>,
     /// Whenever the first is needed, so is the second. Compiling turns them into `kept`.
     pub dependencies: Vec<(ValueId, ValueId)>,
+    /// If there are any, blocks of recomputation end only with these values.
+    pub endpoints: Vec<ValueId>,
     /// Once the operators are ordered: the place that each had before.
     pub ranks: Vec<usize>,
     /// Once they are ordered: for each value, the one that computes it or its replacement.

@@ -4,6 +4,7 @@
 //! Each task is a job of its own. The pool then knows what still uses a block that it is given back,
 //! and the buffers order the tasks between nodes.
 
+use super::defragment;
 use super::instance::Bound;
 use super::plan::{Place, Storage, StorageId, Task};
 use super::recorded::Part;
@@ -43,7 +44,7 @@ fn queue_tasks(
     let mut spans: Vec<Option<[Marker; 2]>> = vec![None; request.sites.len()];
 
     for (index, task) in bound.plan.tasks.iter().enumerate() {
-        values.allocate(task, program)?;
+        let moves = values.allocate(task, program, request)?;
         let is_state = |&id: &StorageId| matches!(bound.plan.storages[id].place, Place::State(_));
         values.has_written_state |= task.work.operands().1.iter().any(is_state);
         let region = |id| values.region(id);
@@ -57,6 +58,7 @@ fn queue_tasks(
             let site = site_of(&parts[0]);
             let previous = spans[site].as_ref().map_or(&start, |[_, last]| last);
             let job = request.job_on(site).after(previous.clone());
+            let job = moves.iter().cloned().fold(job, Job::after);
             let job = job.reading(values.buffers(reads)).overwriting(values.buffers(writes));
             let node = &request.sites[site].node;
             let marker = request.submit(node, request.fill(node, job, parts)?)?;
@@ -95,19 +97,36 @@ impl<'a> Values<'a> {
         Self { bound, live, last_use, has_written_state: false }
     }
 
-    fn allocate(&mut self, task: &Task, program: &Program) -> Result<()> {
+    /// Gives the markers of any defragmenting, whose failure must be the task's.
+    fn allocate(
+        &mut self,
+        task: &Task,
+        program: &Program,
+        request: &Request<'_>,
+    ) -> Result<Vec<Marker>> {
+        let mut moves = Vec::new();
         for id in operands(task) {
             if self.bound.recorded.regions[id].is_none() && self.live[id].is_none() {
                 let storage = &self.bound.plan.storages[id];
-                let buffer =
-                    Buffer::uninitialised(&program.sites[storage.site].node, storage.bytes);
+                let (node, bytes) = (&program.sites[storage.site].node, storage.bytes);
+                let buffer = Buffer::uninitialised(node, bytes).or_else(|error| {
+                    let is_on = program.options.enable_var_mem_defragment;
+                    if !is_on || !defragment::may_help(&error, node, bytes) {
+                        return Err(error);
+                    }
+                    program.options.log(1, format_args!("defragmenting {node} for {bytes} bytes"));
+                    let (buffer, moved) =
+                        defragment::compact(&mut self.live, self.bound.plan, node, bytes, request)?;
+                    moves.push(moved);
+                    Ok(buffer)
+                });
                 self.live[id] = Some(buffer.map_err(|error| match task.step {
                     Some(step) => error.within(&program.nodes[step].label),
                     None => error,
                 })?);
             }
         }
-        Ok(())
+        Ok(moves)
     }
 
     fn free(&mut self, task: &Task, index: usize) {

@@ -1,6 +1,7 @@
 //! Compiled graphs: planned per shape, recorded once, and replayed.
 
 mod compare;
+mod defragment;
 mod dispatch;
 mod dynamic;
 mod epilogue;

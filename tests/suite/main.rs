@@ -47,6 +47,7 @@ mod protobuf;
 mod random_graphs;
 #[cfg(all(feature = "rocm", target_os = "linux"))]
 mod rocm;
+mod savers;
 mod saving;
 mod sequences;
 mod serving;

@@ -35,7 +35,12 @@ async fn wrong_options_are_refused_and_change_nothing() -> Result<()> {
         assert_fails!(graph.set_option(given, 1), Invalid, &format!("nearest is {nearest:?}"));
     }
     for name in Options::names() {
-        let too_large = if name.starts_with("allreduce") { [1 << 15, 1 << 16] } else { [8, 256] };
+        let too_large = match name {
+            "sublinear_mem_config.lb_memory" => [1 << 31, i64::MAX],
+            _ if name.starts_with("sublinear") => [1 << 16, 1 << 31],
+            _ if name.starts_with("allreduce") => [1 << 15, 1 << 16],
+            _ => [8, 256],
+        };
         for value in [-4, 1 << 32, i64::MIN].into_iter().chain(too_large) {
             assert_fails!(graph.set_option(name, value), Invalid, name, &value.to_string());
         }

@@ -1,10 +1,15 @@
 import * as check from "./check.js";
 
+/** How the values to recompute are chosen, under both spellings. `lb_memory` is in MiB. */
+type Sublinear = Record<`sublinear_mem_${"config" | "cofig"}.${SublinearSetting}`, number>;
+type SublinearSetting =
+  "lb_memory" | "genetic_nr_iter" | "genetic_pool_size" | "thresh_nr_try" | "num_worker";
+
 /**
  * The settings of a graph, under MegEngine's names. A sequence keeps those that it was compiled
  * with. The manual's page on options has their full meaning.
  */
-export interface Options {
+export interface Options extends Sublinear {
   /** Whether an output may be a view of an input, or overwrite it. On by default. */
   "seq_opt.enable_mem_plan_opt": boolean;
   /** Whether values whose lifetimes are disjoint share memory. On by default. */
@@ -19,6 +24,12 @@ export interface Options {
   comp_node_seq_record_level: 0 | 1 | 2;
   /** Whether each value is allocated when it is computed, in place of a fixed layout. */
   force_dynamic_alloc: boolean;
+  /** Whether such values are moved together when the free memory is in pieces. On by default. */
+  enable_var_mem_defragment: boolean;
+  /** Whether values are computed a second time in place of being kept, to lower the peak. */
+  enable_sublinear_memory_opt: boolean;
+  /** Whether a GPU's values wait in host memory between uses that are far apart. */
+  enable_memory_swap: boolean;
   /** Which threads hand work to the nodes. JavaScript has one, so it is always the caller's. */
   async_exec_level: 0 | 1 | 2 | 3 | 4 | 5 | 6 | 7;
   /** Whether the first run checks that each value is read as it was written. */

@@ -92,6 +92,11 @@ export class Var {
     this.graph.raw.placeOn(this.#index, checkedNode(node).raw);
   }
 
+  /** Lets a block of recomputation end here. Once a graph has a mark, blocks end only at marks. */
+  markSublinearEndpoint(): void {
+    this.graph.raw.markSublinearEndpoint(this.#index);
+  }
+
   /** The value, in a graph with `eager_evaluation`. The graph holds it too, until it is disposed of. */
   value(): DeviceTensor {
     const [shape, buffer] = this.graph.raw.value(this.#index);

@@ -90,6 +90,11 @@ impl Graph {
         Ok(self.graph.add_dependency(&self.vars[dependent], &self.vars[dependency])?)
     }
 
+    #[wasm_bindgen(js_name = markSublinearEndpoint)]
+    pub fn mark_sublinear_endpoint(&self, var: usize) -> Result<()> {
+        Ok(self.vars[var].mark_sublinear_endpoint()?)
+    }
+
     #[wasm_bindgen(js_name = placeOn)]
     pub fn place_on(&self, var: usize, node: &CompNode) -> Result<()> {
         Ok(self.vars[var].place_on(&node.0)?)

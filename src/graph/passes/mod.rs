@@ -22,6 +22,7 @@ impl Program {
     /// Readies the program for its nodes. Each constant is let go as soon as its last user
     /// has been rewritten, so that a model is never in memory twice.
     pub fn optimise(&mut self) -> Result<()> {
+        self.prepare_for_recomputation()?;
         self.simplify()?;
         #[cfg(all(feature = "dist", not(target_family = "wasm")))]
         {

@@ -212,9 +212,21 @@ impl<'a> Planner<'a> {
             outputs.push(ty);
         }
         sort_by_key(&mut self.tasks, |&(time, _)| time);
+        let in_arena =
+            |&home: &StorageId| self.storages[home].span().map(|_| self.storages[home].bytes);
+        let bytes = |root: ValueId| self.homes[root].first().and_then(in_arena).unwrap_or(0);
+        let values = self.roots.iter().map(|&root| (root, bytes(root))).collect();
         let tasks = self.tasks.into_iter().map(|(_, task)| task).collect();
         let (storages, arenas, segments) = (self.storages, Vec::new(), Vec::new());
-        Ok(Plan { tasks, storages, outputs, arenas, segments })
+        Ok(Plan {
+            tasks,
+            storages,
+            outputs,
+            arenas,
+            segments,
+            order: (0..self.step).collect(),
+            values,
+        })
     }
 
     /// Memory that has the value and that `site` can use.

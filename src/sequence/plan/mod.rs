@@ -6,8 +6,10 @@
 mod layout;
 mod lower;
 mod postpone;
+mod recompute;
 mod report;
 mod schedule;
+mod swap;
 mod tighten;
 
 use std::slice::from_ref;
@@ -36,6 +38,10 @@ pub(super) struct Plan {
     pub arenas: Vec<Vec<usize>>,
     /// Each after those that it follows.
     pub segments: Vec<Segment>,
+    /// Until it is laid out: the program's steps, in the order in which they were lowered.
+    order: Vec<usize>,
+    /// Until then: for each value, the one whose memory it is, and its bytes in an arena.
+    values: Vec<(ValueId, usize)>,
 }
 
 pub(super) struct Task {
@@ -85,7 +91,10 @@ impl Plan {
     pub fn new(program: &Program, key: &PlanKey) -> Result<Self> {
         let on_node = |error: Error| error.within(format_args!("on {}", program.sites[0].node));
         let plan = lower::lower(program, key).map_err(on_node)?;
-        let mut plan = postpone::postpone(plan, program, key).map_err(on_node)?;
+        let plan = postpone::postpone(plan, program, key).map_err(on_node)?;
+        let mut plan = recompute::recompute(plan, program, key).map_err(on_node)?;
+        (plan.order, plan.values) = Default::default();
+        swap::swap(&mut plan, program);
         layout::lay_out(&mut plan, program).map_err(on_node)?;
         plan.segments = schedule::segments(&plan, &program.sites);
         Ok(plan)

@@ -37,6 +37,7 @@ pub(super) fn postpone(plan: Plan, program: &Program, key: &PlanKey) -> Result<P
     }
     program.options.log(1, format_args!("the order of building saves {} bytes", before - after));
     other.tasks.iter_mut().for_each(|task| task.step = task.step.map(|rank| steps[rank]));
+    other.order = steps;
     Ok(other)
 }
 

@@ -102,6 +102,7 @@ impl Plan {
                 Work::Transfer { from, to } => {
                     ("transfer", format!("{} to {}", node_of(from), node_of(to)))
                 }
+                Work::Command(Op::Host(ref it)) if step.is_none() => ("host", it.label.to_string()),
                 Work::Command(ref command) => {
                     let label = step.map(|step| program.nodes[step].label.to_string());
                     let (reads, writes) = command.operands();

@@ -21,6 +21,23 @@ export const once = {
     await fails(() => load({ eager_evaluation: "1" }), "invalid", /eager_evaluation/);
   },
 
+  async "recomputing lowers the peak, in blocks that end at marks"() {
+    const graph = new Graph(await CompNode.load("cpu"));
+    const values = [graph.input("x", "f32", [256])];
+    for (const layer of range(36)) values.push(values[layer].cos());
+    const y = values.reduceRight((sum, value) => sum.add(value).softmax(0));
+    const peak = (sequence) => sequence.plan().memory[0].peakLiveBytes;
+    const plain = graph.compile({ y });
+    graph.setOption("enable_sublinear_memory_opt", true);
+    graph.setOption("sublinear_mem_cofig.genetic_nr_iter", 2);
+    equal(graph.option("sublinear_mem_config.genetic_nr_iter"), 2);
+    const [saving, x] = [graph.compile({ y }), f32(range(256))];
+    ok(peak(saving) < peak(plain) / 2);
+    equal((await saving.run({ x })).y.data, Array.from((await plain.run({ x })).y.data));
+    values[3].markSublinearEndpoint();
+    equal(peak(graph.compile({ y })), peak(plain));
+  },
+
   async "scopes annotate what their function adds"() {
     const graph = new Graph(await CompNode.load("cpu"));
     graph.setOption("graph_opt.jit", 0);
