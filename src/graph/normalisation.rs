@@ -60,7 +60,11 @@ impl Var {
         }
         let reduced = Var::concat([&self.sizes(0, axis)?, &self.ones_from(axis)?], 0)?;
         let (mean, deviation) = (mean.resized(&reduced)?, deviation.resized(&reduced)?);
-        Ok(Standardised { values: values.resized(&self.shape()?)?, mean, deviation })
+        // Flattening takes an axis one past the last, but this does not.
+        let size = self.shape()?.gather(&self.integers(vec![axis])?, 0)?;
+        let shape =
+            Var::concat([&self.sizes(0, axis)?, &size, &self.sizes(axis + 1, i64::MAX)?], 0)?;
+        Ok(Standardised { values: values.resized(&shape)?, mean, deviation })
     }
 
     /// `values × scale + bias`, in this value's dtype.

@@ -82,6 +82,8 @@ impl Operator for Linear {
         let shape = inputs[0].shape();
         for given in inputs[1..].iter().filter(|it| !is_single(it)) {
             let expected = match self.granularity {
+                // A change of layout gives it the data's rank.
+                Granularity::Tensor if given.ty.len() == 1 => continue,
                 Granularity::Tensor => Vec::new(),
                 Granularity::Axis(along) => vec![shape[axis(along, shape.len())?]],
                 Granularity::Block(along, size) => {

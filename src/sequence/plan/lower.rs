@@ -49,8 +49,9 @@ fn read_values(program: &Program) -> Vec<bool> {
     program.roots().for_each(|id| is_read[id] = true);
     for node in program.nodes.iter().rev() {
         is_read[node.outputs[0]] |= !node.operator.is_foldable();
-        if node.outputs.iter().any(|&id| is_read[id]) {
-            node.roles().for_each(|(id, role)| is_read[id] |= role != Role::ShapeOnly);
+        let is_computed = node.outputs.iter().any(|&id| is_read[id]);
+        for (id, role) in node.roles() {
+            is_read[id] |= role == Role::Parameter || (is_computed && role == Role::Data);
         }
     }
     is_read

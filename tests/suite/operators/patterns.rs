@@ -10,7 +10,12 @@ conformance!(
     attention_keeps_the_rules_of_softmax,
     shapes_that_do_not_suit_still_work,
 );
-tests!(gelu_is_recognised_in_any_order, a_value_that_is_wanted_elsewhere_is_kept);
+tests!(
+    gelu_is_recognised_in_any_order,
+    a_value_that_is_wanted_elsewhere_is_kept,
+    a_shape_needs_no_elements,
+    a_normalisation_needs_its_axis
+);
 
 type Build<'a> = &'a dyn Fn(&[Var]) -> Result<Var>;
 
@@ -225,5 +230,28 @@ async fn a_value_that_is_wanted_elsewhere_is_kept() -> Result<()> {
     };
     let steps = check(&CompNode::load("cpu0").await?, &[random(&[4, 4], 1)], &build).await?;
     assert!(steps.iter().any(|it| it == "Softmax") && steps.iter().all(|it| it != "Attention"));
+    Ok(())
+}
+
+async fn a_shape_needs_no_elements() -> Result<()> {
+    let build = |v: &[Var]| {
+        let sizes = Var::concat(
+            [&v[0].shape()?.slice(0, 0, 1, 1)?, &constant(&v[0], vector(&[-1i64]))],
+            0,
+        )?;
+        v[0].erf()?.reshape_to(&sizes)?.shape()
+    };
+    let (shape, _) =
+        run(&CompNode::load("cpu0").await?, 2, &[random(&[2, 3, 4], 1)], &build).await?;
+    assert_eq!(shape, vector(&[2i64, 12]));
+    Ok(())
+}
+
+async fn a_normalisation_needs_its_axis() -> Result<()> {
+    let node = CompNode::load("cpu0").await?;
+    for axis in [-3, 2, 3] {
+        let build = |v: &[Var]| v[0].layer_norm(&number(&v[0], 1.0), None, axis, 0.0);
+        assert_fails!(run(&node, 2, &[random(&[2, 3], 1)], &build).await, Invalid);
+    }
     Ok(())
 }

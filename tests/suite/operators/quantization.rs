@@ -6,6 +6,7 @@ use crate::harness::*;
 conformance!(
     quantizing_is_exact_beside_ties,
     scales_follow_an_axis,
+    a_convolution_can_be_quantized,
     dynamic_ranges,
     integer_products,
     the_largest_integer_products,
@@ -144,5 +145,22 @@ async fn wrong_operands_are_refused() -> Result<()> {
     assert_fails!(bytes.matmul_integer(&x, None, None), Invalid, "u8 or i8");
     assert_fails!(bytes.matmul_integer(&bytes, Some(&zeros), None), Invalid, "zero points");
     assert_fails!(bytes.matmul_integer(&zeros, None, None), Invalid, "cannot multiply");
+    Ok(())
+}
+
+async fn a_convolution_can_be_quantized(node: CompNode) -> Result<()> {
+    let x = tensor(&[1, 2, 1, 3], &[1f32, 2.0, 3.0, 10.0, 20.0, 90.0]);
+    for scale in [Tensor::scalar(0.5f32), vector(&[0.5f32])] {
+        let result = compute(&node, &[&x], |v| {
+            let graph = v[0].graph();
+            let filters = graph.constant(tensor(&[2, 2, 1, 1], &[1f32, 1.0, -1.0, 0.0]))?;
+            let (scale, zero) =
+                (graph.constant(scale.clone())?, graph.constant(Tensor::scalar(0i8))?);
+            let sums = v[0].conv(&filters, None, &Window::new(), 1)?;
+            sums.quantize(&scale, &zero, 1)?.dequantize(&scale, &zero, 1)
+        })
+        .await?;
+        assert_eq!(result, tensor(&[1, 2, 1, 3], &[11f32, 22.0, 63.5, -1.0, -2.0, -3.0]));
+    }
     Ok(())
 }
