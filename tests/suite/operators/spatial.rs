@@ -72,10 +72,10 @@ async fn pools_of_long_rows(node: CompNode) -> Result<()> {
 
         let maxima = compute(&node, &[&x], |v| v[0].max_pool([kernel], &window)).await?;
         let expected = Vec::from_iter(under().map(|it| it.fold(f64::MIN, f64::max)));
-        assert_close(&maxima, &expected, 0.0, &axes);
+        assert_close(&maxima, &expected, 0.0, axes);
         let means = compute(&node, &[&x], |v| v[0].average_pool([kernel], &window, false)).await?;
         let expected = Vec::from_iter(under().map(|it| it.clone().sum::<f64>() / it.len() as f64));
-        assert_close(&means, &expected, 1e-5, &axes);
+        assert_close(&means, &expected, 1e-5, axes);
     }
     Ok(())
 }
