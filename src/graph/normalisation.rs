@@ -48,7 +48,8 @@ impl Var {
         // The rank may not be known yet, so only axes that count from the end can be listed.
         let (x, axes) = match axis {
             ..0 => (self.cast(DType::F32)?, Vec::from_iter(axis..0)),
-            _ => (self.cast(DType::F32)?.flatten(axis)?, vec![-1]),
+            // The slice is all of it, and refuses an axis past the last, which flattening takes.
+            _ => (self.slice(axis, 0, i64::MAX, 1)?.cast(DType::F32)?.flatten(axis)?, vec![-1]),
         };
         let mean = x.mean(axes.clone(), true)?;
         let centred = x.sub(&mean)?;
@@ -60,11 +61,7 @@ impl Var {
         }
         let reduced = Var::concat([&self.sizes(0, axis)?, &self.ones_from(axis)?], 0)?;
         let (mean, deviation) = (mean.resized(&reduced)?, deviation.resized(&reduced)?);
-        // Flattening takes an axis one past the last, but this does not.
-        let size = self.shape()?.gather(&self.integers(vec![axis])?, 0)?;
-        let shape =
-            Var::concat([&self.sizes(0, axis)?, &size, &self.sizes(axis + 1, i64::MAX)?], 0)?;
-        Ok(Standardised { values: values.resized(&shape)?, mean, deviation })
+        Ok(Standardised { values: values.resized(&self.shape()?)?, mean, deviation })
     }
 
     /// `values × scale + bias`, in this value's dtype.

@@ -251,7 +251,7 @@ async fn a_normalisation_needs_its_axis() -> Result<()> {
     let node = CompNode::load("cpu0").await?;
     for axis in [-3, 2, 3] {
         let build = |v: &[Var]| v[0].layer_norm(&number(&v[0], 1.0), None, axis, 0.0);
-        assert_fails!(run(&node, 2, &[random(&[2, 3], 1)], &build).await, Invalid);
+        assert_fails!(run(&node, 2, &[random(&[2, 3], 1)], &build).await, Invalid, "no axis");
     }
     Ok(())
 }
