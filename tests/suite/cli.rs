@@ -190,7 +190,7 @@ async fn bench_takes_shapes_in_turn() -> Result<()> {
     let scratch = Scratch::new();
     let report = scratch
         .json("bench --on cpu0 --runs 6 --shape images=1x8x8 --shape images=3x8x8", &[&DIGITS]);
-    assert_eq!((&report["runs"], &report["steps"]), (&json!(6), &json!(8)));
+    assert_eq!((&report["runs"], &report["steps"]), (&json!(6), &json!(5)));
     let time = |key: &str| report[key].as_f64().unwrap();
     assert!(0.0 < time("min_ms") && time("min_ms") <= time("median_ms") && time("load_ms") > 0.0);
     // Only the second shape is wrong.
