@@ -8,7 +8,7 @@ use crate::config::{SyncLevel, settings};
 use crate::{
     Buffer, CompNode, Comparer, Comparison, DeviceList, DeviceTensor, DeviceType, Devices, Event,
     FrozenSequence, HostBuffer, Input, Locator, Outputs, Pending, Resolution, Result, Sequence,
-    Tensor, platform,
+    Tensor, dlpack, platform,
 };
 
 /// Waits as the sync level says.
@@ -121,6 +121,11 @@ impl DeviceTensor {
     /// Blocks on [`to_host`](Self::to_host).
     pub fn to_host_blocking(&self) -> Result<Tensor> {
         block_on(self.to_host())
+    }
+
+    /// Blocks on [`to_dlpack`](Self::to_dlpack).
+    pub fn to_dlpack_blocking(&self) -> Result<dlpack::Export> {
+        block_on(self.to_dlpack())
     }
 }
 

@@ -1,7 +1,10 @@
 //! Raw host memory: what tensors, host buffers and the CPU's pool are made of.
 
+use std::alloc::{self, Layout};
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
+use crate::dtype::DType;
 use crate::error::{Error, Result};
 
 /// The alignment of allocated host memory: a cache line on x86, and enough for any vector.
@@ -15,7 +18,15 @@ pub(crate) const HOST_ALIGNMENT: usize =
 pub(crate) struct HostMemory {
     start: NonNull<u8>,
     len: usize,
-    _owner: Box<dyn Send + Sync>,
+    owner: Owner,
+}
+
+enum Owner {
+    /// The bytes begin an allocation of the global allocator, as a vector's do.
+    Allocator(Layout),
+    Other {
+        _keeper: Box<dyn Send + Sync>,
+    },
 }
 
 // SAFETY: the owner is `Send`, and the pointer is only a view of it.
@@ -47,7 +58,24 @@ impl HostMemory {
             .map_err(|_| Error::out_of_memory(len, "the system refused"))?;
         let skip = bytes.as_ptr().addr().wrapping_neg() % HOST_ALIGNMENT;
         let start = NonNull::from(&mut bytes.spare_capacity_mut()[skip..]).cast();
-        Ok(Self { start, len, _owner: Box::new(bytes) })
+        Ok(Self { start, len, owner: Owner::Other { _keeper: Box::new(bytes) } })
+    }
+
+    /// Allocates `len` bytes as a vector of `dtype` would, so that they can become one.
+    ///
+    /// # Safety
+    /// Unless they are `zeroed`, as for [`unwritten`](Self::unwritten).
+    pub unsafe fn for_vec(dtype: DType, len: usize, zeroed: bool) -> Result<Self> {
+        let refused = || Error::out_of_memory(len, "the system refused");
+        let alignment = dtype.size().min(align_of::<i64>());
+        // The allocator takes no empty request.
+        let layout = Layout::from_size_align(len.max(dtype.size()), alignment);
+        let layout = layout.map_err(|_| refused())?;
+        // SAFETY: the layout is not empty.
+        let start =
+            unsafe { if zeroed { alloc::alloc_zeroed(layout) } else { alloc::alloc(layout) } };
+        let start = NonNull::new(start).ok_or_else(refused)?;
+        Ok(Self { start, len, owner: Owner::Allocator(layout) })
     }
 
     /// # Safety
@@ -57,7 +85,7 @@ impl HostMemory {
         len: usize,
         owner: impl Send + Sync + 'static,
     ) -> Self {
-        Self { start, len, _owner: Box::new(owner) }
+        Self { start, len, owner: Owner::Other { _keeper: Box::new(owner) } }
     }
 
     pub fn copy_of(bytes: &[u8]) -> Result<Self> {
@@ -70,9 +98,28 @@ impl HostMemory {
     }
 
     /// Takes over a vector without copying it.
-    pub fn from_vec<T: bytemuck::NoUninit + Send + Sync>(mut values: Vec<T>) -> Self {
-        let len = size_of_val(values.as_slice());
-        Self { start: NonNull::from(values.as_mut_slice()).cast(), len, _owner: Box::new(values) }
+    pub fn from_vec<T: bytemuck::NoUninit + Send + Sync>(values: Vec<T>) -> Self {
+        let layout = Layout::array::<T>(values.capacity()).expect("the vector has this layout");
+        let (start, count, _) = values.into_raw_parts();
+        let start = NonNull::new(start.cast()).expect("a vector's pointer is never null");
+        Self { start, len: count * size_of::<T>(), owner: Owner::Allocator(layout) }
+    }
+
+    /// Becomes a vector, if it was allocated as a vector of `T` would be.
+    ///
+    /// # Safety
+    /// The bytes must be whole, valid values of `T`.
+    pub unsafe fn into_vec<T>(self) -> Result<Vec<T>, Self> {
+        let size = size_of::<T>();
+        match self.owner {
+            Owner::Allocator(it) if it.align() == align_of::<T>() && it.size() % size == 0 => {
+                let memory = ManuallyDrop::new(self);
+                let (start, count) = (memory.as_ptr().cast(), memory.len / size);
+                // SAFETY: the layout is that of this capacity, and only the vector will free it.
+                Ok(unsafe { Vec::from_raw_parts(start, count, it.size() / size) })
+            }
+            _ => Err(self),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -93,5 +140,16 @@ impl HostMemory {
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         // SAFETY: the owner keeps `len` initialised bytes alive, and the borrow is exclusive.
         unsafe { std::slice::from_raw_parts_mut(self.as_ptr(), self.len) }
+    }
+}
+
+impl Drop for HostMemory {
+    fn drop(&mut self) {
+        if let Owner::Allocator(layout) = self.owner
+            && layout.size() > 0
+        {
+            // SAFETY: the allocator gave this pointer for this layout.
+            unsafe { alloc::dealloc(self.as_ptr(), layout) };
+        }
     }
 }

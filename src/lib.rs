@@ -31,6 +31,9 @@ pub mod cuda;
 
 mod node;
 
+#[cfg(not(target_family = "wasm"))]
+pub mod dlpack;
+
 mod ops;
 
 mod graph;
@@ -54,6 +57,7 @@ mod device_loss;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/devices.md")]
+#[doc = include_str!("../docs/interop.md")]
 #[doc = include_str!("../docs/kernels.md")]
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/options.md")]

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::dtype::{DType, Element};
-use crate::error::{Result, ensure, invalid, unsupported};
+use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::host_memory::HostMemory;
 
 /// The most dimensions that a tensor can have.
@@ -141,6 +141,27 @@ impl Tensor {
             .map_err(|_| invalid!("the tensor holds bytes that are not valid as {}", T::DTYPE))
     }
 
+    /// The elements as a vector. Fails unless `T` matches the dtype.
+    ///
+    /// Nothing is copied if no clone shares the data, and it came from
+    /// [`from_vec`](Self::from_vec), from a run or from a device.
+    pub fn into_vec<T: Element>(self) -> Result<Vec<T>> {
+        self.as_slice::<T>()?;
+        // SAFETY: the elements have just been checked.
+        let memory = match Arc::try_unwrap(self.memory).map(|it| unsafe { it.into_vec() }) {
+            Ok(Ok(values)) => return Ok(values),
+            Ok(Err(unfit)) => unfit.into(),
+            Err(shared) => shared,
+        };
+        let tensor = Self::new(self.ty, memory);
+        let mut values = Vec::new();
+        values
+            .try_reserve_exact(tensor.len())
+            .map_err(|_| Error::out_of_memory(tensor.ty.bytes(), "the system refused"))?;
+        values.extend_from_slice(tensor.as_slice()?);
+        Ok(values)
+    }
+
     /// The elements as little-endian bytes.
     pub fn as_bytes(&self) -> &[u8] {
         // SAFETY: a tensor is handed out only after its last write; see `new`.
@@ -159,6 +180,16 @@ impl Tensor {
     pub(crate) fn new(ty: TensorType, memory: Arc<HostMemory>) -> Self {
         debug_assert_eq!(ty.bytes(), memory.len());
         Self { ty, memory }
+    }
+
+    /// A tensor for queued work to fill, which can then become a vector.
+    ///
+    /// # Safety
+    /// Unless it is `zeroed`, it must be written through its pointer before anything reads it.
+    pub(crate) unsafe fn for_result(ty: &TensorType, zeroed: bool) -> Result<Self> {
+        // SAFETY: the caller's contract is the same.
+        let memory = unsafe { HostMemory::for_vec(ty.dtype(), ty.bytes(), zeroed) }?;
+        Ok(Self::new(ty.clone(), memory.into()))
     }
 
     /// Takes little-endian elements, copying them only if they are misaligned.

@@ -108,6 +108,10 @@ pub(crate) async fn open(locator: Locator) -> Result<Arc<dyn CompNodeBackend>> {
 /// Fails, with the devices that are present, unless an accelerator's physical locator is on one.
 pub(crate) async fn check_present(locator: Locator) -> Result<()> {
     let device_type = locator.device_type();
+    #[cfg(all(feature = "wgpu-31", not(target_family = "wasm")))]
+    if device_type == DeviceType::Wgpu && super::wgpu::adoption::is_adopted(locator.device() as _) {
+        return Ok(());
+    }
     let reason = match discover(device_type).await {
         Ok(found) if (locator.device() as usize) < found.len() => return Ok(()),
         Ok(found) => format!("the last {device_type} device is number {}", found.len() - 1),

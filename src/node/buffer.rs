@@ -48,6 +48,20 @@ impl Buffer {
         Ok(buffer)
     }
 
+    /// A new buffer that will hold what this one does now.
+    pub(crate) fn duplicate(&self) -> Result<Self> {
+        let copy = Self::uninitialised(self.node(), self.len())?;
+        self.node().submit(copy.receive(0, self.region().clone())?.reading([self]))?;
+        Ok(copy)
+    }
+
+    /// Wraps memory that is no pool's.
+    #[cfg(all(feature = "wgpu-31", not(target_family = "wasm")))]
+    pub(super) fn over(node: &CompNode, region: Region) -> Self {
+        let block = Block { region, span: None };
+        Self(Arc::new(Inner { node: node.clone(), block, history: Mutex::default() }))
+    }
+
     /// The node that allocated the buffer.
     pub fn node(&self) -> &CompNode {
         &self.0.node
@@ -160,7 +174,7 @@ impl Buffer {
         &self.0.block.region
     }
 
-    pub(super) fn is(&self, other: &Self) -> bool {
+    pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
@@ -201,9 +215,9 @@ impl Inner {
 impl Drop for Inner {
     fn drop(&mut self) {
         // In a forked child, the pool's lock may be held by a thread that does not exist.
-        if platform::check_not_forked().is_ok() {
+        if let (Some(span), Ok(())) = (self.block.span, platform::check_not_forked()) {
             self.tell_hook(MemoryAction::Freeing);
-            self.node.stream().pool.release(self.block.span, &self.history.get_mut().uses);
+            self.node.stream().pool.release(span, &self.history.get_mut().uses);
         }
     }
 }

@@ -38,7 +38,8 @@ impl DeviceTensor {
 
     /// Queues a copy to a host tensor, which must stay unread until the marker has fired.
     pub(crate) fn download(&self) -> Result<(Marker, Tensor)> {
-        let tensor = Tensor::zeros(self.dtype(), self.shape())?;
+        // SAFETY: it is zeroed.
+        let tensor = unsafe { Tensor::for_result(&self.ty, true) }?;
         let (from, to) = (self.buffer.region().clone(), Region::host(tensor.memory()));
         Ok((self.buffer.send(from, to)?, tensor))
     }

@@ -21,6 +21,8 @@ mod pool;
 mod registry;
 mod resolve;
 mod stream;
+#[cfg(all(feature = "wgpu-31", not(target_family = "wasm")))]
+mod wgpu_adoption;
 #[cfg(feature = "wgpu-31")]
 mod wgpu_interop;
 

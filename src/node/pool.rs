@@ -65,7 +65,8 @@ pub struct MemoryStatus {
 /// Memory lent by the pool.
 pub(super) struct Block {
     pub region: Region,
-    pub span: Span,
+    /// Absent if the memory is an application's own.
+    pub span: Option<Span>,
 }
 
 pub(super) struct Pool {
@@ -143,7 +144,8 @@ impl Pool {
         };
         state.used += span.len;
         let memory = state.chunks[&span.chunk].memory.clone();
-        Ok((Block { region: Region { memory, offset: span.offset, len }, span }, fences))
+        let region = Region { memory, offset: span.offset, len };
+        Ok((Block { region, span: Some(span) }, fences))
     }
 
     pub fn release(&self, span: Span, fences: &Fences) {

@@ -56,6 +56,11 @@ impl Fused {
     /// Constants of one element, which are among a kernel's 64 words of parameters.
     pub const MAX_SCALARS: usize = 16;
 
+    /// Fewer still on an application's device, if it was opened with less than WebGPU promises.
+    pub fn max_buffers(device: &crate::backend::Properties) -> usize {
+        Self::MAX_BUFFERS.min(device.limits.storage_buffers as usize - 2)
+    }
+
     /// The type of each member's result.
     pub(super) fn types(&self, inputs: &[Operand]) -> Result<Vec<TensorType>> {
         Ok(self.infer(inputs)?.into_iter().map(|(_, ty)| ty).collect())

@@ -8,6 +8,7 @@ use super::recorded::Recorded;
 use super::run::Run;
 use super::runner::{Delivery, ErrorReporter, Runner, output_places};
 use super::sanity::Audit;
+use super::targets::Target;
 use super::values::{PlanKey, Signature};
 use super::verify::Verifier;
 use super::{Input, Outputs, PlanInput, PlanSummary, Sequence, recording};
@@ -114,7 +115,7 @@ impl FrozenSequence {
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
     ) -> Pending<Outputs> {
-        let started = self.signature.arrange(inputs).and_then(|inputs| self.start(&inputs));
+        let started = self.signature.arrange(inputs).and_then(|inputs| self.start(&inputs, &[]));
         self.runner.pending(started)
     }
 
@@ -123,7 +124,18 @@ impl FrozenSequence {
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
     ) -> Result<Outputs<DeviceTensor>> {
-        self.start(&self.signature.arrange(inputs)?)
+        self.start(&self.signature.arrange(inputs)?, &[])
+    }
+
+    /// As [`Sequence::execute_into`], for inputs of the shapes that it was frozen for.
+    pub fn execute_into<'a>(
+        &mut self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
+        outputs: impl IntoIterator<Item = (impl AsRef<str>, &'a DeviceTensor)>,
+    ) -> Result<Outputs<DeviceTensor>> {
+        let mut inputs = self.signature.arrange(inputs)?;
+        let targets = self.runner.arrange_targets(outputs, &mut inputs)?;
+        self.start(&inputs, &targets)
     }
 
     /// As [`Sequence::wait`].
@@ -158,7 +170,11 @@ impl FrozenSequence {
         Ok(())
     }
 
-    fn start<T: Delivery>(&mut self, inputs: &[Option<Input>]) -> Result<Outputs<T>> {
+    fn start<T: Delivery>(
+        &mut self,
+        inputs: &[Option<Input>],
+        targets: &[Target],
+    ) -> Result<Outputs<T>> {
         self.runner.admit::<T>()?;
         let cleared = || invalid!("the frozen sequence's memory was cleared; freeze another");
         let recorded = self.recorded.as_ref().ok_or_else(cleared)?;
@@ -174,7 +190,7 @@ impl FrozenSequence {
             .map_or(Ok(None), |it| it.expect(&self.key, inputs, &self.runner.states))?;
         self.verifier.take_if(|_| expected.is_none());
         let places = self.places.iter().map(|(ty, site)| (ty, *site));
-        self.runner.start(inputs, places, self.checked.is_some(), expected, |request| {
+        self.runner.start(inputs, targets, places, self.checked.is_some(), expected, |request| {
             let run = Run::queue(self.checked.as_ref().map_or(recorded, |it| &it.0), request)?;
             Ok((run, self.checked.take().map(|(_, audit)| audit)))
         })

@@ -20,6 +20,7 @@ mod sanity;
 mod serving;
 mod shared;
 mod state;
+mod targets;
 mod trace;
 mod values;
 mod verify;
@@ -38,6 +39,7 @@ use run::Run;
 pub use runner::ErrorReporter;
 use runner::{Delivery, Runner, output_places};
 use sanity::Audit;
+use targets::Target;
 pub use trace::{Trace, TraceSpan};
 pub use values::{Input, Outputs, PlanInput, StaticSource};
 
@@ -182,7 +184,7 @@ impl Sequence {
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
     ) -> Pending<Outputs> {
-        let started = self.signature.arrange(inputs).and_then(|inputs| self.start(&inputs));
+        let started = self.signature.arrange(inputs).and_then(|inputs| self.start(&inputs, &[]));
         self.runner.pending(started)
     }
 
@@ -195,7 +197,21 @@ impl Sequence {
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
     ) -> Result<Outputs<DeviceTensor>> {
-        self.start(&self.signature.arrange(inputs)?)
+        self.start(&self.signature.arrange(inputs)?, &[])
+    }
+
+    /// As [`execute`](Self::execute), but writes the named outputs into tensors of the caller's.
+    ///
+    /// Each must have its output's dtype and shape, and be in the memory of the device that computes
+    /// it. It may be an input of the same run. The result has every output, these too.
+    pub fn execute_into<'a>(
+        &mut self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
+        outputs: impl IntoIterator<Item = (impl AsRef<str>, &'a DeviceTensor)>,
+    ) -> Result<Outputs<DeviceTensor>> {
+        let mut inputs = self.signature.arrange(inputs)?;
+        let targets = self.runner.arrange_targets(outputs, &mut inputs)?;
+        self.start(&inputs, &targets)
     }
 
     /// Waits for every run queued so far, and returns the first unreported failure of an
@@ -268,7 +284,11 @@ impl Sequence {
         Ok(())
     }
 
-    fn start<T: Delivery>(&mut self, inputs: &[Option<Input>]) -> Result<Outputs<T>> {
+    fn start<T: Delivery>(
+        &mut self,
+        inputs: &[Option<Input>],
+        targets: &[Target],
+    ) -> Result<Outputs<T>> {
         self.runner.admit::<T>()?;
         if self.runner.has_failed() {
             self.instance.discard_broken_memory();
@@ -284,19 +304,20 @@ impl Sequence {
             _ => None,
         };
         let places = output_places(bound.plan).filter(|_| !is_fake);
-        let outputs = self.runner.start(inputs, places, is_checked, expected, |request| {
-            if is_fake {
-                Ok((Run::queue_fake(bound.recorded, request)?, None))
-            } else if program.options.force_dynamic_alloc {
-                let mut audit = is_checked.then(Audit::default);
-                Ok((dynamic::queue(program, &bound, request, audit.as_mut())?, audit))
-            } else if is_checked {
-                let (checked, audit) = Audit::of(program, bound.plan, bound.recorded)?;
-                Ok((Run::queue(&checked, request)?, Some(audit)))
-            } else {
-                Ok((Run::queue(bound.recorded, request)?, None))
-            }
-        })?;
+        let outputs =
+            self.runner.start(inputs, targets, places, is_checked, expected, |request| {
+                if is_fake {
+                    Ok((Run::queue_fake(bound.recorded, request)?, None))
+                } else if program.options.force_dynamic_alloc {
+                    let mut audit = is_checked.then(Audit::default);
+                    Ok((dynamic::queue(program, &bound, request, audit.as_mut())?, audit))
+                } else if is_checked {
+                    let (checked, audit) = Audit::of(program, bound.plan, bound.recorded)?;
+                    Ok((Run::queue(&checked, request)?, Some(audit)))
+                } else {
+                    Ok((Run::queue(bound.recorded, request)?, None))
+                }
+            })?;
         self.runs += 1;
         self.fakes_next = false;
         self.checks_next &= is_fake;

@@ -11,13 +11,14 @@ use super::plan::Plan;
 use super::run::{Destination, Request, Run};
 use super::sanity::Audit;
 use super::state::States;
+use super::targets::{self, Target};
 use super::verify::Expected;
 use super::{Input, Outputs};
 use crate::backend::{Executes, Region, cpu};
 use crate::error::{Error, Result};
 use crate::graph::{Program, Site, SiteId};
-use crate::host_memory::HostMemory;
 use crate::node::{Buffer, CompNode, DeviceTensor, ErrorSlot, Marker, Pending};
+use crate::platform;
 use crate::tensor::{Tensor, TensorType};
 
 /// Lets any thread fail a sequence. Clones report to the same one, and none keeps it alive.
@@ -39,7 +40,7 @@ impl fmt::Debug for ErrorReporter {
 }
 
 pub(super) struct Runner {
-    sites: Vec<Site>,
+    pub sites: Vec<Site>,
     dispatchers: Dispatchers,
     /// Each output's name, and its callback.
     pub outputs: Vec<(Arc<str>, Option<Callback>)>,
@@ -60,19 +61,21 @@ pub(super) trait Delivery: Clone + Into<Input> {
     /// Whether a future tells how the run ended.
     const IS_WATCHED: bool;
 
-    fn allocate(node: &CompNode, ty: &TensorType) -> Result<(Destination, Self)>;
+    /// Makes room for an output that `node` has, unless the caller gives a `target` for it.
+    fn allocate(node: &CompNode, ty: &TensorType, target: &Target) -> Result<(Destination, Self)>;
 }
 
 impl Delivery for Tensor {
     const IS_WATCHED: bool = true;
 
-    fn allocate(node: &CompNode, ty: &TensorType) -> Result<(Destination, Self)> {
-        let memory = match node.properties().executes {
-            // SAFETY: the CPU copies through the pointer, and only a run that did so is ever read.
-            Executes::HostTasks => Arc::new(unsafe { HostMemory::unwritten(ty.bytes()) }?),
-            _ => cpu::allocate(ty.bytes())?,
-        };
-        let tensor = Self::new(ty.clone(), memory);
+    fn allocate(node: &CompNode, ty: &TensorType, _: &Target) -> Result<(Destination, Self)> {
+        cpu::check_fits(ty.bytes())?;
+        let is_zeroed = node.properties().executes != Executes::HostTasks;
+        // SAFETY: the CPU copies through the pointer, and only a run that did so is ever read.
+        let tensor = unsafe { Self::for_result(ty, is_zeroed) }?;
+        if is_zeroed {
+            platform::prefer_huge_pages(tensor.memory().as_ptr(), ty.bytes());
+        }
         Ok(((Region::host(tensor.memory()), None), tensor))
     }
 }
@@ -80,8 +83,11 @@ impl Delivery for Tensor {
 impl Delivery for DeviceTensor {
     const IS_WATCHED: bool = false;
 
-    fn allocate(node: &CompNode, ty: &TensorType) -> Result<(Destination, Self)> {
-        let buffer = Buffer::uninitialised(node, ty.bytes())?;
+    fn allocate(node: &CompNode, ty: &TensorType, target: &Target) -> Result<(Destination, Self)> {
+        let buffer = match target {
+            Some(target) => targets::buffer_for(node, ty, target)?,
+            None => Buffer::uninitialised(node, ty.bytes())?,
+        };
         let tensor = Self::new(buffer.clone(), ty.dtype(), ty.shape())?;
         Ok(((buffer.region().clone(), Some(buffer)), tensor))
     }
@@ -129,6 +135,7 @@ impl Runner {
     pub fn start<'a, T: Delivery>(
         &mut self,
         inputs: &[Option<Input>],
+        targets: &[Target],
         places: impl Iterator<Item = (&'a TensorType, SiteId)>,
         audited: bool,
         expected: Option<Expected>,
@@ -139,7 +146,9 @@ impl Runner {
         let mut epilogue = Epilogue::default();
         for ((name, callback), (ty, site)) in self.outputs.iter().zip(places) {
             let site = &sites[if sites[site].is_stand_in { 0 } else { site }];
-            let (to, output) = T::allocate(&site.node, ty)?;
+            let target = targets.get(outputs.len()).unwrap_or(&None);
+            let (to, output) = T::allocate(&site.node, ty, target)
+                .map_err(|error| error.within(format_args!("the output {name:?}")))?;
             if let Some(callback) = callback {
                 epilogue.calls.push((name.clone(), callback.clone(), output.clone().into()));
             }

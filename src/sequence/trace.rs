@@ -74,11 +74,12 @@ impl Sequence {
             constants: bound.recorded.constants.clone(),
         };
         let mut markers = Vec::new();
-        let outputs = self.runner.start(inputs, output_places(plan), false, None, |request| {
-            let (run, legs) = Run::queue_legs(&recorded, request)?;
-            markers = legs;
-            Ok((run, None))
-        })?;
+        let outputs =
+            self.runner.start(inputs, &[], output_places(plan), false, None, |request| {
+                let (run, legs) = Run::queue_legs(&recorded, request)?;
+                markers = legs;
+                Ok((run, None))
+            })?;
         self.runs += 1;
 
         let commands = plan.report(program).commands;

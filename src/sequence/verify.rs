@@ -94,7 +94,7 @@ impl Verifier {
             return Ok(None);
         }
         reference.runner.states.copy_from(states)?;
-        let outputs: Outputs = reference.start(inputs)?;
+        let outputs: Outputs = reference.start(inputs, &[])?;
         let named = outputs.iter().map(|(name, it)| (format!("the output {name:?}"), it.clone()));
         let (mut values, mut arrivals) =
             (Vec::from_iter(named), vec![reference.runner.end().clone()]);

@@ -24,6 +24,7 @@ mod eager;
 mod events;
 mod external_data;
 mod frozen;
+mod interop;
 mod kernels;
 mod layout;
 mod life_cycle;

@@ -46,12 +46,38 @@ export abstract class Runnable extends Handle {
    * The first failure of such a run is also thrown once, by {@link wait} or by the next `execute`.
    */
   execute(inputs: Inputs): Record<string, DeviceTensor> & Disposable {
-    const outputs = this.queue(inputs, (sequence, all) => sequence.execute(all)).map(
-      ([name, dtype, shape, buffer]) => [name, DeviceTensor.wrap(buffer, dtype, shape)] as const,
-    );
-    return disposedBy(Object.fromEntries(outputs), () => {
-      for (const [, tensor] of outputs) tensor.dispose();
-    });
+    return this.executeInto(inputs, {});
+  }
+
+  /**
+   * As {@link execute}, but writes the named outputs into tensors of the caller's. Each must have
+   * its output's dtype and shape and be on the device that computes it, and may be an input too.
+   * The result has every output, but `using` on it leaves the caller's alone.
+   */
+  executeInto(
+    inputs: Inputs,
+    outputs: Readonly<Record<string, DeviceTensor>>,
+  ): Record<string, DeviceTensor> & Disposable {
+    const given = new Map<string, DeviceTensor>();
+    for (const [name, it] of check.entries("the outputs", outputs)) {
+      const what = `the output ${JSON.stringify(name)}`;
+      given.set(name, check.instance(what, it, DeviceTensor, "DeviceTensor"));
+    }
+    const targets = gathered([...given]);
+    try {
+      const written = this.queue(inputs, (sequence, all) => sequence.execute(all, targets)).map(
+        ([name, dtype, shape, buffer]) => {
+          const own = given.get(name);
+          if (own) buffer.free();
+          return [name, own ?? DeviceTensor.wrap(buffer, dtype, shape)] as const;
+        },
+      );
+      return disposedBy(Object.fromEntries(written), () => {
+        for (const [name, tensor] of written) if (!given.has(name)) tensor.dispose();
+      });
+    } finally {
+      targets.free();
+    }
   }
 
   /** Waits for every run queued so far, and rejects with the first unreported failure of an {@link execute}. */

@@ -109,8 +109,9 @@ macro_rules! runnable {
             }
 
             #[wasm_bindgen(unchecked_return_type = "[string, string, number[], Buffer][]")]
-            pub fn execute(&mut self, inputs: Inputs) -> Result<Array> {
-                Ok(array(self.0.execute(inputs.0)?.iter().map(|(name, it)| device_output(name, it))))
+            pub fn execute(&mut self, inputs: Inputs, targets: &Inputs) -> Result<Array> {
+                let outputs = self.0.execute_into(inputs.0, targets.on_device())?;
+                Ok(array(outputs.iter().map(|(name, it)| device_output(name, it))))
             }
 
             #[wasm_bindgen(unchecked_return_type = "Promise<void>")]
@@ -212,5 +213,14 @@ impl Inputs {
         let tensor = DeviceTensor::new(buffer.0.clone(), tensor::dtype(dtype)?, shape)?;
         self.0.push((name, tensor.into()));
         Ok(())
+    }
+}
+
+impl Inputs {
+    fn on_device(&self) -> impl Iterator<Item = (&String, &DeviceTensor)> {
+        self.0.iter().filter_map(|(name, input)| match input {
+            Input::Device(tensor) => Some((name, tensor)),
+            _ => None,
+        })
     }
 }

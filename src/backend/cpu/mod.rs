@@ -51,12 +51,17 @@ fn max_allocation() -> usize {
 
 /// Allocates zeroed host memory, outside any pool.
 pub(crate) fn allocate(bytes: usize) -> Result<Arc<HostMemory>> {
-    if bytes > max_allocation() {
-        return Err(Error::out_of_memory(bytes, format_args!("the host has {}", max_allocation())));
-    }
+    check_fits(bytes)?;
     let memory = HostMemory::zeroed(bytes)?;
     platform::prefer_huge_pages(memory.as_ptr(), bytes);
     Ok(Arc::new(memory))
+}
+
+pub(crate) fn check_fits(bytes: usize) -> Result<()> {
+    if bytes > max_allocation() {
+        return Err(Error::out_of_memory(bytes, format_args!("the host has {}", max_allocation())));
+    }
+    Ok(())
 }
 
 /// Executes `commands` now, on this thread alone. Their memory must not be in use elsewhere.

@@ -5,14 +5,17 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 
 use super::Device;
-use super::limits::kernel_limits;
+use super::limits::{kernel_limits, requested_limits};
 use crate::backend::DeviceInfo;
 use crate::error::{Error, Result};
 use crate::locator::DeviceType;
 use crate::platform::sort_by_key;
 use crate::small_map::SmallMap;
 
-const MAX_GPUS: usize = 64;
+pub(super) const MAX_GPUS: usize = 64;
+
+/// The devices in use, by their numbers.
+pub(super) static OPEN: Mutex<SmallMap<usize, Weak<Device>>> = Mutex::new(SmallMap::new());
 
 /// The adapters, numbered as in `wgpuN`. They are listed once, so that the numbers stay put.
 pub(crate) async fn discover() -> Result<Vec<DeviceInfo>, String> {
@@ -26,10 +29,7 @@ pub(crate) async fn discover() -> Result<Vec<DeviceInfo>, String> {
 
 /// The device of adapter `index`, opened anew if it is not in use or has been lost.
 pub(super) async fn open(index: usize) -> Result<Arc<Device>> {
-    static OPEN: Mutex<SmallMap<usize, Weak<Device>>> = Mutex::new(SmallMap::new());
-    let usable = |open: &SmallMap<usize, Weak<Device>>| {
-        open.get(&index)?.upgrade().filter(|device| device.check_alive().is_ok())
-    };
+    let usable = |open: &SmallMap<usize, Weak<Device>>| open.get(&index).and_then(usable);
     if let Some(device) = usable(&OPEN.lock()) {
         return Ok(device);
     }
@@ -46,6 +46,10 @@ pub(super) async fn open(index: usize) -> Result<Arc<Device>> {
         open.insert(index, Arc::downgrade(&device));
         device
     }))
+}
+
+pub(super) fn usable(device: &Weak<Device>) -> Option<Arc<Device>> {
+    device.upgrade().filter(|device| device.check_alive().is_ok())
 }
 
 /// Every adapter that can compute, the fastest kind first.
@@ -99,12 +103,13 @@ fn describe((adapter, index): (&wgpu::Adapter, usize)) -> DeviceInfo {
         other => format!("{other:?}"),
     };
     let name = if info.name.is_empty() { format!("{api} adapter") } else { info.name };
+    let limits = kernel_limits(&requested_limits(adapter), adapter.features());
     DeviceInfo {
         is_software: info.device_type == wgpu::DeviceType::Cpu,
         // Where there is a range, the driver chooses for each kernel.
         warp_size: Some(info.subgroup_min_size)
             .filter(|&it| it > 0 && it == info.subgroup_max_size),
         hardware_id: Some(info.device_pci_bus_id).filter(|id| !id.is_empty()),
-        ..DeviceInfo::new(DeviceType::Wgpu, index, name, api).with_limits(&kernel_limits(adapter))
+        ..DeviceInfo::new(DeviceType::Wgpu, index, name, api).with_limits(&limits)
     }
 }

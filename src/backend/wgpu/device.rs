@@ -11,7 +11,7 @@ use super::limits::{kernel_limits, requested_limits};
 use super::pipeline::Pipeline;
 use super::submission::Instruments;
 use crate::backend::{Executes, NodeFlags, Properties};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, catch_panic};
 use crate::kernel::Shader;
 use crate::platform::TaskChain;
 
@@ -30,14 +30,13 @@ pub(super) struct Device {
     /// Verdicts that were not ready, and that the next submission answers for.
     pub late_verdicts: Mutex<Vec<Verdict>>,
     lost: Arc<OnceLock<String>>,
+    /// False if it is an application's.
+    is_own: bool,
     pipelines: Mutex<HashMap<Shader, Pipeline>>,
 }
 
 impl Device {
     pub async fn open(adapter: &wgpu::Adapter, name: String) -> Result<Self> {
-        /// Kernels index with 32-bit integers.
-        const MAX_BINDING: u64 = (1 << 31) - 256;
-
         let limits = requested_limits(adapter);
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("compnode"),
@@ -51,22 +50,38 @@ impl Device {
             .await
             .map_err(|error| Error::DeviceNotFound(format!("cannot open {name}: {error}")))?;
 
-        let lost = Arc::new(OnceLock::new());
-        let reason = lost.clone();
-        raw.set_device_lost_callback(move |why, text| _ = reason.set(format!("{why:?} {text}")));
+        let mut device = Self::over(raw, queue, &limits, adapter.get_info().device_type, name);
+        device.is_own = true;
+        let reason = device.lost.clone();
+        device
+            .raw
+            .set_device_lost_callback(move |why, text| _ = reason.set(format!("{why:?} {text}")));
         // Everything that can fail runs in an error scope. This only replaces wgpu's panic.
-        raw.on_uncaptured_error(Arc::new(|error| log::error!("wgpu: {error}")));
+        device.raw.on_uncaptured_error(Arc::new(|error| log::error!("wgpu: {error}")));
+        Ok(device)
+    }
 
-        let alignment = limits
-            .min_storage_buffer_offset_alignment
-            .max(limits.min_uniform_buffer_offset_alignment) as usize;
-        let whole = |bytes: u64| bytes as usize / alignment * alignment;
+    /// Uses a device within `limits`, and leaves its callbacks and its end to whoever opened it.
+    pub fn over(
+        raw: wgpu::Device,
+        queue: wgpu::Queue,
+        limits: &wgpu::Limits,
+        kind: wgpu::DeviceType,
+        name: String,
+    ) -> Self {
+        /// Kernels index with 32-bit integers.
+        const MAX_BINDING: u64 = (1 << 31) - 256;
+
+        let alignment = (limits.min_storage_buffer_offset_alignment)
+            .max(limits.min_uniform_buffer_offset_alignment)
+            .max(256) as usize;
+        let whole = |bytes: u64| bytes.min(isize::MAX as u64) as usize / alignment * alignment;
         let properties = Properties {
             flags: NodeFlags::CAN_RECORD | NodeFlags::BOUNDED_QUEUE | NodeFlags::NO_THREAD,
             executes: Executes::Kernels,
             has_gemm: false,
             // WebGPU does not tell, so these are typical.
-            width: match adapter.get_info().device_type {
+            width: match kind {
                 wgpu::DeviceType::Cpu => 4,
                 wgpu::DeviceType::IntegratedGpu => 24,
                 _ => Properties::WIDTH_OF_A_CARD,
@@ -77,12 +92,12 @@ impl Device {
             divisible: false,
             max_allocation: whole(limits.max_buffer_size),
             max_binding: whole(limits.max_storage_buffer_binding_size.min(MAX_BINDING)),
-            limits: kernel_limits(adapter),
+            limits: kernel_limits(limits, raw.features()),
             inline: false,
             threads: 1,
         };
-        Ok(Self {
-            instruments: Instruments::new(&raw),
+        Self {
+            instruments: Instruments::new(&raw, properties.max_allocation),
             in_flight: Mutex::new(TaskChain::new(name.clone())),
             late_verdicts: Mutex::default(),
             pipelines: Mutex::default(),
@@ -90,8 +105,9 @@ impl Device {
             raw,
             queue,
             properties,
-            lost,
-        })
+            lost: Arc::default(),
+            is_own: false,
+        }
     }
 
     pub fn check_alive(&self) -> Result<()> {
@@ -109,29 +125,28 @@ impl Device {
         self.check_alive()
     }
 
+    /// Passes a verdict on, or the loss of an application's device if that is what lies behind it.
+    pub fn unless_lost(&self, verdict: Result<()>) -> Result<()> {
+        #[cfg(all(feature = "wgpu-31", not(target_family = "wasm")))]
+        if verdict.is_err() && !self.is_own {
+            super::adoption::probe(self)?;
+        }
+        verdict
+    }
+
+    /// Blocks until a submission is done. A browser has no need of it.
+    pub fn wait(&self, index: wgpu::SubmissionIndex) -> Result<()> {
+        let wait = wgpu::PollType::Wait { submission_index: Some(index), timeout: None };
+        // wgpu panics if the driver has lost the device.
+        match catch_panic(|| self.raw.poll(wait)) {
+            Ok(polled) => polled.map(drop).or_else(|error| self.lose(error)),
+            Err(error) => self.lose(error),
+        }
+    }
+
     /// Makes `calls` to the driver, catching what it objects to.
     pub fn scoped<T>(&self, calls: impl FnOnce() -> T) -> (T, Verdict) {
-        use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
-        let [validation, internal, memory] =
-            [Validation, Internal, OutOfMemory].map(|filter| self.raw.push_error_scope(filter));
-        let value = calls();
-        // Running out of memory makes later calls invalid, so it is the first cause to look at.
-        let errors = [memory, internal, validation].map(|scope| scope.pop());
-        let name = self.name.clone();
-        let verdict = async move {
-            for error in errors {
-                match error.await {
-                    None => {}
-                    Some(wgpu::Error::OutOfMemory { .. }) => {
-                        let message = format!("out of memory: the driver of {name} refused");
-                        return Err(Error::OutOfMemory { requested: 0, message });
-                    }
-                    Some(error) => return Err(Error::Execution(format!("{name}: {error}"))),
-                }
-            }
-            Ok(())
-        };
-        (value, Box::pin(verdict))
+        caught(&self.raw, &self.name, calls)
     }
 
     /// As [`scoped`](Self::scoped), without waiting. A failure that is not yet known goes to
@@ -144,7 +159,7 @@ impl Device {
         self.check_alive()?;
         let (value, mut verdict) = self.scoped(calls);
         match verdict.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(outcome) => outcome?,
+            Poll::Ready(outcome) => self.unless_lost(outcome)?,
             Poll::Pending => {
                 let late = async move { verdict.await.inspect_err(if_late) };
                 self.late_verdicts.lock().push(Box::pin(late));
@@ -166,9 +181,40 @@ impl Device {
 
 impl Drop for Device {
     fn drop(&mut self) {
-        // A browser would leave it to its garbage collector.
-        self.raw.destroy();
+        if self.is_own {
+            // A browser would leave it to its garbage collector.
+            self.raw.destroy();
+        }
     }
+}
+
+/// As [`Device::scoped`], for a device that is called `name`.
+pub(super) fn caught<T>(
+    device: &wgpu::Device,
+    name: &str,
+    calls: impl FnOnce() -> T,
+) -> (T, Verdict) {
+    use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
+    let [validation, internal, memory] =
+        [Validation, Internal, OutOfMemory].map(|filter| device.push_error_scope(filter));
+    let value = calls();
+    // Running out of memory makes later calls invalid, so it is the first cause to look at.
+    let errors = [memory, internal, validation].map(|scope| scope.pop());
+    let name = name.to_owned();
+    let verdict = async move {
+        for error in errors {
+            match error.await {
+                None => {}
+                Some(wgpu::Error::OutOfMemory { .. }) => {
+                    let message = format!("out of memory: the driver of {name} refused");
+                    return Err(Error::OutOfMemory { requested: 0, message });
+                }
+                Some(error) => return Err(Error::Execution(format!("{name}: {error}"))),
+            }
+        }
+        Ok(())
+    };
+    (value, Box::pin(verdict))
 }
 
 pub(super) fn create_buffer(

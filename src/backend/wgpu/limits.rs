@@ -20,8 +20,7 @@ pub(super) fn requested_limits(adapter: &wgpu::Adapter) -> wgpu::Limits {
     }
 }
 
-pub(super) fn kernel_limits(adapter: &wgpu::Adapter) -> Limits {
-    let limits = requested_limits(adapter);
+pub(super) fn kernel_limits(limits: &wgpu::Limits, features: wgpu::Features) -> Limits {
     Limits {
         workgroup_size: [
             limits.max_compute_workgroup_size_x,
@@ -36,6 +35,6 @@ pub(super) fn kernel_limits(adapter: &wgpu::Adapter) -> Limits {
         // One is kept for folding a launch.
         uniform_buffers: limits.max_uniform_buffers_per_shader_stage - 1,
         uniform_bytes: limits.max_uniform_buffer_binding_size as usize,
-        f16: adapter.features().contains(wgpu::Features::SHADER_F16),
+        f16: features.contains(wgpu::Features::SHADER_F16),
     }
 }

@@ -49,7 +49,6 @@ impl DeviceMemory for Allocation {
 }
 
 pub(super) fn allocate(device: &Device, bytes: usize) -> Result<Memory> {
-    static NEXT_ADDRESS: AtomicU64 = AtomicU64::new(1 << 32);
     let size = bytes.max(1).next_multiple_of(device.properties.alignment);
     let failed = Arc::new(AtomicBool::new(false));
     let flag = failed.clone();
@@ -67,9 +66,20 @@ pub(super) fn allocate(device: &Device, bytes: usize) -> Result<Memory> {
             Error::OutOfMemory { .. } => Error::out_of_memory(bytes, "the driver refused"),
             other => other,
         })?;
+    Ok(memory(buffer, size, failed, false))
+}
+
+/// `buffer`, of `size` bytes, as commands name it.
+pub(super) fn memory(
+    buffer: wgpu::Buffer,
+    size: usize,
+    failed: Arc<AtomicBool>,
+    given_away: bool,
+) -> Memory {
+    static NEXT_ADDRESS: AtomicU64 = AtomicU64::new(1 << 32);
     let address = NEXT_ADDRESS.fetch_add(size as u64, Relaxed);
-    let allocation = Allocation { buffer, address, failed, given_away: AtomicBool::new(false) };
-    Ok(Memory(Storage::Device(Arc::new(allocation))))
+    let allocation = Allocation { buffer, address, failed, given_away: given_away.into() };
+    Memory(Storage::Device(Arc::new(allocation)))
 }
 
 /// A short-lived region outside any pool.

@@ -4,6 +4,8 @@
 //! because a stream that waits holds its work back on the host.
 
 mod adapters;
+#[cfg(all(feature = "wgpu-31", not(target_family = "wasm")))]
+pub(crate) mod adoption;
 mod device;
 mod limits;
 mod memory;

@@ -9,8 +9,8 @@ use super::device::{Device, create_buffer};
 use super::memory::{self, Owned};
 use super::transfer::{self, WORD};
 use crate::backend::{Dispatch, Op, Region};
-use crate::error::{Error, Result};
-use crate::kernel::FaultSite;
+use crate::error::{Error, Result, unsupported};
+use crate::kernel::{FaultSite, Space};
 
 /// The room that each dispatch has for its parameters: WebGPU's uniform offset alignment.
 const PARAMS_STRIDE: usize = 256;
@@ -118,6 +118,14 @@ impl Launch {
         dispatch: &Dispatch,
         params: wgpu::BindingResource<'_>,
     ) -> Result<Self> {
+        let storage = dispatch.shader.bindings.iter().filter(|it| it.space != Space::Uniform);
+        let (wanted, limit) = (storage.count(), device.properties.limits.storage_buffers);
+        if wanted > limit as usize {
+            let label = &dispatch.label;
+            return Err(unsupported!(
+                "{label}: it needs {wanted} storage buffers; the limit is {limit}"
+            ));
+        }
         let mut resources = Vec::new();
         for region in dispatch.inputs.iter().chain(&dispatch.outputs) {
             // An empty tensor is never read, but its binding must hold one element of any type.

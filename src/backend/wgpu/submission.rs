@@ -31,6 +31,7 @@ pub(super) struct Instruments {
     clock: Option<Clock>,
     /// Mappable buffers that are free for reuse, each a power of two in size.
     staging: Mutex<Vec<Owned>>,
+    largest_kept: usize,
 }
 
 struct Clock {
@@ -44,18 +45,19 @@ impl Instruments {
     const STAGING_KEPT: usize = 16;
     const LARGEST_STAGING_KEPT: usize = 4 << 20;
 
-    pub fn new(device: &wgpu::Device) -> Self {
+    pub fn new(device: &wgpu::Device, max_allocation: usize) -> Self {
         let usage = Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST;
         let has_clock = device.features().contains(wgpu::Features::TIMESTAMP_QUERY);
         Self {
             faults: create_buffer(device, FAULTS_LEN, usage),
             clock: has_clock.then(|| Clock::new(device)),
             staging: Mutex::default(),
+            largest_kept: Self::LARGEST_STAGING_KEPT.min(1 << max_allocation.ilog2()),
         }
     }
 
     fn take_staging(&self, device: &wgpu::Device, len: usize) -> Owned {
-        let size = if len > Self::LARGEST_STAGING_KEPT { len } else { len.next_power_of_two() };
+        let size = if len > self.largest_kept { len } else { len.next_power_of_two() };
         let mut free = self.staging.lock();
         match free.iter().position(|buffer| buffer.0.size() == size as u64) {
             Some(index) => free.remove(index),
@@ -65,7 +67,7 @@ impl Instruments {
 
     fn return_staging(&self, buffer: Owned) {
         buffer.0.unmap();
-        if buffer.0.size() <= Self::LARGEST_STAGING_KEPT as u64 {
+        if buffer.0.size() <= self.largest_kept as u64 {
             let mut free = self.staging.lock();
             if free.len() == Self::STAGING_KEPT {
                 free.remove(0);
@@ -134,7 +136,7 @@ async fn finish(
     for verdict in verdicts {
         accepted = accepted.and(verdict.await);
     }
-    accepted?;
+    device.unless_lost(accepted)?;
     submitted?.finish(device).await
 }
 
@@ -273,8 +275,7 @@ struct Submitted {
 impl Submitted {
     async fn finish(self, device: &Device) -> Result<TimeSpan> {
         if let Some(index) = self.index {
-            let wait = wgpu::PollType::Wait { submission_index: Some(index), timeout: None };
-            device.raw.poll(wait).map(drop).or_else(|error| device.lose(error))?;
+            device.wait(index)?;
         }
         device.check_alive()?;
         for mapped in self.mapped {

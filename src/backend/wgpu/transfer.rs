@@ -9,7 +9,7 @@ use crate::kernel::{Template, WORKGROUP_SIZE, grid, wgsl};
 
 pub(super) const WORD: usize = wgpu::COPY_BUFFER_ALIGNMENT as usize;
 
-/// The most that one dispatch writes: well within every device's binding limit.
+/// The most that one dispatch writes, where the device can bind twice as much.
 const WINDOW: usize = 64 << 20;
 
 /// Rewrites a device-side command so that every copy is of whole words between two buffers, and
@@ -26,7 +26,7 @@ pub(super) fn legalise(device: &Device, command: Op, legal: &mut Vec<Op>) -> Res
             if bulk > 0 {
                 legal.push(Op::Copy { from: from.slice(0, bulk), to: to.slice(0, bulk) });
             }
-            legal.extend(windows(bulk, to.len).map(|(start, len)| {
+            legal.extend(windows(device, bulk, to.len).map(|(start, len)| {
                 write_bytes(device, Some(from.slice(start, len)), 0, to.slice(start, len))
             }));
         }
@@ -35,7 +35,7 @@ pub(super) fn legalise(device: &Device, command: Op, legal: &mut Vec<Op>) -> Res
             if bulk > 0 {
                 legal.push(Op::Fill { to: to.slice(0, bulk), byte });
             }
-            let rest = windows(bulk, to.len);
+            let rest = windows(device, bulk, to.len);
             legal.extend(
                 rest.map(|(start, len)| write_bytes(device, None, byte, to.slice(start, len))),
             );
@@ -50,8 +50,9 @@ pub(super) fn leading_words(region: &Region, allowed: bool) -> usize {
     if allowed && region.offset.is_multiple_of(WORD) { region.len / WORD * WORD } else { 0 }
 }
 
-fn windows(start: usize, end: usize) -> impl Iterator<Item = (usize, usize)> {
-    (start..end).step_by(WINDOW).map(move |at| (at, WINDOW.min(end - at)))
+fn windows(device: &Device, start: usize, end: usize) -> impl Iterator<Item = (usize, usize)> {
+    let window = WINDOW.min(device.properties.max_binding / 2);
+    (start..end).step_by(window).map(move |at| (at, window.min(end - at)))
 }
 
 /// A dispatch that sets `to` to the bytes of `from`, or else to `byte`.

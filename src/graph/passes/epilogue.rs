@@ -48,8 +48,9 @@ fn join(program: &Program, product: &Node, reader: &Node) -> Option<Node> {
     let mut sources = vec![product.outputs[0]];
     sources.extend(reader.inputs.iter().filter(|&&id| id != product.outputs[0]));
     let bound = sources[1..].iter().filter(|&&id| !program.is_scalar_constant(id)).count();
+    let device = program.sites[product.site].node.properties();
     if members.iter().any(|member| member.operator.elementwise().is_none())
-        || product.inputs_as(Role::Data).count() + bound > Fused::MAX_BUFFERS
+        || product.inputs_as(Role::Data).count() + bound > Fused::max_buffers(device)
     {
         return None;
     }

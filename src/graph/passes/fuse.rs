@@ -91,10 +91,11 @@ impl Group {
         let others = self.sources.iter().copied().filter(|&id| id != node.outputs[0]);
         let sources = with_data(others.collect(), node);
         let scalars = sources.iter().filter(|&&id| program.is_scalar_constant(id)).count();
+        let device = program.sites[node.site].node.properties();
         let fits = (node.site, node.priority) == (last.site, last.priority)
             && self.members.len() < Fused::MAX_MEMBERS
             && scalars <= Fused::MAX_SCALARS
-            && sources.len() - scalars <= Fused::MAX_BUFFERS;
+            && sources.len() - scalars <= Fused::max_buffers(device);
         if fits {
             self.members.push(index);
             self.sources = sources;

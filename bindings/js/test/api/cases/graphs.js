@@ -261,6 +261,19 @@ export const perNode = {
     await fails(() => outputs.y.toHost(), "disposed");
   },
 
+  async "outputs are written into the caller's tensors"(node) {
+    const [sequence, x] = [doubler(node), DeviceTensor.fromHost(node, f32([1, 3]))];
+    for (let i = 0; i < 3; i++) {
+      const outputs = sequence.executeInto({ x }, { y: x });
+      ok(outputs.y === x);
+      outputs[Symbol.dispose]();
+    }
+    await fails(() => sequence.executeInto({ x: f32([1]) }, { y: x }), "invalid", /"y".*f32\[1\]/);
+    await fails(() => sequence.executeInto({ x }, { z: x }), "invalid", /no output "z"/);
+    await fails(() => sequence.executeInto({ x }, { y: f32([0, 0]) }), "invalid", /DeviceTensor/);
+    equal((await x.toHost()).data, [8, 24]);
+  },
+
   async "a failed run rejects alone"(node) {
     const sequence = compiled(node, "i64", [1], (x, graph) =>
       graph.constant(f32([5, 6])).gather(x),
