@@ -3,6 +3,7 @@
 //! `cargo bench --bench recompute [LOCATOR]` fails if it takes over 1.45 times the time, or over
 //! 0.35 times the memory.
 
+#[cfg(not(target_family = "wasm"))]
 #[path = "../tests/suite/savers/perceptron.rs"]
 mod perceptron;
 

@@ -22,6 +22,8 @@ mod devices;
 mod dist;
 mod eager;
 mod events;
+#[cfg(all(feature = "cli", not(target_family = "wasm")))]
+mod examples;
 mod external_data;
 mod frozen;
 mod interop;
