@@ -166,7 +166,10 @@ async fn answers_are_the_models_and_bad_requests_are_refused() -> Result<()> {
 async fn a_crowd_gets_the_answers_of_one_client_in_flat_memory() -> Result<()> {
     // Other tests would add to the process's memory.
     match delegated() {
-        Some(printed) => Ok(print!("{printed}")),
+        Some(printed) => {
+            print!("{printed}");
+            Ok(())
+        }
         None => crowd(&["cpu0", "cpu1", "cpu2", "cpu3"], 3).await,
     }
 }
