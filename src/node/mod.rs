@@ -36,7 +36,7 @@ pub use buffer::Buffer;
 pub use device_tensor::DeviceTensor;
 pub use event::{Event, EventFlags};
 pub use event_pool::EventPool;
-#[cfg(all(feature = "plugin", not(target_family = "wasm")))]
+#[cfg(all(any(feature = "plugin", feature = "mpi"), not(target_family = "wasm")))]
 pub(crate) use finalize::finalize_before_loaded_libraries;
 pub use finalize::{Dependent, add_dependent, finalize};
 pub use host_buffer::HostBuffer;

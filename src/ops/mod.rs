@@ -69,8 +69,6 @@ pub(crate) use concat::Concat;
 pub(crate) use conv::Conv;
 pub(crate) use conv_transpose::ConvTranspose;
 pub(crate) use cumsum::CumSum;
-pub(crate) use depth_to_space::DepthToSpace;
-pub(crate) use dropout::Dropout;
 use elementwise::Elementwise;
 pub(crate) use epilogue::Finished;
 use epilogue::{Epilogue, TakesEpilogue};
@@ -97,10 +95,10 @@ pub(crate) use reduce::{Axes, Reduce, Statistic};
 pub(crate) use repeat::Repeat;
 pub(crate) use replace_slice::ReplaceSlice;
 pub use resize::Interpolation;
-pub(crate) use resize::{Coordinates, Resize, Rounding};
+pub(crate) use resize::Resize;
 pub(crate) use scatter::Scatter;
 pub use scatter::ScatterMode;
-pub(crate) use shape::{Count, Flatten, Reshape, Shape, Squeeze, Unsqueeze};
+pub(crate) use shape::{Flatten, Reshape, Shape, Squeeze, Unsqueeze};
 pub use size::Size;
 pub(crate) use softmax::Softmax;
 pub(crate) use spelling::{Attribute, Source, Spelling};
@@ -110,6 +108,14 @@ pub(crate) use trilu::Trilu;
 pub(crate) use tuning::Tuning;
 pub(crate) use unary::Unary;
 pub use window::{Padding, Window};
+// Only files have these.
+#[cfg(feature = "onnx")]
+pub(crate) use {
+    depth_to_space::DepthToSpace,
+    dropout::Dropout,
+    resize::{Coordinates, Rounding},
+    shape::Count,
+};
 
 use crate::dtype::DType;
 use crate::error::{Error, Result, ensure, invalid, listed, unsupported};

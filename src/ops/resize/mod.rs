@@ -5,8 +5,10 @@ mod sampling;
 
 use blend::Blend;
 pub use sampling::Interpolation;
+pub(crate) use sampling::Sampling;
 use sampling::{Aspect, Axis};
-pub(crate) use sampling::{Coordinates, Rounding, Sampling};
+#[cfg(feature = "onnx")]
+pub(crate) use sampling::{Coordinates, Rounding};
 
 use super::layout::{self, ChannelsLast, in_memory};
 use super::remap::Remap;
