@@ -1,6 +1,8 @@
 //! The crate's one error type.
 
+use std::any::Any;
 use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -85,11 +87,24 @@ impl From<std::io::Error> for Error {
 
 /// Runs `work`, turning a panic into an error so that the calling thread lives on.
 pub(crate) fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(|payload| {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
-        Error::Execution(format!("panicked: {}", text.unwrap_or("no message")))
-    })
+    catch_unwind(AssertUnwindSafe(work))
+        .map_err(|payload| Error::Execution(format!("panicked: {}", panic_message(payload))))
+}
+
+/// Runs `work`, whose panic there is nobody to tell of but the log.
+pub(crate) fn log_panic(place: impl Display, work: impl FnOnce()) {
+    if let Err(error) = catch_panic(work) {
+        log::error!("{place}: {error}");
+    }
+}
+
+/// Consumes a panic's payload. That may be of any type, so even dropping it can panic.
+pub(crate) fn panic_message(payload: Box<dyn Any + Send>) -> String {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
+    let message = text.unwrap_or("no message").into();
+    _ = catch_unwind(AssertUnwindSafe(|| drop(payload))).map_err(std::mem::forget);
+    message
 }
 
 /// Joins items with commas, for messages.

@@ -4,8 +4,8 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Region;
 use super::cpu::Args;
+use super::{Region, StreamId};
 use crate::error::{Error, Result};
 use crate::kernel::{FaultSite, Shader};
 
@@ -164,6 +164,7 @@ impl Recording {
 
 /// Commands that are submitted together, and that succeed or fail together.
 pub struct Batch {
+    pub(crate) stream: StreamId,
     pub(crate) commands: Vec<Op>,
     /// Whether the time reported must come from the device's own clock, if it has one.
     pub(crate) timed: bool,

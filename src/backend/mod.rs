@@ -28,6 +28,7 @@ pub(crate) mod discovery;
 #[cfg(any(feature = "wgpu", all(feature = "_vendor", not(target_family = "wasm"))))]
 mod faults;
 pub(crate) mod fork_policy;
+mod inside;
 mod memory;
 #[cfg(all(feature = "rocm", not(target_family = "wasm")))]
 mod rocm;
@@ -44,6 +45,7 @@ pub use command::{Batch, Command, Recording};
 pub(crate) use command::{Completion, Dispatch, Gemm, HostFn, HostTask, Op, TimeSpan};
 pub(crate) use device_info::DeviceInfo;
 pub(crate) use discovery::{discover, open};
+pub(crate) use inside::{StreamId, inside, waiting_stream};
 pub use memory::Memory;
 pub(crate) use memory::{Region, Storage};
 

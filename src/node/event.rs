@@ -68,7 +68,11 @@ impl Event {
     pub fn record(&self) -> Result<()> {
         let job = Job::checkpoint().timed(self.flags().contains(EventFlags::TIMING));
         let marker = self.node().submit(job)?;
-        *self.0.latest.lock() = Some(marker);
+        let mut latest = self.0.latest.lock();
+        // Another thread may have recorded it meanwhile, behind work that this place does not cover.
+        if latest.as_ref().is_none_or(|other| marker.is_later_than(other)) {
+            *latest = Some(marker);
+        }
         Ok(())
     }
 

@@ -4,19 +4,25 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::{marker, registry};
-use crate::error::{Result, catch_panic, ensure};
+use super::job::Tickets;
+use super::{CompNode, Marker, registry};
+use crate::backend::waiting_stream;
+use crate::error::{Result, catch_panic, ensure, log_panic};
 use crate::locator::DeviceType;
 use crate::small_map::SmallMap;
 use crate::{backend, platform};
 
 /// An object that holds on to nodes' resources, and wants to let go of them before [`finalize`].
 pub trait Dependent: Send + Sync {
-    /// Called once, while the nodes still work. A failure is logged.
+    /// Called once, while the nodes still work. A failure or a panic is logged.
     fn on_finalize(&self) -> Result<()>;
 }
 
 static DEPENDENTS: Mutex<Vec<Weak<dyn Dependent>>> = Mutex::new(Vec::new());
+
+/// Closed nodes, and the end of their work. They stay here until it is reached, so that a call of
+/// [`finalize`] also waits for what another has begun.
+static CLOSING: Mutex<Vec<(CompNode, Marker)>> = Mutex::new(Vec::new());
 
 /// Has `object` notified by the next [`finalize`], if it is alive then.
 pub fn add_dependent<T: Dependent + 'static>(object: &Arc<T>) {
@@ -34,7 +40,10 @@ pub fn add_dependent<T: Dependent + 'static>(object: &Arc<T>) {
 /// again. This also runs when the process exits.
 pub async fn finalize() -> Result<()> {
     platform::check_not_forked()?;
-    ensure!(!marker::is_inside_callback(), "a callback cannot finalize, which would wait for it");
+    ensure!(
+        waiting_stream().is_none(),
+        "a callback or task cannot finalize, which would wait for it"
+    );
 
     // Holding all of them means that none is destroyed before the last has been notified.
     let dependents = std::mem::take(&mut *DEPENDENTS.lock());
@@ -44,22 +53,41 @@ pub async fn finalize() -> Result<()> {
             log::error!("a dependent object failed to finalize: {error}");
         }
     }
-    drop(dependents);
+    drop_each(dependents);
 
-    let nodes = registry::unload_all();
-    let ends: Vec<_> = nodes.iter().map(|node| node.stream().close()).collect();
-    for (node, end) in nodes.iter().zip(ends) {
+    let closing = close_all();
+    closing.iter().for_each(|(node, _)| node.stream().drain());
+    for (node, end) in &closing {
         end.wait().await?;
         if let Err(error) = node.stream().unreported.raise() {
             log::error!("a failure was never collected: {error}");
         }
     }
-    for node in nodes {
+    for (node, _) in &closing {
         node.stream().release_threads();
         node.stream().pool.coalesce();
     }
+    let closed: Vec<_> = CLOSING.lock().extract_if(.., |(_, end)| end.is_done()).collect();
+    drop_each(closed);
+    drop_each(closing);
     backend::finish_releasing();
     Ok(())
+}
+
+/// Closes every loaded node at one instant, and gives all that are closing.
+fn close_all() -> Vec<(CompNode, Marker)> {
+    let mut closing = CLOSING.lock();
+    let (nodes, mut tickets) = (registry::unload_all(), Tickets::lock());
+    for node in nodes {
+        let end = node.stream().close(&mut tickets);
+        closing.push((node, end));
+    }
+    closing.clone()
+}
+
+/// These may be the last owners of users' values, whose panics must not cut the shutdown short.
+fn drop_each<T>(owners: Vec<T>) {
+    owners.into_iter().for_each(|owner| log_panic("finalizing", || drop(owner)));
 }
 
 /// Exit handlers run newest first. Adding one for each backend, after its driver is loaded, puts

@@ -47,6 +47,15 @@ impl Tickets {
         static TICKETS: Mutex<Tickets> = Mutex::new(Tickets(0));
         TICKETS.lock()
     }
+
+    /// Locks, unless one of `streams` is closed. Closing takes the same lock, so work is either
+    /// refused or waited for.
+    pub fn admit<'a>(
+        streams: impl IntoIterator<Item = &'a Arc<Stream>>,
+    ) -> Result<MutexGuard<'static, Self>> {
+        let tickets = Self::lock();
+        streams.into_iter().try_for_each(|stream| stream.check_open()).map(|()| tickets)
+    }
 }
 
 impl<'a> Job<'a> {
@@ -101,10 +110,10 @@ impl<'a> Job<'a> {
         Self { client: Some(node.locator()), ..self }
     }
 
-    pub(super) fn enqueue(self, stream: &Arc<Stream>) -> Marker {
-        let marker = self.hold(stream, &mut Tickets::lock());
+    pub(super) fn enqueue(self, stream: &Arc<Stream>) -> Result<Marker> {
+        let marker = self.hold(stream, &mut *Tickets::admit([stream])?);
         stream.drain();
-        marker
+        Ok(marker)
     }
 
     /// Joins the stream, which must then be drained, once `tickets` are unlocked.
@@ -181,7 +190,8 @@ impl<'a> Job<'a> {
             }
             done.fire(outcome);
         });
-        stream.hold(Work::Batch { after, batch: Batch { commands, timed, completion } });
+        let batch = Batch { stream: stream.id, commands, timed, completion };
+        stream.hold(Work::Batch { after, batch });
         marker
     }
 }

@@ -33,7 +33,8 @@ impl<'a> JobGroup<'a> {
                 nodes.push_mut(node).check_takes_work()?;
             }
         }
-        let (mut tickets, mut markers) = (Tickets::lock(), Vec::<Marker>::new());
+        let mut tickets = Tickets::admit(nodes.iter().map(|node| node.stream()))?;
+        let mut markers = Vec::<Marker>::new();
         for (node, job, after) in self.0 {
             let job = after.into_iter().fold(job, |job, it| job.after(markers[it].clone()));
             markers.push(job.hold(node.stream(), &mut tickets));

@@ -1,16 +1,13 @@
 //! Markers: how a job ended, for anyone who wants to know.
 
-use std::cell::Cell;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
-use crate::backend::TimeSpan;
-use crate::error::{Error, Result, invalid};
+use crate::backend::{StreamId, TimeSpan, waiting_stream};
+use crate::error::{Error, Result, ensure, log_panic};
 use crate::platform;
-
-pub(crate) type StreamId = u64;
 
 /// One failure. It is shared, so that having reported it once can be recognised.
 pub(crate) type Failure = Arc<Error>;
@@ -43,6 +40,11 @@ impl Marker {
         self.0.stream
     }
 
+    /// Whether its job was queued after the other's.
+    pub(super) fn is_later_than(&self, other: &Self) -> bool {
+        self.0.ticket > other.0.ticket
+    }
+
     pub fn outcome(&self) -> Option<&Outcome> {
         self.0.outcome.get()
     }
@@ -58,7 +60,8 @@ impl Marker {
     pub(super) fn fire(&self, outcome: Outcome) {
         _ = self.0.outcome.set(outcome);
         let waiters = std::mem::take(&mut *self.0.waiters.lock());
-        waiters.into_iter().for_each(Waker::wake);
+        // One executor's fault must not leave the other waiters asleep.
+        waiters.into_iter().for_each(|waker| log_panic("a waker", || waker.wake()));
     }
 
     /// Has `waker` woken when the marker fires. Returns false, and never wakes it, if it has.
@@ -86,34 +89,12 @@ impl Marker {
 
     pub(super) fn check_can_wait(&self) -> Result<()> {
         platform::check_not_forked()?;
-        match INSIDE.get() {
-            Some(stream) if stream == self.stream() => {
-                Err(invalid!("a callback cannot wait for its own node, which is waiting for it"))
-            }
-            _ => Ok(()),
-        }
+        ensure!(
+            waiting_stream() != Some(self.stream()),
+            "a callback or task cannot wait for its own node, which is waiting for it"
+        );
+        Ok(())
     }
-}
-
-thread_local! {
-    /// The stream whose callback this thread is running.
-    static INSIDE: Cell<Option<StreamId>> = const { Cell::new(None) };
-}
-
-/// Runs a user's function that `stream` is waiting for.
-pub(super) fn inside<T>(stream: StreamId, function: impl FnOnce() -> T) -> T {
-    struct Restore(Option<StreamId>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            INSIDE.set(self.0);
-        }
-    }
-    let _restore = Restore(INSIDE.replace(Some(stream)));
-    function()
-}
-
-pub(super) fn is_inside_callback() -> bool {
-    INSIDE.get().is_some()
 }
 
 /// The unfinished uses of some memory: at most one marker per stream, the latest.
@@ -124,7 +105,7 @@ impl Fences {
     pub fn add(&mut self, marker: &Marker) {
         self.0.retain(|fence| !fence.is_done());
         match self.0.iter_mut().find(|fence| fence.stream() == marker.stream()) {
-            Some(fence) if fence.0.ticket < marker.0.ticket => *fence = marker.clone(),
+            Some(fence) if marker.is_later_than(fence) => *fence = marker.clone(),
             Some(_) => {}
             None => self.0.push(marker.clone()),
         }

@@ -93,7 +93,8 @@ impl CompNode {
     }
 
     /// Calls `hook` after each of this node's allocations and before each is freed, in place of
-    /// any earlier hook.
+    /// any earlier hook. It may be called on any thread, and must not wait for a node. A panic
+    /// becomes the node's error.
     pub fn set_memory_hook(&self, hook: impl Fn(MemoryEvent) + Send + Sync + 'static) {
         let _former = self.0.hook.lock().replace(Arc::new(hook));
     }
@@ -105,8 +106,9 @@ impl CompNode {
 
     pub(super) fn tell_hook(&self, event: MemoryEvent) {
         let Some(hook) = self.0.hook.lock().clone() else { return };
-        if let Err(error) = catch_panic(|| hook(event)) {
-            log::error!("the memory hook of {self}: {error}");
+        if let Err(error) = catch_panic(move || hook(event)) {
+            let error = error.within(format_args!("on {self}: the memory hook"));
+            self.stream().unreported.report(&Arc::new(error));
         }
     }
 }

@@ -58,7 +58,7 @@ pub use resolve::{Resolution, device_count, resolve};
 use stream::Stream;
 
 use crate::backend::cpu::{self, Args, Threads};
-use crate::backend::{CompNodeBackend, Executes, HostTask, NodeFlags, Op, Properties};
+use crate::backend::{CompNodeBackend, Executes, HostTask, NodeFlags, Op, Properties, inside};
 use crate::error::{Result, catch_panic, ensure, unsupported};
 use crate::locator::{DeviceType, Locator};
 
@@ -172,7 +172,7 @@ impl CompNode {
     ) -> Result<()> {
         let stream = self.stream().id;
         self.queue_on_threads(move |threads| {
-            threads.run(count, &|index, thread| marker::inside(stream, || task(index, thread)));
+            threads.run(count, &|index, thread| inside(stream, || task(index, thread)));
             Ok(())
         })
     }
@@ -185,7 +185,7 @@ impl CompNode {
             threads.run(threads.count(), &|_, thread| {
                 // A thread that waits here cannot take a second index.
                 all_here.wait();
-                let outcome = catch_panic(|| marker::inside(stream, || callback(thread)));
+                let outcome = catch_panic(|| inside(stream, || callback(thread)));
                 if outcome.is_err() {
                     *failure.lock() = outcome;
                 }
@@ -213,7 +213,7 @@ impl CompNode {
     /// Queues a job whose marker the caller will watch.
     pub(crate) fn submit(&self, job: Job<'_>) -> Result<Marker> {
         self.check_takes_work()?;
-        Ok(job.enqueue(self.stream()))
+        job.enqueue(self.stream())
     }
 
     fn check_takes_work(&self) -> Result<()> {

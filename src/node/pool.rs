@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 
-use super::marker::{Fences, StreamId};
-use crate::backend::{CompNodeBackend, Executes, Memory, Properties, Region};
+use super::marker::Fences;
+use crate::backend::{CompNodeBackend, Executes, Memory, Properties, Region, StreamId};
 use crate::error::{Error, Result, ensure, unsupported};
 use crate::free_list::{FreeList, Span};
 use crate::small_map::SmallMap;

@@ -9,11 +9,14 @@ use std::thread::{self, ThreadId};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::Job;
-use super::marker::{self, ErrorSlot, Marker, StreamId};
+use super::job::Tickets;
+use super::marker::{ErrorSlot, Marker};
 use super::pool::Pool;
 use crate::backend::cpu::Args;
-use crate::backend::{Batch, CompNodeBackend, Completion, Executes, HostTask, Op};
-use crate::error::{Error, Result, catch_panic};
+use crate::backend::{
+    Batch, CompNodeBackend, Completion, Executes, HostTask, Op, StreamId, inside, waiting_stream,
+};
+use crate::error::{Error, Result, catch_panic, log_panic};
 use crate::locator::Locator;
 use crate::platform::{self, Patience, Worker};
 
@@ -66,16 +69,22 @@ impl Stream {
 
     pub fn check_usable(&self) -> Result<()> {
         platform::check_not_forked()?;
-        if self.finalized.load(Ordering::Relaxed) {
-            return Err(Error::Finalized(format!("{} was finalized; load it again", self.locator)));
-        }
+        self.check_open()?;
         self.backend.check_alive()
     }
 
-    /// Refuses further work. The marker fires when the work already queued is done.
-    pub fn close(self: &Arc<Self>) -> Marker {
+    pub fn check_open(&self) -> Result<()> {
+        if self.finalized.load(Ordering::Relaxed) {
+            return Err(Error::Finalized(format!("{} was finalized; load it again", self.locator)));
+        }
+        Ok(())
+    }
+
+    /// Refuses further work. The marker fires when the work already queued is done, for which a
+    /// call of [`drain`](Self::drain) must follow.
+    pub fn close(self: &Arc<Self>, tickets: &mut Tickets) -> Marker {
         self.finalized.store(true, Ordering::Relaxed);
-        Job::checkpoint().enqueue(self)
+        Job::checkpoint().hold(self, tickets)
     }
 
     pub fn release_threads(&self) {
@@ -84,21 +93,19 @@ impl Stream {
     }
 
     pub fn add_callback(self: &Arc<Self>, callback: Callback) -> Result<()> {
-        match self.place_callback(&[], callback) {
-            Some(task) => {
-                _ = Job::default().then(task).reporting_to(&self.unreported).enqueue(self)
-            }
-            None => self.drain(),
+        let mut tickets = Tickets::admit([self])?;
+        if let Some(task) = self.place_callback(&[], callback) {
+            Job::default().then(task).reporting_to(&self.unreported).hold(self, &mut tickets);
         }
+        drop(tickets);
+        self.drain();
         Ok(())
     }
 
     /// Holds a callback that follows `after`, or gives the command that calls it.
     pub fn place_callback(&self, after: &[Marker], callback: Callback) -> Option<Op> {
-        let id = self.id;
-        let callback = move || marker::inside(id, callback);
         if self.backend.properties().executes != Executes::HostTasks {
-            self.hold(Work::Callback { after: after.to_vec(), callback: Box::new(callback) });
+            self.hold(Work::Callback { after: after.to_vec(), callback });
             return None;
         }
         // A backend that runs host tasks needs no round trip.
@@ -134,7 +141,7 @@ impl Stream {
             // The drainer will see our work too. Only an inline node has promised to have done
             // it on return; and a callback must not wait, since the drainer may be waiting for it.
             let inline = self.backend.properties().inline;
-            if !inline || drainer == this_thread || marker::is_inside_callback() {
+            if !inline || drainer == this_thread || waiting_stream().is_some() {
                 return false;
             }
             self.drained.wait(&mut queue);
@@ -156,11 +163,10 @@ impl Stream {
                     self.batch_calling(callback)
                 }
             };
-            let submit = || catch_panic(|| self.backend.submit(batch));
-            // The batch has reported its own failure by being dropped; this has the cause.
-            if let Err(error) = MutexGuard::unlocked(&mut queue, submit) {
-                log::error!("{}: {error}", self.locator);
-            }
+            // After a panic, the batch reports its own failure by being dropped.
+            MutexGuard::unlocked(&mut queue, || {
+                log_panic(self.locator, || self.backend.submit(batch))
+            });
         }
         queue.drainer = None;
         self.drained.notify_all();
@@ -183,13 +189,15 @@ impl Stream {
             let resume = Resume(stream.clone());
             stream.helper.push(move || {
                 let stream = &resume.0;
-                if let Err(error) = reached.and_then(|_| catch_panic(callback)) {
+                // Even a callback that is only dropped runs a user's code.
+                let call = || inside(stream.id, move || reached.map(|_| callback()));
+                if let Err(error) = catch_panic(call).flatten() {
                     let place = format_args!("on {}: a callback", stream.locator);
                     stream.unreported.report(&Arc::new(error.within(place)));
                 }
             });
         });
-        Batch { commands: Vec::new(), timed: false, completion }
+        Batch { stream: self.id, commands: Vec::new(), timed: false, completion }
     }
 }
 

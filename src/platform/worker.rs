@@ -9,7 +9,7 @@ use std::{env, hint, thread};
 use parking_lot::{Condvar, Mutex};
 
 use super::{HAS_THREADS, now, unpin_thread};
-use crate::error::catch_panic;
+use crate::error::log_panic;
 
 /// How long an idle thread spins before it sleeps. Waking takes far longer than a small operator.
 #[derive(Clone, Copy)]
@@ -130,9 +130,7 @@ impl Shared {
     fn serve(&self) {
         unpin_thread();
         while let Some(task) = self.next() {
-            if let Err(error) = catch_panic(task) {
-                log::error!("{}: {error}", self.name);
-            }
+            log_panic(&self.name, task);
         }
     }
 

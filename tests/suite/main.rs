@@ -40,6 +40,8 @@ mod onnx;
 mod onnx_nodes;
 mod operators;
 mod options;
+#[cfg(not(target_family = "wasm"))]
+mod panics;
 mod passes;
 mod placement;
 mod plugins;
@@ -55,6 +57,8 @@ mod saving;
 mod sequences;
 mod serving;
 mod state;
+#[cfg(not(target_family = "wasm"))]
+mod stress;
 mod tools;
 mod value_shapes;
 #[cfg(all(feature = "_vendor", target_os = "linux"))]

@@ -66,7 +66,7 @@ impl Launch {
         threads.run(parts as usize, &|part, thread| {
             let batches = start(part)..start(part + 1);
             // SAFETY: we keep the memory alive, `new` found no overlap, and other streams that use
-            // it are ordered before or after the batch.
+            // it are ordered before or after the batch. A part is `alone` only if it is the only one.
             unsafe { self.grid.run(batches, &mut threads.scratch(thread), alone) };
         });
         Ok(())

@@ -13,7 +13,7 @@ pub(crate) use threads::Threads;
 
 use super::{
     Batch, Command, CompNodeBackend, DeviceInfo, Executes, Memory, NodeFlags, Op, Properties,
-    Recording, Storage, TimeSpan, sealed,
+    Recording, Storage, TimeSpan, inside, sealed,
 };
 use crate::config::settings;
 use crate::error::{Error, Result, catch_panic, unsupported};
@@ -162,7 +162,9 @@ impl Executor {
     fn run(&self, batch: Batch) {
         let outcome = self.threads().and_then(|threads| {
             let start = platform::now();
-            catch_panic(|| TaskList::execute(batch.commands, &threads))??;
+            // This drops the commands too, and with them perhaps the last of a user's values.
+            let execute = || TaskList::execute(batch.commands, &threads);
+            catch_panic(|| inside(batch.stream, execute))??;
             Ok(TimeSpan { start, end: platform::now() })
         });
         batch.completion.complete(outcome);

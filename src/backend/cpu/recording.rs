@@ -90,7 +90,8 @@ pub(super) struct TaskList {
 
 // SAFETY: the pointers lead into `_memory`, which is `Send`.
 unsafe impl Send for TaskList {}
-// SAFETY: only `replay` uses the pointers, and one stream orders all replays of a list.
+// SAFETY: only `replay` uses the pointers, and the jobs that replay a list are ordered by the
+// memory that it writes.
 unsafe impl Sync for TaskList {}
 
 struct Task {
@@ -139,10 +140,7 @@ impl TaskList {
                 unsafe { &mut *host_bytes(to)? }.fill(*byte);
                 Ok(())
             }
-            Op::Host(task) => {
-                let list = Self::new([command.clone()])?;
-                catch_panic(|| list.replay(threads)).map_err(|error| error.within(&task.label))?
-            }
+            Op::Host(_) => Self::new([command.clone()])?.replay(threads),
             Op::Gemm(gemm) => Err(Error::Execution(format!("{}: the CPU has no BLAS", gemm.label))),
             #[cfg(all(feature = "dist", not(target_family = "wasm")))]
             Op::Collective(it) => Err(Error::Execution(format!("{}: it needs a card", it.label))),
@@ -180,14 +178,17 @@ impl TaskList {
     }
 
     fn replay(&self, threads: &Threads) -> Result<()> {
-        for (index, task) in self.tasks.iter().enumerate() {
-            let inputs = &self.operands[task.inputs.clone()];
-            let outputs = &self.operands[task.inputs.end..task.outputs_end];
-            if let Err(error) = (task.run)(&mut Args { inputs, outputs, threads }) {
-                return Err(error.within(&self.labels[index]));
+        let mut done = 0;
+        let outcome = catch_panic(|| {
+            for task in &self.tasks {
+                let inputs = &self.operands[task.inputs.clone()];
+                let outputs = &self.operands[task.inputs.end..task.outputs_end];
+                (task.run)(&mut Args { inputs, outputs, threads })?;
+                done += 1;
             }
-        }
-        Ok(())
+            Ok(())
+        });
+        outcome.flatten().map_err(|error| error.within(&self.labels[done]))
     }
 }
 

@@ -8,7 +8,7 @@ use std::{panic, ptr, thread};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, panic_message};
 use crate::kernel::cpu::Scratch;
 use crate::platform::{HAS_THREADS, Patience};
 
@@ -40,7 +40,8 @@ struct Share(AtomicUsize);
 struct Task<'a> {
     count: usize,
     work: &'a (dyn Fn(usize, usize) + Sync),
-    panic: Mutex<Option<Box<dyn std::any::Any + Send>>>,
+    /// The message of the first panic.
+    panic: Mutex<Option<String>>,
 }
 
 impl Threads {
@@ -97,8 +98,8 @@ impl Threads {
         // A helper that comes later than this finds no task, so a sleeping one delays nobody.
         shared.task.store(ptr::null_mut(), SeqCst);
         Patience::Spins(u64::MAX).spin_until(|| shared.joined.load(SeqCst) == 0);
-        if let Some(payload) = task.panic.into_inner() {
-            panic::resume_unwind(payload);
+        if let Some(message) = task.panic.into_inner() {
+            panic::resume_unwind(Box::new(message));
         }
     }
 
@@ -149,7 +150,8 @@ impl Threads {
         let base = AtomicPtr::new(items.as_mut_ptr());
         self.run(len.div_ceil(step), &|index, _| {
             let start = index * step;
-            // SAFETY: each index comes once, and their ranges of `items` are disjoint.
+            // SAFETY: each index comes once, their ranges are disjoint and within `items`, and
+            // that stays borrowed until `run` returns.
             let part = unsafe {
                 std::slice::from_raw_parts_mut(base.load(Relaxed).add(start), step.min(len - start))
             };
@@ -179,8 +181,9 @@ impl Shared {
                 return;
             }
             self.joined.fetch_add(1, SeqCst);
-            // SAFETY: `run` clears the pointer and then waits for `joined` to reach zero. We
-            // raised it before this load, so a task that we see outlives our use of it.
+            // SAFETY: `run` cannot return or unwind before it has cleared the pointer and then seen
+            // `joined` at zero. We raised that before this load, and all four are `SeqCst`, so a
+            // task that we see outlives our use of it.
             if let Some(task) = unsafe { self.task.load(SeqCst).as_ref() } {
                 self.take_part(task, thread);
             }
@@ -189,7 +192,7 @@ impl Shared {
     }
 
     /// Works through this thread's own share, which tends to be the data in its cache, and then
-    /// through what is left of the others'.
+    /// through what is left of the others'. It never unwinds.
     fn take_part(&self, task: &Task<'_>, thread: usize) {
         let threads = self.shares.len();
         let size = task.count.div_ceil(threads);
@@ -201,7 +204,8 @@ impl Shared {
             {
                 let call = panic::AssertUnwindSafe(|| (task.work)(start + claimed, thread));
                 if let Err(payload) = panic::catch_unwind(call) {
-                    task.panic.lock().get_or_insert(payload);
+                    let message = panic_message(payload);
+                    task.panic.lock().get_or_insert(message);
                 }
             }
         }
