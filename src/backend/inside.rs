@@ -2,9 +2,11 @@
 
 use std::cell::Cell;
 
+use crate::platform::sync;
+
 pub(crate) type StreamId = u64;
 
-thread_local! {
+sync::thread_local! {
     static INSIDE: Cell<Option<StreamId>> = const { Cell::new(None) };
 }
 

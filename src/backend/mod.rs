@@ -117,7 +117,7 @@ pub(crate) fn finish_releasing() {
     vendor::disposal::finish();
 }
 
-mod sealed {
+pub(crate) mod sealed {
     pub trait Sealed {}
 }
 

@@ -4,8 +4,6 @@ use std::fmt;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
-
 use super::job::History;
 use super::pool::Block;
 use super::{CompNode, HostBuffer, Job, Marker, MemoryAction, MemoryEvent, MemorySide, Pending};
@@ -13,6 +11,7 @@ use crate::backend::{Op, Region, cpu};
 use crate::error::{Error, Result, invalid};
 use crate::host_memory::HostMemory;
 use crate::platform;
+use crate::platform::sync::{Mutex, MutexGuard};
 
 /// Bytes in a device's memory. Clones are the same buffer.
 ///

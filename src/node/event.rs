@@ -4,10 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
 use super::{CompNode, Job, Marker, Pending};
 use crate::error::{Result, ensure, invalid};
+use crate::platform::sync::Mutex;
 
 bitflags::bitflags! {
     /// What an event is able to do, beyond being waited for.

@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
-use parking_lot::Mutex;
-
 use super::{CompNode, Event, EventFlags};
 use crate::error::{Result, ensure, invalid};
+use crate::platform::sync::Mutex;
 
 /// Lends events of one node, all with the same flags. It can be shared between threads.
 #[derive(Debug)]

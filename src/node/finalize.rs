@@ -2,13 +2,12 @@
 
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
-
 use super::job::Tickets;
 use super::{CompNode, Marker, registry};
 use crate::backend::waiting_stream;
 use crate::error::{Result, catch_panic, ensure, log_panic};
 use crate::locator::DeviceType;
+use crate::platform::sync::Mutex;
 use crate::small_map::SmallMap;
 use crate::{backend, platform};
 

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
-
 use super::marker::{ErrorSlot, Fences, Marker};
 use super::stream::{Stream, Work};
 use super::{Buffer, CompNode};
@@ -11,6 +9,7 @@ use crate::backend::cpu::Args;
 use crate::backend::{Batch, Completion, Executes, HostTask, Op};
 use crate::error::{Error, Result, catch_panic};
 use crate::locator::Locator;
+use crate::platform::sync::{Mutex, MutexGuard};
 
 /// Commands to queue, with what they depend on.
 #[derive(Default)]

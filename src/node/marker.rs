@@ -3,11 +3,10 @@
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
-use parking_lot::Mutex;
-
 use crate::backend::{StreamId, TimeSpan, waiting_stream};
 use crate::error::{Error, Result, ensure, log_panic};
 use crate::platform;
+use crate::platform::sync::Mutex;
 
 /// One failure. It is shared, so that having reported it once can be recognised.
 pub(crate) type Failure = Arc<Error>;

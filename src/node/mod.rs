@@ -20,6 +20,8 @@ mod pending;
 mod pool;
 mod registry;
 mod resolve;
+#[cfg(all(test, shuttle))]
+mod schedules;
 mod stream;
 #[cfg(all(feature = "wgpu-31", not(target_family = "wasm")))]
 mod wgpu_adoption;
@@ -29,7 +31,7 @@ mod wgpu_interop;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::pin::pin;
-use std::sync::{Arc, Barrier};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 pub use buffer::Buffer;
@@ -50,7 +52,6 @@ pub use manager::{
 };
 pub(crate) use marker::{ErrorSlot, Marker};
 pub use memory::{MemoryAction, MemoryEvent, MemorySide};
-use parking_lot::Mutex;
 pub use pending::Pending;
 pub use pool::{MemoryStatus, Prealloc};
 pub use registry::{loaded_nodes, sync_all};
@@ -61,6 +62,7 @@ use crate::backend::cpu::{self, Args, Threads};
 use crate::backend::{CompNodeBackend, Executes, HostTask, NodeFlags, Op, Properties, inside};
 use crate::error::{Result, catch_panic, ensure, unsupported};
 use crate::locator::{DeviceType, Locator};
+use crate::platform::sync::{Barrier, Mutex};
 
 /// One ordered, asynchronous queue of work on one device. Clones are the same node.
 ///

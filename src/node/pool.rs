@@ -6,12 +6,11 @@
 
 use std::collections::BTreeMap;
 
-use parking_lot::Mutex;
-
 use super::marker::Fences;
 use crate::backend::{CompNodeBackend, Executes, Memory, Properties, Region, StreamId};
 use crate::error::{Error, Result, ensure, unsupported};
 use crate::free_list::{FreeList, Span};
+use crate::platform::sync::Mutex;
 use crate::small_map::SmallMap;
 
 /// How much more than a request the pool takes from the driver. A new chunk has

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::pool::Pool;
 use super::{CompNode, Inner, Resolution, Stream, finalize};
 use crate::backend::{self, CompNodeBackend};
 use crate::error::{Result, unsupported};
+use crate::platform::sync::Mutex;
 use crate::platform::{self, sort_by_key};
 use crate::small_map::SmallMap;
 
@@ -27,7 +26,7 @@ pub(super) async fn load(key: Resolution) -> Result<CompNode> {
 }
 
 /// Adds the node, unless another caller did so while the backend was being opened.
-fn register(key: Resolution, backend: Arc<dyn CompNodeBackend>) -> Result<CompNode> {
+pub(super) fn register(key: Resolution, backend: Arc<dyn CompNodeBackend>) -> Result<CompNode> {
     // Declared first, to be dropped after the lock: a node's hook may own anything.
     let _lost: Vec<_>;
     let mut nodes = NODES.lock();

@@ -2,11 +2,8 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Wake, Waker};
-use std::thread::{self, ThreadId};
-
-use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::Job;
 use super::job::Tickets;
@@ -18,6 +15,9 @@ use crate::backend::{
 };
 use crate::error::{Error, Result, catch_panic, log_panic};
 use crate::locator::Locator;
+use crate::platform::sync::atomic::AtomicBool;
+use crate::platform::sync::thread::{self, ThreadId};
+use crate::platform::sync::{Condvar, Mutex, MutexGuard};
 use crate::platform::{self, Patience, Worker};
 
 type Callback = Box<dyn FnOnce() + Send>;
@@ -62,7 +62,7 @@ impl Stream {
             unreported: Arc::default(),
             finalized: AtomicBool::new(false),
             queue: Mutex::default(),
-            drained: Condvar::new(),
+            drained: Condvar::default(),
             helper: Worker::new(format!("{locator}/host"), Patience::None),
         }
     }

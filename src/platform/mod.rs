@@ -1,5 +1,7 @@
 //! What differs between an operating system and a browser.
 
+#[cfg_attr(all(test, shuttle), path = "shuttle.rs")]
+pub(crate) mod sync;
 #[cfg_attr(not(target_family = "wasm"), path = "native.rs")]
 #[cfg_attr(target_family = "wasm", path = "web.rs")]
 mod system;

@@ -71,6 +71,10 @@ pub(crate) fn prefer_huge_pages(start: *mut u8, len: usize) {
 
 /// Runs `handler` at exit, before the destructors of every library loaded so far.
 pub(crate) fn at_exit(handler: extern "C" fn()) {
+    // Shuttle's locks work only within its tests.
+    if cfg!(all(test, shuttle)) {
+        return;
+    }
     // SAFETY: the handler is a plain function, valid for as long as this code is loaded.
     unsafe { libc::atexit(handler) };
 }

@@ -1,13 +1,12 @@
 //! A lazily started thread that runs tasks in order.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::env;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
-use std::{env, hint, thread};
 
-use parking_lot::{Condvar, Mutex};
-
+use super::sync::atomic::{AtomicBool, Ordering};
+use super::sync::{Condvar, Mutex, hint, thread};
 use super::{HAS_THREADS, now, unpin_thread};
 use crate::error::log_panic;
 

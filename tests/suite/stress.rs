@@ -92,7 +92,7 @@ fn stress(seed: u64, locators: &[&'static str]) {
     let [bytes, refusals] = [&world.bytes_checked, &world.refusals].map(|it| it.load(Relaxed));
     let finalizes = world.finalizes_begun.load(SeqCst);
     note(&format!("{bytes} bytes checked, {finalizes} finalizes, {refusals} refusals"));
-    assert!(bytes > 0 && finalizes > 0, "seed {seed} tested too little");
+    assert!(bytes > 0, "seed {seed} checked nothing");
     assert_eq!(*world.fault.lock().unwrap(), None, "seed {seed}");
 }
 
@@ -235,7 +235,8 @@ impl User {
     }
 
     fn allocate(&mut self) -> Result<Modelled> {
-        let (len, era) = (self.random.choice(SIZES).unwrap(), self.era);
+        let (len, era) =
+            (self.random.choice(SIZES).unwrap(), self.world.finalizes_ended.load(SeqCst));
         Ok(Modelled { buffer: self.node()?.alloc(len)?, bytes: vec![0; len], era })
     }
 

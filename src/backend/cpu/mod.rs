@@ -6,7 +6,6 @@ mod threads;
 
 use std::sync::{Arc, LazyLock};
 
-use parking_lot::Mutex;
 use recording::TaskList;
 pub(crate) use recording::{Args, Inputs};
 pub(crate) use threads::Threads;
@@ -20,6 +19,7 @@ use crate::error::{Error, Result, catch_panic, unsupported};
 use crate::host_memory::{HOST_ALIGNMENT, HostMemory};
 use crate::kernel::Limits;
 use crate::locator::{DeviceType, Locator};
+use crate::platform::sync::Mutex;
 use crate::platform::{self, HAS_THREADS, Patience, Worker};
 
 const MAX_THREADS: usize = 1024;

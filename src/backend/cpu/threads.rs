@@ -3,13 +3,12 @@
 use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
-use std::{panic, ptr, thread};
-
-use parking_lot::{Mutex, MutexGuard};
+use std::{panic, ptr};
 
 use crate::error::{Error, Result, panic_message};
 use crate::kernel::cpu::Scratch;
+use crate::platform::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use crate::platform::sync::{Mutex, MutexGuard, thread};
 use crate::platform::{HAS_THREADS, Patience};
 
 /// The threads of one node: the one that calls [`run`](Self::run), and its helpers.
