@@ -88,6 +88,19 @@ need_wasm_target() {
 }
 wasm() { PATH=$wasm_path "$@"; }
 
+# The standard library's source, for `-Zbuild-std`.
+need_rust_source() {
+  local library=lib/rustlib/src/rust/library version
+  [[ -d $(rustc --print sysroot)/$library ]] && return
+  rustup component add rust-src && return
+  read -r _ version _ < <(rustc --version)
+  [[ -d $cache/rust-src-$version/$library ]] ||
+    from_conda_forge "rust-src-$version" --no-deps "rust-src=$version" ||
+    fail "Rust's source is missing: rustup component add rust-src"
+  # Cargo has no other way to look outside the toolchain.
+  export __CARGO_TESTS_ONLY_SRC_ROOT=$cache/rust-src-$version/$library
+}
+
 # Tools are built with little optimisation, since building them takes longer than running them.
 cargo_install() {
   say "Building $1"
