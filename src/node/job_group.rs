@@ -43,7 +43,7 @@ impl<'a> JobGroup<'a> {
         let mut own = Vec::new();
         for node in nodes {
             let stream = node.stream().clone();
-            match dispatcher(node) {
+            match dispatcher(node).filter(|worker| worker.start().is_ok()) {
                 Some(worker) => worker.push(move || stream.drain()),
                 None => own.push(stream),
             }

@@ -161,16 +161,19 @@ fn a_queue_keeps_each_threads_order() {
 }
 
 #[test]
-fn an_event_that_two_threads_record_follows_the_work_of_each() {
+fn an_event_that_two_threads_record_keeps_the_later_place() {
     explore(|| {
         let event = load("cpu0")?.create_event(EventFlags::empty())?;
-        in_two_threads(|_| {
-            let flag = flag_on(event.node())?;
-            event.record()?;
-            block_on(event.host_wait())?;
-            assert!(flag.load(SeqCst), "the event was reached too early");
-            Ok(())
-        })
+        let other = thread::spawn({
+            let event = event.clone();
+            move || event.record()
+        });
+        let flag = flag_on(event.node())?;
+        event.record()?;
+        other.join().unwrap()?;
+        block_on(event.host_wait())?;
+        assert!(flag.load(SeqCst), "the event was reached too early");
+        Ok(())
     });
 }
 

@@ -187,6 +187,9 @@ impl Stream {
         let stream = self.clone();
         let completion = Completion::new(move |reached| {
             let resume = Resume(stream.clone());
+            if let Err(error) = stream.helper.start() {
+                return stream.unreported.report(&Arc::new(error));
+            }
             stream.helper.push(move || {
                 let stream = &resume.0;
                 // Even a callback that is only dropped runs a user's code.
@@ -203,7 +206,7 @@ impl Stream {
 
 impl Wake for Stream {
     fn wake(self: Arc<Self>) {
-        if self.backend.properties().inline {
+        if self.backend.properties().inline && self.helper.start().is_ok() {
             let stream = self.clone();
             self.helper.push(move || stream.drain());
         } else {

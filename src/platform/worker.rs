@@ -6,9 +6,9 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use super::sync::atomic::{AtomicBool, Ordering};
-use super::sync::{Condvar, Mutex, hint, thread};
+use super::sync::{Condvar, Mutex, MutexGuard, hint, thread};
 use super::{HAS_THREADS, now, unpin_thread};
-use crate::error::log_panic;
+use crate::error::{Error, Result, log_panic};
 
 /// How long an idle thread spins before it sleeps. Waking takes far longer than a small operator.
 #[derive(Clone, Copy)]
@@ -87,24 +87,33 @@ impl Worker {
         Self(Arc::new(Shared { name, patience, state, changed, attention }))
     }
 
+    /// Starts the thread now, for a caller whose next task must not be dropped.
+    pub fn start(&self) -> Result<()> {
+        if HAS_THREADS { self.running().map(drop) } else { Ok(()) }
+    }
+
     /// Queues `task`. If no thread can be started, the task is dropped without running.
     pub fn push(&self, task: impl FnOnce() + Send + 'static) {
         if !HAS_THREADS {
             return task();
         }
+        match self.running() {
+            Ok(mut state) => state.tasks.push_back(Box::new(task)),
+            Err(error) => return log::error!("{error}"),
+        }
+        self.0.alert();
+    }
+
+    fn running(&self) -> Result<MutexGuard<'_, State>> {
         let mut state = self.0.state.lock();
         if !state.running {
-            let shared = self.0.clone();
-            let builder = thread::Builder::new().name(shared.name.clone());
-            if let Err(error) = builder.spawn(move || shared.serve()) {
-                drop(state);
-                return log::error!("cannot start the thread {}: {error}", self.0.name);
-            }
+            let (shared, name) = (self.0.clone(), &self.0.name);
+            thread::Builder::new().name(name.clone()).spawn(move || shared.serve()).map_err(
+                |error| Error::Execution(format!("cannot start the thread {name}: {error}")),
+            )?;
             (state.running, state.retiring) = (true, false);
         }
-        state.tasks.push_back(Box::new(task));
-        drop(state);
-        self.0.alert();
+        Ok(state)
     }
 
     /// Lets the thread end once it runs out of tasks. A later push starts another.

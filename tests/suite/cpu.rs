@@ -11,6 +11,7 @@ tests!(
     held_inline_work_does_not_borrow_another_worker,
     a_parallel_task_runs_each_index_once,
     workers_are_pinned_only_on_request,
+    without_new_threads_work_fails_or_borrows_the_callers,
     only_cpu_nodes_take_rust_tasks,
     a_plan_larger_than_memory_is_refused,
     handles_and_futures_cross_threads,
@@ -114,6 +115,25 @@ async fn workers_are_pinned_only_on_request() -> Result<()> {
     assert_eq!(on_each_thread(&late, allowed).await?, [[all[1]]]);
 
     assert_eq!(on_each_thread("cpu5000", allowed).await?, [all]);
+    Ok(())
+}
+
+async fn without_new_threads_work_fails_or_borrows_the_callers() -> Result<()> {
+    if !is_child() {
+        // No system has room for such a stack. A lone test runs on the main thread.
+        let stack = (usize::MAX / 4).to_string();
+        run_in_child(&[("RUST_MIN_STACK", &*stack), ("RUST_TEST_THREADS", "1")]);
+        return Ok(());
+    }
+    assert!(thread::Builder::new().spawn(|| ()).is_err());
+    for locator in ["cpu0", "multithread:default:2"] {
+        assert_fails!(CompNode::load(locator).await?.sync().await, Execution);
+    }
+    let graph = Graph::new(&CompNode::load("cpu:default").await?);
+    graph.set_option("async_exec_level", 4)?;
+    let x = graph.input("x", DType::U8, [1])?;
+    let outputs = graph.compile([("y", x.add(&x)?)])?.run([("x", vector(&[4u8]))]).await?;
+    assert_eq!(outputs["y"], vector(&[8u8]));
     Ok(())
 }
 
