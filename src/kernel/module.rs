@@ -140,6 +140,10 @@ fn resources(whole: &naga::Module, used: &naga::Module) -> Vec<Resource> {
     resources
 }
 
+/// What ends a line of WGSL. So does `\r\n`, once.
+pub(super) const LINE_BREAKS: [char; 7] =
+    ['\n', '\x0b', '\x0c', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
+
 /// An error in the source, with its line and column.
 pub(super) fn located(source: &str, span: Span, message: &str) -> Error {
     invalid!("{}{message}", position(source, span))
@@ -149,8 +153,9 @@ pub(super) fn position(source: &str, span: Span) -> String {
     let Some(before) = span.to_range().and_then(|range| source.get(..range.start)) else {
         return String::new();
     };
-    let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
-    format!("line {}, column {column}: ", before.matches('\n').count() + 1)
+    let column = before.chars().rev().take_while(|c| !LINE_BREAKS.contains(c)).count() + 1;
+    let line = before.matches(LINE_BREAKS).count() - before.matches("\r\n").count() + 1;
+    format!("line {line}, column {column}: ")
 }
 
 fn causes(error: &dyn std::error::Error) -> String {

@@ -3,7 +3,7 @@
 use naga::Span;
 
 use super::Module;
-use super::module::position;
+use super::module::{LINE_BREAKS, position};
 use crate::error::{Result, unsupported};
 use crate::platform::sort_by_key;
 
@@ -96,7 +96,6 @@ pub(super) fn with_explicit_zeros(source: &str, module: &Module) -> String {
 
 /// The text with spaces for its comments, so that every offset still holds.
 pub(super) fn without_comments(source: &str) -> String {
-    const LINE_BREAKS: [char; 7] = ['\n', '\x0b', '\x0c', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
     let (mut code, mut depth) = (String::with_capacity(source.len()), 0);
     while let Some(next) = source[code.len()..].chars().next() {
         let rest = &source[code.len()..];

@@ -185,8 +185,9 @@ impl Kernel {
 
     /// Starts a kernel with another entry point, overrides or native variants.
     pub fn builder(source: &str) -> KernelBuilder {
-        // Editors on Windows add a byte-order mark, which WGSL does not allow.
-        let source = source.strip_prefix('\u{feff}').unwrap_or(source).into();
+        // Editors on Windows add a byte-order mark, which WGSL does not allow, to each of
+        // the files that a source may be joined from.
+        let source = source.replace('\u{feff}', "").into();
         KernelBuilder {
             source,
             entry: "main".into(),

@@ -15,6 +15,7 @@ conformance!(
     a_source_may_have_several_entry_points,
     launches_are_ordered_between_streams,
     long_chains_and_awkward_comments_work,
+    sources_and_names_come_as_they_were_saved,
     a_rust_variant_is_preferred_on_the_cpu,
 );
 
@@ -53,8 +54,29 @@ async fn errors_in_the_source_have_a_line_and_a_column() -> Result<()> {
     assert_fails!(with_body("out[0] = i + 1.5;", ""), Invalid, "line 2, column ");
     assert_fails!(Kernel::from_wgsl(""), Invalid, "no compute entry point \"main\"");
 
-    let from_windows = format!("\u{feff}{}", source!("saxpy").replace('\n', "\r\n"));
-    assert_eq!(Kernel::from_wgsl(&from_windows)?.workgroup_size(), [256, 1, 1]);
+    for end in ["\n", "\r\n", "\r"] {
+        let source = "\u{feff}// One\n\nconst c = ;".replace('\n', end);
+        assert_fails!(Kernel::from_wgsl(&source), Invalid, "line 3, column 11");
+    }
+    assert_fails!(Kernel::from_wgsl("\u{feff}const c = ;"), Invalid, "line 1, column 11");
+    Ok(())
+}
+
+async fn sources_and_names_come_as_they_were_saved(node: CompNode) -> Result<()> {
+    let source = "\u{feff}// Two files from Windows, joined. \\
+        @group(0) @binding(0) var<storage> données: array<f32>;
+        \u{feff}@group(0) @binding(1) var<storage, read_write> class_: array<f32>;
+        @compute @workgroup_size(1) fn main() {
+            var größe: // of nothing yet
+                f32;
+            class_[0] = größe + 2 * données[0];
+        }";
+    let kernel = Kernel::from_wgsl(&source.replace('\n', "\r\n"))?;
+    let (graph, name) = (Graph::new(&node), "*/ \"\0\\\n#error }");
+    let x = graph.input(name, DType::F32, [name])?;
+    let y = graph.kernel(&KernelCall::new(&kernel, [1]).output(DType::F32, [1]), [&x.relu()?])?;
+    let mut saved = Sequence::from_onnx(&node, &graph.to_onnx([("__proto__", y[0].clone())])?)?;
+    assert_eq!(saved.run([(name, vector(&[3f32]))]).await?["__proto__"], vector(&[6f32]));
     Ok(())
 }
 
