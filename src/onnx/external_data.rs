@@ -3,7 +3,7 @@
 use std::io::{Read, Seek, SeekFrom};
 
 use super::reader::read_onto;
-use super::{proto, tensor};
+use super::{foreign, proto, tensor};
 use crate::error::{Result, ensure, invalid};
 
 /// Where the data is: a relative path that stays within the model's folder.
@@ -25,6 +25,16 @@ pub(super) fn location(tensor: &proto::Tensor) -> Result<&str> {
 pub(super) trait Source: Read + Seek {}
 
 impl<T: Read + Seek> Source for T {}
+
+/// Refuses what stands in place of the weights. Any bytes pass for those, if there are enough.
+pub(super) fn check_file(file: &mut dyn Source) -> Result<()> {
+    let size = file.seek(SeekFrom::End(0))?;
+    file.rewind()?;
+    match foreign::placeholder(&read_onto(&[], file, size.min(foreign::START as u64) as usize)?) {
+        Some((what, advice)) => Err(invalid!("this is {what}, not the model's weights{advice}")),
+        None => Ok(()),
+    }
+}
 
 /// Makes it an ordinary tensor, by reading its data from the file at its location.
 pub(super) fn read(tensor: &mut proto::Tensor, file: &mut dyn Source) -> Result<()> {

@@ -40,7 +40,7 @@ pub struct ExternalData {
 impl OnnxFile {
     /// Reads the next `len` bytes of `source`. The weights go straight into place.
     pub fn read(source: impl Read, len: u64) -> Result<Self> {
-        reader::decode("model", source, len).map(Self)
+        reader::decode("an ONNX model", source, len).map(Self)
     }
 
     /// The first separate file that has yet to be provided. Fails if its location is absolute, or
@@ -59,6 +59,7 @@ impl OnnxFile {
         let mut tensors = self.external_tensors();
         tensors.retain(|(_, it)| external_data::location(it).is_ok_and(|it| it == location));
         ensure!(!tensors.is_empty(), "no tensor lacks data from {location:?}");
+        external_data::check_file(&mut file).map_err(|it| it.within(location))?;
         tensors.into_iter().try_for_each(|(name, tensor)| {
             external_data::read(tensor, &mut file).map_err(|it| import::in_tensor(it, &name))
         })

@@ -4,6 +4,7 @@ mod elementwise;
 mod export;
 mod external_data;
 mod file;
+mod foreign;
 mod import;
 mod kernel;
 mod model;
@@ -99,6 +100,6 @@ impl Graph {
 impl Tensor {
     /// Decodes a serialised ONNX `TensorProto`, as in the `.pb` files of a model's test data.
     pub fn from_onnx(bytes: &[u8]) -> Result<Self> {
-        tensor::decode(reader::decode("tensor", bytes, bytes.len() as u64)?)
+        tensor::decode(reader::decode("an ONNX tensor", bytes, bytes.len() as u64)?)
     }
 }

@@ -5,31 +5,23 @@ use std::io::{self, Read};
 use prost::Message;
 use prost::bytes::{Buf, Bytes};
 
+use super::foreign;
 use crate::error::{Error, Result, invalid, unsupported};
 use crate::platform::prefer_huge_pages;
 
-/// Decodes the `len` bytes of `source`, which should be an ONNX `what`.
+/// Decodes the `len` bytes of `source`, which should be `what`.
 pub(super) fn decode<M: Message + Default>(what: &str, source: impl Read, len: u64) -> Result<M> {
     let unread =
         usize::try_from(len).map_err(|_| unsupported!("{len} bytes cannot be addressed"))?;
     let mut stream = Stream { source, unread, buffer: Vec::new(), position: 0, failure: None };
     stream.refill();
-    let is_foreign = is_megengine(stream.chunk());
+    let foreign = foreign::refusal(&stream.buffer[..stream.buffer.len().min(foreign::START)], what);
     let decoded = M::decode(&mut stream as &mut dyn Buf);
-    match stream.failure {
-        Some(error) => Err(error),
-        None if is_foreign && decoded.is_err() => Err(unsupported!(
-            "this is a MegEngine model (.mge), which cannot be loaded; convert it to ONNX"
-        )),
-        None => decoded
-            .map_err(|error| invalid!("this is not an ONNX {what}, or it is cut short ({error})")),
+    match (stream.failure, foreign) {
+        (Some(error), _) => Err(error),
+        (None, Some(error)) if decoded.is_err() || len == 0 => Err(error),
+        _ => decoded.map_err(|error| invalid!("this is not {what}, or it is cut short ({error})")),
     }
-}
-
-/// Whether a file starts as one of MegEngine's formats does. The latest has its mark after two sizes.
-fn is_megengine(start: &[u8]) -> bool {
-    let marks = [(0, "mgb000"), (0, "mgbtest"), (0, "MGBS"), (0, "MGBC"), (8, "mge2"), (8, "mgv2")];
-    marks.iter().any(|&(at, mark)| start.get(at..at + mark.len()) == Some(mark.as_bytes()))
 }
 
 /// A reader as a [`Buf`]. That trait cannot fail, so after a failure it yields zeros, which no

@@ -5,7 +5,12 @@ use std::io::Cursor;
 use crate::harness::*;
 use crate::protobuf::{Message, graph, message, model, node};
 
-tests!(weights_are_given_as_bytes, locations_stay_within_the_folder, bad_ranges_name_the_tensor);
+tests!(
+    weights_are_given_as_bytes,
+    locations_stay_within_the_folder,
+    bad_ranges_name_the_tensor,
+    a_placeholder_does_not_pass_for_weights
+);
 
 /// Two floats, with these entries for where they are.
 fn external(name: &str, entries: &[(&str, &str)]) -> Message {
@@ -90,6 +95,16 @@ async fn bad_ranges_name_the_tensor() -> Result<()> {
         assert_fails!(file.provide("data", Cursor::new([0; 12])), Invalid, "tensor \"w\"", words);
     }
     Ok(())
+}
+
+async fn a_placeholder_does_not_pass_for_weights() -> Result<()> {
+    let provide = |data| read(&adding(&[("location", "data")]))?.provide("data", Cursor::new(data));
+    let pointer = "version https://git-lfs.github.com/spec/v1\n";
+    assert_fails!(provide(pointer), Invalid, "data: this is a Git LFS pointer");
+    assert_fails!(provide("\n<!doctype html>"), Invalid, "data: this is an HTML page");
+    // Weights may be anything else, and may lie within a safetensors file.
+    provide("<<<<<<<<")?;
+    provide("\x02\0\0\0\0\0\0\0{}")
 }
 
 #[cfg(not(target_family = "wasm"))]

@@ -15,6 +15,7 @@ tests!(
     unsupported_operators_are_all_listed,
     what_would_change_the_meaning_is_refused,
     megengine_models_are_refused_by_name,
+    other_files_are_called_what_they_are,
     malformed_graphs_are_refused,
     every_truncation_is_an_error,
     corrupted_models_never_panic,
@@ -178,6 +179,31 @@ async fn megengine_models_are_refused_by_name() -> Result<()> {
     let model = [producer, model(13, graph(&[], &["x"]))].concat();
     assert_eq!(&model[8..12], b"mge2");
     Sequence::from_onnx(&node, &model).map(drop)
+}
+
+async fn other_files_are_called_what_they_are() -> Result<()> {
+    let node = CompNode::load("cpu:default").await?;
+    let cases: [(&[u8], &str); 14] = [
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 9\n", "git lfs pull"),
+        (b"<!doctype html>\n<html lang=\"en\">", "an HTML page"),
+        (b"\n\n\n<!DOCTYPE html>\n<html>", "an HTML page"),
+        (b"\xef\xbb\xbf<HTML>\r\n", "an HTML page"),
+        (b"<?xml version=\"1.0\"?><Error>", "an XML document"),
+        (b"\x3a\0\0\0\0\0\0\0{\"w\":{\"dtype\":\"F32\",", "a safetensors file"),
+        (b"GGUF\x03\0\0\0", "a GGUF file"),
+        (b"PK\x03\x04\0\0\x08\x08", "PyTorch"),
+        (b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19.", "PyTorch"),
+        (b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
+        (b"\x1f\x8b\x08\0", "a gzip file"),
+        (b"{\n  \"model_type\": \"bert\"\n}", "JSON"),
+        (b"Entry not found", "text"),
+        (b"", "an empty file"),
+    ];
+    for (file, words) in cases {
+        assert_fails!(Sequence::from_onnx(&node, file), Invalid, words, "not an ONNX model");
+        assert_fails!(Tensor::from_onnx(file), Invalid, words, "not an ONNX tensor");
+    }
+    Ok(())
 }
 
 async fn malformed_graphs_are_refused() -> Result<()> {
