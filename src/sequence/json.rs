@@ -109,7 +109,15 @@ fn text(value: impl Display) -> String {
     let mut quoted = String::from('"');
     for character in value.to_string().chars() {
         match character {
-            '\0'..' ' | '"' | '\\' | '<' | '>' | '&' | '\u{2028}' | '\u{2029}' => {
+            '\0'..' '
+            | '\x7f'..'\u{a0}'
+            | '"'
+            | '\\'
+            | '<'
+            | '>'
+            | '&'
+            | '\u{2028}'
+            | '\u{2029}' => {
                 _ = write!(quoted, "\\u{:04x}", u32::from(character));
             }
             _ => quoted.push(character),

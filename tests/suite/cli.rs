@@ -1,9 +1,11 @@
 //! The `compnode` command.
 
+mod files;
 #[cfg(target_os = "linux")]
 mod plugins;
 mod tools;
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::{Command, Output};
 use std::sync::LazyLock;
@@ -24,7 +26,6 @@ tests!(
     devices_and_locators_are_described,
     the_listing_is_printed_whole,
     real_models_give_onnx_runtimes_outputs,
-    npy_files_are_read_in_any_order,
     bench_takes_shapes_in_turn,
     each_failure_is_one_message_and_no_file,
     usage_errors_exit_with_2,
@@ -38,7 +39,7 @@ impl Scratch {
         Self(tempdir().unwrap())
     }
 
-    fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+    fn write(&self, name: impl AsRef<Path>, bytes: impl AsRef<[u8]>) {
         fs::write(self.0.path().join(name), bytes).unwrap();
     }
 
@@ -66,6 +67,14 @@ impl Scratch {
         let shape = Vec::from_iter(file.shape().iter().map(|&dim| dim as usize));
         Tensor::from_vec::<f32>(shape, file.into_vec().unwrap()).unwrap()
     }
+}
+
+fn read(scratch: &Scratch, name: &str) -> String {
+    fs::read_to_string(scratch.0.path().join(name)).unwrap()
+}
+
+fn errors(output: Output) -> String {
+    String::from_utf8(output.stderr).unwrap()
 }
 
 fn npy(descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
@@ -167,25 +176,6 @@ async fn real_models_give_onnx_runtimes_outputs() -> Result<()> {
     Ok(())
 }
 
-async fn npy_files_are_read_in_any_order() -> Result<()> {
-    let scratch = Scratch::new();
-    scratch.write("model é.onnx", model(13, graph(&[node("Relu", &["x"], "../a b")], &["../a b"])));
-    let expected = tensor(&[2, 3], &[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0]);
-    let by_column = [1.0f32, 4.0, 2.0, 5.0, 3.0, 6.0];
-    for file in [
-        npy("<f4", "False", "2, 3", expected.as_bytes()),
-        npy("<f4", "True", "2, 3", by_column.map(f32::to_le_bytes).as_flattened()),
-        npy(">f4", "True", "2, 3", by_column.map(f32::to_be_bytes).as_flattened()),
-    ] {
-        scratch.write("x.npy", file);
-        let report = scratch.json("run --on cpu0 --out out --input x=x.npy", &["model é.onnx"]);
-        assert_eq!(report["outputs"][0]["shape"], json!([2, 3]));
-        assert_eq!(scratch.read_npy("out/.._a_b.npy"), expected);
-        assert_eq!(fs::read_dir(scratch.0.path().join("out"))?.count(), 1);
-    }
-    Ok(())
-}
-
 async fn bench_takes_shapes_in_turn() -> Result<()> {
     let scratch = Scratch::new();
     let report = scratch
@@ -227,11 +217,12 @@ async fn each_failure_is_one_message_and_no_file() -> Result<()> {
         ("digits.onnx --on rocm63", "the devices present are"),
         ("absent.onnx", "absent.onnx"),
         ("cut.onnx", "cut short"),
+        ("x.npy", "x.npy: this is a NumPy array, not an ONNX model"),
         ("odd.onnx", "Det (opset 17), LSTM (opset 17)"),
         ("digits.onnx", "missing input: images"),
         ("digits.onnx --input x=x.npy", "no input \"x\"; the inputs are: images"),
         ("digits.onnx --input images=flat.npy", "must be f32[batch, 8, 8], not f32[64]"),
-        ("digits.onnx --input images=ints.npy", "not i32[1, 8, 8]"),
+        ("digits.onnx --input images=ints.npy", "holds int32, but the model wants f32"),
         ("digits.onnx --input images=short.npy", "short.npy"),
         ("digits.onnx --input images=digits.onnx", "not a .npy file"),
         ("clash.onnx --input x=x.npy", "a_b.npy"),

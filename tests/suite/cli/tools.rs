@@ -11,14 +11,6 @@ tests!(
     a_fault_planted_in_minilm_is_found,
 );
 
-fn read(scratch: &Scratch, name: &str) -> String {
-    fs::read_to_string(scratch.0.path().join(name)).unwrap()
-}
-
-fn errors(output: Output) -> String {
-    String::from_utf8(output.stderr).unwrap()
-}
-
 async fn options_take_effect() -> Result<()> {
     let scratch = Scratch::new();
     let plan = |option: &str| format!("plan --on cpu0 --shape images=9x8x8 --option {option}");

@@ -29,7 +29,7 @@ impl Bench {
         let mut sequence = self.model.compile(&node)?;
         let load_ms = milliseconds(start.elapsed());
 
-        let turns = self.made_up.turns(self.model.inputs()?, sequence.inputs())?;
+        let turns = self.made_up.turns(self.model.inputs(sequence.inputs())?, sequence.inputs())?;
         let start = Instant::now();
         let frozen = turns.iter().filter_map(|it| self.model.freeze(&sequence, it).transpose());
         let mut frozen = frozen.collect::<Result<Vec<_>>>()?;

@@ -6,7 +6,6 @@ use compnode::{CompNode, Comparison, Difference};
 use serde_json::{Value, json};
 
 use super::made_up::{MadeUp, borrowed};
-use super::output::printable;
 use super::{Model, Report, trace};
 
 #[derive(Args)]
@@ -33,7 +32,8 @@ impl Compare {
         if let Some(tolerance) = self.tolerance {
             comparer = comparer.tolerance(tolerance)?;
         }
-        let inputs = self.made_up.only_turn(self.model.inputs()?, comparer.inputs())?;
+        let inputs =
+            self.made_up.only_turn(self.model.inputs(comparer.inputs())?, comparer.inputs())?;
         let Comparison { agreed, difference, .. } =
             comparer.run_blocking(&against, borrowed(&inputs))?;
         drop(comparer);
@@ -57,7 +57,7 @@ impl Compare {
                 json,
             ));
         };
-        let (label, dtype, shape) = (printable(&label), result.dtype(), result.shape());
+        let (dtype, shape) = (result.dtype(), result.shape());
         // A float is at most an `f32`, which prints without the digits that widening adds.
         let [value, reference_value] = [value, reference_value]
             .map(|it| if dtype.is_float() { format!("{:?}", it as f32) } else { it.to_string() });

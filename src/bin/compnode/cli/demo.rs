@@ -24,13 +24,14 @@ struct Outcome {
 }
 
 pub fn demo() -> Result<Report> {
-    let images = tensor_file::decode(asset!("digits-images.npy"))?;
-    let labels = tensor_file::decode(asset!("digits-labels.npy"))?;
+    let (images, _) = tensor_file::decode(asset!("digits-images.npy"), None)?;
+    let (labels, _) = tensor_file::decode(asset!("digits-labels.npy"), None)?;
     let labels = labels.as_slice::<i64>()?;
 
     let mut lines = draw(&images)?;
+    lines.push(String::new());
     lines.push(format!(
-        "\n{:<16} {:<20} {:>10} {:>10}  device",
+        "{:<16} {:<20} {:>10} {:>10}  device",
         "locator", "digits read", "difference", "per run"
     ));
     let (mut rows, mut failures, mut reference) = (Vec::new(), Vec::new(), None);
@@ -68,7 +69,8 @@ pub fn demo() -> Result<Report> {
     }
     let failure = (!failures.is_empty()).then(|| failures.join("; "));
     if failure.is_none() {
-        lines.push(format!("\nEvery device agrees with the CPU. The true digits are {labels:?}."));
+        lines.push(String::new());
+        lines.push(format!("Every device agrees with the CPU. The true digits are {labels:?}."));
     }
     Ok(Report { failure, ..Report::new(lines, json!({ "labels": labels, "devices": rows })) })
 }

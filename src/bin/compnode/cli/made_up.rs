@@ -1,7 +1,6 @@
 //! Inputs for a model that is only to be timed, planned or compared.
 
 use std::collections::{BTreeMap, HashMap};
-use std::num::ParseIntError;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -27,13 +26,14 @@ pub struct MadeUp {
 struct Shape(Vec<usize>);
 
 impl FromStr for Shape {
-    type Err = ParseIntError;
+    type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        text.split_terminator(['x', 'X', '×', ','])
-            .map(str::parse)
-            .collect::<Result<_, _>>()
-            .map(Self)
+        // As people write it, or as NumPy and we print it.
+        let sizes =
+            text.trim_matches(['(', ')', '[', ']', ' ']).split_terminator(['x', 'X', '×', ',']);
+        let sizes = sizes.map(|size| size.trim().parse()).collect::<Result<_, _>>();
+        sizes.map(Self).map_err(|_| "expected sizes such as 1x128")
     }
 }
 

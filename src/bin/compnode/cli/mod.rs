@@ -13,20 +13,26 @@ mod rendezvous;
 mod run;
 mod svg;
 mod tensor_file;
+mod text;
 mod trace;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use compnode::config;
 use model::Model;
 use plugins::Plugins;
 
+const EXAMPLES: &str = "Examples:
+  compnode devices
+  compnode run model.onnx --input x=x.npy --out results
+  compnode bench model.onnx --on cpu --shape x=1x128";
+
 /// One compute API for every device. With no command, runs the demo.
 #[derive(Parser)]
-#[command(name = "compnode", version)]
+#[command(name = "compnode", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -85,9 +91,9 @@ impl Command {
     }
 }
 
-/// Parses `NAME=VALUE`.
+/// Parses `NAME=VALUE`, of which only the name can have an `=` in it.
 fn named<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<(String, T), String> {
-    let (name, value) = text.split_once('=').ok_or("expected a name, then `=`, then its value")?;
+    let (name, value) = text.rsplit_once('=').ok_or("expected a name, then `=`, then its value")?;
     Ok((name.into(), value.parse().map_err(|error: T::Err| error.to_string())?))
 }
 
@@ -101,7 +107,8 @@ struct Report {
 
 impl Report {
     fn new(lines: impl IntoIterator<Item = String>, json: serde_json::Value) -> Self {
-        Self { text: lines.into_iter().collect::<Vec<_>>().join("\n"), json, failure: None }
+        let lines = Vec::from_iter(lines.into_iter().map(|line| text::printable(&line)));
+        Self { text: lines.join("\n"), json, failure: None }
     }
 }
 
@@ -111,14 +118,14 @@ pub fn main() -> ExitCode {
     let wants_log = cli.command.as_ref().and_then(Command::model).is_some_and(Model::wants_log);
     let filter = if wants_log { "compnode=info" } else { "compnode=warn" };
     env_logger::Builder::from_env(env_logger::Env::default().default_filter_or(filter))
-        .format(|out, record| writeln!(out, "note: {}", record.args()))
+        .format(|out, record| writeln!(out, "note: {}", text::message(record.args())))
         .init();
     config::set_allow_software_adapters(cli.allow_software);
     config::set_gpu_fallback(!cli.no_fallback);
     match execute(cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            _ = writeln!(io::stderr(), "error: {error:#}");
+            _ = writeln!(io::stderr(), "error: {}", text::message(format_args!("{error:#}")));
             ExitCode::FAILURE
         }
     }
@@ -149,11 +156,12 @@ fn execute(cli: Cli) -> Result<()> {
         Command::Compare(compare) => compare.execute(),
         Command::Rendezvous(rendezvous) => rendezvous.execute(cli.json),
     }?;
-    let text = if cli.json { format!("{:#}", report.json) } else { report.text };
+    let text =
+        if cli.json { text::printable_json(&format!("{:#}", report.json)) } else { report.text };
     match writeln!(io::stdout(), "{text}") {
         // The reader has all that it wanted.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-        written => written?,
+        written => written.context("cannot print the result")?,
     }
     report.failure.map_or(Ok(()), |failure| Err(anyhow::Error::msg(failure)))
 }

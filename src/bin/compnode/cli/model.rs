@@ -1,10 +1,12 @@
 //! The arguments of every command that takes a model.
 
-use std::path::PathBuf;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use compnode::{CompNode, FrozenSequence, Options, Sequence};
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use compnode::{CompNode, FrozenSequence, InputInfo, Options, Sequence};
 
 use super::made_up::{Inputs, borrowed};
 use super::{Plugins, named, tensor_file, trace};
@@ -14,15 +16,15 @@ pub struct Model {
     /// An ONNX file
     #[arg(value_name = "MODEL")]
     path: PathBuf,
-    /// Where to run it
+    /// Where to run it, such as cpu, gpu0 or wgpu0; `compnode devices` lists them
     #[arg(long, value_name = "LOCATOR", default_value = "auto")]
     on: String,
     /// An input, from a .npy or ONNX .pb file; several may follow
-    #[arg(long, value_name = "NAME=FILE", value_parser = named::<PathBuf>)]
-    input: Vec<(String, PathBuf)>,
+    #[arg(long, value_name = "NAME=FILE", value_parser = InputFile::parser())]
+    input: Vec<InputFile>,
     // Taking these apart from `--input` lets the model's path come after that option too.
-    #[arg(hide = true, value_name = "NAME=FILE", value_parser = named::<PathBuf>, requires = "input")]
-    further_inputs: Vec<(String, PathBuf)>,
+    #[arg(hide = true, value_name = "NAME=FILE", value_parser = InputFile::parser(), requires = "input")]
+    further_inputs: Vec<InputFile>,
     /// An option for compiling, such as graph_opt.jit=0; giving log_level shows that log
     #[arg(long, value_name = "NAME=INTEGER", value_parser = named::<i64>)]
     option: Vec<(String, i64)>,
@@ -73,8 +75,38 @@ impl Model {
         self.trace.as_ref().map_or(Ok(()), |path| trace::write(path, &mut [sequence], inputs))
     }
 
-    pub fn inputs(&self) -> Result<Inputs> {
-        let files = self.input.iter().chain(&self.further_inputs);
-        files.map(|(name, path)| Ok((name.clone(), tensor_file::read(path)?))).collect()
+    /// The inputs that were given as files, each in the dtype that the model declares for it.
+    pub fn inputs<'a>(&self, declared: impl Iterator<Item = &'a InputInfo>) -> Result<Inputs> {
+        let declared = Vec::from_iter(declared);
+        let read = |file: &InputFile| {
+            let (name, path) = file.split(&declared);
+            let dtype = declared.iter().find(|it| it.name == name).map(|it| it.dtype);
+            Ok((name, tensor_file::read(path, dtype)?))
+        };
+        self.input.iter().chain(&self.further_inputs).map(read).collect()
+    }
+}
+
+/// `NAME=FILE`. Either may have an `=` in it, so only the model's names tell where to split it.
+#[derive(Clone)]
+struct InputFile(OsString);
+
+impl InputFile {
+    fn parser() -> impl TypedValueParser<Value = Self> {
+        OsStringValueParser::new().try_map(|text| match text.as_encoded_bytes() {
+            [start @ .., _] if start.contains(&b'=') => Ok(Self(text)),
+            _ => Err("expected an input's name, then `=`, then its file"),
+        })
+    }
+
+    /// Splits after the longest declared name that fits, or else at the first `=`.
+    fn split(&self, declared: &[&InputInfo]) -> (String, &Path) {
+        let text = self.0.as_encoded_bytes();
+        let signs = || (0..text.len()).filter(|&at| text[at] == b'=');
+        let ends_a_name = |&at: &usize| declared.iter().any(|it| *it.name.as_bytes() == text[..at]);
+        let at = signs().rfind(ends_a_name).or(signs().next()).expect("the parser has seen one");
+        // SAFETY: the bytes are an `OsStr`'s, split right after an ASCII character.
+        let file = unsafe { OsStr::from_encoded_bytes_unchecked(&text[at + 1..]) };
+        (String::from_utf8_lossy(&text[..at]).into(), Path::new(file))
     }
 }

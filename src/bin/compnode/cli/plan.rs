@@ -8,7 +8,7 @@ use compnode::{NodeMemory, PlannedCommand};
 use serde_json::{Value, json};
 
 use super::made_up::{MadeUp, borrowed};
-use super::output::{printable, replace_file};
+use super::output::replace_file;
 use super::{Model, Report, svg};
 
 #[derive(Args)]
@@ -26,7 +26,8 @@ impl Plan {
     pub fn execute(&self) -> Result<Report> {
         let node = self.model.node()?;
         let sequence = self.model.compile(&node)?;
-        let inputs = self.made_up.only_turn(self.model.inputs()?, sequence.inputs())?;
+        let inputs =
+            self.made_up.only_turn(self.model.inputs(sequence.inputs())?, sequence.inputs())?;
         let plan = sequence.plan(borrowed(&inputs))?;
         self.model.write_trace(sequence, &inputs)?;
         if let Some(path) = &self.svg {
@@ -55,7 +56,7 @@ impl Plan {
 
 fn command_line(PlannedCommand { kind, label, step, .. }: &PlannedCommand) -> String {
     let step = step.map(|step| step.to_string()).unwrap_or_default();
-    format!("{step:>6}  {kind:<8}  {}", printable(label))
+    format!("{step:>6}  {kind:<8}  {label}")
 }
 
 fn command_json(command: &PlannedCommand) -> Value {

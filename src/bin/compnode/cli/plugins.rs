@@ -8,7 +8,6 @@ use compnode::plugin;
 use serde_json::json;
 
 use super::Report;
-use super::output::printable;
 
 #[derive(Args)]
 pub struct Plugins {
@@ -45,7 +44,7 @@ pub fn list() -> Report {
     let library =
         |loader: &plugin::LoaderInfo| Some(loader.library.as_ref()?.display().to_string());
     let loader_lines = loaders.iter().map(|loader| {
-        printable(&format!("loader    {:<16} {}", loader.name, library(loader).unwrap_or_default()))
+        format!("loader    {:<16} {}", loader.name, library(loader).unwrap_or_default())
     });
     let lines = operators.iter().map(|name| format!("operator  {name}")).chain(loader_lines);
     let rows = loaders.iter().map(|it| json!({ "name": it.name, "library": library(it) }));

@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use compnode::Outputs;
 use serde_json::json;
 
 use super::made_up::borrowed;
+use super::output::Staged;
 use super::{Model, Report, tensor_file};
 
 #[derive(Args)]
@@ -26,7 +26,7 @@ impl Run {
         let node = self.model.node()?;
         let mut sequence = self.model.compile(&node)?;
         let files = file_names(sequence.output_names())?;
-        let inputs = self.model.inputs()?;
+        let inputs = self.model.inputs(sequence.inputs())?;
         if self.model.options()?.fake_next_exec {
             // That run only prepares the real one.
             sequence.run_blocking(borrowed(&inputs))?;
@@ -35,14 +35,25 @@ impl Run {
             Some(mut frozen) => frozen.run_blocking(borrowed(&inputs))?,
             None => sequence.run_blocking(borrowed(&inputs))?,
         };
+
+        let cannot_write = || format!("cannot write to {}", self.out.display());
+        let stage = || {
+            ensure!(!self.out.is_file(), "it is a file, and --out takes a folder");
+            fs::create_dir_all(&self.out)?;
+            let mut staged = Staged::new(&self.out)?;
+            for (name, (_, tensor)) in files.iter().zip(outputs.iter()) {
+                staged.add(name, |file| tensor_file::write(file, tensor))?;
+            }
+            Ok(staged)
+        };
+        let staged = stage().with_context(cannot_write)?;
         self.model.write_trace(sequence, &inputs)?;
-        write_all(&self.out, &files, &outputs)
-            .with_context(|| format!("cannot write to {}", self.out.display()))?;
+        staged.commit().with_context(cannot_write)?;
 
         let (mut lines, mut rows) = (Vec::new(), Vec::new());
         for ((name, tensor), file) in outputs.iter().zip(&files) {
             let (dtype, shape, path) = (tensor.dtype(), tensor.shape(), self.out.join(file));
-            lines.push(format!("{}: {dtype}{shape:?} in {}", name.escape_debug(), path.display()));
+            lines.push(format!("{name}: {dtype}{shape:?} in {}", path.display()));
             let (dtype, file) = (dtype.to_string(), path.to_string_lossy());
             rows.push(json!({ "name": name, "dtype": dtype, "shape": shape, "file": file }));
         }
@@ -52,13 +63,16 @@ impl Run {
 
 /// A file name for each output. None can lead out of the folder, or onto another.
 fn file_names<'a>(outputs: impl Iterator<Item = &'a str>) -> Result<Vec<String>> {
+    const LONGEST: usize = 255;
     let (mut files, mut owners) = (Vec::new(), HashMap::new());
-    for name in outputs {
-        let file =
-            name.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c), "_") + ".npy";
-        let ignores_case = cfg!(any(windows, target_os = "macos"));
-        let identity = if ignores_case { file.to_ascii_lowercase() } else { file.clone() };
-        if let Some(other) = owners.insert(identity, name) {
+    for (index, name) in outputs.enumerate() {
+        let stem = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c), "_");
+        let mut file = format!("{stem}.npy");
+        if file.len() > LONGEST || cfg!(windows) && is_windows_device(&file) {
+            // No other name has a tilde.
+            file = format!("{index}~{stem:.200}.npy");
+        }
+        if let Some(other) = owners.insert(file.clone(), name) {
             bail!("the outputs {other:?} and {name:?} would both be written to {file}");
         }
         files.push(file);
@@ -66,13 +80,9 @@ fn file_names<'a>(outputs: impl Iterator<Item = &'a str>) -> Result<Vec<String>>
     Ok(files)
 }
 
-/// Writes every file aside before moving any into place, so that a failure leaves nothing partial.
-fn write_all(folder: &Path, files: &[String], outputs: &Outputs) -> Result<()> {
-    fs::create_dir_all(folder)?;
-    let aside = tempfile::tempdir_in(folder)?;
-    for (file, (_, tensor)) in files.iter().zip(outputs.iter()) {
-        ensure!(!folder.join(file).is_dir(), "{file} is a folder");
-        tensor_file::write(&aside.path().join(file), tensor).with_context(|| file.clone())?;
-    }
-    Ok(files.iter().try_for_each(|file| fs::rename(aside.path().join(file), folder.join(file)))?)
+/// Such a name is a device in every folder, whatever follows its first dot.
+fn is_windows_device(file: &str) -> bool {
+    let stem = file.split('.').next().unwrap_or_default().to_ascii_uppercase();
+    let port = stem.strip_suffix(|c: char| c.is_ascii_digit());
+    matches!(&*stem, "CON" | "PRN" | "AUX" | "NUL") || matches!(port, Some("COM" | "LPT"))
 }

@@ -2,7 +2,7 @@
 
 use compnode::{NodeMemory, PlanReport};
 
-use super::output::printable;
+use super::text::printable;
 
 const LEFT: f64 = 84.0;
 const WIDTH: f64 = 1200.0;

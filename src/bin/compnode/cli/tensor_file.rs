@@ -1,81 +1,270 @@
 //! Tensors in NumPy's `.npy` and ONNX's `.pb` files.
 
-use std::fs::{self, File};
-use std::io::{BufWriter, Write};
+use std::io::Write;
 use std::path::Path;
+use std::{fmt, fs};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use compnode::{DType, Element, Tensor, f16};
-use npyz::{AutoSerialize, Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
+use npyz::{AutoSerialize, Endianness, TypeChar, TypeStr, WriterBuilder};
 
-pub fn read(path: &Path) -> Result<Tensor> {
-    let read = || decode(&fs::read(path)?);
-    read().with_context(|| path.display().to_string())
+/// Reads a tensor, with a note if it has to be converted.
+pub fn read(path: &Path, wanted: Option<DType>) -> Result<Tensor> {
+    let read = || decode(&fs::read(path)?, wanted);
+    let (tensor, stored) = read().with_context(|| path.display().to_string())?;
+    if stored != Number::of(tensor.dtype())? {
+        log::warn!("{} holds {stored}, which was converted to {}", path.display(), tensor.dtype());
+    }
+    Ok(tensor)
 }
 
-/// Tells the two formats apart by their contents.
-pub fn decode(bytes: &[u8]) -> Result<Tensor> {
-    if bytes.starts_with(b"\x93NUMPY") {
-        return decode_npy(bytes);
-    }
-    Tensor::from_onnx(bytes).context("it is not a .npy file, nor readable as an ONNX .pb tensor")
-}
-
-fn decode_npy(mut bytes: &[u8]) -> Result<Tensor> {
-    let header = NpyHeader::from_reader(&mut bytes).context("its .npy header is damaged")?;
-    let npyz::DType::Plain(element) = header.dtype() else {
-        bail!("it holds records, not numbers")
-    };
-    let dtype = match (element.type_char(), element.size_field()) {
-        (TypeChar::Float, 4) => DType::F32,
-        (TypeChar::Float, 2) => DType::F16,
-        (TypeChar::Int, 8) => DType::I64,
-        (TypeChar::Int, 4) => DType::I32,
-        (TypeChar::Uint, 4) => DType::U32,
-        (TypeChar::Int, 2) => DType::I16,
-        (TypeChar::Int, 1) => DType::I8,
-        (TypeChar::Uint, 1) => DType::U8,
-        (TypeChar::Bool, 1) => DType::Bool,
-        (TypeChar::Float, 8) => bail!("its dtype float64 is not supported; save it as float32"),
-        _ => bail!("its dtype {element} is not supported"),
-    };
-    let shape = header.shape().iter().map(|&dim| usize::try_from(dim));
-    let stored = Tensor::from_bytes(dtype, shape.collect::<Result<Vec<_>, _>>()?, bytes)?;
-    let is_big_endian = element.endianness() == Endianness::Big;
-    if header.order() == Order::C && !is_big_endian {
-        return Ok(stored);
-    }
-
-    let (shape, size) = (stored.shape(), dtype.size());
-    let mut data = Vec::with_capacity(bytes.len());
-    for index in 0..stored.len() {
-        let (mut rest, mut offset) = (index, 0);
-        for (&len, &stride) in shape.iter().zip(header.strides()).rev() {
-            (rest, offset) = (rest / len, offset + rest % len * stride as usize);
+/// A tensor of the dtype that is `wanted`, or else of the nearest to its own, and what it was stored
+/// as. The contents tell the two formats apart.
+pub fn decode(bytes: &[u8], wanted: Option<DType>) -> Result<(Tensor, Number)> {
+    ensure!(
+        !bytes.starts_with(b"PK\x03\x04"),
+        "this is a zip archive, such as .npz or .pt; save the one array with `numpy.save`"
+    );
+    let tensor;
+    let array = match bytes.strip_prefix(b"\x93NUMPY") {
+        Some(rest) => Array::from_npy(rest)?,
+        None => {
+            tensor = Tensor::from_onnx(bytes).context("not a .npy file")?;
+            Array::of(&tensor)?
         }
-        data.extend(&bytes[offset * size..][..size]);
-        if is_big_endian {
-            data[index * size..].reverse();
-        }
-    }
-    Ok(Tensor::from_bytes(dtype, shape, &data)?)
+    };
+    Ok((array.to_tensor(wanted.unwrap_or(array.number.nearest()))?, array.number))
 }
 
-pub fn write(path: &Path, tensor: &Tensor) -> Result<()> {
-    let mut file = BufWriter::new(File::create(path)?);
+/// An element type as a file has it, which need not be one of ours: a kind, and a size in bytes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Number(TypeChar, usize);
+
+impl Number {
+    fn of(dtype: DType) -> Result<Self> {
+        let kind = match dtype {
+            DType::F32 | DType::F16 => TypeChar::Float,
+            DType::I64 | DType::I32 | DType::I16 | DType::I8 => TypeChar::Int,
+            DType::U32 | DType::U8 => TypeChar::Uint,
+            DType::Bool => TypeChar::Bool,
+            other => bail!("{other} has no .npy form"),
+        };
+        Ok(Self(kind, dtype.size()))
+    }
+
+    fn described_by(ty: &TypeStr) -> Result<Self> {
+        use TypeChar::*;
+        match (ty.type_char(), ty.size_field()) {
+            (kind @ (Float | Int | Uint | Bool), size @ ..=8) => Ok(Self(kind, size as usize)),
+            (Object, _) => bail!("it holds pickled Python objects, not numbers of one dtype"),
+            (ByteStr | UnicodeStr, _) => bail!("it holds strings, not numbers"),
+            (Complex, _) => bail!("it holds complex numbers, which are not supported"),
+            _ => bail!("its dtype {ty} is not supported"),
+        }
+    }
+
+    fn nearest(self) -> DType {
+        use DType::*;
+        let is_own = |dtype: &DType| Self::of(*dtype).is_ok_and(|it| it == self);
+        let own = [F16, I32, U32, I16, I8, U8, Bool].into_iter().find(is_own);
+        own.unwrap_or(if self.0 == TypeChar::Float { F32 } else { I64 })
+    }
+
+    /// Nobody chose NumPy's defaults, so they may stand for anything. Other types keep to their
+    /// kind: pixels as bytes are not yet the floats that a model was trained on.
+    fn may_become(self, wanted: Self) -> bool {
+        use TypeChar::*;
+        matches!(
+            (self, wanted.0),
+            (Self(Float | Int, 8), _) | (Self(Float, _), Float) | (Self(Int | Uint, _), Int | Uint)
+        )
+    }
+
+    /// The element whose bits are the lowest of `bits`.
+    fn value(self, bits: u64) -> Value {
+        let spare = 64 - 8 * self.1;
+        match self {
+            Self(TypeChar::Float, 2) => Value::Float(f16::from_bits(bits as u16).into()),
+            Self(TypeChar::Float, 4) => Value::Float(f32::from_bits(bits as u32).into()),
+            Self(TypeChar::Float, _) => Value::Float(f64::from_bits(bits)),
+            Self(TypeChar::Int, _) => Value::Integer(((bits << spare) as i64 >> spare).into()),
+            Self(TypeChar::Bool, _) => Value::Integer((bits != 0).into()),
+            _ => Value::Integer(bits.into()),
+        }
+    }
+
+    /// The bits of `value` in one of our dtypes, if it fits. Only a float may be rounded.
+    fn bits(self, value: Value) -> Option<u64> {
+        let (float, integer) = match value {
+            Value::Float(it) => (it, it as i128),
+            Value::Integer(it) => (it as f64, it),
+        };
+        let bits = match self {
+            Self(TypeChar::Float, 2) => f16::from_f64(float).to_bits().into(),
+            Self(TypeChar::Float, _) => (float as f32).to_bits().into(),
+            _ => integer as u64 & u64::MAX >> (64 - 8 * self.1),
+        };
+        let fits = match (value, self.value(bits)) {
+            (Value::Float(_), Value::Float(kept)) => kept.is_finite() == float.is_finite(),
+            (Value::Integer(_), Value::Float(kept)) => kept as i128 == integer,
+            (_, Value::Integer(kept)) => kept == integer && float.fract() == 0.0,
+        };
+        fits.then_some(bits)
+    }
+}
+
+/// As NumPy spells it.
+impl fmt::Display for Number {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bits = 8 * self.1;
+        match self.0 {
+            TypeChar::Float => write!(f, "float{bits}"),
+            TypeChar::Int => write!(f, "int{bits}"),
+            TypeChar::Uint => write!(f, "uint{bits}"),
+            _ => f.write_str("bool"),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Value {
+    Float(f64),
+    Integer(i128),
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Float(it) => write!(f, "{it:?}"),
+            Self::Integer(it) => write!(f, "{it}"),
+        }
+    }
+}
+
+/// Elements as they lie in a file.
+struct Array<'a> {
+    number: Number,
+    is_big_endian: bool,
+    is_column_major: bool,
+    shape: Vec<usize>,
+    /// Exactly as much as the shape takes.
+    data: &'a [u8],
+}
+
+impl<'a> Array<'a> {
+    fn of(tensor: &'a Tensor) -> Result<Self> {
+        let (number, shape) = (Number::of(tensor.dtype())?, tensor.shape().to_vec());
+        let data = tensor.as_bytes();
+        Ok(Self { number, is_big_endian: false, is_column_major: false, shape, data })
+    }
+
+    /// Takes what follows the magic string. npyz's own reader allocates whatever length a header
+    /// claims, and takes exponential time over nested brackets.
+    fn from_npy(bytes: &'a [u8]) -> Result<Self> {
+        let (len, rest) = match *bytes {
+            [1, 0, a, b, ref rest @ ..] => (u16::from_le_bytes([a, b]).into(), rest),
+            [2 | 3, 0, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]), rest),
+            [major, minor, _, _, _, _, ..] => {
+                bail!("its .npy format {major}.{minor} is not supported; those from 1 to 3 are")
+            }
+            _ => (u32::MAX, bytes),
+        };
+        let (header, data) =
+            rest.split_at_checked(len as usize).context("it is cut short within its header")?;
+        let header = String::from_utf8_lossy(header);
+        let damaged = |key: &str| anyhow!("its .npy header has no valid {key:?}");
+        // What follows a key of the Python dictionary.
+        let field = |key: &str| {
+            let after = header.split_once(key).ok_or_else(|| damaged(key))?.1;
+            anyhow::Ok(after.trim_start_matches(['\'', '"', ':', ' ']))
+        };
+
+        let descr = field("descr")?;
+        ensure!(!descr.starts_with('['), "it holds records, not numbers");
+        let ty = descr.split_once(['\'', '"']).and_then(|(it, _)| it.parse::<TypeStr>().ok());
+        let ty = ty.ok_or_else(|| damaged("descr"))?;
+        let is_column_major = match field("fortran_order")? {
+            it if it.starts_with("True") => true,
+            it if it.starts_with("False") => false,
+            _ => return Err(damaged("fortran_order")),
+        };
+        let shape = tuple(field("shape")?).ok_or_else(|| damaged("shape"))?;
+
+        let number = Number::described_by(&ty)?;
+        let len = shape.iter().try_fold(number.1, |len, &dim| len.checked_mul(dim));
+        let (len, has) = (len.ok_or_else(|| damaged("shape"))?, data.len());
+        ensure!(
+            has >= len,
+            "it is cut short: its array takes {len} bytes, and only {has} are there"
+        );
+        ensure!(has == len, "{} bytes follow its array; a file may hold only one", has - len);
+        let is_big_endian = ty.endianness() == Endianness::Big;
+        Ok(Self { number, is_big_endian, is_column_major, shape, data })
+    }
+
+    fn to_tensor(&self, dtype: DType) -> Result<Tensor> {
+        let (stored, wanted) = (self.number, Number::of(dtype)?);
+        ensure!(
+            stored == wanted || stored.may_become(wanted),
+            "it holds {stored}, but the model wants {dtype}; save it with `.astype(\"{wanted}\")`"
+        );
+        // To NumPy, any byte but 0 is true.
+        let keeps_bits = stored == wanted && dtype != DType::Bool;
+        if self.data.is_empty() || keeps_bits && !self.is_big_endian && !self.is_column_major {
+            return Ok(Tensor::from_bytes(dtype, &self.shape, self.data)?);
+        }
+        let mut data = Vec::new();
+        data.try_reserve_exact(self.data.len() / stored.1 * wanted.1).context("out of memory")?;
+        for (index, mut bits) in self.elements().enumerate() {
+            if !keeps_bits {
+                let value = stored.value(bits);
+                bits = wanted.bits(value).with_context(|| {
+                    format!(
+                        "its element {index} is {value}, which does not fit the model's {dtype}"
+                    )
+                })?;
+            }
+            data.extend(&bits.to_le_bytes()[..wanted.1]);
+        }
+        Ok(Tensor::from_bytes(dtype, &self.shape, &data)?)
+    }
+
+    /// The bits of each element, in row-major order.
+    fn elements(&self) -> impl Iterator<Item = u64> {
+        let size = self.number.1;
+        let axes = Vec::from_iter(self.shape.iter().copied().filter(|&len| len > 1));
+        (0..self.data.len() / size).map(move |mut index| {
+            if self.is_column_major {
+                let step = |(rest, at), len: &usize| (rest / len, at * len + rest % len);
+                index = axes.iter().rev().fold((index, 0), step).1;
+            }
+            let bytes = self.data[index * size..][..size].iter();
+            let append = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
+            if self.is_big_endian { bytes.fold(0, append) } else { bytes.rfold(0, append) }
+        })
+    }
+}
+
+/// The Python tuple of sizes that `text` starts with. Python 2 put an `L` after each.
+fn tuple(text: &str) -> Option<Vec<usize>> {
+    let sizes = text.strip_prefix('(')?.split_once(')')?.0.trim().split_terminator(',');
+    sizes.map(|size| size.trim().trim_end_matches('L').parse().ok()).collect()
+}
+
+/// Writes a `.npy` file.
+pub fn write(file: impl Write, tensor: &Tensor) -> Result<()> {
     match tensor.dtype() {
-        DType::F32 => write_npy::<f32>(&mut file, tensor),
-        DType::F16 => write_npy::<f16>(&mut file, tensor),
-        DType::I64 => write_npy::<i64>(&mut file, tensor),
-        DType::I32 => write_npy::<i32>(&mut file, tensor),
-        DType::U32 => write_npy::<u32>(&mut file, tensor),
-        DType::I16 => write_npy::<i16>(&mut file, tensor),
-        DType::I8 => write_npy::<i8>(&mut file, tensor),
-        DType::U8 => write_npy::<u8>(&mut file, tensor),
-        DType::Bool => write_npy::<bool>(&mut file, tensor),
+        DType::F32 => write_npy::<f32>(file, tensor),
+        DType::F16 => write_npy::<f16>(file, tensor),
+        DType::I64 => write_npy::<i64>(file, tensor),
+        DType::I32 => write_npy::<i32>(file, tensor),
+        DType::U32 => write_npy::<u32>(file, tensor),
+        DType::I16 => write_npy::<i16>(file, tensor),
+        DType::I8 => write_npy::<i8>(file, tensor),
+        DType::U8 => write_npy::<u8>(file, tensor),
+        DType::Bool => write_npy::<bool>(file, tensor),
         other => bail!("{other} has no .npy form"),
-    }?;
-    Ok(file.flush()?)
+    }
 }
 
 fn write_npy<T: Element + AutoSerialize>(file: impl Write, tensor: &Tensor) -> Result<()> {

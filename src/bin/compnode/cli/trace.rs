@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::made_up::{Inputs, borrowed};
 use super::output::replace_file;
+use super::text::printable_json;
 
 /// Traces a run of each sequence, as a process with a track per stream.
 pub fn write(path: &Path, sequences: &mut [Sequence], inputs: &Inputs) -> Result<()> {
@@ -36,7 +37,8 @@ pub fn write(path: &Path, sequences: &mut [Sequence], inputs: &Inputs) -> Result
             }));
         }
     }
-    replace_file(path, &json!({ "traceEvents": events, "displayTimeUnit": "ns" }).to_string())
+    let trace = json!({ "traceEvents": events, "displayTimeUnit": "ns" });
+    replace_file(path, &printable_json(&trace.to_string()))
 }
 
 fn naming(what: &str, pid: u32, tid: usize, name: String) -> Value {

@@ -1,0 +1,31 @@
+//! Keeping what a model says, its names above all, from being anything but text.
+
+use std::fmt::{Display, Write};
+
+/// Whether a terminal would obey it, or XML cannot hold it, or it reorders what follows.
+fn is_unprintable(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// As one line that shows what it holds.
+pub fn printable(text: &str) -> String {
+    text.replace(is_unprintable, "\u{fffd}")
+}
+
+/// An error or a note. Any further lines are indented, so none can pass for another message.
+pub fn message(text: impl Display) -> String {
+    Vec::from_iter(text.to_string().lines().map(printable)).join("\n  ")
+}
+
+/// The same JSON, safe to show. The serialiser has escaped only what comes before the space.
+pub fn printable_json(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars() {
+        match c > ' ' && is_unprintable(c) {
+            true => _ = write!(escaped, "\\u{:04x}", u32::from(c)),
+            false => escaped.push(c),
+        }
+    }
+    escaped
+}
