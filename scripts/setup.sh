@@ -15,38 +15,137 @@ fail() {
   exit 1
 }
 
-# Installs Debian packages, or says how to.
-install_packages() {
-  (($#)) || return 0
+# Installs Debian packages, if this user may without being asked for a password.
+try_to_install() {
   local as_root=(env DEBIAN_FRONTEND=noninteractive)
   ((EUID == 0)) || as_root=(sudo --non-interactive "${as_root[@]}")
-  if ! has apt-get || ! "${as_root[@]}" true 2>/dev/null; then
-    fail "some system packages are missing. On Debian: sudo apt-get install $*"
-  fi
+  has apt-get && "${as_root[@]}" true 2>/dev/null || return
   say "Installing $*"
   "${as_root[@]}" apt-get update >&2
   "${as_root[@]}" apt-get install --yes --no-install-recommends "$@" >&2
 }
 
-need_system_tools() {
-  local missing=()
-  has chromedriver || missing+=(chromium chromium-driver)
-  has firefox || missing+=(firefox-esr)
-  has shellcheck || missing+=(shellcheck)
-  if [[ $OSTYPE == linux* ]] && ! compgen -G '/usr/share/vulkan/icd.d/*.json' >/dev/null; then
-    missing+=(mesa-vulkan-drivers libvulkan1)
-  fi
-  install_packages ${missing[@]+"${missing[@]}"}
+# Installs Debian packages, or says how to.
+install_packages() {
+  (($# == 0)) || try_to_install "$@" ||
+    fail "some system packages are missing. On Debian: sudo apt-get install $*"
 }
 
-need_mpi() {
-  has mpirun && PATH=$PATH:/usr/sbin has ip && return
-  install_packages openmpi-bin iproute2
+# Sees to what must come from the system: NEED..., each of which has a `check_NEED` below. A check
+# adds to `packages` what Debian has, and to `advice` what it has not. Whatever cannot be installed is
+# named at once, so that nobody waits for one thing only to be told of the next.
+need_system() {
+  local attempt need packages advice
+  for attempt in first second; do
+    packages=() advice=()
+    for need; do "check_$need"; done
+    ((${#packages[@]})) || break
+    [[ $attempt == first ]] && try_to_install "${packages[@]}" && continue
+    advice+=("System packages. On Debian: sudo apt-get install ${packages[*]}")
+    break
+  done
+  ((${#advice[@]} == 0)) || fail "these are missing, and could not be installed:$(printf '\n- %s' "${advice[@]}")"
 }
+
+# Whether the first version in some text is at least a given one: TEXT MAJOR MINOR.
+is_at_least() {
+  [[ $1 =~ ([0-9]+)\.([0-9]+) ]] && ((BASH_REMATCH[1] * 1000 + BASH_REMATCH[2] >= $2 * 1000 + $3))
+}
+
+check_rust() {
+  is_at_least "$(cargo --version 2>/dev/null)" 1 95 ||
+    advice+=("Rust 1.95 or later: rustup update stable, or see https://rustup.rs")
+}
+
+check_lints() {
+  has shellcheck || packages+=(shellcheck)
+  { cargo clippy --version && cargo fmt --version || rustup component add clippy rustfmt; } &>/dev/null ||
+    advice+=("clippy and rustfmt: rustup component add clippy rustfmt")
+}
+
+# Whether the toolchain has these targets, or rustup can add them.
+has_targets() {
+  local target
+  for target; do
+    [[ -d $(rustc --print target-libdir --target "$target" 2>/dev/null) ]] ||
+      rustup target add "$target" &>/dev/null || return
+  done
+}
+
+# NAME TARGET..., as for `toolchain_for`.
+check_targets() {
+  [[ -x $cache/$1-rust/bin/cargo ]] || has micromamba || has_targets "${@:2}" ||
+    advice+=("Rust's targets: rustup target add ${*:2}")
+}
+other_systems=(aarch64-apple-darwin x86_64-pc-windows-msvc)
+check_other_systems() { check_targets other-systems "${other_systems[@]}"; }
+check_wasm() { check_targets wasm wasm32-unknown-unknown; }
+
+check_compiler() { has cc && has c++ && has g++ || packages+=(g++); }
+check_git() { has git || packages+=(git); }
+check_valgrind() { has valgrind || packages+=(valgrind); }
+check_micromamba() { has micromamba || advice+=("micromamba: see https://mamba.readthedocs.io"); }
+
+check_python() {
+  if ! has python3; then
+    packages+=(python3 python3-venv)
+  elif ! is_at_least "$(python3 --version)" 3 11; then
+    advice+=("Python 3.11 or later, as python3: see https://www.python.org")
+  elif [[ ! -x $python ]] && ! python3 -c 'import ensurepip' 2>/dev/null; then
+    packages+=(python3-venv)
+  fi
+}
+
+# Debian 12's is too old.
+check_node() {
+  has npm && is_at_least "$(node --version 2>/dev/null)" 20 19 ||
+    advice+=("Node.js 20.19 or later, with npm: see https://nodejs.org")
+}
+
+check_browsers() {
+  has chromium || has chromium-browser || has google-chrome || packages+=(chromium)
+  has chromedriver || packages+=(chromium-driver)
+  has firefox || packages+=(firefox-esr)
+}
+
+check_vulkan() {
+  [[ $OSTYPE != linux* ]] || compgen -G '/usr/share/vulkan/icd.d/*.json' >/dev/null ||
+    packages+=(mesa-vulkan-drivers libvulkan1)
+}
+
+check_simulator() {
+  [[ $OSTYPE == linux* && $HOSTTYPE == x86_64 ]] ||
+    advice+=("x86-64 Linux, for the simulated vendors. Elsewhere, run: cargo test")
+}
+
+check_mpi() {
+  mpirun --version 2>&1 | grep -q 'Open MPI\|OpenRTE' || packages+=(openmpi-bin)
+  PATH=$PATH:/usr/sbin:/sbin has ip || packages+=(iproute2)
+  if ! has unshare; then
+    packages+=(util-linux)
+  elif ! unshare --map-root-user --net true 2>/dev/null; then
+    local setting=user.max_user_namespaces=10000 switches=/proc/sys/kernel
+    grep -qs 0 $switches/unprivileged_userns_clone && setting=kernel.unprivileged_userns_clone=1
+    grep -qs 1 $switches/apparmor_restrict_unprivileged_userns &&
+      setting=kernel.apparmor_restrict_unprivileged_userns=0
+    advice+=("User namespaces, for scripts/mpirun: sudo sysctl $setting (a container must allow them too)")
+  fi
+}
+
+# All that scripts/test needs of the system, which is more if it has set `full`.
+need_system_tools() {
+  local needs=(rust lints wasm compiler python node browsers vulkan simulator mpi)
+  if ${full:-false}; then needs+=(git micromamba other_systems valgrind); fi
+  need_system "${needs[@]}"
+}
+
+need_mpi() { need_system mpi; }
 
 need_pip() {
   "$python" -m pip --version &>/dev/null && return
-  python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+  # One that failed half way, or whose Python has gone, is no use.
+  rm -rf "$cache/venv"
+  need_system python
   python3 -m venv "$cache/venv"
 }
 
@@ -59,10 +158,7 @@ need_python() {
   cp "$requirements" "$cache/venv/"
 }
 
-need_lint_components() {
-  cargo clippy --version &>/dev/null && cargo fmt --version &>/dev/null && return
-  rustup component add clippy rustfmt
-}
+need_lint_components() { need_system lints; }
 
 from_conda_forge() {
   local name=$1
@@ -75,17 +171,20 @@ link_from_conda_forge() {
   from_conda_forge "$2" "$2=$3" && ln -sf "$cache/$2/bin/$1" "$cache/bin/"
 }
 
-# Defines `wasm`, which runs a command with a toolchain that can build for the browser.
-need_wasm_target() {
-  wasm_path=$PATH
-  [[ -d $(rustc --print target-libdir --target wasm32-unknown-unknown) ]] && return
-  rustup target add wasm32-unknown-unknown && return
-  # conda-forge has the target only from Rust 1.96.
-  [[ -x $cache/wasm-rust/bin/cargo ]] ||
-    from_conda_forge wasm-rust rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0 ||
-    fail "Rust's wasm32 target is missing: rustup target add wasm32-unknown-unknown"
-  wasm_path=$cache/wasm-rust/bin:$PATH
+# Prints a PATH whose toolchain can build for some targets: NAME TARGET... If rustup cannot add them,
+# conda-forge has a whole toolchain, though with wasm only from Rust 1.96.
+toolchain_for() {
+  local name=$1-rust
+  shift
+  has_targets "$@" && echo "$PATH" && return
+  local standard=("${@/#/rust-std-}")
+  [[ -x $cache/$name/bin/cargo ]] || from_conda_forge "$name" rust=1.96.0 "${standard[@]/%/=1.96.0}" ||
+    fail "Rust's targets are missing: rustup target add $*"
+  echo "$cache/$name/bin:$PATH"
 }
+
+# Defines `wasm`, which runs a command with a toolchain that can build for the browser.
+need_wasm_target() { wasm_path=$(toolchain_for wasm wasm32-unknown-unknown); }
 wasm() { PATH=$wasm_path "$@"; }
 
 # The standard library's source, for `-Zbuild-std`.
@@ -131,9 +230,7 @@ need_wasm_opt() {
 }
 
 need_node_packages() {
-  node -e 'const [major, minor] = process.versions.node.split(".").map(Number);
-    process.exit(major > 20 || (major === 20 && minor >= 19) ? 0 : 1)' 2>/dev/null ||
-    fail "Node.js 20.19 or later is missing: https://nodejs.org"
+  need_system node
   # npm writes this file last, whenever it installs.
   [[ -f node_modules/.package-lock.json && ! package-lock.json -nt node_modules/.package-lock.json ]] && return
   say "Installing npm packages"
