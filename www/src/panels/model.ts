@@ -112,11 +112,13 @@ export const model: Panel = {
         const field = (name: string): HTMLElement =>
           labelled(
             name,
-            element("input", { name, type: "number", min: 0, value: 1, required: true }),
+            element("input", { type: "number", min: 0, value: 1, required: true }),
           );
         sizes.append(...[...names].map(field));
       }
-      return new Map([...sizes.querySelectorAll("input")].map((it) => [it.name, it.valueAsNumber]));
+      // A field must not be given the name, which would hide the form's own property of that name.
+      const fields = sizes.querySelectorAll("input");
+      return new Map([...names].map((name, index) => [name, fields[index]?.valueAsNumber ?? 1]));
     }
 
     // Each run has a worker of its own, since WebAssembly's memory is only given back when one ends.

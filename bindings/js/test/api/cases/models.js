@@ -99,6 +99,36 @@ export const once = {
     await fails(() => Sequence.fromOnnx(node, used), "io");
   },
 
+  async "other files are called what they are"({ server }) {
+    const [node, url] = [await CompNode.load("cpu"), `${server}tests/data/external/model.onnx`];
+    const pointer = new Blob(["version https://git-lfs.github.com/spec/v1\n"]);
+    const [page, weights] = [`${server}www/index.html`, new Blob(["\x02\0\0\0\0\0\0\0{}"])];
+    await fails(() => Sequence.fromOnnx(node, pointer), "invalid", /a Git LFS pointer/);
+    await fails(() => Sequence.fromOnnx(node, page), "invalid", /an HTML page/);
+    await fails(() => Model.fromOnnx(node, weights), "invalid", /a safetensors file/);
+    for (const data of [pointer, page]) {
+      const options = { externalData: { "data/w.bin": data } };
+      await fails(() => Model.fromOnnx(node, url, options), "invalid", /w.bin.*(LFS|HTML)/);
+    }
+  },
+
+  async "a model's names mean nothing to JavaScript"() {
+    const node = await CompNode.load("cpu");
+    const [graph, names] = [new Graph(node), ["__proto__", "then", "constructor", "toJSON"]];
+    const x = graph.input("toString", "f32", ["__proto__"]);
+    const saved = graph.toOnnx(names.map((name) => [name, x.relu()]));
+    const [sequence, inputs] = [await Sequence.fromOnnx(node, saved), { toString: f32([2], [1]) }];
+    await fails(() => sequence.run({}), "invalid", /missing input: toString/);
+    const [outputs, trace] = [await sequence.run(inputs), await sequence.trace(inputs)];
+    for (const each of [outputs, trace.outputs, sequence.execute(inputs)]) {
+      equal(Object.keys(each), names);
+      ok(Object.getPrototypeOf(each) === Object.prototype);
+    }
+    for (const name of names) equal(outputs[name].data, [2]);
+    const listed = Object.values(sequence.toJSON().var).flatMap((it) => it.output);
+    equal(listed.sort(), names.sort());
+  },
+
   async "loading stops when its signal is aborted"({ server }) {
     const [node, reason] = [await CompNode.load("cpu"), new Error("enough")];
     const request = new Request(`${server}stalled`, { signal: AbortSignal.abort(reason) });
