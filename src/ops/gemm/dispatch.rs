@@ -6,8 +6,11 @@ use crate::ops::lowering::{Launch, words};
 use crate::ops::walk::Walk;
 use crate::ops::{Epilogue, Lowering, Slot};
 
-/// The edges that a tile can have. A larger one loads less for each sum; smaller ones are more.
-const EDGES: [usize; 4] = [128, 64, 32, 16];
+/// Rows and columns of results.
+type Tile = [usize; 2];
+
+/// A larger one loads less for each sum; smaller ones are more.
+const TILES: [Tile; 5] = [[128, 128], [64, 64], [32, 32], [16, 64], [16, 16]];
 
 /// Emits `batches` products of `rows` by `columns`. `shader` says where the operands
 /// are, and `runs_deep` whether each has the terms of a sum side by side.
@@ -19,17 +22,19 @@ pub(in crate::ops) fn dispatch_tiles(
     runs_deep: [bool; 2],
     epilogue: &Epilogue,
 ) {
-    let count = |edge: usize| batches * rows.div_ceil(edge) * columns.div_ceil(edge);
-    let area = |edge: usize| (count(edge) * edge * edge) as u64;
-    let smallest = EDGES[EDGES.len() - 1];
-    let suits = |&edge: &usize| count(edge) >= cx.device.width && area(edge) < 2 * area(smallest);
-    let edge = EDGES.into_iter().find(suits).unwrap_or(smallest);
-    let template = (launch.template.constant("SIDE", format_args!("{}u", edge.min(64) / 4)))
-        .constant("IS_WIDE", edge > 64)
+    let count = |[down, across]: Tile| batches * rows.div_ceil(down) * columns.div_ceil(across);
+    let area = |tile: Tile| count(tile) as u64 * (tile[0] * tile[1]) as u64;
+    let smallest = TILES[TILES.len() - 1];
+    let suits = |&tile: &Tile| count(tile) >= cx.device.width && area(tile) < 2 * area(smallest);
+    let tile = TILES.into_iter().find(suits).unwrap_or(smallest);
+    let [down, across] = tile.map(|edge| edge.min(64) / 4);
+    let template = (launch.template.constant("DOWN", format_args!("{down}u")))
+        .constant("ACROSS", format_args!("{across}u"))
+        .constant("IS_WIDE", tile[0] > 64)
         .constant("LEFT_RUNS_DEEP", runs_deep[0])
         .constant("RIGHT_RUNS_DEEP", runs_deep[1]);
     let template = template.with_faults().include(wgsl!("lib/tiles"));
-    epilogue.dispatch(cx, Launch { template, ..launch }, shader, count(edge));
+    epilogue.dispatch(cx, Launch { template, ..launch }, shader, count(tile));
 }
 
 /// Emits products of the first two stacks into the third. Each has its strides by row and by column.

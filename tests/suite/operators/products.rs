@@ -51,6 +51,10 @@ async fn matrices_of_every_size(node: CompNode) -> Result<()> {
             (rows[case % rows.len()], depths[case % depths.len()], columns[case % columns.len()]);
         check_product(&node, &[m, k], &[k, n], &[m, n]).await?;
     }
+    // A GPU's larger tiles need several workgroups' worth of results.
+    for [m, k, n] in [[250, 19, 251], [120, 35, 121], [60, 67, 61], [15, 35, 250]] {
+        check_product(&node, &[m, k], &[k, n], &[m, n]).await?;
+    }
     Ok(())
 }
 
