@@ -1,7 +1,7 @@
 //! The innermost loop of the integer product, for each instruction set.
 //!
 //! All multiply unsigned bytes by signed ones, four depths to a 32-bit lane, and none saturates.
-//! Where no instruction does that, the even and the odd bytes are multiplied apart as 16-bit pairs.
+//! Where no instruction does that, both operands come widened to 16 bits, two depths to a lane.
 
 use std::sync::LazyLock;
 
@@ -13,7 +13,7 @@ pub(super) struct Kernel {
     /// The size of a tile.
     pub rows: usize,
     pub width: usize,
-    /// The words that four left elements take: one of bytes, or one each of the even and the odd.
+    /// The words that four elements take: one of bytes, or one each of the even and the odd.
     pub words: usize,
     run: unsafe fn(&Tile<'_>),
 }
@@ -28,7 +28,7 @@ pub(super) struct Tile<'a> {
     pub out_stride: usize,
     /// How many rows and columns are stored.
     pub stored: [usize; 2],
-    /// What to fetch for later tiles while computing, and how many bytes per four depths.
+    /// What to fetch for later tiles while computing, and how many bytes for each row of the panel.
     pub upcoming: (*const u8, usize),
 }
 
@@ -51,30 +51,30 @@ impl Kernel {
     /// # Safety
     /// The stored part of `out` must be valid, and used by nothing else.
     pub unsafe fn run(&self, tile: &Tile<'_>) {
-        let quads = tile.panel.len() / self.width - 1;
-        assert_eq!(tile.left.len(), self.rows * (quads * self.words + 2));
+        let words = tile.panel.len() / self.width - 1;
+        assert_eq!(tile.left.len(), self.rows * (words + 2));
         assert!(tile.stored[0] <= self.rows && tile.stored[1] <= self.width);
         // SAFETY: the sizes are checked, and a kernel is listed only if its instructions exist.
         unsafe { (self.run)(tile) }
     }
 }
 
-/// Computes a tile of `R` rows by `W` columns, which are two vectors `V`. `dot(sums, words, right)`
-/// adds to each lane the product of its four right elements and the four left ones in `words`.
+/// Computes a tile of `R` rows by `W` columns, which are two vectors `V`. `dot(sums, left, right)`
+/// adds to each lane the product of its right elements and those in the word `left`.
 ///
 /// # Safety
 /// As for [`Kernel::run`], with the sizes checked. `V` must be plain data.
 // Indexed loops of constant length unroll fully, which keeps every sum in a register.
 #[expect(clippy::needless_range_loop)]
 #[inline(always)]
-unsafe fn multiply<V: Copy, const R: usize, const W: usize, const WORDS: usize>(
+unsafe fn multiply<V: Copy, const R: usize, const W: usize>(
     tile: &Tile<'_>,
-    dot: impl Fn(V, [i32; WORDS], V) -> V,
+    dot: impl Fn(V, i32, V) -> V,
 ) {
     const { assert!(size_of::<[V; 2]>() == size_of::<[i32; W]>()) };
     let (column_sums, panel) = tile.panel.split_first_chunk::<W>().expect("a panel has its sums");
     let (stride, (mut upcoming, step)) = (tile.left.len() / R, tile.upcoming);
-    // SAFETY: each row has `WORDS` words for each of the panel's rows; and vectors are integers.
+    // SAFETY: each row has a word for each of the panel's rows; and vectors are integers.
     let sums: [[i32; W]; R] = unsafe {
         let (mut sums, mut left) = ([std::mem::zeroed::<[V; 2]>(); R], tile.left.as_ptr());
         for row in panel.as_chunks::<W>().0 {
@@ -82,10 +82,10 @@ unsafe fn multiply<V: Copy, const R: usize, const W: usize, const WORDS: usize>(
             crate::simd::prefetch(upcoming);
             upcoming = upcoming.wrapping_add(step);
             for r in 0..R {
-                let words = left.add(r * stride).cast::<[i32; WORDS]>().read();
-                sums[r] = [dot(sums[r][0], words, right[0]), dot(sums[r][1], words, right[1])];
+                let word = left.add(r * stride).read();
+                sums[r] = [dot(sums[r][0], word, right[0]), dot(sums[r][1], word, right[1])];
             }
-            left = left.add(WORDS);
+            left = left.add(1);
         }
         std::mem::transmute_copy(&sums)
     };
@@ -126,40 +126,38 @@ mod x86 {
                 has_avx2 && is_x86_feature_detected!("avxvnni"),
                 Kernel { rows: 6, width: 16, words: 1, run: avx_vnni },
             ),
-            (has_avx2, Kernel { rows: 4, width: 16, words: 2, run: avx2 }),
+            (has_avx2, Kernel { rows: 6, width: 16, words: 2, run: avx2 }),
         ];
         kernels.into_iter().filter_map(|(is_there, kernel)| is_there.then_some(kernel))
     }
 
+    /// # Safety
+    /// As for [`multiply`], on a processor with these features.
     #[target_feature(enable = "avx512f,avx512vnni")]
     unsafe fn avx512_vnni(tile: &Tile<'_>) {
-        let dot = |sums, [left]: [i32; 1], right| {
-            _mm512_dpbusd_epi32(sums, _mm512_set1_epi32(left), right)
-        };
+        let dot = |sums, left, right| _mm512_dpbusd_epi32(sums, _mm512_set1_epi32(left), right);
         // SAFETY: the caller's contract is the same.
-        unsafe { multiply::<_, 8, 32, 1>(tile, dot) }
+        unsafe { multiply::<_, 8, 32>(tile, dot) }
     }
 
+    /// # Safety
+    /// As for [`multiply`], on a processor with these features.
     #[target_feature(enable = "avx2,avxvnni")]
     unsafe fn avx_vnni(tile: &Tile<'_>) {
-        let dot = |sums, [left]: [i32; 1], right| {
-            _mm256_dpbusd_avx_epi32(sums, _mm256_set1_epi32(left), right)
-        };
+        let dot = |sums, left, right| _mm256_dpbusd_avx_epi32(sums, _mm256_set1_epi32(left), right);
         // SAFETY: the caller's contract is the same.
-        unsafe { multiply::<_, 6, 16, 1>(tile, dot) }
+        unsafe { multiply::<_, 6, 16>(tile, dot) }
     }
 
+    /// # Safety
+    /// As for [`multiply`], on a processor with these features.
     #[target_feature(enable = "avx2")]
     unsafe fn avx2(tile: &Tile<'_>) {
-        let dot = |sums, [even, odd]: [i32; 2], right| {
-            let part = |left, high_bytes| {
-                _mm256_madd_epi16(_mm256_set1_epi32(left), _mm256_srai_epi16::<8>(high_bytes))
-            };
-            let sums = _mm256_add_epi32(sums, part(even, _mm256_slli_epi16::<8>(right)));
-            _mm256_add_epi32(sums, part(odd, right))
+        let dot = |sums, left, right| {
+            _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_set1_epi32(left), right))
         };
         // SAFETY: the caller's contract is the same.
-        unsafe { multiply::<_, 4, 16, 2>(tile, dot) }
+        unsafe { multiply::<_, 6, 16>(tile, dot) }
     }
 }
 
@@ -167,10 +165,12 @@ mod x86 {
 mod baseline {
     use super::{Tile, multiply};
 
+    /// # Safety
+    /// As for [`multiply`].
     #[cfg_attr(for_size, optimize(speed), inline(never))]
     pub unsafe fn run(tile: &Tile<'_>) {
         // SAFETY: the caller's contract is the same.
-        unsafe { multiply::<_, 4, 8, 2>(tile, dot) }
+        unsafe { multiply::<_, 4, 8>(tile, dot) }
     }
 
     cfg_select! {
@@ -178,22 +178,17 @@ mod baseline {
             use std::arch::wasm32::*;
 
             #[inline(always)]
-            fn dot(sums: v128, [even, odd]: [i32; 2], right: v128) -> v128 {
-                let even = i32x4_dot_i16x8(i32x4_splat(even), i16x8_shr(i16x8_shl(right, 8), 8));
-                let odd = i32x4_dot_i16x8(i32x4_splat(odd), i16x8_shr(right, 8));
-                i32x4_add(i32x4_add(sums, even), odd)
+            fn dot(sums: v128, left: i32, right: v128) -> v128 {
+                i32x4_add(sums, i32x4_dot_i16x8(i32x4_splat(left), right))
             }
         }
         _ => {
             /// A byte's product with another fits 16 bits, so that NEON can take eight at a time.
             #[inline(always)]
-            fn dot(sums: [i32; 4], left: [i32; 2], right: [i32; 4]) -> [i32; 4] {
-                let [even, odd]: [[i16; 8]; 2] = left.map(|word| bytemuck::cast([word; 4]));
-                let right: [i16; 8] = bytemuck::cast(right);
-                let pair = |at: usize| {
-                    i32::from(even[at] * (right[at] << 8 >> 8)) + i32::from(odd[at] * (right[at] >> 8))
-                };
-                std::array::from_fn(|lane| sums[lane].wrapping_add(pair(2 * lane) + pair(2 * lane + 1)))
+            fn dot(sums: [i32; 4], left: i32, right: [i32; 4]) -> [i32; 4] {
+                let [left, right]: [[i16; 8]; 2] = bytemuck::cast([[left; 4], right]);
+                let term = |at: usize| i32::from(left[at] * right[at]);
+                std::array::from_fn(|lane| sums[lane].wrapping_add(term(2 * lane) + term(2 * lane + 1)))
             }
         }
     }

@@ -1,10 +1,13 @@
 //! The exact product of matrices of bytes, less their zero points.
 
+use std::slice::from_raw_parts_mut;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use super::kernels::{Kernel, MAX_WIDTH, Tile};
 use super::packing::flip;
-use crate::backend::cpu::Threads;
+use crate::backend::cpu::{Args, Threads};
+use crate::backend::{HostTask, Op};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::kernel::{Template, wgsl};
@@ -141,12 +144,19 @@ impl Product {
             this.pack_left(kernel, from, zeros, args.output(0), threads);
             Ok(())
         });
-        cx.host_on(vec![left, right, Slot::Input(3)], Slot::Output(0), move |args| {
+        let rooms =
+            TensorType::new(DType::I32, &[cx.device.threads, kernel.room_len(shape.depth)])?;
+        let (inputs, mut outputs) = (vec![left, right, Slot::Input(3)], vec![Slot::Output(0)]);
+        outputs.extend((rooms.len() > 0).then(|| cx.scratch(rooms.bytes())));
+        let run = Arc::new(move |args: &mut Args<'_>| {
             let (operands, zeros) = ([0, 1].map(|it| args.input(it)), args.input(2));
             let threads = args.threads;
-            self.run(kernel, operands, zeros, args.output(0), threads);
+            let mut outputs = args.all().1.map(bytemuck::cast_slice_mut);
+            let written = [(); 2].map(|()| outputs.next().unwrap_or_default());
+            self.run(kernel, operands, zeros, written, threads);
             Ok(())
         });
+        cx.push(Op::Host(HostTask { label: cx.label.clone(), run, inputs, outputs }));
         Ok(())
     }
 
@@ -181,7 +191,7 @@ impl Product {
         kernel: Kernel,
         [left, right]: [&[i32]; 2],
         zeros: &[u8],
-        out: &mut [i32],
+        [out, rooms]: [&mut [i32]; 2],
         threads: &Threads,
     ) {
         /// The tiles that pass over a panel in turn, whose rows stay in the second-level cache.
@@ -196,8 +206,10 @@ impl Product {
             (rows.div_ceil(height), out.len().saturating_mul(depth) >= PARALLEL_WORK);
         let (flip, [per_matrix, per_column]) = (flip(self.dtypes[1], DType::I8), self.zeros[1]);
 
-        let out = AtomicPtr::new(out.as_mut_ptr());
-        let work = |index: usize, _| {
+        let room_len = kernel.room_len(depth);
+        assert!(rooms.len() >= room_len * threads.count());
+        let [out, rooms] = [out, rooms].map(|it| AtomicPtr::new(it.as_mut_ptr()));
+        let work = |index: usize, thread: usize| {
             let (panel, cut, batch) =
                 (index % panels, index / panels % cuts, index / panels / cuts);
             let [a, b] = self.batches.offsets(batch).map(|it| it as usize);
@@ -210,8 +222,12 @@ impl Product {
             let panel = &right[(b * panels + panel) * panel_len..][..panel_len];
             // Each tile fetches its share of the next panel.
             let firsts = (cut * height..rows.min((cut + 1) * height)).step_by(kernel.rows);
-            let step = (kernel.width * size_of::<i32>()).div_ceil(firsts.len());
+            let step = (kernel.width * size_of::<i32>()).div_ceil(firsts.len() * kernel.words);
             let mut upcoming = panel.as_ptr_range().end.cast::<u8>();
+            // SAFETY: there is a room for each thread, which does one piece of work at a time.
+            let room =
+                unsafe { from_raw_parts_mut(rooms.load(Relaxed).add(thread * room_len), room_len) };
+            let panel = kernel.widened(panel, room);
             for row in firsts {
                 let tile = Tile {
                     left: &left[(a * rows + row) * row_len..][..kernel.rows * row_len],
@@ -224,7 +240,7 @@ impl Product {
                 };
                 // SAFETY: `out` has the size asserted above, and no two tiles store the same part.
                 unsafe { kernel.run(&tile) };
-                upcoming = upcoming.wrapping_add(step * depth.div_ceil(4));
+                upcoming = upcoming.wrapping_add(step * (row_len - 2));
             }
         };
         let count = self.batches.len() * cuts * panels;
@@ -284,7 +300,8 @@ mod tests {
             let mut out = vec![-1; rows * columns];
             product.pack_left(kernel, &a, &p, &mut left, &threads);
             kernel.pack_right(product.right, DType::I8, &b, &mut right);
-            product.run(kernel, [&left, &right], &q, &mut out, &threads);
+            let mut room = vec![-1; kernel.room_len(depth)];
+            product.run(kernel, [&left, &right], &q, [&mut out, &mut room], &threads);
             assert_eq!(out, expected, "{} by {}", kernel.rows, kernel.width);
         }
         Ok(())

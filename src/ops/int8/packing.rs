@@ -39,6 +39,38 @@ impl Kernel {
         (1 + depth.div_ceil(4)) * self.width
     }
 
+    /// The words of room that a thread needs for [`widened`](Self::widened).
+    pub fn room_len(&self, depth: usize) -> usize {
+        if self.words == 1 { 0 } else { 2 * self.panel_len(depth) - self.width }
+    }
+
+    /// A panel as the kernel reads it. If that is by 16 bits, each row becomes one of its even depths
+    /// and one of its odd; the weights themselves stay bytes, since memory bounds a few rows' speed.
+    pub fn widened<'a>(&self, panel: &'a [i32], room: &'a mut [i32]) -> &'a [i32] {
+        if self.words == 1 {
+            return panel;
+        }
+        let ((sums, from), (own_sums, to)) =
+            (panel.split_at(self.width), room.split_at_mut(self.width));
+        own_sums.copy_from_slice(sums);
+        // In pieces of a constant size, which become vectors.
+        let pieces = self.width / 8;
+        let (from, to): (&[[i16; 16]], &mut [[i16; 16]]) =
+            (bytemuck::cast_slice(from), bytemuck::cast_slice_mut(to));
+        vectorised(
+            #[inline(always)]
+            || {
+                for (from, to) in from.chunks_exact(pieces).zip(to.chunks_exact_mut(2 * pieces)) {
+                    for (index, pairs) in from.iter().enumerate() {
+                        to[index] = pairs.map(|pair| pair << 8 >> 8);
+                        to[index + pieces] = pairs.map(|pair| pair >> 8);
+                    }
+                }
+            },
+        );
+        room
+    }
+
     pub fn right_bytes(&self, Packing { matrices, depth, columns, .. }: Packing) -> Result<usize> {
         let factors = [matrices, columns.div_ceil(self.width), self.panel_len(depth)];
         let bytes = factors.into_iter().try_fold(size_of::<i32>(), usize::checked_mul);
