@@ -26,7 +26,7 @@ pub(super) struct Rest {
     /// The task's input that is the second source.
     pub first_input: usize,
     /// For each source but the product: the size of its elements, and how the output's indices
-    /// lead to them unless there is only one.
+    /// lead to them unless there is only one, or it is the bias.
     pub sources: Vec<(usize, Option<Walk<1>>)>,
 }
 
@@ -109,7 +109,9 @@ impl Epilogue<'_> {
         let (mut operands, mut sources) = (self.sources.clone(), Vec::new());
         for (index, operand) in operands.iter_mut().enumerate() {
             let is_scalar = index > 0 && operand.ty.len() == 1;
-            let walk = (!is_scalar).then(|| Walk::broadcasting(shape, [operand.shape()]));
+            let is_read = self.members[skipped..].iter().any(|it| it.operands.contains(&index));
+            let walk =
+                (is_read && !is_scalar).then(|| Walk::broadcasting(shape, [operand.shape()]));
             sources.extend((index > 0).then_some((operand.ty.dtype().size(), walk)));
             if !is_scalar {
                 *operand = Operand::unknown(piece(&operand.ty));
