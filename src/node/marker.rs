@@ -1,7 +1,7 @@
 //! Markers: how a job ended, for anyone who wants to know.
 
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 
 use crate::backend::{StreamId, TimeSpan, waiting_stream};
 use crate::error::{Error, Result, ensure, log_panic};
@@ -71,6 +71,20 @@ impl Marker {
             waiters.push(waker.clone());
         }
         waiting
+    }
+
+    /// Has `react` told if it fails, before the next job of its stream ends.
+    pub fn on_failure(&self, react: impl Fn(&Error) + Send + Sync + 'static) {
+        struct Watcher<F>(Marker, F);
+        impl<F: Fn(&Error)> Wake for Watcher<F> {
+            fn wake(self: Arc<Self>) {
+                self.0.failure().inspect(|failure| self.1(failure));
+            }
+        }
+        let waker = Waker::from(Arc::new(Watcher(self.clone(), react)));
+        if !self.notify(&waker) {
+            waker.wake();
+        }
     }
 
     /// Ready once the marker has fired, or with an error if waiting for it could never end.

@@ -8,7 +8,7 @@ use crate::backend::collective::{self, Communicator, Pattern};
 use crate::backend::cpu::Args;
 use crate::backend::{HostTask, Op};
 use crate::dtype::DType;
-use crate::error::{Result, ensure, invalid, unsupported};
+use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::node::CompNode;
 use crate::tensor::TensorType;
 
@@ -24,7 +24,30 @@ pub(crate) enum Engine {
     Device(Arc<dyn Communicator>, CompNode),
 }
 
+impl Engine {
+    /// Ends the group after a run has failed. The run may have left out a call, and this rank's next
+    /// would then meet the one that the others are still making.
+    pub fn abandon(&self, failure: &Error) {
+        match self {
+            Self::Alone => {}
+            Self::Host(engine) => engine.abandon(failure),
+            Self::Device(communicator, _) => communicator.abort(failure),
+        }
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Host(a), Self::Host(b)) => Arc::ptr_eq(a, b),
+            (Self::Device(a, _), Self::Device(b, _)) => Arc::ptr_eq(a, b),
+            _ => false,
+        }
+    }
+}
+
 pub(crate) trait HostEngine: Send + Sync {
+    /// As [`Engine::abandon`], unless every rank has failed at the same call.
+    fn abandon(&self, failure: &Error);
+
     /// Communicates the tensors of `types`, which lie one after another. With no `input`, the
     /// `output` holds what this rank brings, if it brings anything.
     fn run(
@@ -51,12 +74,7 @@ pub(crate) struct Collective {
 impl Collective {
     /// Whether the two are all-reduces that one call could serve.
     pub fn packs_with(&self, other: &Self) -> bool {
-        let same_engine = match (&self.engine, &other.engine) {
-            (Engine::Host(a), Engine::Host(b)) => Arc::ptr_eq(a, b),
-            (Engine::Device(a, _), Engine::Device(b, _)) => Arc::ptr_eq(a, b),
-            _ => false,
-        };
-        same_engine && self.is_all_reduce() && self.pattern == other.pattern
+        self.engine.is(&other.engine) && self.is_all_reduce() && self.pattern == other.pattern
     }
 
     pub fn is_all_reduce(&self) -> bool {
@@ -158,6 +176,10 @@ impl Operator for Collective {
 
     fn has_effects(&self) -> bool {
         true
+    }
+
+    fn engine(&self) -> Option<&Engine> {
+        Some(&self.engine).filter(|_| !self.is_free())
     }
 
     fn needs_host(&self) -> bool {

@@ -172,6 +172,11 @@ pub(crate) trait Operator: Any + Send + Sync {
         false
     }
 
+    /// What carries it to other processes, which must be told of a run that fails.
+    fn engine(&self) -> Option<&collective::Engine> {
+        None
+    }
+
     /// Whether it may be computed ahead of time, on the host, when its inputs are known.
     fn is_foldable(&self) -> bool {
         !self.has_effects()

@@ -7,6 +7,7 @@ mod dynamic;
 mod epilogue;
 mod flight;
 mod frozen;
+mod groups;
 mod instance;
 mod json;
 #[cfg(all(feature = "plugin", not(target_family = "wasm")))]

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::dispatch::Dispatchers;
 use super::epilogue::{Callback, Epilogue};
 use super::flight::Flight;
+use super::groups::Groups;
 use super::plan::Plan;
 use super::run::{Destination, Request, Run};
 use super::sanity::Audit;
@@ -42,6 +43,7 @@ impl fmt::Debug for ErrorReporter {
 pub(super) struct Runner {
     pub sites: Vec<Site>,
     dispatchers: Dispatchers,
+    groups: Groups,
     /// Each output's name, and its callback.
     pub outputs: Vec<(Arc<str>, Option<Callback>)>,
     pub states: States,
@@ -99,6 +101,7 @@ impl Runner {
             states: States::new(program)?,
             sites: program.sites.clone(),
             dispatchers: Dispatchers::new(program),
+            groups: Groups::of(program),
             outputs: program.outputs.iter().map(|(name, _)| (name.clone(), None)).collect(),
             flight: Flight::default(),
             latest: None,
@@ -167,7 +170,8 @@ impl Runner {
         let report_to = slot.filter(|_| !has_epilogue);
         let request =
             Request { sites, dispatchers, states, inputs, outputs: &destinations, report_to };
-        let (mut run, audit) = queue(&request)?;
+        let (mut run, audit) = queue(&request).inspect_err(|it| self.groups.abandon(it))?;
+        self.groups.watch(&run.end);
         if has_epilogue {
             epilogue.audit = audit;
             let end = epilogue.queue(&Request { report_to: slot, ..request }, run.end);

@@ -4,6 +4,7 @@ mod library;
 mod world;
 
 use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use library::{Api, Handle};
@@ -11,18 +12,20 @@ use world::{DATA_TAG, World};
 
 use crate::backend::collective::{Pattern, Reduction};
 use crate::dtype::DType;
-use crate::error::{Result, ensure, unsupported};
+use crate::error::{Error, Result, ensure, unsupported};
 use crate::ops::collective::HostEngine;
 use crate::tensor::TensorType;
 
 pub(super) struct Mpi {
     world: &'static World,
     timeout: Duration,
+    /// Whether a run is failing on all ranks at once, which leaves them in step.
+    all_fail: AtomicBool,
 }
 
 impl Mpi {
     pub fn new(timeout: Duration) -> Result<Self> {
-        Ok(Self { world: World::get()?, timeout })
+        Ok(Self { world: World::get()?, timeout, all_fail: false.into() })
     }
 
     pub fn size_and_rank(&self) -> [usize; 2] {
@@ -79,6 +82,12 @@ impl Mpi {
 }
 
 impl HostEngine for Mpi {
+    fn abandon(&self, failure: &Error) {
+        if !self.all_fail.swap(false, SeqCst) {
+            self.world.state.lock().end(failure);
+        }
+    }
+
     fn run(
         &self,
         pattern: Pattern,
@@ -96,7 +105,11 @@ impl HostEngine for Mpi {
         let agree = match pattern {
             Pattern::Send { to } => answers(to, Pattern::Receive { from: world.rank })?,
             Pattern::Receive { from } => answers(from, Pattern::Send { to: world.rank })?,
-            _ => world.all_agree(&mut state, Some(own), timeout)?,
+            _ => {
+                let agree = world.all_agree(&mut state, Some(own), timeout)?;
+                self.all_fail.store(!agree, SeqCst);
+                agree
+            }
         };
         ensure!(
             agree,

@@ -227,9 +227,16 @@ impl State {
     /// Makes a call whose failure the other ranks may not share.
     pub fn guard(&mut self, call: impl FnOnce() -> Result<()>) -> Result<()> {
         if let Err(error) = call() {
-            *self = Self::Broken(error.within("the group has ended"));
+            self.end(&error);
         }
         self.check()
+    }
+
+    /// Fails every later call, for the first reason that was given.
+    pub fn end(&mut self, reason: &Error) {
+        if let Self::InStep = self {
+            *self = Self::Broken(reason.clone().within("the group has ended"));
+        }
     }
 }
 

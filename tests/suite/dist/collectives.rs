@@ -188,3 +188,10 @@ async fn wrong_collectives_are_refused() -> Result<()> {
     assert_fails!(graph.compile([("y", group.all_reduce(&x, Sum)?)]), Unsupported, "must run once");
     Ok(())
 }
+
+/// Sums the elements at `i` of a short table, and so fails on a rank whose index is beyond it.
+pub fn summing_lookups(group: &Group, node: &CompNode) -> Result<Sequence> {
+    let graph = Graph::new(node);
+    let found = graph.constant(vector(&[1, 2]))?.gather(&graph.input("i", DType::I64, [1])?, 0)?;
+    graph.compile([("y", group.all_reduce(&found, Reduction::Sum)?)])
+}

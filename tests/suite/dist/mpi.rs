@@ -7,13 +7,16 @@ use std::{env, thread};
 
 use compnode::dist::{Group, Reduction};
 
-use super::collectives::{PACKINGS, check_all, packed_calls};
+use super::collectives::{PACKINGS, check_all, packed_calls, summing_lookups};
 use super::{LONG, SHORT, assert_io};
+use crate::frozen::at;
 use crate::harness::*;
 
 tests!(
     ranks_agree_on_every_kind_of_node,
     ranks_that_disagree_all_fail_and_go_on,
+    a_send_without_its_receive_ends_the_group,
+    a_failed_run_is_not_replaced_by_the_next,
     a_rank_that_exits_fails_the_others,
     a_rank_that_never_comes_is_an_error,
     a_killed_rank_ends_the_job,
@@ -88,11 +91,38 @@ async fn ranks_that_disagree_all_fail_and_go_on() -> Result<()> {
         Invalid,
         "disagree"
     );
-    if rank < 2 {
-        let both_send = compute(&node, &[&x], |x| group.send(&x[0], 1 - rank)).await;
-        assert_fails!(both_send, Invalid, "a send to rank");
-    }
     assert_eq!(sum(&group, x).await?, vector(&[3]));
+    Ok(())
+}
+
+/// As `group_of`, for a test that ends the group: the first rank to pass has `mpirun` end the other.
+fn doomed_pair() -> Option<Group> {
+    if !is_rank()
+        && let Some((succeeded, printed)) = launch(2, &[])
+    {
+        let passed = printed.contains("1 passed") && !printed.contains("panicked");
+        assert!(!succeeded && passed, "{printed}");
+    }
+    is_rank().then(|| Group::mpi_blocking(LONG).unwrap())
+}
+
+async fn a_send_without_its_receive_ends_the_group() -> Result<()> {
+    let Some(group) = doomed_pair() else { return Ok(()) };
+    let (node, x) = (CompNode::load("cpu0").await?, vector(&[1]));
+    let both_send = compute(&node, &[&x], |x| group.send(&x[0], 1 - group.rank())).await;
+    assert_fails!(both_send, Invalid, "a send to rank");
+    assert_fails!(sum(&group, x).await, Invalid, "the group has ended");
+    Ok(())
+}
+
+async fn a_failed_run_is_not_replaced_by_the_next() -> Result<()> {
+    let Some(group) = doomed_pair() else { return Ok(()) };
+    let mut sequence = summing_lookups(&group, &CompNode::load("cpu0").await?)?;
+    let first_index = if group.rank() == 0 { 9 } else { 0 };
+    let [first, second] = [first_index, 1].map(|index| sequence.run(at(&[index])));
+    // Rank 1 gets no further than this wait.
+    assert_fails!(first.await, Execution, "Gather");
+    assert_fails!(second.await, Execution, "the group has ended", "Gather");
     Ok(())
 }
 

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use compnode::dist::{Group, Reduction, Rendezvous, Server, ServerOptions};
 
-use super::collectives::{PACKINGS, check_all, packed_calls};
+use super::collectives::{PACKINGS, check_all, packed_calls, summing_lookups};
 use super::{LONG, assert_io, on_threads};
+use crate::frozen::at;
 use crate::harness::*;
 
 tests!(
@@ -14,6 +15,7 @@ tests!(
     collectives_run_once_in_each_run_and_in_the_stream,
     a_rank_that_never_comes_is_an_error,
     a_failed_call_ends_the_group_for_both,
+    a_failed_run_ends_the_group_for_both,
     unsuitable_nodes_are_refused,
     without_the_library_there_is_no_group,
 );
@@ -97,6 +99,19 @@ async fn a_failed_call_ends_the_group_for_both() -> Result<()> {
     simulator.fail("ncclAllReduce", 1, 3);
     assert_fails!(summing(&ranks[0])?.run(NO_INPUTS).await, Execution, "ncclAllReduce failed");
     assert_fails!(summing(&ranks[1])?.run(NO_INPUTS).await, Execution, "another rank has gone");
+    Ok(())
+}
+
+async fn a_failed_run_ends_the_group_for_both() -> Result<()> {
+    let Some(_) = Simulator::find().await else { return Ok(()) };
+    let ranks = join(["gpu0", "gpu1"], LONG)?;
+    let [mut failing, mut other] =
+        [&ranks[0], &ranks[1]].map(|(group, node)| summing_lookups(group, node).unwrap());
+    let (failed, in_flight) = (failing.run(at(&[9])), other.run(at(&[0])));
+    assert_fails!(failed.await, Execution, "Gather");
+    _ = in_flight.await;
+    assert_fails!(failing.run(at(&[0])).await, Execution, "the group has ended");
+    assert_fails!(other.run(at(&[0])).await, Execution, "another rank has gone");
     Ok(())
 }
 
