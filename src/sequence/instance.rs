@@ -66,8 +66,7 @@ impl Instance {
         self.weights.take();
     }
 
-    /// For when the program has changed.
-    #[cfg(all(feature = "plugin", not(target_family = "wasm")))]
+    /// For when the program, or the number of its node's threads, has changed.
     pub fn forget_plans(&mut self) {
         self.plans.clear();
         (self.latest, self.shared) = (None, self.shared.without_plans());

@@ -41,6 +41,9 @@ impl Sequence {
             checks_next: program.options.var_sanity_check_first_run,
             program,
         };
+        if node.properties().threads != self.node().properties().threads {
+            sequence.instance.forget_plans();
+        }
         sequence.prepare_early()?;
         Ok(sequence)
     }

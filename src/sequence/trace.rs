@@ -102,7 +102,7 @@ fn one_task_each(plan: &Plan) -> Vec<Segment> {
             singles.push(Segment { site, tasks: vec![task], after });
             after = vec![singles.len() - 1];
         }
-        lasts.push(singles.len() - 1);
+        lasts.push(singles.len().saturating_sub(1));
     }
     singles
 }

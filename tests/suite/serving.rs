@@ -12,7 +12,7 @@ conformance!(
     runs_in_flight_are_bounded,
     prepared_shapes_need_no_more_memory,
 );
-tests!(an_instance_stays_in_its_memory);
+tests!(an_instance_stays_in_its_memory, an_instance_may_have_more_threads);
 
 async fn used(node: &CompNode) -> Result<u64> {
     node.sync().await?;
@@ -137,5 +137,17 @@ async fn prepared_shapes_need_no_more_memory(node: CompNode) -> Result<()> {
 
     assert_fails!(sequence.prepare([[("i", [1, 1])]]), Invalid, "\"i\" must be");
     assert_fails!(sequence.prepare((0..129).map(|n| [("i", [n])])), Invalid, "128", "129");
+    Ok(())
+}
+
+/// Winograd's method plans a workspace for each thread.
+async fn an_instance_may_have_more_threads() -> Result<()> {
+    let graph = Graph::new(&CompNode::load("cpu0").await?);
+    let (x, filters) = (random(&[1, 32, 24, 24], 1), graph.constant(random(&[32, 32, 3, 3], 2))?);
+    let input = graph.input("x", DType::F32, [1, 32, 24, 24])?;
+    let mut single = graph.compile([("y", input.conv(&filters, None, &Window::new(), 1)?)])?;
+    let expected = floats(&single.run([("x", &x)]).await?["y"]);
+    let mut several = single.instance_on(&CompNode::load("multithread3").await?)?;
+    assert_close(&several.run([("x", &x)]).await?["y"], &expected, 1e-5, "on three threads");
     Ok(())
 }

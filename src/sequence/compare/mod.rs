@@ -248,7 +248,10 @@ impl Alone<'_> {
     fn compile(&self, on: &CompNode) -> Result<Sequence> {
         let (graph, outputs) =
             Graph::isolating(self.node, on, &self.operands, &self.is_input, &self.program.options)?;
-        graph.compile(outputs)
+        let mut sequence = graph.compile(outputs)?;
+        // It is not rewritten again, but must choose among the same algorithms.
+        sequence.program.tuning = self.program.tuning.clone();
+        Ok(sequence)
     }
 
     async fn run(
