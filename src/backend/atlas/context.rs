@@ -70,22 +70,33 @@ impl Atlas {
         Ok(Some(context))
     }
 
-    pub(super) fn make_current(&self, context: Raw) -> Result<(), Failure> {
-        // SAFETY: callers give only a context that is alive.
+    /// # Safety
+    /// `context` must be alive.
+    pub(super) unsafe fn make_current(&self, context: Raw) -> Result<(), Failure> {
+        // SAFETY: the caller's contract is the same.
         self.check(unsafe { self.api.aclrtSetCurrentContext(context) })
     }
 
     /// A thread cannot be given no context, so one that had none keeps the last.
-    pub(super) fn restore(&self, former: Option<Raw>) -> Result<(), Failure> {
+    ///
+    /// # Safety
+    /// `former` must be what [`current`](Self::current) gave this thread.
+    pub(super) unsafe fn restore(&self, former: Option<Raw>) -> Result<(), Failure> {
         let Some(context) = former else { return Ok(()) };
         let destroyed = DESTROYED.lock();
-        if destroyed.contains(&context.addr()) { Ok(()) } else { self.make_current(context) }
+        if destroyed.contains(&context.addr()) {
+            return Ok(());
+        }
+        // SAFETY: it was alive, and the lock keeps it so.
+        unsafe { self.make_current(context) }
     }
 
     /// Does `work`, which may change the thread's context, and then restores it.
     pub(super) fn aside<T>(&self, work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
         let former = self.current()?;
-        let (outcome, restored) = (work(), self.restore(former));
+        let outcome = work();
+        // SAFETY: it is what `current` gave.
+        let restored = unsafe { self.restore(former) };
         outcome.and_then(|made| restored.map(|()| made))
     }
 

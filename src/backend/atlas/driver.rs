@@ -95,12 +95,14 @@ impl Driver for AtlasDriver {
         Ok(former.filter(|&it| it != self.raw.raw()).map(|it| it as usize))
     }
 
-    fn leave(&self, former: Option<usize>) -> Result<(), Failure> {
-        self.runtime.restore(former.map(|it| it as Raw))
+    unsafe fn leave(&self, former: Option<usize>) -> Result<(), Failure> {
+        // SAFETY: the caller's contract is the same.
+        unsafe { self.runtime.restore(former.map(|it| it as Raw)) }
     }
 
     fn activate(&self) -> Result<(), Failure> {
-        self.runtime.make_current(self.raw.raw())
+        // SAFETY: the context lives as long as the driver.
+        unsafe { self.runtime.make_current(self.raw.raw()) }
     }
 
     /// A failure stops the whole context, which can only be destroyed once it is empty.
@@ -113,7 +115,8 @@ impl Driver for AtlasDriver {
         // Resetting a card can leave the thread without a context, even if its own was another's.
         let former = self.runtime.current();
         drop(context);
-        self.runtime.restore(former?)
+        // SAFETY: it is what `current` gave.
+        unsafe { self.runtime.restore(former?) }
     }
 
     fn memory_status(&self, cx: &Current<'_>) -> Result<(usize, usize)> {

@@ -28,7 +28,8 @@ pub(super) struct CambriconDriver {
 impl CambriconDriver {
     pub fn open(runtime: &'static Cambricon, index: usize) -> Result<Self, Failure> {
         let driver = Self { runtime, api: &runtime.api, index: index as i32 };
-        driver.leave(driver.enter()?)?;
+        // SAFETY: it is what `enter` has just given.
+        unsafe { driver.leave(driver.enter()?) }?;
         Ok(driver)
     }
 
@@ -63,7 +64,7 @@ impl Driver for CambriconDriver {
         Ok((!former.is_null()).then_some(former as usize))
     }
 
-    fn leave(&self, former: Option<usize>) -> Result<(), Failure> {
+    unsafe fn leave(&self, former: Option<usize>) -> Result<(), Failure> {
         let Some(context) = former else { return Ok(()) };
         // SAFETY: the context was this thread's a moment ago.
         self.explain(unsafe { self.runtime.driver.cnCtxSetCurrent(context as Raw) })

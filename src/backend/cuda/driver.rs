@@ -67,7 +67,7 @@ impl Driver for CudaDriver {
         self.explain(unsafe { self.api.cuCtxPushCurrent_v2(self.context.raw()) }).map(|()| None)
     }
 
-    fn leave(&self, _: Option<usize>) -> Result<(), Failure> {
+    unsafe fn leave(&self, _: Option<usize>) -> Result<(), Failure> {
         // SAFETY: this balances the push, and the pointer is to a temporary.
         self.explain(unsafe { self.api.cuCtxPopCurrent_v2(&mut null_mut()) })
     }

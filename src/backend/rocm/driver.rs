@@ -65,7 +65,7 @@ impl Driver for RocmDriver {
         self.activate().map(|()| Some(former as usize))
     }
 
-    fn leave(&self, former: Option<usize>) -> Result<(), Failure> {
+    unsafe fn leave(&self, former: Option<usize>) -> Result<(), Failure> {
         // SAFETY: it takes any number.
         former.map_or(Ok(()), |it| self.explain(unsafe { self.api.hipSetDevice(it as i32) }))
     }

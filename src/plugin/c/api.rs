@@ -22,6 +22,8 @@ pub(super) extern "C" fn mgb_get_extern_c_opr_api_versioned(version: c_int) -> *
     }
 }
 
+/// # Safety
+/// `loader` must be null, or a loader of that version.
 unsafe extern "C" fn register<const IS_V24: bool>(loader: *const abi::Loader) -> c_int {
     let version = if IS_V24 { Version::V24 } else { Version::V23 };
     let registered = catch_panic(|| {
@@ -54,6 +56,8 @@ unsafe fn try_to_register(loader: Option<&abi::Loader>, version: Version) -> Res
     Ok(name.into())
 }
 
+/// # Safety
+/// `name` must be null or a string.
 unsafe extern "C" fn unregister(name: *const c_char) -> c_int {
     let removed = catch_panic(|| {
         // SAFETY: a plug-in passes null or a string.

@@ -65,6 +65,8 @@ pub unsafe fn load_library_with_init(
     unsafe { load(path.as_ref(), Some(init)) }
 }
 
+/// # Safety
+/// As for [`load_library`].
 unsafe fn load(given: &Path, init: Option<&str>) -> Result<Vec<LoaderInfo>> {
     /// Init functions are not written to run side by side.
     static TURN: Mutex<()> = Mutex::new(());
@@ -115,6 +117,9 @@ enum Started {
 
 impl Library {
     /// Runs its constructors and its init function.
+    ///
+    /// # Safety
+    /// As for [`load_library`].
     unsafe fn start(&self) -> Result<Started> {
         // SAFETY: the caller vouches for the library.
         let opened = unsafe { open(&self.path) }.map_err(cannot_open)?;
@@ -134,6 +139,9 @@ impl Library {
 }
 
 /// Resolves every symbol now. Left until its first use, a missing one would end the process.
+///
+/// # Safety
+/// As for [`load_library`].
 #[cfg(unix)]
 unsafe fn open(path: &Path) -> Result<libloading::Library, libloading::Error> {
     use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
@@ -141,6 +149,8 @@ unsafe fn open(path: &Path) -> Result<libloading::Library, libloading::Error> {
     unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map(Into::into)
 }
 
+/// # Safety
+/// As for [`load_library`].
 #[cfg(not(unix))]
 unsafe fn open(path: &Path) -> Result<libloading::Library, libloading::Error> {
     // SAFETY: the caller vouches for the library.
