@@ -8,7 +8,8 @@ impl CompNode {
     /// The device and queue behind a wgpu node.
     ///
     /// What the caller submits follows the work queued on the node so far, unless that work waits
-    /// for another node or for a callback; then [`sync`](Self::sync) first.
+    /// for another node or for a callback, or is handed over by another thread: one of the caller's,
+    /// or that of a sequence which dispatches or swaps. Then [`sync`](Self::sync) first.
     pub fn wgpu_device(&self) -> Option<(&wgpu::Device, &wgpu::Queue)> {
         backend::device_of(self.backend())
     }
