@@ -18,9 +18,9 @@ import arithmetic
 import models
 
 # A child's peak memory includes what its parent had at the fork, so a small parent measures it.
-PEAK_MEMORY = """
+MEASURED = """
 import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+subprocess.run(sys.argv[1:], check=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
@@ -69,6 +69,13 @@ def command(binary: Path, work: Work, folder: Path) -> list[str]:
 
 def time_ours(run: list[str]) -> float:
     return float(json.loads(subprocess.check_output(run))["median_ms"])
+
+
+def peak_memory(run: list[str]) -> tuple[str, int]:
+    """What a command prints, and the most bytes that it had resident."""
+    printed = subprocess.check_output([sys.executable, "-c", MEASURED, *run], text=True)
+    document, peak = printed.rstrip().rsplit("\n", 1)
+    return document, int(peak) * (1 if sys.platform == "darwin" else 1024)
 
 
 def workloads(folder: Path) -> list[Work]:
@@ -127,13 +134,16 @@ def report_arithmetic(work: Work, milliseconds: float) -> None:
         )
 
 
-def main() -> int:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("binary", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=int, default=5, help="alternations per row")
     parser.add_argument("--only", default="", help="keep the rows whose name contains this")
-    arguments = parser.parse_args()
+    return parser.parse_args()
 
+
+def main() -> int:
+    arguments = parse_arguments()
     print(f"ONNX Runtime {onnxruntime.__version__}; medians of {arguments.rounds} rounds")
     print(f"{'work':<20}{'on':<14}{'compnode':>12}{'peer':>14}{'ratio':>8}{'target':>8}")
     met = []
@@ -146,9 +156,7 @@ def main() -> int:
             report_arithmetic(work, statistics.median(ours for ours, _ in rounds))
 
             if (work.name, work.threads) == ("MiniLM 1x128", 1):
-                peak = int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, *run]))
-                peak *= 1 if sys.platform == "darwin" else 1024
-                size = work.model.stat().st_size
+                peak, size = peak_memory(run)[1], work.model.stat().st_size
                 ours, peer = f"{peak / 1e6:.1f} MB", f"file {size / 1e6:.1f} MB"
                 met.append(report("  its peak memory", work.locator, ours, peer, peak / size, 1.6))
 

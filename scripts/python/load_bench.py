@@ -2,9 +2,7 @@
 Runtime. Each side starts afresh each round, with the file in the system's cache.
 """
 
-import argparse
 import json
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -15,16 +13,9 @@ import onnx
 import onnxruntime
 
 import models
-from bench import report
+from bench import parse_arguments, peak_memory, report
 
 TARGET = 0.7
-
-# A child's peak memory includes what its parent had at the fork, so a small parent measures it.
-MEASURED = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 # It prints what `compnode bench` does. With no model, it stops short of ONNX Runtime.
 PEER = """
@@ -51,11 +42,9 @@ class Cost(NamedTuple):
 
 
 def measure(command: list[str]) -> Cost:
-    printed = subprocess.check_output([sys.executable, "-c", MEASURED, *command], text=True)
-    document, peak = printed.rstrip().rsplit("\n", 1)
+    document, peak = peak_memory(command)
     times = json.loads(document)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return Cost(times["load_ms"] + times["first_run_ms"], int(peak) * unit / 1e6)
+    return Cost(times["load_ms"] + times["first_run_ms"], peak / 1e6)
 
 
 def least(costs: tuple[Cost, ...]) -> Cost:
@@ -84,12 +73,7 @@ def compare(binary: Path, name: str, model: Path, inputs: list[str], rounds: int
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("binary", type=Path, help=argparse.SUPPRESS)
-    parser.add_argument("--rounds", type=int, default=5, help="alternations per row")
-    parser.add_argument("--only", default="", help="keep the rows whose name contains this")
-    arguments = parser.parse_args()
-
+    arguments = parse_arguments()
     print(f"To the first result, beside ONNX Runtime {onnxruntime.__version__}; the least of each")
     met = []
     with tempfile.TemporaryDirectory() as temporary:
