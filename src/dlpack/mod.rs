@@ -83,6 +83,8 @@ impl Export {
     /// The structure for a consumer, which must call its deleter once. Python's capsule for it is
     /// named `dltensor_versioned`.
     pub fn into_raw(self) -> NonNull<DLManagedTensorVersioned> {
+        /// # Safety
+        /// It must be given the structure that has it, once.
         unsafe extern "C" fn deleter(managed: *mut DLManagedTensorVersioned) {
             // SAFETY: the consumer gives back, once, the two boxes that were leaked for it.
             drop(unsafe { Box::<Loan>::from_raw(Box::from_raw(managed).manager_ctx.cast()) });
@@ -96,6 +98,8 @@ impl Export {
     /// The same for a consumer from before DLPack 1.0, whose capsule is named `dltensor`. That form
     /// cannot forbid writing, so it is refused for a host [`Tensor`].
     pub fn into_raw_legacy(self) -> Result<NonNull<DLManagedTensor>> {
+        /// # Safety
+        /// It must be given the structure that has it, once.
         unsafe extern "C" fn deleter(managed: *mut DLManagedTensor) {
             // SAFETY: the consumer gives back, once, the two boxes that were leaked for it.
             drop(unsafe { Box::<Loan>::from_raw(Box::from_raw(managed).manager_ctx.cast()) });

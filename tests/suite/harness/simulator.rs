@@ -50,6 +50,8 @@ impl Simulator {
         static SAID: Once = Once::new();
         // SAFETY: the library is never closed, and the types are those of its header.
         unsafe {
+            /// # Safety
+            /// `F` must be the type of the function `name`.
             unsafe fn lever<F>(engine: *mut c_void, name: &CStr) -> F {
                 // SAFETY: `F` is a function pointer, so null is `None`.
                 let found: Option<F> =
