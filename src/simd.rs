@@ -3,6 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "this wraps them")]
 
 use std::mem::MaybeUninit;
+use std::sync::LazyLock;
 
 use rten_simd::functional::simd_map;
 use rten_simd::ops::{BitOps, NumOps};
@@ -87,7 +88,9 @@ pub(crate) fn lanes() -> usize {
             isa.f32().len()
         }
     }
-    Lanes.dispatch()
+    // Only x86 has a choice, which takes longer to make than to look up.
+    static CHOSEN: LazyLock<usize> = LazyLock::new(|| Lanes.dispatch());
+    if cfg!(target_arch = "x86_64") { *CHOSEN } else { Lanes.dispatch() }
 }
 
 /// The mask of the first `count` lanes, or of all. The library's own is a loop.

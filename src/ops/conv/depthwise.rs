@@ -107,7 +107,7 @@ unsafe fn convolve(sink: &Sink<'_>, problem: &Problem, image: usize, runs: [&Run
         (width.dilation, 1),
     ];
     let mut spare = Spare([const { MaybeUninit::uninit() }; _]);
-    let (panel, lanes) = (panel_width(), lanes());
+    let (block, panel, lanes) = (Block::new(in_output, 0..0), panel_width(), lanes());
     for first in (0..channels).step_by(panel) {
         let columns = first..channels.min(first + panel);
         let row = columns.len().next_multiple_of(lanes);
@@ -129,9 +129,7 @@ unsafe fn convolve(sink: &Sink<'_>, problem: &Problem, image: usize, runs: [&Run
         };
         let spare = Target::plain(spare.0.as_mut_ptr().cast(), in_spare);
         // SAFETY: the block is ours, and all of it is put.
-        unsafe {
-            sink.write(&Block { rows: in_output, columns: columns.clone() }, spare, &compute)
-        };
+        unsafe { sink.write(&block.at(columns.clone()), spare, &compute) };
     }
 }
 

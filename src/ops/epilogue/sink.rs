@@ -23,10 +23,26 @@ type Task = dyn Fn(&Sink<'_>, &mut [f32]) + Send + Sync;
 
 /// Some columns of some rows of the output.
 pub(in crate::ops) struct Block<'a> {
-    /// Where each row starts.
-    pub rows: &'a [usize],
+    /// Where each row starts, and the furthest of those.
+    rows: &'a [usize],
+    furthest: usize,
     /// At most a panel's.
-    pub columns: Range<usize>,
+    columns: Range<usize>,
+}
+
+impl<'a> Block<'a> {
+    pub fn new(rows: &'a [usize], columns: Range<usize>) -> Self {
+        let furthest = vectorised(
+            #[inline(always)]
+            || rows.iter().fold(0, |furthest, &row| row.max(furthest)),
+        );
+        Self { rows, furthest, columns }
+    }
+
+    /// Other columns of the same rows.
+    pub fn at(&self, columns: Range<usize>) -> Self {
+        Self { columns, ..*self }
+    }
 }
 
 /// The memory of a task that computes a product, less the epilogue's.
@@ -97,12 +113,8 @@ impl<'a> Sink<'a> {
         spare: Target<'_>,
         compute: &dyn Fn(&Target<'_>),
     ) {
-        let Block { rows, columns: Range { start, end } } = *block;
-        let last = vectorised(
-            #[inline(always)]
-            || rows.iter().fold(0, |last, &row| row.max(last)),
-        );
-        assert!(last + end <= self.out.len());
+        let Block { rows, furthest, columns: Range { start, end } } = *block;
+        assert!(furthest + end <= self.out.len());
         let (out, columns) = (self.out.cast::<f32>().wrapping_add(start), end - start);
         let width = columns.next_multiple_of(lanes());
         let (bias, mut padded) = (self.program.bias.map(|it| &self.input(it)[start..end]), None);
@@ -163,7 +175,7 @@ impl<'a> Sink<'a> {
                 sources[index + 1] = match walk {
                     Some(walk) => {
                         let room = rooms.next().expect("fusion limits the sources");
-                        let block = Block { rows, columns: start..end };
+                        let block = Block { rows, ..block.at(start..end) };
                         gather(from, *size, walk, &block, &mut room[..sums.len() * size])
                     }
                     None => from,

@@ -16,9 +16,10 @@ use super::Matrices;
 use super::tile::{MAX_PANEL_WIDTH, Tiles, panel_width};
 use crate::backend::cpu::Args;
 use crate::ops::epilogue::Target;
+use crate::ops::layout::transpose;
 use crate::ops::walk::Walk;
 use crate::ops::{Lowering, Slot};
-use crate::simd::{self, lanes};
+use crate::simd::{self, lanes, vectorised};
 
 /// The longest query or value that fits the stack.
 const MAX_DEPTH: usize = 256;
@@ -150,7 +151,16 @@ impl Task {
             [(); 2].map(|()| Panel::<{ MAX_DEPTH * MAX_PANEL_WIDTH }>::new());
         let mut scores = Panel::<{ KEYS_AT_A_TIME * MAX_PANEL_WIDTH }>::new();
         let (panel, mixed) = (room.zeros(depth * columns), mixed.zeros(width * columns));
-        gather(panel, columns, q, self.heads.operands[0].strides, &queries, scale);
+        match self.heads.operands[0].strides {
+            [row_stride, 1] => {
+                let rows = &q[queries.start * row_stride..(queries.end - 1) * row_stride + depth];
+                let (to, sides) = (panel.as_mut_ptr(), [queries.len(), depth]);
+                // SAFETY: `rows` spans the queries, and the panel has `depth` rows of `columns`.
+                unsafe { transpose(rows.as_ptr(), row_stride, to, columns, sides) };
+            }
+            strides => gather(panel, columns, q, strides, &queries),
+        }
+        panel.iter_mut().for_each(|term| *term *= scale);
 
         let (mut largest, mut totals) = ([f32::MIN; MAX_PANEL_WIDTH], [0.0; MAX_PANEL_WIDTH]);
         for first in (0..count).step_by(KEYS_AT_A_TIME) {
@@ -158,7 +168,7 @@ impl Task {
             let scores = scores.zeros(keys.len() * columns);
             self.keys.multiply(k, [keys.clone(), 0..depth], panel, scores);
             if let Some(Matrices { strides, .. }) = self.heads.mask {
-                gather(scores, columns, &mask[first * strides[1]..], strides, &queries, 1.0);
+                gather(scores, columns, &mask[first * strides[1]..], strides, &queries);
             }
             let (largest, totals) = (&mut largest[..columns], &mut totals[..columns]);
             simd::run(Weigh { scores, mixed, largest, totals });
@@ -181,12 +191,27 @@ impl Task {
             }
         }
 
+        vectorised(
+            #[inline(always)]
+            || {
+                let shares = &mut totals[..columns];
+                shares.iter_mut().for_each(|total| *total = total.recip());
+                for row in mixed.chunks_exact_mut(columns) {
+                    row.iter_mut().zip(&*shares).for_each(|(sum, share)| *sum *= share);
+                }
+            },
+        );
         let [row_stride, stride] = self.heads.result.strides;
-        for (column, query) in queries.enumerate() {
-            let share = totals[column].recip();
+        // SAFETY: the caller's contract is the same, and `mixed` has `width` rows of `columns`.
+        unsafe {
+            let out = out.add(queries.start * row_stride);
+            if stride == 1 {
+                return transpose(mixed.as_ptr(), columns, out, row_stride, [width, queries.len()]);
+            }
             for (index, row) in mixed.chunks_exact(columns).enumerate() {
-                // SAFETY: the caller's contract is the same.
-                unsafe { *out.add(query * row_stride + index * stride) = row[column] * share };
+                for (query, &value) in row[..queries.len()].iter().enumerate() {
+                    *out.add(query * row_stride + index * stride) = value;
+                }
             }
         }
     }
@@ -196,23 +221,22 @@ fn is_undefined(total: f32) -> bool {
     total == 0.0 || total.is_nan()
 }
 
-/// Adds `scale` times some rows of a matrix to the columns of a panel.
+/// Adds some rows of a matrix to the columns of a panel.
 fn gather(
     panel: &mut [f32],
     columns: usize,
     from: &[f32],
     [row_stride, stride]: [usize; 2],
     rows: &Range<usize>,
-    scale: f32,
 ) {
     for (index, to) in panel.chunks_exact_mut(columns).enumerate() {
         let from = &from[rows.start * row_stride + index * stride..];
         if row_stride == 0 {
-            let term = from[0] * scale;
+            let term = from[0];
             to.iter_mut().for_each(|to| *to += term);
         } else {
             let terms = from.iter().step_by(row_stride).take(rows.len());
-            to.iter_mut().zip(terms).for_each(|(to, term)| *to += term * scale);
+            to.iter_mut().zip(terms).for_each(|(to, term)| *to += term);
         }
     }
 }

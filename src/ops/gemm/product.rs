@@ -85,12 +85,16 @@ impl Product {
 
     fn run(&self, sink: &Sink<'_>, slice: usize) {
         let (batches, rows, columns) = (self.batches.len(), self.rows.len(), self.right.columns);
-        let width = panel_width();
-        let panels = columns.div_ceil(width);
         let is_parallel = self.work() >= PARALLEL_WORK;
         let workers = if is_parallel { sink.threads.count() } else { 1 };
+        let mut cuts = rows.div_ceil(BLOCK_ROWS);
+        // Panels that would follow each other over the same rows go together, and list them once.
+        let takes_whole_rows =
+            (rows > self.row_len() || cuts == 1) && (workers == 1 || batches * cuts >= 8 * workers);
+        let width = if takes_whole_rows { columns.max(1) } else { panel_width() };
+        let panels = columns.div_ceil(width);
         // With few panels, the rows are cut finer so that the threads get even shares.
-        let (across, mut cuts) = (batches * panels, rows.div_ceil(BLOCK_ROWS));
+        let across = batches * panels;
         while (across * cuts) % workers != 0 && across * cuts < 8 * workers {
             cuts += 1;
         }
@@ -113,7 +117,7 @@ impl Product {
         sink.threads.run_if(is_parallel, across * cuts, &work);
     }
 
-    /// Computes some rows of one panel of one result, taking `step` of the depth at a time.
+    /// Computes some rows of some panels of one result, taking `step` of the depth at a time.
     ///
     /// # Safety
     /// Nothing else may be using that block of the output.
@@ -126,8 +130,7 @@ impl Product {
         columns: Range<usize>,
         step: usize,
     ) {
-        let (vectors, depth) = (columns.len().div_ceil(lanes()), self.depth.len());
-        let width = vectors * lanes();
+        let (depth, lanes, full_width) = (self.depth.len(), lanes(), panel_width());
         let [start, matrix] = self.batches.offsets(batch).map(|offset| offset as usize);
         let (top, shift) = match self.is_side_by_side {
             true => (rows.start, batch * self.right.columns),
@@ -140,42 +143,48 @@ impl Product {
             #[inline(always)]
             || {
                 list_offsets(&self.rows, rows.start, in_left);
-                in_sums.iter_mut().zip(0..).for_each(|(offset, row)| *offset = row * width);
                 in_output.iter_mut().zip(top..).for_each(|(offset, row)| *offset = row * row_len);
                 in_left.iter().fold(0, |furthest, &row| row.max(furthest))
             },
         );
         let left = sink.input(0).get(start..).unwrap_or_default();
         assert!(depth == 0 || furthest + self.deepest < left.len());
-        let panel = matrix * self.right.matrix_len() + columns.start * depth;
-        let panel = &sink.input(1)[panel..][..depth * width];
         let mut sums = Sums([const { MaybeUninit::uninit() }; _]);
-        let sums = sums.0.as_mut_ptr().cast::<f32>();
-        let partial = Target::plain(sums, in_sums);
+        let (sums, block) = (sums.0.as_mut_ptr().cast::<f32>(), Block::new(in_output, 0..0));
 
-        // A slice of the panel stays in the first-level cache while all the rows pass over it, and
-        // meanwhile the next is fetched.
-        let compute = |target: &Target<'_>| {
-            for first in (0..depth.max(1)).step_by(step) {
-                let end = depth.min(first + step);
-                let slice = panel[first * width..end * width].as_ptr_range();
-                let tiles = Tiles {
-                    left: left.as_ptr(),
-                    rows: in_left,
-                    depth: &self.depth[first..end],
-                    right: slice.start,
-                    earlier: if first > 0 { sums } else { null() },
-                    target: if end == depth { target } else { &partial },
-                    upcoming: slice.end.cast(),
-                };
-                // SAFETY: the assertion bounds `left`; the slice has a row for each depth, and
-                // `sums` one for each of `rows`, which the first slice wrote.
-                unsafe { tiles.run(vectors) };
+        for column in columns.clone().step_by(full_width) {
+            let last = columns.end.min(column + full_width);
+            let width = (last - column).next_multiple_of(lanes);
+            if column == columns.start || width < full_width {
+                in_sums.iter_mut().zip(0..).for_each(|(offset, row)| *offset = row * width);
             }
-        };
-        let block = Block { rows: in_output, columns: shift + columns.start..shift + columns.end };
-        // SAFETY: the block is ours, the last slice puts all of it, and `sums` has room for it.
-        unsafe { sink.write(&block, partial, &compute) };
+            let panel = matrix * self.right.matrix_len() + column * depth;
+            let panel = &sink.input(1)[panel..][..depth * width];
+            let partial = Target::plain(sums, in_sums);
+
+            // A slice of the panel stays in the first-level cache while all the rows pass over it,
+            // and meanwhile the next is fetched.
+            let compute = |target: &Target<'_>| {
+                for first in (0..depth.max(1)).step_by(step) {
+                    let end = depth.min(first + step);
+                    let slice = panel[first * width..end * width].as_ptr_range();
+                    let tiles = Tiles {
+                        left: left.as_ptr(),
+                        rows: in_left,
+                        depth: &self.depth[first..end],
+                        right: slice.start,
+                        earlier: if first > 0 { sums } else { null() },
+                        target: if end == depth { target } else { &partial },
+                        upcoming: slice.end.cast(),
+                    };
+                    // SAFETY: the assertion bounds `left`; the slice has a row for each depth, and
+                    // `sums` one for each of `rows`, which the first slice wrote.
+                    unsafe { tiles.run(width / lanes) };
+                }
+            };
+            // SAFETY: the block is ours, the last slice puts all of it, and `sums` has room for it.
+            unsafe { sink.write(&block.at(shift + column..shift + last), partial, &compute) };
+        }
     }
 }
 

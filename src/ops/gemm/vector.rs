@@ -50,8 +50,9 @@ pub(in crate::ops) fn multiply_rows(
             let rows = &[batch * matrices.columns];
             let starts = columns.clone().step_by(MAX_PANEL_WIDTH);
             for (start, sums) in starts.zip(sums.0.chunks(MAX_PANEL_WIDTH)) {
-                let block = Block { rows, columns: start..columns.end.min(start + sums.len()) };
-                let (sums, mut spare) = (&sums[..block.columns.len()], [0.0; MAX_PANEL_WIDTH]);
+                let sums = &sums[..sums.len().min(columns.end - start)];
+                let (block, mut spare) =
+                    (Block::new(rows, start..start + sums.len()), [0.0; MAX_PANEL_WIDTH]);
                 let spare = Target::plain(spare.as_mut_ptr(), &[0]);
                 // SAFETY: no two indices give the same columns, and all of them are put.
                 unsafe { sink.write(&block, spare, &|target| simd::run(Put { sums, target })) };

@@ -125,10 +125,7 @@ impl Work<'_> {
             }
         };
         let shift = self.group * filters.columns;
-        let block = Block {
-            rows: &in_output[..count],
-            columns: shift + columns.start..shift + columns.end,
-        };
+        let block = Block::new(&in_output[..count], shift + columns.start..shift + columns.end);
         let spare = Target::plain(self.memory.wrapping_add(self.room.spare), &in_spare);
         // SAFETY: the block is ours, and each tile puts its pixels.
         unsafe { self.sink.write(&block, spare, &compute) };
