@@ -13,6 +13,7 @@
 mod error;
 
 mod dtype;
+mod flags;
 mod free_list;
 mod host_memory;
 mod locator;
@@ -70,9 +71,9 @@ mod device_loss;
 #[doc = include_str!("../docs/state.md")]
 struct ManualSamples;
 
-pub use backend::NodeFlags;
 pub use backend::device_info::DeviceInfo;
 pub use backend::discovery::{AbsentBackend, Devices, devices};
+pub use backend::node_flags::NodeFlags;
 #[cfg(not(target_family = "wasm"))]
 pub use blocking::{
     device_count_blocking, devices_blocking, enable_peer_access_blocking, finalize_blocking,
@@ -81,7 +82,7 @@ pub use blocking::{
 pub use dtype::{DType, Element};
 pub use error::{Error, Result};
 pub use graph::{
-    Dim, Graph, GraphOptions, InputInfo, Options, Origin, SeqOptions, SublinearOptions, Var,
+    Dim, Graph, GraphOpt, InputInfo, Options, Origin, SeqOpt, SublinearMemConfig, Var,
 };
 pub use half::f16;
 pub use kernel::{HostLaunch, Kernel, KernelBinary, KernelBuilder};
@@ -96,8 +97,8 @@ pub use node::{
 pub use onnx::{ExternalData, Model, OnnxFile};
 pub use ops::{Interpolation, KernelCall, PadMode, Padding, ScatterMode, Size, Window};
 pub use sequence::{
-    Block, Comparer, Comparison, Difference, ErrorReporter, FrozenSequence, Input, NodeMemory,
-    Outputs, PlanInput, PlanReport, PlanSummary, PlannedCommand, Sequence, StaticSource, Step,
-    Trace, TraceSpan,
+    ArenaBlock, CommandKind, Comparer, Comparison, Difference, ErrorReporter, FrozenSequence,
+    Input, NodeMemory, Outputs, PlanInput, PlanReport, PlanSummary, PlannedCommand, Sequence,
+    StaticSource, Step, Trace, TraceSpan,
 };
 pub use tensor::Tensor;

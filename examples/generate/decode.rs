@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use compnode::{CompNode, DType, Graph, Sequence, Tensor};
+use compnode::{CommandKind, CompNode, DType, Graph, Sequence, Tensor};
 use rten_text::Tokenizer;
 use serde_json::{Value, json};
 
@@ -47,7 +47,10 @@ pub fn run(arguments: &[String]) -> Result<()> {
     writeln!(std::io::stdout())?;
 
     let commands = sequence.plan(shapes(1))?.commands;
-    let copies = commands.iter().filter(|it| ["copy", "transfer"].contains(&it.kind)).count();
+    let copies = commands
+        .iter()
+        .filter(|it| matches!(it.kind, CommandKind::Copy | CommandKind::Transfer))
+        .count();
     eprintln!("on {node}: {} commands per token, {copies} of them copies", commands.len());
     drop(sequence);
     // The first run also read the prompt.

@@ -30,6 +30,7 @@ mod faults;
 pub(crate) mod fork_policy;
 mod inside;
 mod memory;
+pub(crate) mod node_flags;
 #[cfg(all(feature = "rocm", not(target_family = "wasm")))]
 mod rocm;
 #[cfg(all(feature = "_vendor", not(target_family = "wasm")))]
@@ -48,6 +49,7 @@ pub(crate) use discovery::{discover, open};
 pub(crate) use inside::{StreamId, inside, waiting_stream};
 pub use memory::Memory;
 pub(crate) use memory::{Region, Storage};
+pub(crate) use node_flags::NodeFlags;
 
 use crate::error::{Error, Result, unsupported};
 use crate::kernel::Limits;
@@ -197,24 +199,4 @@ pub(crate) enum Executes {
     /// Only kernels that come with a binary for this type of device.
     #[allow(dead_code, reason = "only the NPUs' features have such a device")]
     Binaries(DeviceType),
-}
-
-bitflags::bitflags! {
-    /// What a node's backend can do. The bits are MegEngine's; the runtime itself sees to any
-    /// duty that they imply.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-    pub struct NodeFlags: u32 {
-        /// Sequences can be recorded and replayed.
-        const CAN_RECORD = 1;
-        /// Memory must be allocated before recording.
-        const RECORD_NEEDS_ALLOCATION = 2;
-        /// The driver's queue is bounded.
-        const BOUNDED_QUEUE = 4;
-        /// Transfers on the copy stream can overlap computation.
-        const COPY_STREAM = 8;
-        /// An event's state must outlive the work queued before it.
-        const SYNC_BEFORE_DROPPING_EVENTS = 16;
-        /// The backend works in a build without threads.
-        const NO_THREAD = 32;
-    }
 }

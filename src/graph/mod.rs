@@ -29,13 +29,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub use annotations::Origin;
 use annotations::Scopes;
 pub use input::{Dim, InputInfo};
-pub use options::{GraphOptions, Options, SeqOptions};
+pub use options::{GraphOpt, Options, SeqOpt};
 use parking_lot::Mutex;
 pub(crate) use placement::{Site, SiteId};
 use program::Value;
 pub(crate) use program::{Node, Program, ValueId};
 use state::State;
-pub use sublinear::SublinearOptions;
+pub use sublinear::SublinearMemConfig;
 
 use crate::dtype::DType;
 use crate::error::{Result, ensure};

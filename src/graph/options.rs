@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::mem::replace;
 use std::ops::RangeInclusive;
 
-use super::SublinearOptions;
+use super::SublinearMemConfig;
 use crate::error::{Error, Result, ensure, invalid, unsupported};
 
 /// The settings of a [`Graph`](crate::Graph). A sequence keeps those that it was compiled with.
@@ -25,11 +25,11 @@ use crate::error::{Error, Result, ensure, invalid, unsupported};
 #[non_exhaustive]
 pub struct Options {
     /// How memory and transfers are planned.
-    pub seq_opt: SeqOptions,
+    pub seq_opt: SeqOpt,
     /// Which operators are fused.
-    pub graph_opt: GraphOptions,
+    pub graph_opt: GraphOpt,
     /// 0: no rewrites. 1: local arithmetic ones, and common subexpressions. 2, the default: also
-    /// those of the whole graph. 3: also fusion, whatever [`GraphOptions::jit`] says. A negative
+    /// those of the whole graph. 3: also fusion, whatever [`GraphOpt::jit`] says. A negative
     /// level is the same, but the first run of each shape is checked against the graph as built.
     pub graph_opt_level: i16,
     /// 0: each run issues its commands anew. 1, the default: it replays a recording where it can.
@@ -45,7 +45,7 @@ pub struct Options {
     /// of memory. Kernels and operators with effects never are. Off by default.
     pub enable_sublinear_memory_opt: bool,
     /// How those values are chosen.
-    pub sublinear_mem_config: SublinearOptions,
+    pub sublinear_mem_config: SublinearMemConfig,
     /// Whether a device's values wait in host memory between uses that are far apart, where that
     /// lowers its peak. Off by default.
     pub enable_memory_swap: bool,
@@ -79,7 +79,7 @@ pub struct Options {
 /// The group `seq_opt` of the [`Options`]. All are on by default.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct SeqOptions {
+pub struct SeqOpt {
     /// Whether an output may be a view of an input, or overwrite it.
     pub enable_mem_plan_opt: bool,
     /// Whether values whose lifetimes are disjoint share memory.
@@ -91,7 +91,7 @@ pub struct SeqOptions {
 /// The group `graph_opt` of the [`Options`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct GraphOptions {
+pub struct GraphOpt {
     /// 0: no fusion. 1: a chain of elementwise operators becomes one kernel. 2, the default: with
     /// a closing reduction too. There is none while [`Options::graph_opt_level`] is 0.
     pub jit: u8,
@@ -100,18 +100,18 @@ pub struct GraphOptions {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            seq_opt: SeqOptions {
+            seq_opt: SeqOpt {
                 enable_mem_plan_opt: true,
                 enable_mem_reuse_alloc: true,
                 enable_seq_comp_node_opt: true,
             },
-            graph_opt: GraphOptions { jit: 2 },
+            graph_opt: GraphOpt { jit: 2 },
             graph_opt_level: 2,
             comp_node_seq_record_level: 1,
             force_dynamic_alloc: false,
             enable_var_mem_defragment: true,
             enable_sublinear_memory_opt: false,
-            sublinear_mem_config: SublinearOptions::default(),
+            sublinear_mem_config: SublinearMemConfig::default(),
             enable_memory_swap: false,
             async_exec_level: 1,
             var_sanity_check_first_run: cfg!(debug_assertions),

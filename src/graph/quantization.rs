@@ -27,10 +27,10 @@ impl Var {
 
     /// Quantizes `f32` to `u8` by its own range. Gives the elements, the scale and the zero point.
     #[track_caller]
-    pub fn quantize_dynamically(&self) -> Result<[Var; 3]> {
+    pub fn quantize_dynamically(&self) -> Result<(Var, Var, Var)> {
         let all =
             self.graph.apply_shared(Arc::new(DynamicQuantize), &[self], Location::caller())?;
-        Ok([0, 1, 2].map(|output| all[output].clone()))
+        Ok([0, 1, 2].map(|output| all[output].clone()).into())
     }
 
     /// The exact matrix product of `u8` or `i8` less their zero points, as `i32`. There may be one

@@ -14,7 +14,7 @@ use crate::platform::logical_processors;
 /// `LOWER_BOUND_MB`, `GENETIC_NR_ITER`, `GENETIC_POOL_SIZE`, `THRESH_NR_TRY` or `WORKERS`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct SublinearOptions {
+pub struct SublinearMemConfig {
     /// A peak that is affordable, in MiB. As far as that allows, the costliest values are kept in
     /// place of being recomputed. 0 by default.
     pub lb_memory: u32,
@@ -28,7 +28,7 @@ pub struct SublinearOptions {
     pub num_worker: u16,
 }
 
-impl Default for SublinearOptions {
+impl Default for SublinearMemConfig {
     fn default() -> Self {
         // Counting them reads files, and every graph has options.
         static PROCESSORS: LazyLock<usize> = LazyLock::new(logical_processors);

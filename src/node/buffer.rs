@@ -107,7 +107,7 @@ impl Buffer {
     }
 
     /// Queues setting every byte of `range` to `byte`.
-    pub fn fill(&self, range: impl RangeBounds<usize>, byte: u8) -> Result<()> {
+    pub fn fill(&self, byte: u8, range: impl RangeBounds<usize>) -> Result<()> {
         let to = self.slice(range)?;
         self.node().queue(self.job_writing(&to).then(Op::Fill { to, byte }))
     }

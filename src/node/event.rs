@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use super::{CompNode, Job, Marker, Pending};
 use crate::error::{Result, ensure, invalid};
+use crate::flags::flags;
 use crate::platform::sync::Mutex;
 
-bitflags::bitflags! {
+flags! {
     /// What an event is able to do, beyond being waited for.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-    pub struct EventFlags: u32 {
+    pub struct EventFlags {
         /// Measure time, with [`Event::elapsed_until`].
         const TIMING = 1;
     }

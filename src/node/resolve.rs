@@ -8,9 +8,6 @@ use crate::error::{Result, ensure};
 use crate::locator::{DeviceType, Locator};
 use crate::platform::{self, HAS_THREADS};
 
-/// The stream to which a build without threads sends all CPU nodes but `cpu:default`.
-const THREADLESS_STREAM: i32 = 1023;
-
 /// The two locators of a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
@@ -67,11 +64,11 @@ pub(super) async fn resolve_locator(logical: Locator) -> Result<Resolution> {
 
     let physical = if !HAS_THREADS && device_type.is_cpu() && device != Locator::DEVICE_CPU_DEFAULT
     {
-        Locator::new(DeviceType::Cpu, 0, THREADLESS_STREAM)
+        cpu::all_cores()
     } else {
-        Locator::new(device_type, device, stream)
+        Locator::new(device_type, device, stream)?
     };
-    Ok(Resolution { logical, physical: physical? })
+    Ok(Resolution { logical, physical })
 }
 
 async fn concrete_type(device_type: DeviceType) -> DeviceType {

@@ -24,7 +24,7 @@ pub(super) fn dequantize(n: &mut Node<'_>) -> Result<Var> {
 }
 
 pub(super) fn quantize_dynamically(n: &mut Node<'_>) -> Result<Var> {
-    let [elements, scale, zero] = n.input(0)?.quantize_dynamically()?;
+    let (elements, scale, zero) = n.input(0)?.quantize_dynamically()?;
     n.further_outputs = vec![scale, zero];
     Ok(elements)
 }

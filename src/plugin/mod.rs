@@ -23,7 +23,7 @@
 //!     }
 //! }
 //!
-//! plugin::register_loader("total", |_inputs, _data| Ok(Total(0)))?;
+//! plugin::register_loader("total", |_data, _inputs| Ok(Total(0)))?;
 //!
 //! let graph = Graph::new(&CompNode::load_blocking("auto")?);
 //! let x = graph.input("x", DType::I32, ["n"])?;

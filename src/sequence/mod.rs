@@ -35,7 +35,7 @@ use instance::Instance;
 #[cfg(all(feature = "plugin", not(target_family = "wasm")))]
 pub(crate) use param::KnownType;
 use plan::Plan;
-pub use plan::{Block, NodeMemory, PlanReport, PlanSummary, PlannedCommand};
+pub use plan::{ArenaBlock, CommandKind, NodeMemory, PlanReport, PlanSummary, PlannedCommand};
 use run::Run;
 pub use runner::ErrorReporter;
 use runner::{Delivery, Runner, output_places};

@@ -43,8 +43,8 @@ async fn pass_along(nodes: &[CompNode], len: usize, seed: u64) -> Result<()> {
         let offset = [0, 3, 64][(hop + seed as usize) % 3];
         let next = node.alloc(offset + len)?;
         next.copy_from(offset, &buffer, start..)?;
-        buffer.fill(.., 0)?;
-        next.fill(offset + 7 * hop..offset + 7 * hop + 5, hop as u8)?;
+        buffer.fill(0, ..)?;
+        next.fill(hop as u8, offset + 7 * hop..offset + 7 * hop + 5)?;
         expected[7 * hop..][..5].fill(hop as u8);
         (buffer, start) = (next, offset);
 

@@ -188,7 +188,7 @@ async fn a_panic_becomes_an_error_and_the_first_is_kept(node: CompNode) -> Resul
     let buffer = node.alloc(1)?;
     node.add_callback(|| panic!("the first"))?;
     node.add_callback(|| panic!("the second"))?;
-    buffer.fill(.., 3)?;
+    buffer.fill(3, ..)?;
     assert_fails!(node.sync().await, Execution, "the first", "callback", &node.to_string());
     assert_eq!(*buffer.read(..).await?, [3]);
     node.sync().await
@@ -198,7 +198,7 @@ async fn a_callback_may_queue_work_but_not_wait_for_itself(node: CompNode) -> Re
     let buffer = node.alloc(1)?;
     let inner = buffer.clone();
     node.add_callback(move || {
-        inner.fill(.., 5).unwrap();
+        inner.fill(5, ..).unwrap();
         assert_fails!(inner.node().sync_blocking(), Invalid, "its own node");
         assert_fails!(finalize_blocking(), Invalid, "callback");
     })?;

@@ -64,7 +64,7 @@ async fn two_devices_exchange_data_and_wait_for_each_other() -> Result<()> {
         let (bytes, here, there) = (pattern(70_001, 1), from.alloc(70_001)?, to.alloc(70_004)?);
         here.write(0, &bytes)?;
         there.copy_from(3, &here, ..)?;
-        here.fill(.., 0)?;
+        here.fill(0, ..)?;
         assert!(there.read(..).await?[3..] == bytes, "from {from} to {to}");
 
         let (gate, event) = (Gate::before(from).await?, from.create_event(EventFlags::empty())?);

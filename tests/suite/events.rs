@@ -89,7 +89,7 @@ async fn elapsed_time_grows_with_the_work(node: CompNode) -> Result<()> {
     let gate = Gate::before(&node).await?;
     let mut events = vec![recorded(&node, EventFlags::TIMING)?];
     for _ in 0..2 {
-        buffer.fill(.., 1)?;
+        buffer.fill(1, ..)?;
         events.push(recorded(&node, EventFlags::TIMING)?);
     }
     assert_fails!(events[0].elapsed_until(&events[2]), Invalid, "not finished");
@@ -168,10 +168,10 @@ async fn a_failure_travels_through_events(node: CompNode) -> Result<()> {
 async fn what_a_failed_run_wrote_cannot_be_read(node: CompNode) -> Result<()> {
     let buffer = doomed(&node)?;
     assert_fails!(buffer.read(..).await, Execution, "divided by zero");
-    buffer.fill(..3, 1)?;
+    buffer.fill(1, ..3)?;
     assert_fails!(node.sync().await, Execution);
     assert_fails!(buffer.read(..).await, Execution);
-    buffer.fill(.., 1)?;
+    buffer.fill(1, ..)?;
     assert_eq!(*buffer.read(..).await?, [1; 4]);
     Ok(())
 }

@@ -72,10 +72,13 @@ async fn only_printable_locators_can_be_built() -> Result<()> {
 }
 
 async fn loading_takes_what_people_type() -> Result<()> {
-    let all_cores = format!("multithread{}:0", device_count(DeviceType::Cpu).await);
+    let pool = format!("multithread{}:0", device_count(DeviceType::Cpu).await);
+    let all_cores = if HAS_THREADS { &pool } else { "cpu0:1023" };
+    assert_eq!(devices().await.present[0].locator.to_string(), all_cores);
+    assert_eq!(CompNode::load("cpu").await?.to_string(), all_cores);
     for (typed, logical) in [
         (" CPU0\n", "cpu0:0"),
-        ("cpu", &all_cores),
+        ("cpu", all_cores),
         ("GPU", "gpux:0"),
         ("cuda", "gpux:0"),
         ("cuda:1", "gpu1:0"),

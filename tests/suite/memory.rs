@@ -47,7 +47,7 @@ async fn unaligned_transfers_leave_their_neighbours_alone(node: CompNode) -> Res
             check(&|| buffer.write(offset, part), part)?;
             check(&|| buffer.copy_from(offset, &source, from..from + len), part)?;
             for byte in [0, 0xa5] {
-                check(&|| buffer.fill(range.clone(), byte), &vec![byte; len])?;
+                check(&|| buffer.fill(byte, range.clone()), &vec![byte; len])?;
             }
         }
         for (index, (read, expected)) in checks.into_iter().enumerate() {
@@ -73,7 +73,7 @@ async fn new_buffers_hold_no_leftovers(node: CompNode) -> Result<()> {
     for len in [1001, 1002, 1000] {
         let buffer = node.alloc(len)?;
         assert_eq!(*buffer.read(..).await?, vec![0; len]);
-        buffer.fill(.., 0xff)?;
+        buffer.fill(0xff, ..)?;
     }
     Ok(())
 }
@@ -99,7 +99,7 @@ async fn ranges_outside_a_buffer_are_refused(node: CompNode) -> Result<()> {
     assert_fails!(buffer.write(usize::MAX, &[1]), Invalid);
     assert_fails!(buffer.read(..=8).await, Invalid);
     assert_fails!(buffer.read(9..).await, Invalid);
-    assert_fails!(buffer.fill(..=usize::MAX, 1), Invalid);
+    assert_fails!(buffer.fill(1, ..=usize::MAX), Invalid);
     assert_fails!(buffer.copy_from(1, &buffer, ..), Invalid);
     assert_fails!(buffer.read_into(0, node.alloc_host(9)?).await, Invalid);
     assert_eq!(*buffer.read(..).await?, [0; 8]);
@@ -124,14 +124,14 @@ async fn another_stream_neither_reads_early_nor_overwrites_early(node: CompNode)
         for (held, free) in [(&node, &other), (&other, &node)] {
             let (written, read) = (held.alloc(64)?, free.alloc(64)?);
             let gate = Gate::before(held).await?;
-            written.fill(.., 1)?;
+            written.fill(1, ..)?;
             read.copy_from(0, &written, ..)?;
             let after_write = read.read(..);
             assert!(!after_write.is_ready());
 
             let late_copy = held.alloc(64)?;
             late_copy.copy_from(0, &read, ..)?;
-            read.fill(.., 2)?;
+            read.fill(2, ..)?;
             gate.open();
             assert_eq!(*after_write.await?, [1; 64], "{held} to {free}");
             assert_eq!(*late_copy.read(..).await?, [1; 64], "{free} to {held}");
@@ -144,12 +144,12 @@ async fn another_stream_neither_reads_early_nor_overwrites_early(node: CompNode)
 async fn memory_freed_in_flight_is_not_reused_early(node: CompNode) -> Result<()> {
     for other in other_nodes().await? {
         let (source, copy) = (node.alloc(4096)?, other.alloc(4096)?);
-        source.fill(.., 7)?;
+        source.fill(7, ..)?;
         let gate = Gate::before(&other).await?;
         copy.copy_from(0, &source, ..)?;
         drop(source);
         let reused: Vec<_> = (0..4).map(|_| node.alloc(4096)).collect::<Result<_>>()?;
-        reused.iter().try_for_each(|buffer| buffer.fill(.., 9))?;
+        reused.iter().try_for_each(|buffer| buffer.fill(9, ..))?;
         gate.open();
         assert_eq!(*copy.read(..).await?, [7; 4096], "copied by {other}");
     }

@@ -81,7 +81,7 @@ async fn part_of_a_model_moves_to_another_node() -> Result<()> {
     let mut sequence = model.compile()?;
     assert_eq!(sequence.steps().last().map(|it| (it.operator, it.node)), Some(("Softmax", &gpu)));
     let plan = sequence.plan([("images", [2, 8, 8])])?;
-    assert_eq!(plan.commands.iter().filter(|it| it.kind == "transfer").count(), 1);
+    assert_eq!(plan.commands.iter().filter(|it| it.kind == CommandKind::Transfer).count(), 1);
     let output = sequence.execute(images)?["probabilities"].clone();
     assert_eq!(output.buffer().node(), &gpu);
     assert_close(&output.to_host().await?, &floats(&expected["y"]), 1e-5, "placed");

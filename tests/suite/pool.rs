@@ -47,7 +47,7 @@ async fn a_stream_reuses_its_memory_without_waiting(node: CompNode) -> Result<()
     let (mut reads, mut reserved) = (Vec::new(), None);
     for round in 0..20 {
         let buffer = node.alloc(4 * MIB)?;
-        buffer.fill(..4, round)?;
+        buffer.fill(round, ..4)?;
         reads.push(buffer.read(..4));
         let now = node.memory_status().reserved;
         assert_eq!(*reserved.get_or_insert(now), now);
@@ -74,7 +74,7 @@ async fn reserved_memory_stays_in_proportion_and_is_returned(node: CompNode) -> 
     }
     live.truncate(1);
     node.coalesce_memory().await?;
-    live[0].fill(.., 1)?;
+    live[0].fill(1, ..)?;
     live.clear();
     let before = node.memory_status();
     assert_eq!((before.used, node.coalesce_memory().await? as u64), (0, before.reserved));
@@ -120,12 +120,12 @@ async fn a_limit_takes_memory_from_other_streams_safely(node: CompNode) -> Resul
     node.set_memory_limit(Some(MIB + padding(&node)));
     let gate = Gate::before(sibling).await?;
     let theirs = sibling.alloc(MIB)?;
-    theirs.fill(.., 1)?;
+    theirs.fill(1, ..)?;
     let late_read = theirs.read(..4);
     drop(theirs);
 
     let ours = node.alloc(MIB)?;
-    ours.fill(.., 2)?;
+    ours.fill(2, ..)?;
     gate.open();
     assert_eq!((&*late_read.await?, &*ours.read(..4).await?), (&[1; 4][..], &[2; 4][..]));
     Ok(())

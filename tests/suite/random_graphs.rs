@@ -77,7 +77,7 @@ fn overlap(blocks: &[[usize; 4]]) -> Option<[[usize; 4]; 2]> {
 
 fn check_layout(plan: &PlanReport) {
     for memory in &plan.memory {
-        let span = |it: &Block| [it.offset, it.offset + it.bytes, it.first, it.last];
+        let span = |it: &ArenaBlock| [it.offset, it.offset + it.bytes, it.first, it.last];
         let blocks: Vec<_> = memory.blocks.iter().map(span).collect();
         assert_eq!(overlap(&blocks), None, "on {}", memory.node);
         assert!(blocks.iter().all(|[_, end, ..]| *end <= memory.arena_bytes));

@@ -87,7 +87,7 @@ impl plugin::ExternOperator for Blob {
 /// Nor is this one. Before its extern operator is a kernel with every attribute at its default.
 async fn extern_files_of_version_1_load() -> Result<()> {
     let cpu = CompNode::load("cpu:default").await?;
-    plugin::register_loader("bytes", |_, data| {
+    plugin::register_loader("bytes", |data, _| {
         Ok(Blob(data.iter().map(|&it| it.into()).collect()))
     })?;
     let original = include_bytes!("../data/version-1/extern.onnx");

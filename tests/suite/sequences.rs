@@ -87,7 +87,7 @@ async fn replays_follow_new_values_and_shapes(node: CompNode) -> Result<()> {
         let x = random(&[rows, 2], seed);
         assert_affine(&sequence.run([("x", &x)]).await?["y"], &x);
         other.execute([("x", random(&[5, 2], seed))])?;
-        node.alloc(4096)?.fill(.., 0xff)?;
+        node.alloc(4096)?.fill(0xff, ..)?;
     }
 
     // The same buffer, with new contents.
@@ -136,7 +136,7 @@ async fn inputs_come_from_any_node(node: CompNode) -> Result<()> {
         let (x, gate) = (random(&[4, 2], seed), Gate::before(&other).await?);
         let input = DeviceTensor::from_host(&other, &x)?;
         let run = sequence.run([("x", &input)]);
-        input.buffer().fill(.., 0)?;
+        input.buffer().fill(0, ..)?;
         gate.open();
         assert_affine(&run.await?["y"], &x);
     }
@@ -227,7 +227,7 @@ async fn clearing_memory_lasts_until_the_next_run(node: CompNode) -> Result<()> 
         assert!(node.memory_status().used >= 800);
         sequence.clear_memory()?;
         assert_eq!(node.memory_status().used, 0);
-        node.alloc(1000)?.fill(.., 0xff)?;
+        node.alloc(1000)?.fill(0xff, ..)?;
         assert_affine(&run.await?["y"], &x);
     }
     Ok(())

@@ -123,7 +123,9 @@ async fn slices_are_written_in_place(node: CompNode) -> Result<()> {
     assert_eq!(plan.memory[0].state_bytes, 160_000);
     if !is_npu(&node) {
         assert!(
-            plan.commands.iter().all(|it| !["copy", "transfer"].contains(&it.kind)),
+            plan.commands
+                .iter()
+                .all(|it| !matches!(it.kind, CommandKind::Copy | CommandKind::Transfer)),
             "{plan:?}"
         );
         assert!(plan.memory[0].arena_bytes < 10_000);

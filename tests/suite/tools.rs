@@ -45,7 +45,7 @@ async fn a_trace_has_one_axis(node: CompNode) -> Result<()> {
         };
         assert!(spans.windows(2).all(in_order), "{spans:#?}");
         assert!(spans.iter().any(|span| span.command.node == other));
-        let has_transfers = spans.iter().any(|span| span.command.kind == "transfer");
+        let has_transfers = spans.iter().any(|span| span.command.kind == CommandKind::Transfer);
         // The host does an NPU's products.
         let first = sequence.steps().next().unwrap().node;
         assert_eq!(has_transfers, !first.shares_memory_with(&other));
@@ -64,7 +64,7 @@ async fn rounding_is_no_difference(node: CompNode) -> Result<()> {
     let reference = CompNode::load("cpu1").await?;
     let found = comparer.run(&reference, [("x", random(&[8, 999], 1))]).await?;
     assert!(found.difference.is_none() && found.agreed >= 14, "{found:?}");
-    assert_fails!(comparer.tolerance(f64::NAN), Invalid, "tolerance");
+    assert_fails!(comparer.with_tolerance(f64::NAN), Invalid, "tolerance");
     Ok(())
 }
 
@@ -91,7 +91,11 @@ async fn compare_copy<T: Element>(
     let call = KernelCall::new(&kernel.build()?, [1]).output_like(0);
     let y = graph.kernel(&call, [&x.transpose([1, 0])?.transpose([1, 0])?])?.remove(0);
     let comparer = graph.comparer([("y", y.transpose([1, 0])?)])?;
-    tolerance.into_iter().try_fold(comparer, Comparer::tolerance)?.run(gpu, [("x", right)]).await
+    tolerance
+        .into_iter()
+        .try_fold(comparer, Comparer::with_tolerance)?
+        .run(gpu, [("x", right)])
+        .await
 }
 
 async fn a_fault_is_blamed_on_its_operator() -> Result<()> {
@@ -101,7 +105,7 @@ async fn a_fault_is_blamed_on_its_operator() -> Result<()> {
     let found = compare_copy(&gpu, &right, &faulty, None).await?;
     let Difference { operator, count, index, value, reference_value, .. } =
         found.difference.unwrap();
-    assert_eq!((found.agreed, operator, count, index), (2, "Kernel", 2, vec![1, 0]));
+    assert_eq!((found.agreed, &*operator, count, index), (2, "Kernel", 2, vec![1, 0]));
     assert_eq!((value as f32, reference_value), (2.01, 2.0));
 
     assert!(compare_copy(&gpu, &right, &faulty, Some(0.01)).await?.difference.is_none());

@@ -9,7 +9,7 @@ import type { CompNode } from "./node.js";
  * Every operation is queued on the buffer's node, and uses from several nodes take effect in the
  * order of the calls.
  */
-export class Buffer extends Handle {
+export class DeviceBuffer extends Handle {
   /** The node that allocated the buffer. */
   readonly node: CompNode;
   /** The size in bytes. */
@@ -44,8 +44,8 @@ export class Buffer extends Handle {
   }
 
   /** Queues a copy to `offset` of the bytes from `start` up to `end` of `source`, which may be on any node. */
-  copyFrom(offset: number, source: Buffer, start = 0, end?: number): void {
-    const from = check.instance("the source", source, Buffer, "Buffer");
+  copyFrom(offset: number, source: DeviceBuffer, start = 0, end?: number): void {
+    const from = check.instance("the source", source, DeviceBuffer, "DeviceBuffer");
     this.raw.copyFrom(
       check.size("the offset", offset),
       from.raw,

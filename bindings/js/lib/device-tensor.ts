@@ -1,5 +1,5 @@
 import type * as raw from "#raw";
-import { Buffer } from "./buffer.js";
+import { DeviceBuffer } from "./buffer.js";
 import * as check from "./check.js";
 import { InvalidError } from "./errors.js";
 import { Handle } from "./handle.js";
@@ -15,23 +15,23 @@ import {
   type TensorLike,
 } from "./tensor.js";
 
-/** A {@link Buffer} with a dtype and a shape. Disposing of either disposes of both. */
+/** A {@link DeviceBuffer} with a dtype and a shape. Disposing of either disposes of both. */
 export class DeviceTensor extends Handle {
   /** The memory. */
-  readonly buffer: Buffer;
+  readonly buffer: DeviceBuffer;
   /** The type of the elements. */
   readonly dtype: DType;
   /** The size of each dimension, outermost first. */
   readonly shape: readonly number[];
 
   /** Views `buffer`, whose size must match exactly, as a row-major tensor. */
-  constructor(buffer: Buffer, dtype: DType, shape: readonly number[]) {
+  constructor(buffer: DeviceBuffer, dtype: DType, shape: readonly number[]) {
     super("tensor", {
       free: () => {
         buffer.dispose();
       },
     });
-    this.buffer = check.instance("the buffer", buffer, Buffer, "Buffer");
+    this.buffer = check.instance("the buffer", buffer, DeviceBuffer, "DeviceBuffer");
     this.dtype = checkedDType(dtype);
     this.shape = checkedShape(shape);
     const bytes = byteCount(this.dtype, this.shape);
@@ -45,7 +45,7 @@ export class DeviceTensor extends Handle {
   /** @internal */
   static wrap(buffer: raw.Buffer, dtype: string, shape: number[]): DeviceTensor {
     return new DeviceTensor(
-      new Buffer(CompNode.wrap(buffer.node()), buffer),
+      new DeviceBuffer(CompNode.wrap(buffer.node()), buffer),
       dtype as DType,
       shape,
     );
@@ -54,7 +54,7 @@ export class DeviceTensor extends Handle {
   /** Queues a copy of `tensor` to `node`. */
   static fromHost(node: CompNode, tensor: TensorLike): DeviceTensor {
     const buffer = checkedNode(node).raw.upload(...parts("the tensor", tensor));
-    return new DeviceTensor(new Buffer(node, buffer), tensor.dtype, tensor.shape);
+    return new DeviceTensor(new DeviceBuffer(node, buffer), tensor.dtype, tensor.shape);
   }
 
   /** Queues a copy to the host. */

@@ -97,7 +97,7 @@ export async function parseLocator(locator: string): Promise<Locator> {
 }
 
 /** Works out what {@link CompNode.load} would load. The device need not be present. */
-export async function resolveLocator(locator: string): Promise<Resolution> {
+export async function resolve(locator: string): Promise<Resolution> {
   return (await (await load()).resolve(check.text("a locator", locator))) as Resolution;
 }
 

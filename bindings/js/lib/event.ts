@@ -5,12 +5,12 @@ import type { CompNode } from "./node.js";
 
 /** The settings of {@link CompNode.createEvent}. */
 export interface EventOptions {
-  /** Whether the event can measure time, with {@link Event.elapsedUntil}. */
+  /** Whether the event can measure time, with {@link DeviceEvent.elapsedUntil}. */
   timing?: boolean | undefined;
 }
 
 /** A point in one node's queue, which can be waited for and timed. */
-export class Event extends Handle {
+export class DeviceEvent extends Handle {
   /** The node whose queue the event marks. */
   readonly node: CompNode;
 
@@ -43,8 +43,8 @@ export class Event extends Handle {
   }
 
   /** The milliseconds from this event to `end`. Both must be finished timing events of one node. */
-  elapsedUntil(end: Event): number {
-    return this.raw.elapsedUntil(check.instance("the end", end, Event, "Event").raw);
+  elapsedUntil(end: DeviceEvent): number {
+    return this.raw.elapsedUntil(check.instance("the end", end, DeviceEvent, "DeviceEvent").raw);
   }
 
   /** @internal */

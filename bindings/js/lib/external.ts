@@ -65,9 +65,15 @@ export async function unregisterLoader(name: string): Promise<boolean> {
   return (await load()).unregisterLoader(check.text("a loader's name", name));
 }
 
-/** The names of the registered loaders, in order. */
-export async function loaders(): Promise<string[]> {
-  return (await load()).loaders();
+/** A registered loader. */
+export interface LoaderInfo {
+  /** What an operator's name starts with, to select it. */
+  readonly name: string;
+}
+
+/** The registered loaders, in the order of their names. */
+export async function loaders(): Promise<LoaderInfo[]> {
+  return (await load()).loaders().map((name) => ({ name }));
 }
 
 /** An operator as the WebAssembly module calls it. The module trusts what this answers. */

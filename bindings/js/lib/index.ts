@@ -8,7 +8,7 @@
 
 import "./ambient.js";
 
-export { Buffer } from "./buffer.js";
+export { DeviceBuffer } from "./buffer.js";
 export * as config from "./config.js";
 export { DeviceTensor } from "./device-tensor.js";
 export {
@@ -19,7 +19,7 @@ export {
   loadedNodes,
   parseDeviceList,
   parseLocator,
-  resolveLocator,
+  resolve,
   syncAll,
 } from "./devices.js";
 export type {
@@ -47,8 +47,14 @@ export {
   UnsupportedError,
   WgslError,
 } from "./errors.js";
-export { Event, type EventOptions } from "./event.js";
-export { ExternOperator, loaders, registerLoader, unregisterLoader } from "./external.js";
+export { DeviceEvent, type EventOptions } from "./event.js";
+export {
+  ExternOperator,
+  type LoaderInfo,
+  loaders,
+  registerLoader,
+  unregisterLoader,
+} from "./external.js";
 export { type Axes, type LaunchGeometry, type LaunchOptions, planLaunch } from "./geometry.js";
 export { Graph, type KernelCall, type KernelOutput, type NamedVars, type Size } from "./graph.js";
 export { FrozenSequence, type Shapes } from "./frozen.js";
@@ -90,7 +96,8 @@ export {
   type TensorLike,
 } from "./tensor.js";
 export type {
-  Block,
+  ArenaBlock,
+  CommandKind,
   CompareOptions,
   Comparison,
   Difference,

@@ -1,14 +1,14 @@
 import type * as raw from "#raw";
-import { Buffer } from "./buffer.js";
+import { DeviceBuffer } from "./buffer.js";
 import * as check from "./check.js";
 import type { DeviceTensor } from "./device-tensor.js";
-import { Event, type EventOptions } from "./event.js";
+import { DeviceEvent, type EventOptions } from "./event.js";
 import { checkMadeHere, filled } from "./handle.js";
 import { Kernel } from "./kernel.js";
 import { load, loaded } from "./runtime.js";
 
 /** What one of a kernel's buffers is bound to. Plain data is copied, and can only be read. */
-export type Argument = Buffer | DeviceTensor | ArrayBufferLike | ArrayBufferView;
+export type Argument = DeviceBuffer | DeviceTensor | ArrayBufferLike | ArrayBufferView;
 
 /** The memory of one device's pool, in bytes. All CPU nodes count as one device. */
 export interface MemoryStatus {
@@ -46,7 +46,7 @@ export class CompNode {
   readonly locator: string;
   /** The locator that the node was asked for by, in the strict grammar. */
   readonly logicalLocator: string;
-  /** The node's WebGPU device, unless it is a CPU node. See {@link Buffer.exportGpuBuffer}. */
+  /** The node's WebGPU device, unless it is a CPU node. See {@link DeviceBuffer.exportGpuBuffer}. */
   readonly gpuDevice: GPUDevice | undefined;
   /** @internal */
   readonly raw!: raw.CompNode;
@@ -110,14 +110,14 @@ export class CompNode {
   }
 
   /** Creates an event for this node's queue. */
-  createEvent(options: EventOptions = {}): Event {
+  createEvent(options: EventOptions = {}): DeviceEvent {
     const { timing = false } = check.options(options, ["timing"]);
-    return new Event(this, this.raw.createEvent(check.flag("timing", timing)));
+    return new DeviceEvent(this, this.raw.createEvent(check.flag("timing", timing)));
   }
 
   /** Allocates `bytes` of zeroed device memory. */
-  alloc(bytes: number): Buffer {
-    return new Buffer(this, this.raw.alloc(check.size("the size", bytes)));
+  alloc(bytes: number): DeviceBuffer {
+    return new DeviceBuffer(this, this.raw.alloc(check.size("the size", bytes)));
   }
 
   /**
@@ -141,8 +141,12 @@ export class CompNode {
         const buffer = (value as Partial<DeviceTensor> | undefined)?.buffer ?? value;
         bound.buffer(
           name,
-          check.instance(`\`${name}\``, buffer, Buffer, "Buffer, a DeviceTensor or a typed array")
-            .raw,
+          check.instance(
+            `\`${name}\``,
+            buffer,
+            DeviceBuffer,
+            "DeviceBuffer, a DeviceTensor or a typed array",
+          ).raw,
         );
       }
     });

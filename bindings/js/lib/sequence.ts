@@ -41,12 +41,14 @@ export interface Step {
   readonly operator: string;
   /** What errors call it. */
   readonly label: string;
+  /** The locator of the node that runs it: the host's, if its device has no code for it. */
+  readonly node: string;
 }
 
 /** An input that a plan depends on. */
 export interface StaticSource {
-  /** What a run calls it. */
-  readonly name: string;
+  /** Its declaration. */
+  readonly input: InputInfo;
   /** Whether its values decide a shape, and not only its own shape. */
   readonly needsValues: boolean;
 }

@@ -3,10 +3,13 @@
 
 import type { OwnedTensor } from "./tensor.js";
 
+/** What a command does: `transfer` copies between nodes, and `host` computes on the CPU. Later releases may add kinds. */
+export type CommandKind = "input" | "output" | "transfer" | "copy" | "fill" | "kernel" | "host";
+
 /** One thing that a run does. */
 export interface PlannedCommand {
-  /** `input`, `output`, `transfer`, `copy`, `fill`, `kernel`, `gemm` or `host`. Later releases may add kinds. */
-  readonly kind: string;
+  /** What it does. */
+  readonly kind: CommandKind;
   /** The operator's label, or the input's or the output's name, or a transfer's two nodes. */
   readonly label: string;
   /** The number of the step that it is part of. */
@@ -20,7 +23,7 @@ export interface PlannedCommand {
 }
 
 /** A value's place in a node's arena. */
-export interface Block {
+export interface ArenaBlock {
   /** Where it starts. */
   readonly offset: number;
   /** Its size. */
@@ -41,8 +44,10 @@ export interface NodeMemory {
   readonly peakLiveBytes: number;
   /** The weights, and the other constants. */
   readonly constantBytes: number;
+  /** The state. */
+  readonly stateBytes: number;
   /** What is in the arena, and when. */
-  readonly blocks: readonly Block[];
+  readonly blocks: readonly ArenaBlock[];
 }
 
 /** What a sequence does for one set of input shapes, and in which memory. */

@@ -32,7 +32,7 @@ impl Buffer {
     }
 
     pub fn fill(&self, start: usize, end: usize, byte: u8) -> Result<()> {
-        Ok(self.0.fill(start..end, byte)?)
+        Ok(self.0.fill(byte, start..end)?)
     }
 
     #[wasm_bindgen(js_name = copyFrom)]

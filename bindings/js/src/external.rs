@@ -109,7 +109,7 @@ fn sizes(shape: &[usize]) -> JsValue {
 
 #[wasm_bindgen(js_name = registerLoader)]
 pub fn register_loader(name: &str, loader: Loader) -> Result<()> {
-    Ok(plugin::register_loader(name, move |inputs, data| {
+    Ok(plugin::register_loader(name, move |data, inputs| {
         loader.create(array_buffer(data), inputs).map(Operator).map_err(refusal)
     })?)
 }

@@ -269,9 +269,10 @@ impl Graph {
 
     #[wasm_bindgen(js_name = quantizeDynamically)]
     pub fn quantize_dynamically(&mut self, var: usize) -> Result<Vec<usize>> {
-        let apply = || self.vars[var].quantize_dynamically();
-        let outputs = self.graph.with_source(&self.source, apply)?;
-        Ok(outputs.map(|output| self.keep(output)).into())
+        self.add_all(&|this| {
+            let (elements, scale, zero_point) = this.vars[var].quantize_dynamically()?;
+            Ok(vec![elements, scale, zero_point])
+        })
     }
 
     /// The operands are the input, the filters and perhaps the bias.

@@ -1,7 +1,7 @@
 //! Sequences and their inputs.
 
-use compnode::{DType, DeviceTensor, Dim, Error, Input, Tensor};
-use js_sys::{Array, Function, Promise, Uint8Array};
+use compnode::{DType, DeviceTensor, Dim, Error, Input, InputInfo, Tensor};
+use js_sys::{Array, Function, Object, Promise, Uint8Array};
 use wasm_bindgen::prelude::*;
 
 use crate::buffer::Buffer;
@@ -47,7 +47,9 @@ impl Sequence {
     #[wasm_bindgen(js_name = staticSources, unchecked_return_type = "unknown[]")]
     pub fn static_sources(&self) -> Array {
         let sources = self.0.static_sources();
-        array(sources.map(|it| object! { "name": &it.input.name, "needsValues": it.needs_values }))
+        array(sources.map(|it| {
+            object! { "input": input_info(it.input), "needsValues": it.needs_values }
+        }))
     }
 
     pub fn json(&self) -> Result<String> {
@@ -62,7 +64,12 @@ impl Sequence {
     #[wasm_bindgen(unchecked_return_type = "unknown[]")]
     pub fn steps(&self) -> Array {
         array(self.0.steps().map(|step| {
-            object! { "number": step.number, "operator": step.operator, "label": step.label }
+            object! {
+                "number": step.number,
+                "operator": step.operator,
+                "label": step.label,
+                "node": step.node.to_string(),
+            }
         }))
     }
 
@@ -81,18 +88,7 @@ macro_rules! runnable {
         impl $type {
             #[wasm_bindgen(unchecked_return_type = "unknown[]")]
             pub fn inputs(&self) -> Array {
-                let dim = |dim: &Dim| match dim {
-                    Dim::Fixed(size) => JsValue::from(*size),
-                    Dim::Named(name) => name.into(),
-                    _ => JsValue::NULL,
-                };
-                array(self.0.inputs().map(|input| {
-                    object! {
-                        "name": &input.name,
-                        "dtype": input.dtype.to_string(),
-                        "dims": input.dims.as_ref().map(|dims| array(dims.iter().map(dim))),
-                    }
-                }))
+                array(self.0.inputs().map(input_info))
             }
 
             #[wasm_bindgen(js_name = outputNames)]
@@ -168,6 +164,19 @@ macro_rules! runnable {
 }
 
 runnable!(Sequence, FrozenSequence);
+
+fn input_info(input: &InputInfo) -> Object {
+    let dim = |dim: &Dim| match dim {
+        Dim::Fixed(size) => JsValue::from(*size),
+        Dim::Named(name) => name.into(),
+        _ => JsValue::NULL,
+    };
+    object! {
+        "name": &input.name,
+        "dtype": input.dtype.to_string(),
+        "dims": input.dims.as_ref().map(|dims| array(dims.iter().map(dim))),
+    }
+}
 
 pub fn host_output(name: &str, tensor: &Tensor) -> Array {
     output(name, tensor.dtype(), tensor.shape(), array_buffer(tensor.as_bytes()).into())

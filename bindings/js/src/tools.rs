@@ -1,6 +1,6 @@
 //! Plans, traces and comparisons.
 
-use compnode::{Block, Difference, NodeMemory, PlannedCommand, TraceSpan};
+use compnode::{ArenaBlock, Difference, NodeMemory, PlannedCommand, TraceSpan};
 use js_sys::{Object, Promise};
 use wasm_bindgen::prelude::*;
 
@@ -41,7 +41,8 @@ impl Model {
     pub fn compare(&self, reference: &CompNode, tolerance: Option<f64>, inputs: Inputs) -> Promise {
         let (comparer, reference) = (self.0.comparer(), reference.0.clone());
         promise(async move {
-            let comparer = tolerance.into_iter().try_fold(comparer?, |it, to| it.tolerance(to))?;
+            let comparer =
+                tolerance.into_iter().try_fold(comparer?, |it, to| it.with_tolerance(to))?;
             let found = comparer.run(&reference, inputs.0).await?;
             Ok(object! {
                 "agreed": found.agreed,
@@ -53,7 +54,7 @@ impl Model {
 
 fn command(command: &PlannedCommand) -> Object {
     object! {
-        "kind": command.kind,
+        "kind": command.kind.name(),
         "label": &command.label,
         "step": command.step,
         "node": command.node.to_string(),
@@ -63,7 +64,7 @@ fn command(command: &PlannedCommand) -> Object {
 }
 
 fn memory(memory: &NodeMemory) -> Object {
-    let block = |it: &Block| {
+    let block = |it: &ArenaBlock| {
         object! { "offset": it.offset, "bytes": it.bytes, "first": it.first, "last": it.last }
     };
     object! {
@@ -71,6 +72,7 @@ fn memory(memory: &NodeMemory) -> Object {
         "arenaBytes": memory.arena_bytes,
         "peakLiveBytes": memory.peak_live_bytes,
         "constantBytes": memory.constant_bytes,
+        "stateBytes": memory.state_bytes,
         "blocks": array(memory.blocks.iter().map(block)),
     }
 }
@@ -85,7 +87,7 @@ fn span(span: &TraceSpan) -> Object {
 
 fn difference(difference: &Difference) -> Object {
     object! {
-        "operator": difference.operator,
+        "operator": &difference.operator,
         "label": &difference.label,
         "output": difference.output,
         "count": difference.count,

@@ -24,8 +24,14 @@ use crate::platform::{self, HAS_THREADS, Patience, Worker};
 
 const MAX_THREADS: usize = 1024;
 
-/// The locator with a thread for each logical processor.
+/// The stream to which a build without threads sends all CPU nodes but `cpu:default`.
+const THREADLESS_STREAM: i32 = 1023;
+
+/// The physical locator with a thread for each logical processor that can be used.
 pub(crate) fn all_cores() -> Locator {
+    if !HAS_THREADS {
+        return Locator::new(DeviceType::Cpu, 0, THREADLESS_STREAM).expect("it is a plain stream");
+    }
     let threads = platform::logical_processors().min(MAX_THREADS) as i32;
     Locator::new(DeviceType::Multithread, 0, threads).expect("there is at least one processor")
 }

@@ -15,7 +15,7 @@ use crate::error::{Result, ensure, invalid, listed};
 /// In the order of their names.
 static TABLE: Mutex<Vec<Arc<Loader>>> = Mutex::new(Vec::new());
 
-type Create = dyn Fn(usize, &[u8]) -> Result<Box<dyn ExternOperator>> + Send + Sync;
+type Create = dyn Fn(&[u8], usize) -> Result<Box<dyn ExternOperator>> + Send + Sync;
 
 pub(crate) struct Loader {
     pub info: LoaderInfo,
@@ -34,11 +34,11 @@ pub struct LoaderInfo {
     pub library: Option<PathBuf>,
 }
 
-/// Has `create` make the operators that are called `name` or `name:anything`, from their number of
-/// inputs and their blob. Fails if the name is taken.
+/// Has `create` make the operators that are called `name` or `name:anything`, from their blob and
+/// their number of inputs. Fails if the name is taken.
 pub fn register_loader<T: ExternOperator>(
     name: &str,
-    create: impl Fn(usize, &[u8]) -> Result<T> + Send + Sync + 'static,
+    create: impl Fn(&[u8], usize) -> Result<T> + Send + Sync + 'static,
 ) -> Result<()> {
     Loader::new(LoaderInfo { name: name.into(), library: None }, create).register()
 }
@@ -57,11 +57,11 @@ pub fn loaders() -> Vec<LoaderInfo> {
 impl Loader {
     pub fn new<T: ExternOperator>(
         info: LoaderInfo,
-        create: impl Fn(usize, &[u8]) -> Result<T> + Send + Sync + 'static,
+        create: impl Fn(&[u8], usize) -> Result<T> + Send + Sync + 'static,
     ) -> Self {
         Self {
             info,
-            create: Box::new(move |inputs, data| Ok(Box::new(create(inputs, data)?))),
+            create: Box::new(move |data, inputs| Ok(Box::new(create(data, inputs)?))),
             is_same: |a, b| {
                 a.downcast_ref().zip(b.downcast_ref()).is_some_and(|(a, b)| T::is_same(a, b))
             },

@@ -58,7 +58,7 @@ impl Extern {
     /// Has the loader that `name` selects make an operator, for inputs of these dtypes.
     pub fn load(name: &str, data: Vec<u8>, inputs: &[DType]) -> Result<Self> {
         let loader = Loader::find(loader_name(name, inputs)?, name)?;
-        let operator = catch_panic(|| (loader.create)(inputs.len(), &data)).flatten();
+        let operator = catch_panic(|| (loader.create)(&data, inputs.len())).flatten();
         let operator = operator.map_err(|error| error.within(Title(name, Some(&loader))))?;
         Self::new(operator, name, data.into(), Some(loader), inputs)
     }

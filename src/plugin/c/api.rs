@@ -47,7 +47,7 @@ unsafe fn try_to_register(loader: Option<&abi::Loader>, version: Version) -> Res
     let create = loader.create_desc;
     let create = create.ok_or_else(|| invalid!("the loader {name:?} has a null create_desc"))?;
     let (library, keep_open) = library::of_caller();
-    let create = move |inputs, data: &[u8]| {
+    let create = move |data: &[u8], inputs| {
         let _ = &keep_open;
         // SAFETY: the caller vouches for the function, and an operator keeps its loader alive.
         unsafe { Descriptor::create(create, version, inputs, data) }

@@ -25,7 +25,7 @@ const TRIALS: u32 = 8;
 /// Runs a graph's operators on its own node and on a reference, until their results differ.
 ///
 /// Integers must be equal, and NaNs and infinities in the same places. A float may be off by the
-/// [`tolerance`](Self::tolerance), and by as much as changing the operator's inputs by that
+/// [tolerance](Self::with_tolerance), and by as much as changing the operator's inputs by that
 /// fraction moves it: a sum that cancels is no fault.
 ///
 /// ```ignore-wasm32
@@ -62,7 +62,7 @@ pub struct Comparison {
 #[non_exhaustive]
 pub struct Difference {
     /// Its kind, by ONNX's name.
-    pub operator: &'static str,
+    pub operator: String,
     /// What errors call it.
     pub label: String,
     /// Which of its outputs differs, from 0.
@@ -96,7 +96,7 @@ impl Graph {
 impl Comparer {
     /// Sets the fraction by which floats may differ, in place of 0.0001 for `f32` and 0.004 for
     /// `f16`. With 0 they must be equal.
-    pub fn tolerance(self, tolerance: f64) -> Result<Self> {
+    pub fn with_tolerance(self, tolerance: f64) -> Result<Self> {
         ensure!(
             (0.0..1.0).contains(&tolerance),
             "a tolerance is from 0 to below 1, not {tolerance}"

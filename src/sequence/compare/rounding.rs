@@ -78,7 +78,7 @@ impl<'a> Suspects<'a> {
         }
         let (value, reference_value) = values(worst);
         Some(Difference {
-            operator: node.operator.name(),
+            operator: node.operator.name().into(),
             label: node.label.to_string(),
             output,
             count: self.excesses.len(),

@@ -15,7 +15,7 @@ mod tighten;
 use std::slice::from_ref;
 use std::sync::Arc;
 
-pub use report::{Block, NodeMemory, PlanReport, PlanSummary, PlannedCommand};
+pub use report::{ArenaBlock, CommandKind, NodeMemory, PlanReport, PlanSummary, PlannedCommand};
 
 use super::values::PlanKey;
 use crate::backend::{Executes, Op};

@@ -1,5 +1,7 @@
 //! Plans as users see them.
 
+use std::fmt;
+
 use super::layout::lifetimes;
 use super::tighten::peak;
 use super::{Place, Plan, Work};
@@ -31,9 +33,8 @@ pub struct PlanReport {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PlannedCommand {
-    /// `input`, `output`, `transfer` (between nodes), `copy`, `fill`, `kernel`, `gemm` or `host`.
-    /// Later releases may add kinds.
-    pub kind: &'static str,
+    /// What it does.
+    pub kind: CommandKind,
     /// The operator's label, or the name of the input, the output or the state, or a transfer's two nodes.
     pub label: String,
     /// The [`Step`](crate::Step) that it is part of.
@@ -45,6 +46,65 @@ pub struct PlannedCommand {
     /// Commands with one number are given to their node together. Between two, it may wait for
     /// another node.
     pub segment: usize,
+}
+
+/// What a [`PlannedCommand`] does. It prints as its [name](Self::name).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CommandKind {
+    /// Copies an input into the arena.
+    Input,
+    /// Copies an output out of it.
+    Output,
+    /// Copies from one node to another.
+    Transfer,
+    /// Copies within a node.
+    Copy,
+    /// Sets bytes to one value.
+    Fill,
+    /// Launches a kernel on a device.
+    Kernel,
+    /// Multiplies matrices with a vendor's BLAS.
+    Gemm,
+    /// Computes on the CPU.
+    Host,
+    /// Exchanges data with other processes.
+    Collective,
+}
+
+impl CommandKind {
+    /// The variant's name in lower case, as JSON and JavaScript have it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Input => "input",
+            Self::Output => "output",
+            Self::Transfer => "transfer",
+            Self::Copy => "copy",
+            Self::Fill => "fill",
+            Self::Kernel => "kernel",
+            Self::Gemm => "gemm",
+            Self::Host => "host",
+            Self::Collective => "collective",
+        }
+    }
+
+    fn of<R>(command: &Op<R>) -> Self {
+        match command {
+            Op::Copy { .. } => Self::Copy,
+            Op::Fill { .. } => Self::Fill,
+            Op::Dispatch(_) | Op::Replay(_) => Self::Kernel,
+            Op::Gemm(_) => Self::Gemm,
+            Op::Host(_) => Self::Host,
+            #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+            Op::Collective(_) => Self::Collective,
+        }
+    }
+}
+
+impl fmt::Display for CommandKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
 }
 
 /// What a plan keeps on one node.
@@ -62,13 +122,13 @@ pub struct NodeMemory {
     /// The state.
     pub state_bytes: usize,
     /// What is in the arena, and when.
-    pub blocks: Vec<Block>,
+    pub blocks: Vec<ArenaBlock>,
 }
 
 /// A value's place in a node's arena.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Block {
+pub struct ArenaBlock {
     /// Where it starts. If the arena is several allocations, they count as lying end to end.
     pub offset: usize,
     /// Its size.
@@ -97,18 +157,22 @@ impl Plan {
             let (site, step) = (&program.sites[task.site], task.step);
             let node_of = |storage: usize| &program.sites[self.storages[storage].site].node;
             let (kind, label) = match task.work {
-                Work::Input(index, _) => ("input", program.inputs[index].0.name.clone()),
-                Work::Output(index, _) => ("output", program.outputs[index].0.to_string()),
-                Work::Transfer { from, to } => {
-                    ("transfer", format!("{} to {}", node_of(from), node_of(to)))
+                Work::Input(index, _) => (CommandKind::Input, program.inputs[index].0.name.clone()),
+                Work::Output(index, _) => {
+                    (CommandKind::Output, program.outputs[index].0.to_string())
                 }
-                Work::Command(Op::Host(ref it)) if step.is_none() => ("host", it.label.to_string()),
+                Work::Transfer { from, to } => {
+                    (CommandKind::Transfer, format!("{} to {}", node_of(from), node_of(to)))
+                }
+                Work::Command(Op::Host(ref it)) if step.is_none() => {
+                    (CommandKind::Host, it.label.to_string())
+                }
                 Work::Command(ref command) => {
                     let label = step.map(|step| program.nodes[step].label.to_string());
                     let (reads, writes) = command.operands();
                     let state = writes.iter().chain(reads).find_map(|&id| program.states.get(id));
                     let label = label.or_else(|| Some(state?.name.clone()));
-                    (kind_of(command), label.unwrap_or_default())
+                    (CommandKind::of(command), label.unwrap_or_default())
                 }
             };
             let (node, is_fallback) = (site.node.clone(), site.is_stand_in && step.is_some());
@@ -128,7 +192,7 @@ impl Plan {
                 (Place::State(_), _) => state_bytes += storage.bytes,
                 (Place::Arena(span), Some((first, last))) => {
                     let offset = arenas[..span.chunk].iter().sum::<usize>() + span.offset;
-                    blocks.push(Block { offset, bytes: storage.bytes, first, last });
+                    blocks.push(ArenaBlock { offset, bytes: storage.bytes, first, last });
                 }
                 (Place::Arena(_), None) => {}
             }
@@ -143,17 +207,5 @@ impl Plan {
             state_bytes,
             blocks,
         }
-    }
-}
-
-fn kind_of<R>(command: &Op<R>) -> &'static str {
-    match command {
-        Op::Copy { .. } => "copy",
-        Op::Fill { .. } => "fill",
-        Op::Dispatch(_) | Op::Replay(_) => "kernel",
-        Op::Gemm(_) => "gemm",
-        Op::Host(_) => "host",
-        #[cfg(all(feature = "dist", not(target_family = "wasm")))]
-        Op::Collective(_) => "collective",
     }
 }

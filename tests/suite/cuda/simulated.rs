@@ -39,7 +39,7 @@ async fn devices_copy_directly_if_they_are_peers() -> Result<()> {
     // The first copy is preceded by a test.
     target.copy_from(0, &source, ..)?;
     sync_all().await?;
-    source.fill(.., 5)?;
+    source.fill(5, ..)?;
     let [peer, to_host] = counts();
     target.copy_from(0, &source, ..)?;
     sync_all().await?;

@@ -94,7 +94,7 @@ async fn outputs_go_into_the_callers_tensors(node: CompNode) -> Result<()> {
         assert_eq!(earlier.await?, vector(&[9; 3]));
         assert_eq!(outputs["x"].to_host().await?, vector(&[1, 2, 3]));
         assert_eq!(y.to_host().await?, vector(&[2, 4, 6]));
-        y.buffer().fill(.., 0)?;
+        y.buffer().fill(0, ..)?;
         assert_eq!(outputs["y"].to_host().await?, vector(&[0; 3]), "it is the same buffer");
 
         for _ in 0..4 {

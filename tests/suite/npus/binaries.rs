@@ -235,8 +235,11 @@ async fn assert_replays(npu: &Npu, is_captured: bool) -> Result<()> {
 async fn binaries_are_captured_between_host_operators(npu: Npu) -> Result<()> {
     let x = vector(&[0.0f32; 9]);
     let plan = sandwich(&npu).await?.plan([("x", &x)])?;
-    let computed = plan.commands.iter().filter(|it| ["kernel", "host"].contains(&it.kind));
-    let mut sides = Vec::from_iter(computed.map(|it| (it.kind, it.is_fallback)));
+    let computed = plan
+        .commands
+        .iter()
+        .filter(|it| matches!(it.kind, CommandKind::Kernel | CommandKind::Host));
+    let mut sides = Vec::from_iter(computed.map(|it| (it.kind.name(), it.is_fallback)));
     sides.dedup();
     assert_eq!(sides, [("host", true), ("kernel", false), ("host", true)]);
     assert_replays(&npu, true).await
@@ -251,8 +254,11 @@ async fn branches_share_one_round_trip(npu: Npu) -> Result<()> {
     let branch = |start: Var| graph.kernel(&call, [&a, &start.flatten(0)?])?[0].softmax(1);
     let sequence = graph.compile([("y", branch(x.relu()?)?), ("z", branch(x.erf()?)?)])?;
     let plan = sequence.plan([("x", [4])])?;
-    let computed = plan.commands.iter().filter(|it| ["kernel", "host"].contains(&it.kind));
-    let mut kinds = Vec::from_iter(computed.map(|it| it.kind));
+    let computed = plan
+        .commands
+        .iter()
+        .filter(|it| matches!(it.kind, CommandKind::Kernel | CommandKind::Host));
+    let mut kinds = Vec::from_iter(computed.map(|it| it.kind.name()));
     kinds.dedup();
     assert_eq!(kinds, ["host", "kernel", "host"]);
     Ok(())

@@ -76,7 +76,7 @@ async fn cambricon_cards_copy_directly_if_they_are_peers() -> Result<()> {
     let test = async |npu: Npu| {
         let (source, target) = (npu.node(0).await?.alloc(64)?, npu.node(1).await?.alloc(64)?);
         let before = npu.simulator.count("cnrtMemcpyPeerAsync");
-        source.fill(.., 5)?;
+        source.fill(5, ..)?;
         target.copy_from(0, &source, ..)?;
         assert_eq!(*target.read(..).await?, [5; 64]);
         assert_eq!(npu.simulator.count("cnrtMemcpyPeerAsync") > before, !is_child());

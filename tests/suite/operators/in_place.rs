@@ -58,7 +58,7 @@ async fn views_copy_when_that_is_off(node: CompNode) -> Result<()> {
                 == ramp(|it| it).reshape([3, N / 3])?
         );
         let plan = sequence.plan([("x", [N])])?;
-        assert_eq!(plan.commands.iter().filter(|it| it.kind == "copy").count(), copies);
+        assert_eq!(plan.commands.iter().filter(|it| it.kind == CommandKind::Copy).count(), copies);
         assert_eq!(blocks(&sequence)?, 1 + copies);
     }
     Ok(())

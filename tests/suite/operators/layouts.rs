@@ -153,7 +153,7 @@ async fn shape_arithmetic_takes_no_commands(node: CompNode) -> Result<()> {
     let x = random(&[2, 3], 1);
     assert_eq!(sequence.run([("x", &x)]).await?["y"], x.reshape([3, 2])?);
     let commands = sequence.plan([("x", &x)])?.commands;
-    assert_eq!(Vec::from_iter(commands.iter().map(|it| it.kind)), ["input", "output"]);
+    assert_eq!(Vec::from_iter(commands.iter().map(|it| it.kind.name())), ["input", "output"]);
     Ok(())
 }
 

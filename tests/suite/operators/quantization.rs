@@ -68,8 +68,8 @@ async fn scales_follow_an_axis(node: CompNode) -> Result<()> {
 
 async fn dynamic_ranges(node: CompNode) -> Result<()> {
     let graph = Graph::new(&node);
-    let outputs = graph.input("x", DType::F32, ["n"])?.quantize_dynamically()?;
-    let mut sequence = graph.compile(["y", "scale", "zero"].into_iter().zip(outputs))?;
+    let (y, scale, zero) = graph.input("x", DType::F32, ["n"])?.quantize_dynamically()?;
+    let mut sequence = graph.compile([("y", y), ("scale", scale), ("zero", zero)])?;
     let long = random(&[50_001], 1).as_slice::<f32>()?.to_vec();
     for x in [&long[..], &long[..777], &[1.0, 2.5], &[-3.0, -0.1], &[0.0; 5], &[]] {
         let outputs = sequence.run([("x", &vector(x))]).await?;

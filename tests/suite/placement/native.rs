@@ -91,7 +91,10 @@ async fn carriers(nodes: &[CompNode], options: &[(&str, i64)]) -> Result<Vec<Str
     let outputs = sequence.run([("x", vector(&[1, 3]))]).await?;
     assert_eq!(outputs["y"], vector(&[1, 3].map(|x| x << nodes.len())));
     let commands = sequence.plan([("x", [2])])?.commands.into_iter();
-    Ok(commands.filter(|it| it.kind == "transfer").map(|it| it.node.to_string()).collect())
+    Ok(commands
+        .filter(|it| it.kind == CommandKind::Transfer)
+        .map(|it| it.node.to_string())
+        .collect())
 }
 
 async fn transfers_go_to_copy_streams() -> Result<()> {

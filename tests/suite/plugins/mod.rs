@@ -218,7 +218,7 @@ impl ExternOperator for Faulty {
 }
 
 async fn with_faulty(blob: &str, build: impl FnOnce(&Var) -> Result<Var>) -> Result<Tensor> {
-    register_loader("faulty", |_, data| Ok(Faulty(data.into())))?;
+    register_loader("faulty", |data, _| Ok(Faulty(data.into())))?;
     let apply = |x: &[Var]| Ok(x[0].graph().external("faulty", blob, [&build(&x[0])?])?.remove(0));
     let result = compute(&CompNode::load("cpu0").await?, &[&vector(&[7; 64])], apply).await;
     unregister_loader("faulty");
@@ -265,7 +265,7 @@ async fn a_model_names_its_loader() -> Result<()> {
     let operator = extern_node("blob:x", &[0, 0xff, 7], "x", "y");
     let model = model_of(std::slice::from_ref(&operator));
     assert_fails!(Sequence::from_onnx(&node, &model), Invalid, "needs the loader \"blob\"");
-    register_loader("blob", |inputs, data| {
+    register_loader("blob", |data, inputs| {
         assert_eq!((inputs, data), (1, &[0, 0xff, 7][..]));
         Ok(Faulty(Vec::new()))
     })?;

@@ -156,14 +156,14 @@ async fn a_failed_wait_is_reported_once_the_work_has_ended(vendor: DeviceType) -
         let injected = simulator.count("injected failures");
         simulator.hold(true);
         failing.iter().for_each(|wait| simulator.fail(wait, 0, refusal(wait).status));
-        buffer.fill(.., 1)?;
+        buffer.fill(1, ..)?;
         while simulator.count("injected failures") == injected {
             std::thread::yield_now();
         }
         simulator.hold(false);
         assert_describes(&node.sync().await.unwrap_err(), waits[0], &refusal(waits[0]));
         assert_eq!(simulator.count("injected failures") - injected, failing.len() as i64);
-        buffer.fill(.., 2)?;
+        buffer.fill(2, ..)?;
         assert_eq!(*buffer.read(..).await?, [2; 64]);
     }
     Ok(())

@@ -1,5 +1,5 @@
 import { expose, transfer } from "comlink";
-import { type Buffer, CompNode, DeviceTensor, drawTensor, Kernel, WgslError } from "compnode";
+import { type DeviceBuffer, CompNode, DeviceTensor, drawTensor, Kernel, WgslError } from "compnode";
 import { messageOf } from "../format";
 
 const SIDE = 256;
@@ -23,8 +23,8 @@ export interface Frame {
 /** The buffers that `simulations/world.wgsl` declares. */
 class World {
   step = 0;
-  #cells: Buffer;
-  #next: Buffer;
+  #cells: DeviceBuffer;
+  #next: DeviceBuffer;
   readonly pixels: DeviceTensor;
 
   constructor(readonly node: CompNode) {

@@ -1,6 +1,6 @@
 // How a tensor stands for an image, and the kernels that convert between the two on any node.
 
-import type { Buffer } from "../buffer.js";
+import type { DeviceBuffer } from "../buffer.js";
 import * as check from "../check.js";
 import { InvalidError } from "../errors.js";
 import { Kernel } from "../kernel.js";
@@ -28,7 +28,7 @@ export interface Extent {
  * @internal
  */
 export interface Pixels {
-  buffer: Buffer;
+  buffer: DeviceBuffer;
   bytesPerRow: number;
   /** The device that copies them to or from a texture. Without one, they pass through JavaScript. */
   device: GPUDevice | undefined;
@@ -84,7 +84,7 @@ const BODIES = {
 const kernels: Partial<Record<keyof typeof BODIES, Kernel>> = {};
 
 /** @internal */
-export type Conversion = (pixels: Pixels, values: Buffer) => void;
+export type Conversion = (pixels: Pixels, values: DeviceBuffer) => void;
 
 /**
  * Checks `format`, and gives a function that queues the conversion.

@@ -30,7 +30,7 @@ impl Compare {
         }
         let mut comparer = self.model.load(&node)?.comparer()?;
         if let Some(tolerance) = self.tolerance {
-            comparer = comparer.tolerance(tolerance)?;
+            comparer = comparer.with_tolerance(tolerance)?;
         }
         let inputs =
             self.made_up.only_turn(self.model.inputs(comparer.inputs())?, comparer.inputs())?;

@@ -62,7 +62,7 @@ fn command_line(PlannedCommand { kind, label, step, .. }: &PlannedCommand) -> St
 fn command_json(command: &PlannedCommand) -> Value {
     json!({
         "step": command.step,
-        "kind": command.kind,
+        "kind": command.kind.name(),
         "label": command.label,
         "node": command.node.to_string(),
         "fallback": command.is_fallback,

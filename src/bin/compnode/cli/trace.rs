@@ -28,7 +28,7 @@ pub fn write(path: &Path, sequences: &mut [Sequence], inputs: &Inputs) -> Result
             events.push(json!({
                 "ph": "X",
                 "name": command.label,
-                "cat": command.kind,
+                "cat": command.kind.name(),
                 "pid": pid,
                 "tid": tracks.iter().position(|node| *node == command.node).map(|it| it + 1),
                 "ts": microseconds(start),

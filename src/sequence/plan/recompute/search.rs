@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use super::blocks::Steps;
-use crate::graph::SublinearOptions;
+use crate::graph::SublinearMemConfig;
 use crate::platform::{HAS_THREADS, sort_by_key};
 
 struct Candidate {
@@ -18,7 +18,7 @@ struct Candidate {
 }
 
 /// The ends with the lowest peak that was found, and among those the lowest cost.
-pub(super) fn best_ends(steps: &Steps<'_>, settings: &SublinearOptions) -> Vec<bool> {
+pub(super) fn best_ends(steps: &Steps<'_>, settings: &SublinearMemConfig) -> Vec<bool> {
     let (count, tries) = (steps.all.len(), settings.thresh_nr_try);
     let total: f32 = steps.all.iter().map(|step| step.bytes as f32).sum();
     let mut pool = Vec::new();
@@ -74,7 +74,7 @@ fn even_blocks(steps: &Steps<'_>, threshold: f32) -> Candidate {
 }
 
 /// Leaves the best of `pool`, in order.
-fn select(pool: &mut Vec<Candidate>, steps: &Steps<'_>, settings: &SublinearOptions) {
+fn select(pool: &mut Vec<Candidate>, steps: &Steps<'_>, settings: &SublinearMemConfig) {
     let next = AtomicUsize::new(0);
     let work = || {
         while let Some(Candidate { ends, score, .. }) =

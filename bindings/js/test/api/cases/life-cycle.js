@@ -54,7 +54,9 @@ export const perNode = {
   },
 
   "a sequence describes itself"(node) {
-    equal(doubler(node).staticSources(), [{ name: "x", needsValues: false }]);
+    equal(doubler(node).staticSources(), [
+      { input: { name: "x", dtype: "f32", dims: ["n"] }, needsValues: false },
+    ]);
     const { operator, comp_seq: order } = JSON.parse(JSON.stringify(lookup(node)));
     equal(operator[order[0]].type, "Gather");
   },

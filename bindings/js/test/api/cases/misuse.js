@@ -88,7 +88,7 @@ export const perNode = {
       [x, "slice", 0, 0, 1, 1],
       [sequence, "run", { x: tensor }],
       [sequence, "execute", { x: f32([1]) }],
-      [compnode, "resolveLocator", "cpu"],
+      [compnode, "resolve", "cpu"],
       [compnode, "deviceCount", "cpu"],
     ];
     let refused = 0;
@@ -142,7 +142,7 @@ export const perNode = {
     await fails(() => new Graph(node).compile({ x }), "invalid", /another graph/);
     await fails(() => graph.input("x", "f32", []), "invalid", /already has/);
 
-    for (const type of [CompNode, Kernel, Sequence, compnode.Buffer, compnode.Event])
+    for (const type of [CompNode, Kernel, Sequence, compnode.DeviceBuffer, compnode.DeviceEvent])
       await fails(() => new type("auto"), "invalid", /not made with/);
     const doomed = doubler(node);
     await fails(

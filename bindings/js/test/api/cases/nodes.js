@@ -6,7 +6,7 @@ import { doubler, f32, range, scaler } from "../tools.js";
 export const once = {
   async "locators parse, resolve and load"() {
     equal(await compnode.parseLocator("wgpu1:2"), { deviceType: "wgpu", device: 1, stream: 2 });
-    equal(await compnode.resolveLocator(" WebGPU "), { logical: "wgpux:0", physical: "wgpu0:0" });
+    equal(await compnode.resolve(" WebGPU "), { logical: "wgpux:0", physical: "wgpu0:0" });
     await fails(() => compnode.parseLocator("webgpu"), "invalid");
     await fails(() => CompNode.load("gpu:1"), "invalid", /gpu1.*gpu0:1/);
     await fails(() => CompNode.load("rocm0"), "device-not-found", /devices present are/);
@@ -30,16 +30,16 @@ export const once = {
 
     equal(await config.setAllowSoftwareAdapters(true), false);
     equal((await CompNode.load("auto")).locator, webgpu ? "wgpu0:0" : "cpu0:1023");
-    equal((await compnode.resolveLocator("gpu0")).physical, webgpu ? "wgpu0:0" : "gpu0:0");
+    equal((await compnode.resolve("gpu0")).physical, webgpu ? "wgpu0:0" : "gpu0:0");
     await config.setGpuFallback(false);
-    equal((await compnode.resolveLocator("gpu0")).physical, "gpu0:0");
+    equal((await compnode.resolve("gpu0")).physical, "gpu0:0");
     await Promise.all([config.setGpuFallback(true), config.setAllowSoftwareAdapters(false)]);
   },
 
   async "xpu and device maps can be set"() {
     await config.setXpuType("rocm");
     await config.setDeviceMap("rocm", 0, 3);
-    equal((await compnode.resolveLocator("xpu0")).physical, "rocm3:0");
+    equal((await compnode.resolve("xpu0")).physical, "rocm3:0");
     equal(
       [await config.setXpuType(undefined), await config.setDeviceMap("rocm", 0, undefined)],
       ["rocm", 3],

@@ -64,7 +64,7 @@ export const perNode = {
       "scale",
       (data) => new Scale(data),
       async () => {
-        equal(await loaders(), ["scale"]);
+        equal(await loaders(), [{ name: "scale" }]);
         await fails(() => registerLoader("scale", () => {}), "invalid", /already/);
         const sequence = await Sequence.fromOnnx(node, model);
         equal((await sequence.run({ x: f32([1, -2]) })).y.data, [3, -6]);
