@@ -8,7 +8,7 @@ use crate::config::{SyncLevel, settings};
 use crate::{
     Buffer, CompNode, Comparer, Comparison, DeviceList, DeviceTensor, DeviceType, Devices, Event,
     FrozenSequence, HostBuffer, Input, Locator, Outputs, Pending, Resolution, Result, Sequence,
-    Tensor, dlpack, platform,
+    Tensor, Trace, dlpack, platform,
 };
 
 /// Waits as the sync level says.
@@ -143,6 +143,14 @@ impl Sequence {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
     ) -> Result<Outputs> {
         block_on(self.run(inputs))
+    }
+
+    /// Blocks on [`trace`](Self::trace).
+    pub fn trace_blocking(
+        &mut self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
+    ) -> Result<Trace> {
+        block_on(self.trace(inputs))
     }
 
     /// Blocks on [`wait`](Self::wait).

@@ -1,10 +1,15 @@
 //! Element types.
 
 use std::fmt;
+use std::str::FromStr;
 
 use half::f16;
 
+use crate::error::{Error, Result, invalid, listed};
+
 /// The type of a tensor's elements. Every device lays them out as the host does.
+///
+/// It prints as its name in lower case, such as `f32`, and parses from that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DType {
@@ -29,6 +34,11 @@ pub enum DType {
 }
 
 impl DType {
+    const ALL: [Self; 9] = {
+        use DType::*;
+        [F32, F16, I64, I32, U32, I16, I8, U8, Bool]
+    };
+
     /// Bytes per element.
     pub const fn size(self) -> usize {
         match self {
@@ -86,16 +96,24 @@ impl fmt::Display for DType {
     }
 }
 
-/// A Rust type that a tensor can hold: one per [`DType`].
-pub trait Element:
-    sealed::Sealed + bytemuck::NoUninit + bytemuck::CheckedBitPattern + Send + Sync
-{
+impl FromStr for DType {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found = Self::ALL.into_iter().find(|it| it.to_string() == name);
+        found.ok_or_else(|| invalid!("{name:?} is not a dtype; they are {}", listed(Self::ALL)))
+    }
+}
+
+/// A Rust type that a tensor can hold: one per [`DType`]. It cannot be implemented for others.
+pub trait Element: sealed::Sealed + Copy + Send + Sync + 'static {
     /// The matching dtype.
     const DTYPE: DType;
 }
 
 mod sealed {
-    pub trait Sealed {}
+    #[expect(unnameable_types, reason = "that is what seals it")]
+    pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern {}
 }
 
 macro_rules! elements {

@@ -8,6 +8,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Everything that can go wrong. Match on the variant; show the message.
+///
+/// ```
+/// use compnode::{Error, Locator};
+///
+/// let error = Locator::parse("gpu:1").unwrap_err();
+/// assert!(matches!(error, Error::Invalid(_)));
+/// assert!(error.to_string().contains("write gpu1 for device 1"));
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -1,11 +1,63 @@
 //! One compute API for every device, natively and in the browser.
 //!
 //! Name a device with a [`Locator`], load it as a [`CompNode`], build a [`Graph`] on it or load an
-//! ONNX model, and run the compiled [`Sequence`]. Each of those pages has an example.
+//! ONNX model, and run the compiled [`Sequence`].
+//!
+//! ```ignore-wasm32
+//! use compnode::{CompNode, DType, Graph, Tensor};
+//!
+//! let node = CompNode::load_blocking("auto")?;
+//! let graph = Graph::new(&node);
+//! let x = graph.input("x", DType::F32, ["n"])?;
+//! let mut sequence = graph.compile([("y", x.relu()?)])?;
+//!
+//! let outputs = sequence.run_blocking([("x", Tensor::from_slice([2], &[-1.0f32, 2.0])?)])?;
+//! assert_eq!(outputs["y"].as_slice::<f32>()?, [0.0, 2.0]);
+//! # Ok::<(), compnode::Error>(())
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Find and choose devices | [`devices`], [`CompNode::load`], [`config`] |
+//! | Hold data | [`Tensor`] on the host; [`Buffer`] and [`DeviceTensor`] on a device |
+//! | Run your own WGSL | [`Kernel`] |
+//! | Compute with operators | [`Graph`], [`Var`], [`Options`], and [`plugin`] for your own |
+//! | Order and time work | [`Event`], [`Sequence::trace`] |
 //!
 //! Queueing never waits and dropping never blocks. Whatever waits is a future that needs no
-//! particular executor, and outside the browser has a `_blocking` twin.
+//! particular executor, and outside the browser is `Send` and has a `_blocking` twin. Bad input is
+//! an [`Error`], not a panic.
+//!
+//! # Features
+//!
+//! | Feature | By default | Gives |
+//! |---|---|---|
+//! | `wgpu` | Yes | Vulkan, Metal and DX12; in a browser, WebGPU |
+//! | `cuda` | Yes | NVIDIA's cards |
+//! | `onnx` | Yes | Loading and saving models |
+//! | `plugin` | With `cli` | Operators from C libraries |
+//! | `dist` | With `cli` | The rendezvous, and collectives over NCCL |
+//! | `cli` | Yes | The command |
+//! | `rocm`, `cambricon`, `atlas` | No | Those vendors' cards |
+//! | `mpi` | No | Collectives over Open MPI |
+//! | `wgpu-31` | No | Sharing devices and buffers, as the types of that version of wgpu |
+//!
+//! # What may change
+//!
+//! A later release may add variants and fields to types marked `non_exhaustive`, and methods with
+//! defaults to traits. Messages, labels and plans may change, and so may the sealed trait in
+//! [`backend`]. The only other crates in signatures are `half` 2, `bytemuck` 1, and wgpu under a
+//! feature named for its version.
 
+// What is public must be able to grow, to be named and to be printed.
+#![warn(
+    missing_debug_implementations,
+    unnameable_types,
+    clippy::exhaustive_enums,
+    clippy::exhaustive_structs,
+    clippy::return_self_not_must_use
+)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 // Only `scripts/build-npm` sets `for_size`. See `simd::run`.
 #![cfg_attr(for_size, feature(optimize_attribute))]
 
@@ -26,6 +78,7 @@ pub mod config;
 
 mod kernel;
 
+#[allow(missing_debug_implementations, reason = "its values never reach a user")]
 pub mod backend;
 
 pub mod cuda;
@@ -33,6 +86,7 @@ pub mod cuda;
 mod node;
 
 #[cfg(not(target_family = "wasm"))]
+#[allow(clippy::exhaustive_structs, reason = "DLPack fixes their fields")]
 pub mod dlpack;
 
 mod ops;

@@ -88,6 +88,16 @@ impl fmt::Display for DeviceType {
     }
 }
 
+impl FromStr for DeviceType {
+    type Err = Error;
+
+    /// Takes a type's [name](Self::name).
+    fn from_str(name: &str) -> Result<Self> {
+        let found = Self::ALL.into_iter().find(|it| it.name() == name);
+        found.ok_or_else(|| invalid!("{name:?} is not a device type, such as \"cpu\" or \"wgpu\""))
+    }
+}
+
 /// A device type, a device and a stream. Every locator prints as text that parses back to it.
 ///
 /// | Text | Device | Stream |

@@ -6,7 +6,7 @@ use crate::locator::{DeviceType, Locator};
 /// A device that is present. What its driver does not tell is `None`.
 ///
 /// Blocks and warps are what WebGPU calls workgroups and subgroups.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeviceInfo {
     /// The locator that uses all of it.

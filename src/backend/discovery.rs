@@ -8,7 +8,7 @@ use crate::error::{Error, Result, listed};
 use crate::locator::{DeviceType, Locator};
 
 /// A backend that has no device here.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AbsentBackend {
     /// The type of device that it would serve.
@@ -18,7 +18,7 @@ pub struct AbsentBackend {
 }
 
 /// What [`devices`] found.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Devices {
     /// The devices that can be loaded, the CPU first.

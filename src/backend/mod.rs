@@ -1,5 +1,7 @@
 //! The contract between the runtime and a device, public to read and sealed.
 //!
+//! No backend can be implemented or called outside this crate, so any release may change this.
+//!
 //! # Design
 //!
 //! - **A backend is one stream.** It executes [`Batch`]es in the order given, and says when each
@@ -120,6 +122,7 @@ pub(crate) fn finish_releasing() {
 }
 
 pub(crate) mod sealed {
+    #[expect(unnameable_types, reason = "that is what seals it")]
     pub trait Sealed {}
 }
 

@@ -17,6 +17,22 @@ use crate::tensor::TensorType;
 ///
 /// Its methods add operators to a graph. Those that a sequence's outputs need run once in each run,
 /// in the order in which they were added, and each pairs up with the other ranks' next.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use compnode::dist::Group;
+/// use compnode::{CompNode, DType, Graph, Tensor};
+///
+/// let group = Group::mpi_blocking(Duration::from_secs(60))?;
+/// let graph = Graph::new(&CompNode::load_blocking("auto")?);
+/// let rank = graph.input("rank", DType::I32, [1])?;
+/// let mut sequence = graph.compile([("ranks", group.all_gather(&rank)?)])?;
+///
+/// let own = Tensor::from_slice([1], &[group.rank() as i32])?;
+/// assert_eq!(sequence.run_blocking([("rank", own)])?["ranks"].shape(), [group.size()]);
+/// # Ok::<(), compnode::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Group {
     engine: Engine,

@@ -201,6 +201,11 @@ impl<F: FnMut()> Drop for OnDrop<F> {
 }
 
 impl Var {
+    /// The operator that computes it, unless it is an input, a constant or a state.
+    pub fn origin(&self) -> Option<Origin> {
+        self.graph.origin(self.id())
+    }
+
     /// Moves the operator that computes this value to `node`, as for part of a loaded model.
     /// Sequences that are already compiled stay as they are.
     pub fn place_on(&self, node: &CompNode) -> Result<()> {

@@ -39,6 +39,12 @@ impl From<&str> for Dim {
     }
 }
 
+impl From<String> for Dim {
+    fn from(name: String) -> Self {
+        Self::Named(name)
+    }
+}
+
 impl fmt::Display for Dim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

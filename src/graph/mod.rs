@@ -75,6 +75,22 @@ struct Inner {
 }
 
 /// A value in a [`Graph`]: an input, a constant or an operator's result.
+///
+/// Its methods add operators, each with the meaning of its namesake in ONNX. A negative axis counts
+/// from the end, and elementwise operators broadcast by NumPy's rule. A method fails if its operands
+/// are of different graphs, or have dtypes or known shapes that the operator does not take. Errors,
+/// then or in a run, name the line that called it.
+///
+/// ```ignore-wasm32
+/// use compnode::{CompNode, DType, Graph, Tensor};
+///
+/// let graph = Graph::new(&CompNode::load_blocking("auto")?);
+/// let x = graph.input("x", DType::F32, [4, 3])?;
+/// let centred = x.sub(&x.mean([-1], true)?)?;
+/// assert_eq!(centred.static_shape(), Some(vec![4, 3]));
+/// assert!(centred.add(&graph.constant(Tensor::scalar(1i32))?).is_err());
+/// # Ok::<(), compnode::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Var {
     graph: Graph,
@@ -114,12 +130,19 @@ impl Graph {
         self.0.program.lock().options.replace(options)
     }
 
-    /// Sets one of the [`Options`] by its name, and returns its former value.
+    /// One of the [`Options`] by its name, with 0 or 1 for a flag. Fails for an unknown name.
+    pub fn option(&self, name: &str) -> Result<i64> {
+        self.0.program.lock().options.get(name)
+    }
+
+    /// Sets one of the [`Options`] by its name, and returns its former value. Fails for an unknown
+    /// name, and for a value out of the option's range.
     pub fn set_option(&self, name: &str, value: i64) -> Result<i64> {
         self.0.program.lock().options.set(name, value)
     }
 
     /// Declares an input. Each dimension is a size or a name; [`dims!`](crate::dims) mixes the two.
+    /// Fails if the graph already has an input of this name.
     pub fn input(
         &self,
         name: &str,

@@ -178,7 +178,8 @@ pub(crate) struct Fitted<'a> {
 }
 
 impl Kernel {
-    /// The entry point `main` of `source`.
+    /// Checks `source`, and takes its entry point `main`. An error in it comes with its line and
+    /// column.
     pub fn from_wgsl(source: &str) -> Result<Self> {
         Self::builder(source).build()
     }

@@ -17,7 +17,19 @@ use crate::platform::sync::{Mutex, MutexGuard};
 ///
 /// Every operation is queued on the buffer's node. Uses from several nodes take effect in the
 /// order of the calls, and the buffer may be dropped while they are in flight. If the work that
-/// last wrote it failed, so does whatever reads it, until it is wholly overwritten.
+/// last wrote it failed, so does whatever reads it, until it is wholly overwritten. Offsets and
+/// ranges count bytes, at any alignment, and one that is out of bounds is refused.
+///
+/// ```ignore-wasm32
+/// use compnode::CompNode;
+///
+/// let buffer = CompNode::load_blocking("auto")?.alloc(6)?;
+/// buffer.write(0, &[1, 2])?;
+/// buffer.copy_from(2, &buffer, ..2)?;
+/// buffer.fill(9, 4..)?;
+/// assert_eq!(*buffer.read_blocking(..)?, [1, 2, 1, 2, 9, 9]);
+/// # Ok::<(), compnode::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Buffer(Arc<Inner>);
 

@@ -9,6 +9,16 @@ use crate::error::Result;
 use crate::tensor::{Tensor, TensorType};
 
 /// A [`Buffer`] with a dtype and a shape. Clones share the buffer.
+///
+/// ```ignore-wasm32
+/// use compnode::{CompNode, DeviceTensor, Tensor};
+///
+/// let node = CompNode::load_blocking("auto")?;
+/// let tensor = DeviceTensor::from_host(&node, &Tensor::from_slice([2], &[1i32, 2])?)?;
+/// tensor.buffer().fill(0, 4..)?;
+/// assert_eq!(tensor.to_host_blocking()?.as_slice::<i32>()?, [1, 0]);
+/// # Ok::<(), compnode::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct DeviceTensor {
     ty: TensorType,

@@ -45,7 +45,8 @@ struct Inner {
 }
 
 impl CompNode {
-    /// Creates an event for this node's queue.
+    /// Creates an event for this node's queue, which has no place until it is
+    /// [recorded](Event::record). Fails with the node's unreported failure, if it has one.
     pub fn create_event(&self, flags: EventFlags) -> Result<Event> {
         self.raise_unreported()?;
         Ok(Event(Arc::new(Inner { node: self.clone(), flags, latest: Mutex::new(None) })))

@@ -7,6 +7,18 @@ use crate::error::{Result, ensure, invalid};
 use crate::platform::sync::Mutex;
 
 /// Lends events of one node, all with the same flags. It can be shared between threads.
+///
+/// ```ignore-wasm32
+/// use compnode::{CompNode, EventFlags, EventPool};
+///
+/// let pool = EventPool::new(&CompNode::load_blocking("auto")?, EventFlags::empty());
+/// let event = pool.alloc()?;
+/// event.record()?;
+/// event.host_wait_blocking()?;
+/// pool.free(event)?;
+/// pool.close()?;
+/// # Ok::<(), compnode::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct EventPool {
     node: CompNode,

@@ -53,6 +53,18 @@ impl DerefMut for HostBuffer {
     }
 }
 
+impl AsRef<[u8]> for HostBuffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl AsMut<[u8]> for HostBuffer {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self
+    }
+}
+
 impl Drop for HostBuffer {
     fn drop(&mut self) {
         self.tell_hook(MemoryAction::Freeing);

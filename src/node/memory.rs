@@ -43,7 +43,8 @@ pub enum MemorySide {
 }
 
 impl CompNode {
-    /// Allocates `bytes` of zeroed device memory.
+    /// Allocates `bytes` of zeroed device memory from the device's pool. Fails with
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory) if that has no room, even without its cache.
     pub fn alloc(&self, bytes: usize) -> Result<Buffer> {
         let buffer = Buffer::uninitialised(self, bytes)?;
         let clear = Op::Fill { to: buffer.region().clone(), byte: 0 };

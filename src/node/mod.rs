@@ -94,11 +94,14 @@ impl CompNode {
     /// Beyond the grammar of [`Locator`], this takes any case, surrounding spaces, bare `gpu`,
     /// `cuda`, `wgpu` and `webgpu`, `cuda:1` for `gpu1`, `cpu` for all cores, and `auto` for the
     /// best device present.
+    ///
+    /// Other text is [`Error::Invalid`](crate::Error::Invalid). A device that is absent is
+    /// [`Error::DeviceNotFound`](crate::Error::DeviceNotFound), which lists those that are present.
     pub async fn load(locator: &str) -> Result<Self> {
         registry::load(resolve(locator).await?).await
     }
 
-    /// Loads the node for a parsed locator.
+    /// As [`load`](Self::load), for a parsed locator.
     pub async fn load_locator(locator: Locator) -> Result<Self> {
         registry::load(resolve::resolve_locator(locator).await?).await
     }

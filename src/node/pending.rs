@@ -10,6 +10,16 @@ use crate::error::{Result, invalid};
 
 /// The result of work that is already queued: a future that needs no particular executor, borrows
 /// nothing, and is `Send`. Dropping it discards the result; the work still happens.
+///
+/// ```ignore-wasm32
+/// use compnode::CompNode;
+///
+/// let buffer = CompNode::load_blocking("auto")?.alloc(1)?;
+/// let before = buffer.read(..);
+/// buffer.write(0, &[7])?;
+/// assert_eq!(*before.wait_blocking()?, [0]); // or `before.await?`
+/// # Ok::<(), compnode::Error>(())
+/// ```
 #[must_use = "the work is queued, but its result and its error are seen only by waiting"]
 pub struct Pending<T> {
     /// The value is the work's destination, and stays unseen until the marker has fired.

@@ -12,7 +12,7 @@ use crate::node::CompNode;
 /// An ONNX file that has been read but not yet loaded, so that weights which it keeps in separate
 /// files can be given from anywhere. [`Model::from_onnx_file`] finds those that lie beside it.
 ///
-/// ```no_run
+/// ```
 /// use compnode::{CompNode, Model, OnnxFile, Result};
 /// use std::io::Cursor;
 ///

@@ -35,6 +35,9 @@ pub struct Model {
 
 impl Model {
     /// Loads the model in `bytes` for `node`. If it has weights in separate files, see [`OnnxFile`].
+    ///
+    /// A damaged model is [`Error::Invalid`](crate::Error::Invalid). One with operators that are
+    /// missing here is [`Error::Unsupported`](crate::Error::Unsupported), which lists them all.
     pub fn from_onnx(node: &CompNode, bytes: &[u8]) -> Result<Self> {
         Self::from_onnx_reader(node, bytes, bytes.len() as u64)
     }

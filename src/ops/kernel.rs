@@ -9,6 +9,28 @@ use crate::locator::DeviceType;
 use crate::node::kernel_command;
 
 /// A kernel with its launch size and its outputs, for [`Graph::kernel`](crate::Graph::kernel).
+///
+/// ```ignore-wasm32
+/// use compnode::{CompNode, DType, Graph, Kernel, KernelCall, Size, Tensor};
+///
+/// let reverse = Kernel::from_wgsl(
+///     "@group(0) @binding(0) var<storage, read> x: array<i32>;
+///      @group(0) @binding(1) var<storage, read_write> y: array<i32>;
+///
+///      @compute @workgroup_size(64)
+///      fn main(@builtin(global_invocation_id) id: vec3u) {
+///          if id.x < arrayLength(&x) { y[id.x] = x[arrayLength(&x) - 1 - id.x]; }
+///      }",
+/// )?;
+/// let call = KernelCall::new(&reverse, [Size::elements(0).div_ceil(64)]).output_like(0);
+///
+/// let graph = Graph::new(&CompNode::load_blocking("auto")?);
+/// let x = graph.input("x", DType::I32, ["n"])?;
+/// let mut sequence = graph.compile([("y", graph.kernel(&call, [&x])?.remove(0))])?;
+/// let outputs = sequence.run_blocking([("x", Tensor::from_slice([3], &[1, 2, 3])?)])?;
+/// assert_eq!(outputs["y"].as_slice::<i32>()?, [3, 2, 1]);
+/// # Ok::<(), compnode::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct KernelCall {

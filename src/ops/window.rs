@@ -13,6 +13,7 @@ use crate::error::{Result, ensure, invalid, unsupported};
 /// let window = Window::new().strides([2, 2]).padding(Padding::Explicit(vec![1, 1, 1, 1]));
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[must_use]
 pub struct Window {
     strides: Vec<usize>,
     dilations: Vec<usize>,

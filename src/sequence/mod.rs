@@ -98,8 +98,10 @@ pub struct Step<'a> {
 }
 
 impl Graph {
-    /// Compiles what the named outputs and the assignments to state need. The graph can be extended and compiled again, and
-    /// earlier sequences stay valid.
+    /// Compiles what the named outputs and the assignments to state need. The graph can be extended
+    /// and compiled again, and earlier sequences stay valid.
+    ///
+    /// Fails for an output of another graph, for two of one name, and in an eager graph.
     pub fn compile(
         &self,
         outputs: impl IntoIterator<Item = (impl Into<String>, Var)>,
@@ -181,6 +183,9 @@ impl Sequence {
 
     /// Queues a run, and gives the future of its outputs on the host. Each input is a
     /// [`Tensor`](crate::Tensor) or a [`DeviceTensor`] of any node.
+    ///
+    /// Every error comes from the future: an input that is missing, unknown or not as declared, a
+    /// plan that does not fit in memory, or a failure of the run itself.
     pub fn run(
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,

@@ -14,6 +14,18 @@ use crate::node::{Marker, Pending};
 use crate::tensor::Tensor;
 
 /// A run's outputs, and when each of its commands ran. See [`Sequence::trace`].
+///
+/// ```ignore-wasm32
+/// use compnode::{CompNode, DType, Graph, Tensor};
+///
+/// let graph = Graph::new(&CompNode::load_blocking("auto")?);
+/// let x = graph.input("x", DType::F32, [8, 8])?;
+/// let mut sequence = graph.compile([("y", x.matmul(&x)?)])?;
+///
+/// let trace = sequence.trace_blocking([("x", Tensor::zeros(DType::F32, [8, 8])?)])?;
+/// assert!(trace.spans().iter().any(|span| span.command.label.starts_with("MatMul")));
+/// # Ok::<(), compnode::Error>(())
+/// ```
 pub struct Trace {
     /// What [`Sequence::run`] would have given.
     pub outputs: Outputs,

@@ -70,6 +70,18 @@ impl From<&[usize]> for PlanInput {
     }
 }
 
+impl From<Vec<usize>> for PlanInput {
+    fn from(shape: Vec<usize>) -> Self {
+        Self::Shape(shape)
+    }
+}
+
+impl From<Tensor> for PlanInput {
+    fn from(tensor: Tensor) -> Self {
+        Self::Tensor(tensor)
+    }
+}
+
 impl From<&Tensor> for PlanInput {
     fn from(tensor: &Tensor) -> Self {
         Self::Tensor(tensor.clone())
@@ -78,6 +90,20 @@ impl From<&Tensor> for PlanInput {
 
 /// The outputs of a run, by name and in the order that they were compiled in. Indexing by a name
 /// that is not among them panics, as for a map.
+///
+/// ```ignore-wasm32
+/// use compnode::{CompNode, DType, Graph, Tensor};
+///
+/// let graph = Graph::new(&CompNode::load_blocking("auto")?);
+/// let x = graph.input("x", DType::I32, [2])?;
+/// let mut sequence = graph.compile([("abs", x.abs()?), ("neg", x.neg()?)])?;
+///
+/// let mut outputs = sequence.run_blocking([("x", Tensor::from_slice([2], &[1, -2])?)])?;
+/// assert_eq!(outputs["abs"].as_slice::<i32>()?, [1, 2]);
+/// assert_eq!(outputs.take("neg").expect("it is an output").into_vec::<i32>()?, [-1, 2]);
+/// assert_eq!(outputs.len(), 1);
+/// # Ok::<(), compnode::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Outputs<T = Tensor> {
     all: Vec<(Arc<str>, T)>,
@@ -105,6 +131,16 @@ impl<T> Outputs<T> {
         let index = self.iter().position(|(other, _)| other == name)?;
         self.places.take();
         Some(self.all.remove(index).1)
+    }
+
+    /// How many there are.
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    /// Whether there are none, as after a [fake run](crate::Sequence::fake_next_exec).
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
     }
 
     /// Each output with its name.

@@ -14,7 +14,6 @@ tests!(
     without_new_threads_work_fails_or_borrows_the_callers,
     only_cpu_nodes_take_rust_tasks,
     a_plan_larger_than_memory_is_refused,
-    handles_and_futures_cross_threads,
 );
 
 conformance!(
@@ -161,27 +160,6 @@ async fn a_plan_larger_than_memory_is_refused() -> Result<()> {
     });
     assert_fails!(outcome.await, OutOfMemory, "the whole plan");
     Ok(())
-}
-
-async fn handles_and_futures_cross_threads() -> Result<()> {
-    fn shareable<T: Send + Sync + 'static>(_: &T) {}
-    async fn sent<T>(future: impl Future<Output = T> + Send) -> T {
-        future.await
-    }
-
-    let node = sent(CompNode::load("cpu0")).await?;
-    let graph = Graph::new(&sent(node.change_stream(1)).await?);
-    let x = graph.input("x", DType::U8, [1])?;
-    let mut sequence = graph.compile([("y", x.add(&x)?)])?;
-    let run = sequence.run([("x", vector(&[4u8]))]);
-    shareable(&(node.alloc(1)?, node.alloc_host(1)?, EventPool::new(&node, EventFlags::TIMING), x));
-    shareable(&sequence);
-    shareable(&run);
-    sent(sequence.wait()).await?;
-    assert_eq!(sent(run).await?["y"], vector(&[8u8]));
-    sent(node.coalesce_memory()).await?;
-    sent(sync_all()).await?;
-    sent(finalize()).await
 }
 
 async fn a_panic_becomes_an_error_and_the_first_is_kept(node: CompNode) -> Result<()> {

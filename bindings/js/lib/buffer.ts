@@ -7,7 +7,14 @@ import type { CompNode } from "./node.js";
  * Bytes in a device's memory, from {@link CompNode.alloc}.
  *
  * Every operation is queued on the buffer's node, and uses from several nodes take effect in the
- * order of the calls.
+ * order of the calls. A range that is out of bounds is an `InvalidError`.
+ *
+ * ```js
+ * using buffer = node.alloc(4);
+ * buffer.write(0, new Uint8Array([1, 2]));
+ * buffer.fill(9, 2);
+ * console.log(await buffer.read()); // 1, 2, 9, 9
+ * ```
  */
 export class DeviceBuffer extends Handle {
   /** The node that allocated the buffer. */

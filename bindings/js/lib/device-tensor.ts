@@ -15,7 +15,15 @@ import {
   type TensorLike,
 } from "./tensor.js";
 
-/** A {@link DeviceBuffer} with a dtype and a shape. Disposing of either disposes of both. */
+/**
+ * A {@link DeviceBuffer} with a dtype and a shape. Disposing of either disposes of both.
+ *
+ * ```js
+ * using x = DeviceTensor.fromHost(node, new Tensor(new Int32Array([1, 2])));
+ * x.buffer.fill(0, 4);
+ * console.log((await x.toHost()).data); // 1, 0
+ * ```
+ */
 export class DeviceTensor extends Handle {
   /** The memory. */
   readonly buffer: DeviceBuffer;

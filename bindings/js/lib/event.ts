@@ -9,7 +9,19 @@ export interface EventOptions {
   timing?: boolean | undefined;
 }
 
-/** A point in one node's queue, which can be waited for and timed. */
+/**
+ * A point in one node's queue, which can be waited for and timed.
+ *
+ * ```js
+ * using start = node.createEvent({ timing: true });
+ * using end = node.createEvent({ timing: true });
+ * start.record();
+ * using zeroed = node.alloc(1 << 20);
+ * end.record();
+ * await end.hostWait();
+ * console.log(`${start.elapsedUntil(end)} ms`);
+ * ```
+ */
 export class DeviceEvent extends Handle {
   /** The node whose queue the event marks. */
   readonly node: CompNode;

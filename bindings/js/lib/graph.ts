@@ -6,9 +6,11 @@ import { filled, Handle } from "./handle.js";
 import { Kernel } from "./kernel.js";
 import { checkedNode, type CompNode } from "./node.js";
 import { type Options, optionValue } from "./options.js";
+import { gathered } from "./runnable.js";
 import { loaded } from "./runtime.js";
-import { type Dim, Sequence } from "./sequence.js";
+import { type Dim, type Inputs, Sequence } from "./sequence.js";
 import { checkedDType, type DType, parts, type TensorLike } from "./tensor.js";
+import type { CompareOptions, Comparison } from "./tools.js";
 import { Var } from "./var.js";
 
 /**
@@ -60,7 +62,7 @@ export class Graph extends Handle {
     return this.raw.option(check.text("an option's name", name));
   }
 
-  /** Sets an option, and returns its former value. */
+  /** Sets an option, and returns its former value. An unknown name or a bad value throws. */
   setOption<Name extends keyof Options>(
     name: Name,
     value: Options[Name] | (Options[Name] extends boolean ? 0 | 1 : never),
@@ -97,7 +99,7 @@ export class Graph extends Handle {
     this.raw.addDependency(Var.indexIn(this, dependent), Var.indexIn(this, dependency));
   }
 
-  /** Declares an input. */
+  /** Declares an input, whose name must be new. Each dimension is a size, a name or `null`. */
   input(name: string, dtype: DType, dims: readonly Dim[]): Var {
     const checked = check.list("the dimensions", dims, (what, dim) =>
       dim === null || typeof dim === "string" ? dim : check.size(what, dim),
@@ -185,6 +187,25 @@ export class Graph extends Handle {
   /** In Node, saves what {@link toOnnx} gives. A file at `path` is replaced atomically. */
   async saveOnnx(path: string, outputs: NamedVars): Promise<void> {
     await replaceFile(check.text("the path", path), this.toOnnx(outputs));
+  }
+
+  /**
+   * Finds the first operator whose results on the graph's node differ from those on `reference` by
+   * more than rounding. Both are given the reference's values as each operator's inputs.
+   */
+  async compare(
+    outputs: NamedVars,
+    reference: CompNode,
+    inputs: Inputs,
+    options: CompareOptions = {},
+  ): Promise<Comparison> {
+    checkedNode(reference);
+    const { tolerance } = check.options(options, ["tolerance"]);
+    const fraction = tolerance === undefined ? undefined : check.number("the tolerance", tolerance);
+    const named = check.entries("the inputs", inputs);
+    const wanted = this.#named(outputs);
+    const comparing = this.raw.compare(...wanted, reference.raw, fraction, gathered(named));
+    return (await comparing) as Comparison;
   }
 
   #named(outputs: NamedVars): [string[], Uint32Array] {

@@ -2,11 +2,10 @@ import type * as raw from "#raw";
 import * as check from "./check.js";
 import type { LoadOptions, ModelSource } from "./download.js";
 import { replaceFile } from "./files.js";
-import { Graph } from "./graph.js";
+import { Graph, type NamedVars } from "./graph.js";
 import { Handle } from "./handle.js";
 import { checkedNode, type CompNode } from "./node.js";
 import { withModel } from "./onnx.js";
-import { gathered } from "./runnable.js";
 import type { Inputs, Sequence } from "./sequence.js";
 import type { CompareOptions, Comparison } from "./tools.js";
 import { Var } from "./var.js";
@@ -15,7 +14,7 @@ import { Var } from "./var.js";
  * An ONNX model as a {@link Graph}, to extend or to cut short before compiling.
  *
  * ```js
- * using model = await Model.fromOnnx(node, "/encoder.onnx");
+ * using model = await Model.fromOnnx(node, url);
  * using sequence = model.graph.compile({ pooled: model.value("last_hidden_state").mean([1]) });
  * ```
  *
@@ -33,7 +32,10 @@ export class Model extends Handle {
     this.outputNames = model.outputNames();
   }
 
-  /** Loads an ONNX model for `node`. */
+  /**
+   * Loads an ONNX model for `node`. Rejects with an `IoError` if it cannot be fetched, an
+   * `InvalidError` if it is damaged, and an `UnsupportedError` that lists any operators missing here.
+   */
   static async fromOnnx(
     node: CompNode,
     source: ModelSource,
@@ -53,7 +55,7 @@ export class Model extends Handle {
 
   /** Compiles the model's own outputs. */
   compile(): Sequence {
-    return this.graph.compile(this.outputNames.map((name) => [name, this.value(name)] as const));
+    return this.graph.compile(this.#outputs());
   }
 
   /** As {@link Graph.toOnnx}, for the model's own outputs. Its values keep their names. */
@@ -66,21 +68,17 @@ export class Model extends Handle {
     await replaceFile(check.text("the path", path), this.toOnnx());
   }
 
-  /**
-   * Finds the first operator whose results on the model's node differ from those on `reference` by
-   * more than rounding. Both are given the reference's values as each operator's inputs.
-   */
+  /** As {@link Graph.compare}, for the model's own outputs. */
   async compare(
     reference: CompNode,
     inputs: Inputs,
-    options: CompareOptions = {},
+    options?: CompareOptions,
   ): Promise<Comparison> {
-    checkedNode(reference);
-    const { tolerance } = check.options(options, ["tolerance"]);
-    const fraction = tolerance === undefined ? undefined : check.number("the tolerance", tolerance);
-    const named = check.entries("the inputs", inputs);
-    const model = this.held as raw.Model;
-    return (await model.compare(reference.raw, fraction, gathered(named))) as Comparison;
+    return await this.graph.compare(this.#outputs(), reference, inputs, options);
+  }
+
+  #outputs(): NamedVars {
+    return this.outputNames.map((name) => [name, this.value(name)] as const);
   }
 
   override dispose(): void {

@@ -40,6 +40,12 @@ const NODES = new Map<string, CompNode>();
  *
  * Queueing never waits for a GPU. The CPU computes on the calling thread, so give it long work in
  * a worker. A failure of queued work is kept, and is thrown once: by the next `sync`, read or write.
+ *
+ * ```js
+ * const node = await CompNode.load("auto");
+ * console.log(node.locator); // wgpu0:0, or the CPU's
+ * await node.sync();
+ * ```
  */
 export class CompNode {
   /** The physical locator: the device and stream that the work really runs on. */
@@ -63,7 +69,8 @@ export class CompNode {
    * Loads the node that `locator` names, such as `cpu`, `webgpu` or `wgpu0:1`. `auto` is WebGPU
    * if there is a hardware adapter, and otherwise the CPU.
    *
-   * Loading it again gives the same object, unless the device has been lost or finalized.
+   * Loading it again gives the same object, unless the device has been lost or finalized. Rejects
+   * with an `InvalidError` for a bad locator, and a `DeviceNotFoundError` for an absent device.
    */
   static async load(locator: string): Promise<CompNode> {
     check.text("a locator", locator);
@@ -115,7 +122,7 @@ export class CompNode {
     return new DeviceEvent(this, this.raw.createEvent(check.flag("timing", timing)));
   }
 
-  /** Allocates `bytes` of zeroed device memory. */
+  /** Allocates `bytes` of zeroed device memory, or throws an `OutOfMemoryError`. */
   alloc(bytes: number): DeviceBuffer {
     return new DeviceBuffer(this, this.raw.alloc(check.size("the size", bytes)));
   }

@@ -33,7 +33,10 @@ export abstract class Runnable extends Handle {
     this.stateNames = sequence.stateNames();
   }
 
-  /** Queues a run, and resolves to its outputs on the host, by name. */
+  /**
+   * Queues a run, and resolves to its outputs on the host, by name. Rejects with an `InvalidError`
+   * for an input that is missing, unknown or not as declared, and an `ExecutionError` if the run fails.
+   */
   async run(inputs: Inputs): Promise<Record<string, OwnedTensor>> {
     const outputs = await this.queue(inputs, (sequence, all) => sequence.run(all));
     return Object.fromEntries(outputs.map(([name, ...tensor]) => [name, fromParts(tensor)]));

@@ -78,7 +78,7 @@ export class Sequence extends Runnable {
     super(node, sequence);
   }
 
-  /** Loads an ONNX model, and compiles it for `node`. To extend it first, see `Model`. */
+  /** Loads an ONNX model, and compiles it for `node`. It fails as `Model.fromOnnx` does, which gives a graph to extend. */
   static async fromOnnx(
     node: CompNode,
     source: ModelSource,

@@ -76,7 +76,7 @@ export interface Trace {
   readonly spans: readonly TraceSpan[];
 }
 
-/** The settings of `Model.compare`. */
+/** The settings of `Graph.compare`. */
 export interface CompareOptions {
   /** The fraction by which floats may differ: by default 0.0001 for `f32` and 0.004 for `f16`. */
   tolerance?: number | undefined;
@@ -94,13 +94,13 @@ export interface Difference {
   readonly count: number;
   /** The position of the one that differs most. */
   readonly index: readonly number[];
-  /** That element on the model's node. */
+  /** That element on the graph's node. */
   readonly value: number;
   /** That element on the reference. */
   readonly referenceValue: number;
 }
 
-/** What `Model.compare` found. */
+/** What `Graph.compare` found. */
 export interface Comparison {
   /** How many operators agreed. */
   readonly agreed: number;

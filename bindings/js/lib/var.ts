@@ -33,7 +33,14 @@ export interface Origin {
  * its graph, and needs no disposing.
  *
  * Each operator has the meaning of its namesake in ONNX. A negative axis counts from the end, and
- * elementwise operators broadcast by NumPy's rule.
+ * elementwise operators broadcast by NumPy's rule. Operands of another graph, and dtypes or known
+ * shapes that an operator does not take, throw an error that names the line of the call.
+ *
+ * ```js
+ * using graph = new Graph(node);
+ * const x = graph.input("x", "f32", [4, 3]);
+ * console.log(x.sub(x.mean([-1], true)).staticShape); // 4, 3
+ * ```
  */
 export class Var {
   /** The graph that the value is in. */
@@ -71,6 +78,11 @@ export class Var {
     return check.instance("the start", start, Var, "Var").#apply("range", [limit, step]);
   }
 
+  /** A number that no other value of the graph has: its id in a sequence's JSON. */
+  get id(): number {
+    return this.graph.raw.id(this.#index);
+  }
+
   /** The type of its elements. */
   get dtype(): DType {
     return this.graph.raw.dtype(this.#index) as DType;
@@ -82,7 +94,7 @@ export class Var {
     return shape && [...shape];
   }
 
-  /** The operator that computes it, unless it is an input or a constant. */
+  /** The operator that computes it, unless it is an input, a constant or a state. */
   origin(): Origin | undefined {
     return this.graph.raw.origin(this.#index) as Origin | undefined;
   }

@@ -1,20 +1,12 @@
 //! What concerns all nodes: discovery, locators, settings and shutting down.
 
-use compnode::{DeviceList, DeviceType, Locator, config};
+use compnode::{DeviceList, Locator, config};
 use js_sys::{Object, Promise};
 use wasm_bindgen::prelude::*;
 
 use crate::convert::{array, completion, object, promise};
-use crate::error::{Result, invalid};
+use crate::error::Result;
 use crate::node::CompNode;
-
-fn device_type(name: &str) -> Result<DeviceType> {
-    let locator = Locator::parse(&format!("{name}1")).ok();
-    let found = locator.map(Locator::device_type).filter(|it| it.name() == name);
-    found.ok_or_else(|| {
-        invalid(format!("{name:?} is not a device type, such as \"cpu\" or \"wgpu\""))
-    })
-}
 
 #[wasm_bindgen(unchecked_return_type = "Promise<unknown>")]
 pub fn devices() -> Promise {
@@ -45,7 +37,7 @@ pub fn devices() -> Promise {
 
 #[wasm_bindgen(js_name = deviceCount, unchecked_return_type = "Promise<number>")]
 pub fn device_count(name: String) -> Promise {
-    promise(async move { Ok(compnode::device_count(device_type(&name)?).await) })
+    promise(async move { Ok(compnode::device_count(name.parse()?).await) })
 }
 
 #[wasm_bindgen(js_name = parseDeviceList, unchecked_return_type = "Promise<string[]>")]
@@ -96,13 +88,13 @@ pub fn finalize() -> Promise {
 
 #[wasm_bindgen(js_name = setXpuType)]
 pub fn set_xpu_type(name: Option<String>) -> Result<Option<String>> {
-    let former = config::set_xpu_type(name.as_deref().map(device_type).transpose()?)?;
+    let former = config::set_xpu_type(name.as_deref().map(str::parse).transpose()?)?;
     Ok(former.map(|it| it.name().into()))
 }
 
 #[wasm_bindgen(js_name = setDeviceMap)]
 pub fn set_device_map(name: &str, from: i32, to: Option<i32>) -> Result<Option<i32>> {
-    Ok(config::set_device_map(device_type(name)?, from, to)?)
+    Ok(config::set_device_map(name.parse()?, from, to)?)
 }
 
 #[wasm_bindgen(js_name = setGpuFallback)]

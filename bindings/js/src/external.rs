@@ -7,7 +7,7 @@ use wasm_bindgen::prelude::*;
 
 use crate::convert::array;
 use crate::error::Result;
-use crate::tensor::{array_buffer, find_dtype};
+use crate::tensor::array_buffer;
 
 #[wasm_bindgen]
 extern "C" {
@@ -60,7 +60,7 @@ impl ExternOperator for Operator {
     fn dtypes(&self, inputs: &[DType]) -> compnode::Result<Vec<DType>> {
         let names = inputs.iter().fold(String::new(), |names, dtype| format!("{names} {dtype}"));
         let names = self.0.dtypes(&names).map_err(refusal)?;
-        Ok(names.split(' ').filter_map(find_dtype).collect())
+        Ok(names.split(' ').flat_map(str::parse).collect())
     }
 
     fn shapes(&self, inputs: &[&[usize]]) -> compnode::Result<Vec<Vec<usize>>> {

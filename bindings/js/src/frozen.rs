@@ -1,14 +1,22 @@
 //! Frozen sequences, and the shapes that they are frozen for.
 
 use compnode::PlanInput;
-use js_sys::Uint8Array;
+use js_sys::{Object, Uint8Array};
 use wasm_bindgen::prelude::*;
 
 use crate::error::Result;
-use crate::tensor;
+use crate::{tensor, tools};
 
 #[wasm_bindgen]
 pub struct FrozenSequence(pub(crate) compnode::FrozenSequence);
+
+#[wasm_bindgen]
+impl FrozenSequence {
+    #[wasm_bindgen(unchecked_return_type = "unknown")]
+    pub fn summary(&self) -> Object {
+        tools::summary(self.0.summary())
+    }
+}
 
 #[wasm_bindgen]
 #[derive(Default)]

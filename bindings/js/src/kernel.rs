@@ -6,7 +6,7 @@ use wasm_bindgen::prelude::*;
 
 use crate::buffer::Buffer;
 use crate::error::Result;
-use crate::tensor::{self, copied};
+use crate::tensor::copied;
 
 #[wasm_bindgen]
 pub struct Kernel(pub(crate) compnode::Kernel);
@@ -60,7 +60,7 @@ impl KernelCall {
     }
 
     pub fn output(&mut self, dtype: &str, shape: Vec<String>) -> Result<()> {
-        self.0 = self.0.clone().output(tensor::dtype(dtype)?, sizes(&shape)?);
+        self.0 = self.0.clone().output(dtype.parse()?, sizes(&shape)?);
         Ok(())
     }
 

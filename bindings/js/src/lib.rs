@@ -19,6 +19,7 @@ mod graph;
 mod kernel;
 mod model;
 mod node;
+mod operators;
 mod sequence;
 mod tensor;
 mod tools;

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::frozen::{FrozenSequence, Shapes};
 use crate::node::CompNode;
 use crate::tensor::{self, array_buffer};
+use crate::tools::summary;
 
 #[wasm_bindgen]
 pub struct Sequence(pub(crate) compnode::Sequence);
@@ -75,9 +76,7 @@ impl Sequence {
 
     #[wasm_bindgen(js_name = latestPlan, unchecked_return_type = "unknown")]
     pub fn latest_plan(&self) -> JsValue {
-        let plan = self.0.latest_plan();
-        plan.map(|plan| object! { "commands": plan.commands, "arenaBytes": plan.arena_bytes })
-            .into()
+        self.0.latest_plan().map(summary).into()
     }
 }
 
@@ -219,7 +218,7 @@ impl Inputs {
         shape: &[usize],
         buffer: &Buffer,
     ) -> Result<()> {
-        let tensor = DeviceTensor::new(buffer.0.clone(), tensor::dtype(dtype)?, shape)?;
+        let tensor = DeviceTensor::new(buffer.0.clone(), dtype.parse()?, shape)?;
         self.0.push((name, tensor.into()));
         Ok(())
     }

@@ -7,21 +7,11 @@ use js_sys::{ArrayBuffer, Uint8Array};
 
 use crate::error::{Result, invalid, out_of_memory};
 
-pub fn dtype(name: &str) -> Result<DType> {
-    find_dtype(name).ok_or_else(|| invalid(format!("{name:?} is not a dtype")))
-}
-
-pub fn find_dtype(name: &str) -> Option<DType> {
-    use DType::{Bool, F16, F32, I8, I16, I32, I64, U8, U32};
-    let mut all = [F32, F16, I64, I32, U32, I16, I8, U8, Bool].into_iter();
-    all.find(|it| it.to_string() == name)
-}
-
-pub fn tensor(dtype_name: &str, shape: &[usize], bytes: &Uint8Array) -> Result<Tensor> {
+pub fn tensor(dtype: &str, shape: &[usize], bytes: &Uint8Array) -> Result<Tensor> {
     fn of<T: Element + Pod>(shape: &[usize], bytes: &Uint8Array) -> Result<Tensor> {
         Ok(Tensor::from_vec(shape, copied::<T>(bytes)?)?)
     }
-    match dtype(dtype_name)? {
+    match dtype.parse()? {
         DType::F32 => of::<f32>(shape, bytes),
         DType::F16 => of::<f16>(shape, bytes),
         DType::I64 => of::<i64>(shape, bytes),

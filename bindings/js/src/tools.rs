@@ -1,13 +1,13 @@
 //! Plans, traces and comparisons.
 
-use compnode::{ArenaBlock, Difference, NodeMemory, PlannedCommand, TraceSpan};
+use compnode::{ArenaBlock, Difference, NodeMemory, PlanSummary, PlannedCommand, TraceSpan};
 use js_sys::{Object, Promise};
 use wasm_bindgen::prelude::*;
 
 use crate::convert::{array, milliseconds, object, promise};
 use crate::error::Result;
 use crate::frozen::Shapes;
-use crate::model::Model;
+use crate::graph::Graph;
 use crate::node::CompNode;
 use crate::sequence::{Inputs, Sequence, host_output};
 
@@ -36,10 +36,18 @@ impl Sequence {
 }
 
 #[wasm_bindgen]
-impl Model {
+impl Graph {
     #[wasm_bindgen(unchecked_return_type = "Promise<unknown>")]
-    pub fn compare(&self, reference: &CompNode, tolerance: Option<f64>, inputs: Inputs) -> Promise {
-        let (comparer, reference) = (self.0.comparer(), reference.0.clone());
+    pub fn compare(
+        &self,
+        names: Vec<String>,
+        outputs: &[usize],
+        reference: &CompNode,
+        tolerance: Option<f64>,
+        inputs: Inputs,
+    ) -> Promise {
+        let comparer = self.graph.comparer(self.named(names, outputs));
+        let reference = reference.0.clone();
         promise(async move {
             let comparer =
                 tolerance.into_iter().try_fold(comparer?, |it, to| it.with_tolerance(to))?;
@@ -50,6 +58,10 @@ impl Model {
             })
         })
     }
+}
+
+pub fn summary(plan: PlanSummary) -> Object {
+    object! { "commands": plan.commands, "arenaBytes": plan.arena_bytes }
 }
 
 fn command(command: &PlannedCommand) -> Object {

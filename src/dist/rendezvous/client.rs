@@ -25,6 +25,18 @@ const MARGIN: Duration = Duration::from_millis(250);
 ///
 /// A call that cannot be completed in time fails with an [`Error::Io`] of the kind `TimedOut`, and
 /// its rank no longer counts as having arrived. A call whose future is dropped goes on until then.
+///
+/// ```
+/// use compnode::dist::{Rendezvous, Server, ServerOptions};
+///
+/// let server = Server::start(ServerOptions::default())?;
+/// let rendezvous = Rendezvous::new(server.address())?;
+/// std::thread::scope(|scope| {
+///     let other = scope.spawn(|| rendezvous.barrier_blocking(2, 1));
+///     rendezvous.barrier_blocking(2, 0).and(other.join().unwrap())
+/// })?;
+/// # Ok::<(), compnode::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Rendezvous {
     server: SocketAddr,
@@ -66,7 +78,8 @@ pub struct Registration {
 }
 
 impl Rendezvous {
-    /// A client of the server at `HOST:PORT`, which need not have started yet.
+    /// A client of the server at `HOST:PORT`, which need not have started yet. Fails if the host
+    /// cannot be resolved.
     pub fn new(server: impl ToString) -> Result<Self> {
         let server = wire::resolve(&server.to_string())?;
         ensure!(server.port() != 0, "{server} is not a server's address: its port is 0");
@@ -74,11 +87,13 @@ impl Rendezvous {
     }
 
     /// The same, presenting the server's token.
+    #[must_use]
     pub fn with_token(self, token: impl Into<String>) -> Self {
         Self { token: token.into(), ..self }
     }
 
     /// The same, with another limit than ten minutes on each call.
+    #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }

@@ -20,7 +20,7 @@ pub struct PlanSummary {
 }
 
 /// What a sequence does for one set of input shapes, and in which memory.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PlanReport {
     /// All that a run does, in an order that would give its results.
@@ -30,7 +30,7 @@ pub struct PlanReport {
 }
 
 /// One entry of a [`PlanReport`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PlannedCommand {
     /// What it does.
@@ -108,7 +108,7 @@ impl fmt::Display for CommandKind {
 }
 
 /// What a plan keeps on one node.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NodeMemory {
     /// Whose memory it is.

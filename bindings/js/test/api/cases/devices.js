@@ -5,6 +5,7 @@ export const once = {
   async "the listing has what each device tells, and no more"({ webgpu }) {
     const [cpu, gpu] = (await devices()).present;
     equal([cpu.label, cpu.memory, cpu.warpSize, cpu.maxGrid], ["CPU", ...Array(3)]);
+    equal((await CompNode.load(cpu.locator)).locator, cpu.locator);
     if (!webgpu) return;
     const { limits } = (await CompNode.load("wgpu0")).gpuDevice;
     equal([gpu.label, gpu.memory, gpu.hardwareId], [`WGPU-0 ${gpu.name}`, ...Array(2)]);

@@ -14,6 +14,7 @@ export const perNode = {
     sequence.dispose();
     ok(frozen instanceof FrozenSequence && !("steps" in frozen));
     equal((await frozen.run({ x: f32([1, 2]) })).y.data, [2, 4]);
+    ok(frozen.summary().commands === 1 && frozen.summary().arenaBytes >= 8);
     await fails(() => frozen.run({ x: f32([1]) }), "invalid", /frozen as f32\[2\]/);
     frozen.clearMemory();
     await fails(() => frozen.run({ x: f32([1, 2]) }), "invalid", /cleared/);

@@ -1,4 +1,4 @@
-import { CompNode, Model, Sequence, Tensor } from "compnode";
+import { CompNode, Graph, Model, Sequence, Tensor } from "compnode";
 import { equal, fails, ok } from "../expect.js";
 
 const digits = (server) => `${server}assets/digits.onnx`;
@@ -25,6 +25,22 @@ export const perNode = {
     equal(Math.min(...spans.map((it) => it.start)), 0);
     await fails(() => sequence.trace({}), "invalid", /missing input/);
     sequence.dispose();
+  },
+
+  async "a graph's steps, values and state are reported, and it can be compared"(node) {
+    const graph = new Graph(node);
+    const x = graph.input("x", "f32", [2]);
+    const y = x.mul(graph.state("gain", Tensor.zeros("f32", [2])));
+    const sequence = graph.compile({ y });
+    equal(
+      sequence.steps().map((it) => it.node),
+      [node.locator],
+    );
+    equal(sequence.plan().memory[0].stateBytes, 8);
+    ok(x.id !== y.id && y.id in sequence.toJSON().var);
+    const inputs = { x: Tensor.zeros("f32", [2]) };
+    const { agreed, difference } = await graph.compare({ y }, await CompNode.load("cpu"), inputs);
+    ok(agreed > 0 && difference === undefined);
   },
 
   async "a comparison counts rounding only if told to"(node, { server }) {
