@@ -19,8 +19,8 @@ from onnx_writer import Array, Writer
 
 HERE = Path(__file__).resolve().parent
 COMMAND = HERE / "compnode"
-# The real models are too large to pack, and the simulated driver is not here.
-SKIPPED = ["models::minilm", "models::resnet18", "real_models", "cuda::simulated"]
+# The real models are too large to pack, and the simulated driver and the manual are not here.
+SKIPPED = ["models::minilm", "models::resnet18", "real_models", "cuda::simulated", "::every_sample"]
 ADDS = 1000
 
 Peer = Callable[[], Array]

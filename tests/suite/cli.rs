@@ -2,6 +2,8 @@
 
 mod files;
 #[cfg(target_os = "linux")]
+mod manual;
+#[cfg(target_os = "linux")]
 mod plugins;
 mod tools;
 

@@ -8,6 +8,8 @@
 mod harness;
 
 mod annotations;
+#[cfg(not(target_family = "wasm"))]
+mod api;
 #[cfg(all(feature = "cuda", feature = "rocm", feature = "cambricon", feature = "atlas"))]
 #[cfg(target_os = "linux")]
 mod chain;
