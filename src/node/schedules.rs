@@ -200,13 +200,13 @@ fn a_buffer_is_ordered_between_streams_even_once_it_is_dropped() {
         explore(move || {
             let (own, other) = (load("cpu1")?, load(kind)?);
             let (source, copy) = (own.alloc(2)?, other.alloc(4)?);
-            source.fill(.., 1)?;
+            source.fill(1, ..)?;
             copy.copy_from(0, &source, ..)?;
-            source.fill(.., 2)?;
+            source.fill(2, ..)?;
             copy.copy_from(2, &source, ..)?;
             drop(source);
             // This takes the same memory, as soon as the pool believes that it may.
-            own.alloc(2)?.fill(.., 3)?;
+            own.alloc(2)?.fill(3, ..)?;
             assert_eq!(*block_on(copy.read(..))?, [1, 1, 2, 2]);
             Ok(())
         });

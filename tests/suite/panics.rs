@@ -177,7 +177,7 @@ impl ExternOperator for Fragile {
 }
 
 async fn in_each_method_of_an_extern_operator() -> Result<()> {
-    register_loader("fragile", |_, blob| {
+    register_loader("fragile", |blob, _| {
         let operator = Fragile(String::from_utf8_lossy(blob).into());
         operator.enter("create");
         Ok(operator)

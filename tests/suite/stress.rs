@@ -274,7 +274,7 @@ impl User {
     fn fill(&mut self) -> Result<()> {
         let mut it = self.take()?;
         let (range, byte) = (self.range(it.bytes.len()), self.random.u8(..));
-        it.buffer.fill(range.clone(), byte)?;
+        it.buffer.fill(byte, range.clone())?;
         it.bytes[range].fill(byte);
         self.buffers.push(it);
         Ok(())
