@@ -164,14 +164,16 @@ const ACTIONS: &[Action] = &[
     ("finalize", 1, User::finalize),
 ];
 
+/// Waits for a read or a run, and gives its bytes and the right ones.
+type Promise = Box<dyn FnOnce() -> Result<[Vec<u8>; 2]>>;
+
 /// One of the threads.
 struct User {
     index: usize,
     world: Arc<World>,
     random: Rng,
     buffers: Vec<Modelled>,
-    /// Reads and runs that are yet to be waited for.
-    promises: Vec<Box<dyn FnOnce() -> Result<[Vec<u8>; 2]>>>,
+    promises: Vec<Promise>,
     sequence: Option<Sequence>,
     /// That of the oldest thing it holds.
     era: Era,
