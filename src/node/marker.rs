@@ -1,7 +1,7 @@
 //! Markers: how a job ended, for anyone who wants to know.
 
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll, Waker};
 
 use crate::backend::{StreamId, TimeSpan, waiting_stream};
 use crate::error::{Error, Result, ensure, log_panic};
@@ -74,9 +74,10 @@ impl Marker {
     }
 
     /// Has `react` told if it fails, before the next job of its stream ends.
+    #[cfg(all(feature = "dist", not(target_family = "wasm")))]
     pub fn on_failure(&self, react: impl Fn(&Error) + Send + Sync + 'static) {
         struct Watcher<F>(Marker, F);
-        impl<F: Fn(&Error)> Wake for Watcher<F> {
+        impl<F: Fn(&Error)> std::task::Wake for Watcher<F> {
             fn wake(self: Arc<Self>) {
                 self.0.failure().inspect(|failure| self.1(failure));
             }

@@ -173,6 +173,7 @@ pub(crate) trait Operator: Any + Send + Sync {
     }
 
     /// What carries it to other processes, which must be told of a run that fails.
+    #[cfg(all(feature = "dist", not(target_family = "wasm")))]
     fn engine(&self) -> Option<&collective::Engine> {
         None
     }

@@ -7,6 +7,7 @@ mod dynamic;
 mod epilogue;
 mod flight;
 mod frozen;
+#[cfg(all(feature = "dist", not(target_family = "wasm")))]
 mod groups;
 mod instance;
 mod json;

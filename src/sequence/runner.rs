@@ -7,7 +7,6 @@ use std::time::Duration;
 use super::dispatch::Dispatchers;
 use super::epilogue::{Callback, Epilogue};
 use super::flight::Flight;
-use super::groups::Groups;
 use super::plan::Plan;
 use super::run::{Destination, Request, Run};
 use super::sanity::Audit;
@@ -43,7 +42,8 @@ impl fmt::Debug for ErrorReporter {
 pub(super) struct Runner {
     pub sites: Vec<Site>,
     dispatchers: Dispatchers,
-    groups: Groups,
+    #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+    groups: super::groups::Groups,
     /// Each output's name, and its callback.
     pub outputs: Vec<(Arc<str>, Option<Callback>)>,
     pub states: States,
@@ -101,7 +101,8 @@ impl Runner {
             states: States::new(program)?,
             sites: program.sites.clone(),
             dispatchers: Dispatchers::new(program),
-            groups: Groups::of(program),
+            #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+            groups: super::groups::Groups::of(program),
             outputs: program.outputs.iter().map(|(name, _)| (name.clone(), None)).collect(),
             flight: Flight::default(),
             latest: None,
@@ -170,8 +171,13 @@ impl Runner {
         let report_to = slot.filter(|_| !has_epilogue);
         let request =
             Request { sites, dispatchers, states, inputs, outputs: &destinations, report_to };
-        let (mut run, audit) = queue(&request).inspect_err(|it| self.groups.abandon(it))?;
-        self.groups.watch(&run.end);
+        let queued = queue(&request);
+        #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+        match &queued {
+            Ok((run, _)) => self.groups.watch(&run.end),
+            Err(error) => self.groups.abandon(error),
+        }
+        let (mut run, audit) = queued?;
         if has_epilogue {
             epilogue.audit = audit;
             let end = epilogue.queue(&Request { report_to: slot, ..request }, run.end);
