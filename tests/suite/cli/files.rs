@@ -251,6 +251,9 @@ async fn a_failure_keeps_the_former_outputs() -> Result<()> {
     assert!(errors(scratch.run(RUN, &["--trace", "absent/t"])).contains("absent/t"));
     assert_eq!((read(&scratch, "out/a.npy"), listing(&out).len()), ("former".into(), 1));
 
+    for line in ["plan m.onnx --svg ./m.onnx", "bench m.onnx --input x=x.npy --trace x.npy"] {
+        assert!(errors(scratch.run(line, &["--on", "cpu0"])).contains("will not be replaced"));
+    }
     let onto_a_file = scratch.run("run m.onnx --on cpu0 --input x=x.npy --out x.npy", &[]);
     assert!(errors(onto_a_file).contains("--out takes a folder"));
     #[cfg(unix)]

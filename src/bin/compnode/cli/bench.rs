@@ -18,7 +18,7 @@ pub struct Bench {
     #[command(flatten)]
     made_up: MadeUp,
     /// How many runs to time [default: as many as fit in a second, and at least 5]
-    #[arg(long)]
+    #[arg(long, value_parser = |it: &str| it.parse::<NonZeroUsize>().or(Err("expected 1 or more")))]
     runs: Option<NonZeroUsize>,
 }
 

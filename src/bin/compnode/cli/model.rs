@@ -1,9 +1,10 @@
 //! The arguments of every command that takes a model.
 
 use std::ffi::{OsStr, OsString};
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use compnode::{CompNode, FrozenSequence, InputInfo, Options, Sequence};
@@ -55,6 +56,7 @@ impl Model {
 
     pub fn load(&self, node: &CompNode) -> Result<compnode::Model> {
         let options = self.options()?;
+        self.check_destination(self.trace.as_deref())?;
         let model = compnode::Model::from_onnx_file(node, &self.path)?;
         model.graph().set_options(options)?;
         Ok(model)
@@ -68,6 +70,17 @@ impl Model {
     pub fn freeze(&self, sequence: &Sequence, inputs: &Inputs) -> Result<Option<FrozenSequence>> {
         let freezes = self.options()?.comp_node_seq_record_level == 2;
         Ok(freezes.then(|| sequence.freeze_for(borrowed(inputs))).transpose()?)
+    }
+
+    /// Refuses to write a report over the model or an input, which a slip of the hand can ask for.
+    pub fn check_destination(&self, path: Option<&Path>) -> Result<()> {
+        let Some(Ok(target)) = path.map(fs::canonicalize) else { return Ok(()) };
+        let inputs = self.input.iter().chain(&self.further_inputs).map(|it| it.split(&[]).1);
+        for source in inputs.chain([&*self.path]) {
+            let is_target = fs::canonicalize(source).is_ok_and(|it| it == target);
+            ensure!(!is_target, "{} is to be read, so it will not be replaced", source.display());
+        }
+        Ok(())
     }
 
     /// Writes the trace, if one is asked for.

@@ -24,6 +24,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn execute(&self) -> Result<Report> {
+        self.model.check_destination(self.svg.as_deref())?;
         let node = self.model.node()?;
         let sequence = self.model.compile(&node)?;
         let inputs =
