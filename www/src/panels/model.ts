@@ -110,10 +110,7 @@ export const model: Panel = {
       );
       if (!sizes.hasChildNodes()) {
         const field = (name: string): HTMLElement =>
-          labelled(
-            name,
-            element("input", { type: "number", min: 0, value: 1, required: true }),
-          );
+          labelled(name, element("input", { type: "number", min: 0, value: 1, required: true }));
         sizes.append(...[...names].map(field));
       }
       // A field must not be given the name, which would hide the form's own property of that name.
