@@ -162,6 +162,11 @@ impl Sequence {
     pub fn room_blocking(&self) -> Result<()> {
         block_on(self.room())
     }
+
+    /// Blocks on [`recover`](Self::recover).
+    pub fn recover_blocking(&mut self) -> Result<()> {
+        block_on(self.recover())
+    }
 }
 
 impl FrozenSequence {

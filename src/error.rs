@@ -44,7 +44,8 @@ pub enum Error {
     /// The node remains usable.
     #[error("{0}")]
     Execution(String),
-    /// The device is gone. Its nodes can be loaded again; its buffers and sequences are lost.
+    /// The device is gone, with all that was in its memory. A wgpu node can be loaded again, and a
+    /// sequence can [`recover`](crate::Sequence::recover).
     #[error("{0}")]
     DeviceLost(String),
     /// The node was shut down by [`finalize`](crate::finalize), and can be loaded again.

@@ -119,6 +119,7 @@ mod device_loss;
 #[doc = include_str!("../docs/npus.md")]
 #[doc = include_str!("../docs/plugins.md")]
 #[cfg_attr(feature = "dist", doc = include_str!("../docs/processes.md"))]
+#[doc = include_str!("../docs/recovery.md")]
 #[doc = include_str!("../docs/saving.md")]
 #[doc = include_str!("../docs/sequences.md")]
 #[doc = include_str!("../docs/serving.md")]

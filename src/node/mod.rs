@@ -116,6 +116,12 @@ impl CompNode {
         at_once(self.change_stream(Locator::STREAM_COPY))
     }
 
+    /// The node that has these locators now: a new one, if this one's device was lost.
+    pub(crate) async fn load_again(&self) -> Result<Self> {
+        registry::load(Resolution { logical: self.logical_locator(), physical: self.locator() })
+            .await
+    }
+
     /// The locator that the node was asked for by. Nodes that differ in it are unequal, even if
     /// they share a queue.
     pub fn logical_locator(&self) -> Locator {

@@ -6,7 +6,7 @@ use super::run::Request;
 use super::sanity::Audit;
 use super::verify::Expected;
 use super::{Input, Sequence};
-use crate::error::{Result, catch_panic, invalid, listed};
+use crate::error::{Result, catch_panic};
 use crate::node::{Job, Marker};
 use crate::tensor::Tensor;
 
@@ -24,9 +24,7 @@ impl Sequence {
         name: &str,
         callback: impl Fn(&Tensor) -> Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
-        let index = self.output_names().position(|other| other == name).ok_or_else(|| {
-            invalid!("there is no output {name:?}, only {}", listed(self.output_names()))
-        })?;
+        let index = self.runner.index_of_output(name)?;
         self.runner.outputs[index].1 = Some(Arc::new(callback));
         Ok(())
     }

@@ -48,7 +48,7 @@ impl Instance {
         Self { records, ..Self::default() }
     }
 
-    /// One for `program`, which differs from this one's at most in its streams. An operator with
+    /// One for `program`, which differs from this one's at most in its nodes. An operator with
     /// effects may keep something for each plan, so then plans are not shared.
     pub fn sibling(&self, program: &Program) -> Self {
         let has_effects = program.nodes.iter().any(|node| node.operator.has_effects());
@@ -70,6 +70,18 @@ impl Instance {
     pub fn forget_plans(&mut self) {
         self.plans.clear();
         (self.latest, self.shared) = (None, self.shared.without_plans());
+    }
+
+    /// For a `program` that has moved to new nodes. The latest shape is made ready again.
+    pub fn start_over(&mut self, program: &Program, states: &States) {
+        let latest = self.plans.pop().filter(|cached| cached.recorded.is_some());
+        let key = latest.map(|cached| cached.key);
+        *self = self.sibling(program);
+        self.weights().lock().retain(|_, weight| weight.node().check_usable().is_ok());
+        if let Some(key) = key {
+            // The new device may be a smaller one. That is for a run with this shape to report.
+            _ = self.bring_up(program, states, key);
+        }
     }
 
     /// A browser reports a failed allocation or upload only after the buffer has been kept here.

@@ -48,17 +48,18 @@ fn operators(program: &Program) -> Vec<(usize, String)> {
 
 fn vars(program: &Program) -> Vec<(usize, String)> {
     let (uses, producers) = (program.use_counts(), program.producers());
+    let mut outputs = vec![Vec::new(); uses.len()];
+    program.outputs.iter().for_each(|(name, id)| outputs[*id].push(text(name)));
     let describe = |id: usize| {
         let (value, known) = (&program.values[id], program.values[id].known.as_ref());
-        let input = program.inputs.iter().find(|(_, it)| *it == id);
-        let outputs = program.outputs.iter().filter(|(_, it)| *it == id);
+        let input = program.index_of_input(id).map(|index| &program.inputs[index]);
         object(&[
             ("dtype", text(value.dtype)),
             ("shape", or_null(known.map(|it| array(it.shape())))),
             ("constant", known.is_some_and(|it| it.memory().is_some()).to_string()),
             ("operator", or_null(producers[id].map(text))),
             ("input", or_null(input.map(|(info, _)| text(&info.name)))),
-            ("output", array(outputs.map(|(name, _)| text(name)))),
+            ("output", array(&outputs[id])),
         ])
     };
     let present = (0..uses.len()).filter(|&id| uses[id] > 0 || producers[id].is_some());

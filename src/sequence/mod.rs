@@ -16,6 +16,7 @@ mod param;
 mod plan;
 mod recorded;
 mod recording;
+mod recovery;
 mod run;
 mod runner;
 mod sanity;

@@ -12,10 +12,11 @@ use super::run::{Destination, Request, Run};
 use super::sanity::Audit;
 use super::state::States;
 use super::targets::{self, Target};
+use super::values::Places;
 use super::verify::Expected;
 use super::{Input, Outputs};
 use crate::backend::{Executes, Region, cpu};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, invalid, listed};
 use crate::graph::{Program, Site, SiteId};
 use crate::node::{Buffer, CompNode, DeviceTensor, ErrorSlot, Marker, Pending};
 use crate::platform;
@@ -46,6 +47,7 @@ pub(super) struct Runner {
     groups: super::groups::Groups,
     /// Each output's name, and its callback.
     pub outputs: Vec<(Arc<str>, Option<Callback>)>,
+    places: Places,
     pub states: States,
     pub flight: Flight,
     latest: Option<Run>,
@@ -104,6 +106,7 @@ impl Runner {
             #[cfg(all(feature = "dist", not(target_family = "wasm")))]
             groups: super::groups::Groups::of(program),
             outputs: program.outputs.iter().map(|(name, _)| (name.clone(), None)).collect(),
+            places: Places::default(),
             flight: Flight::default(),
             latest: None,
             unreported: Arc::default(),
@@ -116,8 +119,36 @@ impl Runner {
         self.flight.limit = other.flight.limit;
     }
 
+    /// Goes on in the place of `former`, some of whose nodes are lost. If any of the state is, that
+    /// is known once the marker has fired.
+    pub fn take_over(&mut self, former: &Self) -> Result<Option<Marker>> {
+        self.adopt_settings(former);
+        self.unreported = former.unreported.clone();
+        self.states.salvage(&former.states)
+    }
+
+    /// Waits for the runs in flight, so that none can later report a loss that has been mended.
+    pub async fn forget_loss(&self) -> Result<()> {
+        if let Some(run) = &self.latest {
+            run.end.wait().await?;
+        }
+        if let Some(failure) = self.unreported.peek()
+            && matches!(*failure, Error::DeviceLost(_))
+        {
+            self.unreported.acknowledge(&failure);
+        }
+        Ok(())
+    }
+
     pub fn node(&self) -> &CompNode {
         &self.sites[0].node
+    }
+
+    pub fn index_of_output(&self, name: &str) -> Result<usize> {
+        self.places.find(&self.outputs, name).ok_or_else(|| {
+            let names = listed(self.outputs.iter().map(|(name, _)| name));
+            invalid!("there is no output {name:?}, only {names}")
+        })
     }
 
     pub fn check_usable(&self) -> Result<()> {

@@ -14,7 +14,8 @@ use crate::node::Buffer;
 /// The program's constants, in each memory domain that cannot read them where they are.
 pub(super) type Weights = Mutex<HashMap<(ValueId, u64), Buffer>>;
 
-type Entry = (PlanKey, Weak<Plan>);
+/// A plan, after the memory domains of its sites and its inputs. The former change with a recovery.
+type Entry = ((Vec<u64>, PlanKey), Weak<Plan>);
 
 #[derive(Clone, Default)]
 pub(super) struct Shared {
@@ -37,15 +38,17 @@ impl Shared {
 
     /// No lock is held while planning, so a new shape never holds up another instance.
     pub fn plan(&self, program: &Program, key: &PlanKey) -> Result<Arc<Plan>> {
-        let find = |(other, plan): &Entry| (other == key).then(|| plan.upgrade())?;
+        let domains = program.sites.iter().map(|site| site.node.properties().domain);
+        let sought = (domains.collect(), key.clone());
+        let find = |(other, plan): &Entry| (*other == sought).then(|| plan.upgrade())?;
         let known = self.plans.lock().iter().find_map(find);
         if let Some(plan) = known.filter(|plan| plan.is_current(&program.sites)) {
             return Ok(plan);
         }
         let plan = Arc::new(Plan::new(program, key)?);
         let mut plans = self.plans.lock();
-        plans.retain(|(other, plan)| plan.strong_count() > 0 && other != key);
-        plans.push((key.clone(), Arc::downgrade(&plan)));
+        plans.retain(|(other, plan)| plan.strong_count() > 0 && *other != sought);
+        plans.push((sought, Arc::downgrade(&plan)));
         Ok(plan)
     }
 }

@@ -7,7 +7,7 @@ use super::{FrozenSequence, Input, Sequence};
 use crate::backend::{Op, Region};
 use crate::error::{Error, Result, ensure, invalid, listed};
 use crate::graph::Program;
-use crate::node::{Buffer, DeviceTensor, Job};
+use crate::node::{Buffer, DeviceTensor, Job, Marker};
 use crate::tensor::Tensor;
 
 /// In the program's order.
@@ -68,6 +68,24 @@ impl States {
     pub fn copy_from(&self, other: &Self) -> Result<()> {
         let mut pairs = self.0.iter().zip(&other.0);
         pairs.try_for_each(|(to, from)| overwrite(to.tensor.buffer(), &(&from.tensor).into()))
+    }
+
+    /// Takes those of `former` that have outlived the loss of a device, and spoils the others in a
+    /// job whose marker it gives.
+    pub fn salvage(&mut self, former: &Self) -> Result<Option<Marker>> {
+        let mut lost = Vec::new();
+        for (held, former) in self.0.iter_mut().zip(&former.0) {
+            let buffer = former.tensor.buffer();
+            if buffer.node().check_usable().is_ok() && !buffer.is_poisoned() {
+                held.tensor = former.tensor.clone();
+            } else {
+                lost.push(held.tensor.buffer());
+            }
+        }
+        let Some(node) = lost.first().map(|buffer| buffer.node()) else { return Ok(None) };
+        // Not `DeviceLost`, to which a caller would answer by recovering again, for ever.
+        let verdict = || Err(invalid!("its value did not survive the loss of a device"));
+        node.submit(Job::default().overwriting(lost).checked_by(verdict)).map(Some)
     }
 
     fn get(&self, name: &str) -> Result<DeviceTensor> {

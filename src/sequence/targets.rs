@@ -2,7 +2,7 @@
 
 use super::Input;
 use super::runner::Runner;
-use crate::error::{Result, ensure, invalid, listed};
+use crate::error::{Result, ensure};
 use crate::node::{Buffer, CompNode, DeviceTensor};
 use crate::tensor::TensorType;
 
@@ -30,10 +30,7 @@ impl Runner {
         name: &str,
         tensor: &DeviceTensor,
     ) -> Result<()> {
-        let names = || self.outputs.iter().map(|(name, _)| &**name);
-        let index = names().position(|other| other == name);
-        let index = index
-            .ok_or_else(|| invalid!("there is no output {name:?}, only {}", listed(names())))?;
+        let index = self.index_of_output(name)?;
         ensure!(targets[index].is_none(), "the output {name:?} is given twice");
         let is_taken = targets.iter().flatten().any(|other| other.buffer().is(tensor.buffer()));
         ensure!(!is_taken, "the buffer for the output {name:?} is given for another too");

@@ -106,31 +106,27 @@ impl From<&Tensor> for PlanInput {
 /// ```
 #[derive(Clone)]
 pub struct Outputs<T = Tensor> {
-    all: Vec<(Arc<str>, T)>,
-    /// Made for the first search among many.
-    places: OnceLock<HashMap<Arc<str>, usize>>,
+    /// One that has been taken keeps its place.
+    all: Vec<(Arc<str>, Option<T>)>,
+    taken: usize,
+    places: Places,
 }
 
 impl<T> Outputs<T> {
     pub(super) fn new(all: Vec<(Arc<str>, T)>) -> Self {
-        Self { all, places: OnceLock::new() }
+        let all = all.into_iter().map(|(name, output)| (name, Some(output))).collect();
+        Self { all, taken: 0, places: Places::default() }
     }
 
     /// The output called `name`, if there is one.
     pub fn get(&self, name: &str) -> Option<&T> {
-        const FEW: usize = 32;
-        if self.all.len() <= FEW {
-            return self.iter().find(|&(other, _)| other == name).map(|(_, output)| output);
-        }
-        let places = || self.all.iter().map(|(name, _)| name.clone()).zip(0..).collect();
-        Some(&self.all[*self.places.get_or_init(places).get(name)?].1)
+        self.all[self.places.find(&self.all, name)?].1.as_ref()
     }
 
     /// Removes and returns the output called `name`, if there is one.
     pub fn take(&mut self, name: &str) -> Option<T> {
-        let index = self.iter().position(|(other, _)| other == name)?;
-        self.places.take();
-        Some(self.all.remove(index).1)
+        let index = self.places.find(&self.all, name)?;
+        self.all[index].1.take().inspect(|_| self.taken += 1)
     }
 
     /// How many there are.
@@ -145,7 +141,23 @@ impl<T> Outputs<T> {
 
     /// Each output with its name.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &T)> {
-        self.all.iter().map(|(name, output)| (&**name, output))
+        let mut left = self.all.iter().filter_map(|(name, it)| Some((&**name, it.as_ref()?)));
+        (self.taken..self.all.len()).map(move |_| left.next().expect("they were counted"))
+    }
+}
+
+/// Where each name is in a list whose names never change. It is filled by the first search among many.
+#[derive(Clone, Default)]
+pub(super) struct Places(OnceLock<HashMap<Arc<str>, usize>>);
+
+impl Places {
+    pub fn find<T>(&self, list: &[(Arc<str>, T)], name: &str) -> Option<usize> {
+        const FEW: usize = 32;
+        if list.len() <= FEW {
+            return list.iter().position(|(other, _)| &**other == name);
+        }
+        let places = || list.iter().map(|(name, _)| name.clone()).zip(0..).collect();
+        self.0.get_or_init(places).get(name).copied()
     }
 }
 

@@ -9,12 +9,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use half::f16;
 use parking_lot::Mutex;
 
+use super::recovery::Successor;
 use super::state::States;
 use super::values::{PlanKey, Signature};
 use super::{Input, Outputs, Sequence};
 use crate::dtype::DType;
 use crate::error::{Error, Result, unsupported};
-use crate::graph::{Options, Program};
+use crate::graph::{Options, Program, Site};
 use crate::node::Marker;
 use crate::tensor::Tensor;
 
@@ -71,6 +72,16 @@ impl Verifier {
     /// What a run must give: the program as built may read inputs that the rewrites made needless.
     pub fn signature(&self) -> Signature {
         self.0.lock().reference.signature.clone()
+    }
+
+    /// They may include a node that the rewrites left without work.
+    pub fn sites(&self) -> Vec<Site> {
+        self.0.lock().reference.program.sites.clone()
+    }
+
+    /// Its state need not survive, since each check sets it.
+    pub fn move_to(&self, successors: &[Successor]) -> Result<()> {
+        self.0.lock().reference.move_to(successors).map(drop)
     }
 
     pub fn clear_memory(&self) {

@@ -46,6 +46,29 @@ for (const devices of [["cpu", "wgpu0"], ["cpu"]]) {
       await assertAgreement(panel);
     });
 
+    if (devices.includes("wgpu0")) {
+      test("goes on after the GPU is lost", async (t) => {
+        const page = await opened(t);
+        const panel = page.locator("#digits");
+        const loseAtNextUse = () => {
+          const { prototype } = GPUDevice;
+          const original = prototype.createCommandEncoder;
+          prototype.createCommandEncoder = function (...args) {
+            prototype.createCommandEncoder = original;
+            this.destroy();
+            return original.apply(this, args);
+          };
+        };
+        await Promise.all(page.workers().map((worker) => worker.evaluate(loseAtNextUse)));
+        await press(panel, "Sample 5");
+        await done(panel, /Read as 5/);
+        assert.match((await rows(panel))[1].join(), /wgpu0 was lost/);
+        await press(panel, "Sample 7");
+        await done(panel, /Read as 7/);
+        await assertAgreement(panel);
+      });
+    }
+
     test("reads a drawing, however large and wherever it is", async (t) => {
       const panel = (await opened(t)).locator("#digits");
       for (const [digit, stroke] of [

@@ -72,7 +72,7 @@ export class ExecutionError extends CompnodeError {
   override readonly code = "execution";
 }
 
-/** The device is gone. Its nodes can be loaded again; its buffers and sequences are lost. */
+/** The device is gone, with all that was in its memory. Load its node again, or call a sequence's `recover()`. */
 export class DeviceLostError extends CompnodeError {
   override readonly name = "DeviceLostError";
   override readonly code = "device-lost";

@@ -13,8 +13,6 @@ export type Raw = raw.Sequence | raw.FrozenSequence;
 
 /** What a sequence can do, whether or not it is frozen. */
 export abstract class Runnable extends Handle {
-  /** The node that it runs on. */
-  readonly node: CompNode;
   /** The inputs that a run must give. */
   readonly inputs: readonly InputInfo[];
   /** The names of the outputs, in order. */
@@ -23,14 +21,25 @@ export abstract class Runnable extends Handle {
   readonly stateNames: readonly string[];
   /** A CPU node calls the output callbacks while the module still has the sequence borrowed. */
   #isQueueing = false;
+  #node: CompNode;
 
   /** @internal */
   protected constructor(node: CompNode, sequence: Raw) {
     super("sequence", sequence);
-    this.node = node;
+    this.#node = node;
     this.inputs = sequence.inputs() as InputInfo[];
     this.outputNames = sequence.outputNames();
     this.stateNames = sequence.stateNames();
+  }
+
+  /** The node that it runs on. */
+  get node(): CompNode {
+    return this.#node;
+  }
+
+  /** @internal */
+  protected moveTo(node: CompNode): void {
+    this.#node = node;
   }
 
   /**

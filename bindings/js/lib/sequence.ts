@@ -2,9 +2,10 @@ import type * as raw from "#raw";
 import * as check from "./check.js";
 import type { DeviceTensor } from "./device-tensor.js";
 import type { LoadOptions, ModelSource } from "./download.js";
+import { DeviceLostError } from "./errors.js";
 import { FrozenSequence, gatheredShapes, type Shapes } from "./frozen.js";
 import { filled } from "./handle.js";
-import { checkedNode, type CompNode } from "./node.js";
+import { checkedNode, CompNode } from "./node.js";
 import { withModel } from "./onnx.js";
 import { type Options, optionValue } from "./options.js";
 import { Runnable } from "./runnable.js";
@@ -73,6 +74,9 @@ export interface PlanSummary {
  * ```
  */
 export class Sequence extends Runnable {
+  /** The module has the sequence borrowed until this settles. */
+  #recovery: Promise<void> | undefined;
+
   /** @internal */
   public constructor(node: CompNode, sequence: raw.Sequence) {
     super(node, sequence);
@@ -108,6 +112,36 @@ export class Sequence extends Runnable {
    */
   instance(node: CompNode = this.node): Sequence {
     return new Sequence(node, this.raw.instance(checkedNode(node).raw));
+  }
+
+  /**
+   * After a {@link DeviceLostError}, loads each lost node again and rebuilds the weights and
+   * pipelines there. Nothing is downloaded. If no node of the sequence is known to be lost, it does
+   * nothing.
+   *
+   * {@link node} is then the new node. Device tensors stay lost, and so does the state: runs fail
+   * with an `InvalidError` until {@link setState} or {@link resetState} has given it values.
+   *
+   * Until it settles, further calls join this one, and other methods throw a `DeviceLostError`. It
+   * rejects if the device cannot be opened again, and may be tried later.
+   *
+   * ```js
+   * const outputs = await sequence.run(inputs).catch(async (error) => {
+   *   if (error.code !== "device-lost") throw error;
+   *   await sequence.recover();
+   *   return sequence.run(inputs);
+   * });
+   * ```
+   */
+  async recover(): Promise<void> {
+    if (!this.#recovery) {
+      const sequence = this.raw;
+      this.#recovery = sequence.recover().finally(() => {
+        this.#recovery = undefined;
+        this.moveTo(CompNode.wrap(sequence.node()));
+      });
+    }
+    await this.#recovery;
   }
 
   /** Plans, allocates and records for each of these sets of shapes, given as for {@link freeze}. */
@@ -192,8 +226,17 @@ export class Sequence extends Runnable {
     return this.raw.latestPlan() as PlanSummary | undefined;
   }
 
+  override dispose(): void {
+    const dispose = (): void => {
+      this.dispose();
+    };
+    if (this.#recovery) this.#recovery.then(dispose, dispose);
+    else super.dispose();
+  }
+
   /** @internal */
   override get raw(): raw.Sequence {
+    if (this.#recovery) throw new DeviceLostError("the sequence is recovering; await `recover`");
     return super.raw as raw.Sequence;
   }
 }

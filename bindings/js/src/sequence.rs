@@ -29,6 +29,15 @@ impl Sequence {
         Ok(self.0.prepare(shapes.into_iter().map(|it| it.0))?)
     }
 
+    /// The sequence stays borrowed until the promise settles.
+    pub async fn recover(&mut self) -> Result<()> {
+        Ok(self.0.recover().await?)
+    }
+
+    pub fn node(&self) -> CompNode {
+        CompNode(self.0.node().clone())
+    }
+
     /// `callback` gives the text of its failure, if it fails.
     #[wasm_bindgen(js_name = onOutput)]
     pub fn on_output(&mut self, name: &str, callback: Function) -> Result<()> {

@@ -44,13 +44,15 @@ let source: Blob | string = "";
 let declared: Input[] = [];
 let inputs: Record<string, Tensor> = {};
 let reference: Record<string, Tensor> | undefined;
-const sequences = new Map<CompNode, Sequence>();
+const sequences = new Map<string, Sequence>();
 const firstRuns = new Map<Sequence, number>();
 
 async function sequenceOn(device: string): Promise<Sequence> {
   const node = await CompNode.load(device);
-  const sequence = sequences.get(node) ?? (await Sequence.fromOnnx(node, source));
-  sequences.set(node, sequence);
+  const sequence = sequences.get(node.locator) ?? (await Sequence.fromOnnx(node, source));
+  sequences.set(node.locator, sequence);
+  // The browser may have taken the GPU away since the last run.
+  await sequence.recover();
   return sequence;
 }
 

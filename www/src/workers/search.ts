@@ -48,6 +48,8 @@ class Embedder {
       inputs.attention_mask.as("i64").fill(1n, index * length, index * length + row.length);
     });
 
+    // The browser may have taken the GPU away since the last search.
+    await this.sequence.recover();
     const all = (await this.sequence.run(inputs))["embeddings"]?.as("f32") ?? new Float32Array();
     const width = all.length / texts.length;
     return texts.map((text, index) => [text, all.subarray(index * width, (index + 1) * width)]);

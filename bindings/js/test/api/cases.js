@@ -23,6 +23,7 @@ export async function cases(environment) {
     "misuse",
     page && "images",
     webgpu && "webgpu",
+    webgpu && "recovery",
   ];
   const all = {};
   for (const file of files.filter(Boolean)) {
