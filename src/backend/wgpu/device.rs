@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
+use super::callers::Callers;
 use super::limits::{kernel_limits, requested_limits};
 use super::pipeline::Pipeline;
 use super::submission::Instruments;
@@ -29,6 +30,7 @@ pub(super) struct Device {
     pub in_flight: Mutex<TaskChain>,
     /// Verdicts that were not ready, and that the next submission answers for.
     pub late_verdicts: Mutex<Vec<Verdict>>,
+    callers: Callers,
     lost: Arc<OnceLock<String>>,
     /// False if it is an application's.
     is_own: bool,
@@ -101,6 +103,7 @@ impl Device {
             in_flight: Mutex::new(TaskChain::new(name.clone())),
             late_verdicts: Mutex::default(),
             pipelines: Mutex::default(),
+            callers: Callers::new(&name),
             name,
             raw,
             queue,
@@ -111,12 +114,12 @@ impl Device {
     }
 
     pub fn check_alive(&self) -> Result<()> {
-        match self.lost.get() {
-            Some(reason) => {
-                Err(Error::DeviceLost(format!("{} was lost: {}", self.name, reason.trim())))
-            }
-            None => Ok(()),
-        }
+        let Some(reason) = self.lost.get() else { return Ok(()) };
+        let remedy = match self.is_own {
+            true => "load the node again, or call a sequence's `recover`",
+            false => "open another, and make a node of that",
+        };
+        Err(Error::DeviceLost(format!("{} was lost ({}); {remedy}", self.name, reason.trim())))
     }
 
     /// Records the loss of the device, for when a failure shows it before the driver says so.
@@ -145,15 +148,15 @@ impl Device {
     }
 
     /// Makes `calls` to the driver, catching what it objects to.
-    pub fn scoped<T>(&self, calls: impl FnOnce() -> T) -> (T, Verdict) {
-        caught(&self.raw, &self.name, calls)
+    pub fn scoped<T: Send>(&self, calls: impl FnOnce() -> T + Send) -> (T, Verdict) {
+        self.callers.call(|| caught(&self.raw, &self.name, calls))
     }
 
     /// As [`scoped`](Self::scoped), without waiting. A failure that is not yet known goes to
     /// `if_late`, and fails the next submission.
-    pub fn checked<T>(
+    pub fn checked<T: Send>(
         &self,
-        calls: impl FnOnce() -> T,
+        calls: impl FnOnce() -> T + Send,
         if_late: impl FnOnce(&Error) + Send + 'static,
     ) -> Result<T> {
         self.check_alive()?;

@@ -6,6 +6,7 @@
 mod adapters;
 #[cfg(all(feature = "wgpu-31", not(target_family = "wasm")))]
 pub(crate) mod adoption;
+mod callers;
 mod device;
 mod limits;
 mod memory;
