@@ -131,18 +131,18 @@ impl<T> Outputs<T> {
 
     /// How many there are.
     pub fn len(&self) -> usize {
-        self.all.len()
+        self.all.len() - self.taken
     }
 
     /// Whether there are none, as after a [fake run](crate::Sequence::fake_next_exec).
     pub fn is_empty(&self) -> bool {
-        self.all.is_empty()
+        self.len() == 0
     }
 
     /// Each output with its name.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &T)> {
         let mut left = self.all.iter().filter_map(|(name, it)| Some((&**name, it.as_ref()?)));
-        (self.taken..self.all.len()).map(move |_| left.next().expect("they were counted"))
+        (0..self.len()).map(move |_| left.next().expect("they were counted"))
     }
 }
 

@@ -42,6 +42,7 @@ async fn handles_and_futures_cross_threads() -> Result<()> {
     assert_eq!(sent(sequence.run(inputs)).await?["y"], vector(&[8u8]));
     sent(sequence.room()).await?;
     sent(sequence.wait()).await?;
+    sent(sequence.recover()).await?;
     sent(node.coalesce_memory()).await?;
     sent(devices()).await;
     sent(device_count(DeviceType::Cpu)).await;

@@ -129,6 +129,8 @@ mod files {
         };
         assert_eq!(at_zero(load("data/w")?).await?, [1.0, 2.0]);
         assert_fails!(load("absent"), Io, "model.onnx", "tensor \"w\"", "absent");
+        fs::write(root.path().join("model/short"), [0; 7])?;
+        assert_fails!(load("short"), Invalid, "tensor \"w\"", "has only 7");
         assert_fails!(load("data"), Invalid, "tensor \"w\"", "not a file");
         assert_fails!(load("../w"), Invalid, "tensor \"w\"");
         assert_fails!(load(outside.to_str().unwrap()), Invalid, "tensor \"w\"");

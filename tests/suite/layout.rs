@@ -109,7 +109,7 @@ async fn many_inputs_and_outputs_are_found_by_name() -> Result<()> {
     assert_eq!((outputs.get("200"), &outputs["7"]), (None, &vector(&[14])));
     assert_eq!((outputs.take("7"), outputs.get("7")), (Some(vector(&[14])), None));
     assert!((8..200).all(|it| outputs[&*it.to_string()] == vector(&[2 * it])));
-    assert_eq!((outputs.take("7"), outputs.iter().len()), (None, 199));
+    assert_eq!((outputs.take("7"), outputs.len()), (None, 199));
     let left = (0..200).filter(|&it| it != 7).map(|it| it.to_string());
     assert!(outputs.iter().map(|(name, _)| name).eq(left));
     Ok(())

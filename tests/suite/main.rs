@@ -28,6 +28,7 @@ mod events;
 mod examples;
 mod external_data;
 mod frozen;
+mod hazards;
 mod interop;
 mod kernels;
 mod layout;
@@ -52,12 +53,16 @@ mod pool;
 mod process;
 mod protobuf;
 mod random_graphs;
+#[cfg(all(feature = "wgpu-31", not(target_family = "wasm")))]
+mod recovery;
 #[cfg(all(feature = "rocm", target_os = "linux"))]
 mod rocm;
 mod savers;
 mod saving;
 mod sequences;
 mod serving;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod soak;
 mod state;
 #[cfg(not(target_family = "wasm"))]
 mod stress;

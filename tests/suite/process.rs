@@ -145,6 +145,8 @@ async fn a_forked_child_gets_errors(node: CompNode) -> Result<()> {
     }
     let (buffer, gate) = (node.alloc(4)?, Gate::before(&node).await?);
     let in_flight = buffer.read(..);
+    let (mut sequence, inputs) = layered(&node, 0)?;
+    let run = sequence.run(inputs.clone());
     // SAFETY: the child calls only the library under test, and is killed by the alarm if that hangs.
     let status = unsafe {
         let child = libc::fork();
@@ -152,12 +154,16 @@ async fn a_forked_child_gets_errors(node: CompNode) -> Result<()> {
             libc::alarm(20);
             let refused = [
                 in_flight.wait_blocking().is_err(),
+                run.wait_blocking().is_err(),
+                sequence.run_blocking(inputs).is_err(),
+                sequence.wait_blocking().is_err(),
+                sequence.recover_blocking().is_err(),
                 buffer.write(0, &[1]).is_err(),
                 node.sync_blocking().is_err(),
                 CompNode::load_blocking("cpu1").is_err(),
                 sync_all_blocking().is_err(),
             ];
-            drop(buffer);
+            drop((buffer, sequence));
             libc::_exit(i32::from(refused.contains(&false)));
         }
         let mut status = -1;

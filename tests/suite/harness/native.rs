@@ -92,6 +92,7 @@ pub fn is_child() -> bool {
 pub fn run_in_child(environment: &[(&str, impl AsRef<OsStr>)]) -> String {
     let mut child = Command::new(env::current_exe().unwrap());
     child.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]).env(CHILD, "1");
+    child.arg("--include-ignored");
     let output =
         child.envs(environment.iter().map(|(name, value)| (name, value))).output().unwrap();
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();

@@ -6,11 +6,13 @@ use wgpu::BufferUsages as Usage;
 
 use super::{doubler, on};
 use crate::harness::*;
+use crate::hazards;
 
 tests!(
     the_application_and_the_node_share_buffers,
     the_device_and_its_callbacks_stay_the_applications,
     limits_and_features_are_the_devices,
+    built_in_operators_need_only_webgpus_defaults,
     unfit_devices_and_buffers_are_refused,
     work_fails_once_the_application_destroys_its_device,
     an_exported_buffer_outlives_its_handle,
@@ -164,6 +166,21 @@ async fn limits_and_features_are_the_devices() -> Result<()> {
     Ok(())
 }
 
+/// A node's own device is opened with more, where the adapter has it.
+async fn built_in_operators_need_only_webgpus_defaults() -> Result<()> {
+    let Some(app) = App::open(wgpu::Limits::defaults()).await else { return Ok(()) };
+    assert!(!app.device.features().contains(wgpu::Features::SHADER_F16));
+    let node = app.node()?;
+    hazards::an_operator_takes_many_inputs(node.clone()).await?;
+    hazards::half_floats_agree_with_f64(node.clone()).await?;
+
+    let (column, row) = (random(&[5800, 1], 1), random(&[5800], 2));
+    let oversized = compute(&node, &[&column, &row], |v| v[0].add(&v[1])).await;
+    assert_fails!(oversized, Unsupported, "Add #0", "134560000 bytes");
+    assert_eq!(app.told(), [""; 0]);
+    Ok(())
+}
+
 async fn unfit_devices_and_buffers_are_refused() -> Result<()> {
     let Some(app) = App::open(wgpu::Limits::defaults()).await else { return Ok(()) };
     let painter = App::open(wgpu::Limits::downlevel_webgl2_defaults()).await.unwrap();
@@ -195,7 +212,8 @@ async fn work_fails_once_the_application_destroys_its_device() -> Result<()> {
         }
         app.device.destroy();
         assert_fails!(sequence.run([("x", vector(&[1]))]).await, DeviceLost);
-        assert_fails!(node.alloc(4), DeviceLost);
+        assert_fails!(node.alloc(4), DeviceLost, "open another");
+        assert_fails!(sequence.recover().await, DeviceNotFound, "cannot recover");
         assert_fails!(async { app.node()?.sync().await }.await, DeviceLost);
         _ = app.device.poll(wgpu::PollType::wait_indefinitely());
         assert_eq!(app.told(), ["Destroyed"]);

@@ -24,7 +24,7 @@ export const scaler = () =>
       if id.x < arrayLength(&x) { x[id.x] *= factor; }
     }`);
 
-/** The module's memory, for a test that calls this before anything is loaded. */
+/** The module's memory and tables, for a test that calls this before anything is loaded. */
 export function watchWasmMemory() {
   for (const name of ["instantiate", "instantiateStreaming"]) {
     const original = WebAssembly[name];
@@ -32,7 +32,12 @@ export function watchWasmMemory() {
       const result = await original(...args);
       const { exports } = result.instance ?? result;
       // Node's own fetch has a module too.
-      if (exports.loadedNodes) globalThis.wasmMemory = exports.memory;
+      if (exports.loadedNodes) {
+        globalThis.wasmMemory = exports.memory;
+        globalThis.wasmTables = Object.values(exports).filter(
+          (it) => it instanceof WebAssembly.Table,
+        );
+      }
       return result;
     };
   }

@@ -1,6 +1,6 @@
-import { CompNode, DeviceTensor, Graph, Kernel, Var } from "compnode";
+import { CompNode, DeviceTensor, Graph, Kernel, Tensor, Var } from "compnode";
 import { close, equal, fails, ok } from "../expect.js";
-import { compiled, doubler, f32, i64, range } from "../tools.js";
+import { compiled, doubler, f32, i64, range, scaler } from "../tools.js";
 
 /** Each is applied to [[1, -2, 3], [4, 5, -6]], and gives this shape and these values. */
 const OPERATORS = [
@@ -286,18 +286,35 @@ export const perNode = {
   },
 
   async "results and uploads survive the growth of the module's memory"(node) {
-    const [sequence, x] = [doubler(node), f32([1, 2])];
+    const [sequence, x, buffer] = [doubler(node), f32([1, 2]), node.alloc(8)];
     const [held, pending] = [await sequence.run({ x }), sequence.run({ x })];
+    const uploaded = DeviceTensor.fromHost(node, x);
+    buffer.write(0, x.data);
+    const [bytes, reading] = [await buffer.read(), buffer.read()];
     x.data.fill(0);
     const before = globalThis.wasmMemory.buffer.byteLength;
     (await CompNode.load("cpu")).alloc(before).dispose();
     ok(globalThis.wasmMemory.buffer.byteLength > before);
-    equal(
-      [held.y.data, (await pending).y.data],
-      [
-        [2, 4],
-        [2, 4],
-      ],
-    );
+    for (const { y } of [held, await pending, await sequence.run({ x: uploaded })])
+      equal(y.data, [2, 4]);
+    for (const read of [bytes, await reading]) equal(new Float32Array(read.buffer), [1, 2]);
+  },
+
+  async "a subarray is its own elements, wherever data is given"(node) {
+    const middle = (...values) => Float32Array.of(9, ...values, 9).subarray(1, -1);
+    const graph = new Graph(node);
+    const y = graph
+      .input("x", "f32", [2])
+      .add(graph.constant(new Tensor(middle(10, 20))))
+      .add(graph.state("s", new Tensor(middle(100, 200))));
+    const [sequence, x] = [graph.compile({ y }), new Tensor(middle(1, 2))];
+    equal((await sequence.run({ x })).y.data, [111, 222]);
+    sequence.setState("s", new Tensor(middle(300, 400)));
+    equal((await sequence.run({ x })).y.data, [311, 422]);
+
+    const onDevice = DeviceTensor.fromHost(node, x);
+    onDevice.buffer.write(4, middle(5));
+    node.launch(await scaler(), [1], { factor: middle(3), x: onDevice });
+    equal((await onDevice.toHost()).data, [3, 15]);
   },
 };

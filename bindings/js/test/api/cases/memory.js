@@ -1,4 +1,4 @@
-import { DeviceTensor } from "compnode";
+import { DeviceTensor, Tensor } from "compnode";
 import { equal, ok } from "../expect.js";
 import { doubler, f32, range } from "../tools.js";
 
@@ -19,24 +19,29 @@ function watchGpuMemory({ gpuDevice }) {
 }
 
 export const perNode = {
-  async "10,000 runs leave memory flat"(node) {
+  async "many replays leave memory flat"(node) {
     const [sequence, gpuBytes] = [doubler(node), watchGpuMemory(node)];
+    const frozen = sequence.freeze({ x: [1000] });
     const runs = async (count) => {
-      for (let done = 0; done < count; done += 20) {
-        const pairs = range(10).map((i) => {
-          const outputs = sequence.execute({ x: f32(Array(1000 + (i % 3)).fill(done)) });
-          return sequence.run({ x: outputs.y }).finally(() => outputs.y.dispose());
+      for (let done = 0; done < count; done += 30) {
+        const x = new Float32Array(1002).fill(done);
+        const triples = range(10).map(async (i) => {
+          const outputs = sequence.execute({ x: new Tensor(x.subarray(i % 3)) });
+          const { y } = await sequence.run({ x: outputs.y }).finally(() => outputs.y.dispose());
+          return frozen.run({ x: new Tensor(y.data.subarray(0, 1000)) });
         });
-        for (const { y } of await Promise.all(pairs)) equal(y.data[999], 4 * done);
+        for (const { y } of await Promise.all(triples)) equal(y.data[999], 8 * done);
       }
       return {
         wasm: globalThis.wasmMemory.buffer.byteLength,
+        references: globalThis.wasmTables.map((table) => table.length),
         gpu: gpuBytes(),
         pool: node.memoryStatus(),
       };
     };
     const warm = await runs(1000);
-    equal(await runs(10_000), warm);
+    ok(warm.references.length > 0);
+    equal(await runs(node.gpuDevice ? 10_000 : 50_000), warm);
   },
 
   async "forgotten handles are reclaimed"(node) {

@@ -1,0 +1,149 @@
+//! Long use leaves memory and handles flat. Each test measures a process of its own.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::harness::*;
+
+conformance!(replays_leave_everything_flat, new_threads_and_sequences_leave_everything_flat);
+
+/// What `malloc` and the drivers may come to cache. A block leaked by each replay is twice this in
+/// the shortest test.
+const HEAP_NOISE: i64 = 48 << 10;
+
+const HEAP: &str = "bytes of heap";
+
+fn simulator_of(node: &CompNode) -> Option<Simulator> {
+    vendors().find(|&vendor| vendor == node.locator().device_type()).and_then(Simulator::of)
+}
+
+/// Whatever could leak, by name.
+fn measure(node: &CompNode) -> BTreeMap<&'static str, i64> {
+    let entries = |folder| std::fs::read_dir(folder).unwrap().count() as i64;
+    let mut levels = BTreeMap::from([
+        ("threads", entries("/proc/self/task")),
+        ("file descriptors", entries("/proc/self/fd")),
+        ("used bytes of the pool", node.memory_status().used as i64),
+        ("reserved bytes of the pool", node.memory_status().reserved as i64),
+    ]);
+    if let Some(simulator) = simulator_of(node) {
+        levels.insert("handles of the driver", simulator.count("live handles"));
+    }
+    #[cfg(feature = "wgpu-31")]
+    if let Some(report) = node.wgpu_device().and_then(|it| it.0.generate_allocator_report()) {
+        levels.insert("allocations of wgpu", report.allocations.len() as i64);
+    }
+    // SAFETY: it has no preconditions. Unlike Rust's allocator, it sees the drivers' memory too.
+    let heap = unsafe { libc::mallinfo2() };
+    levels.insert(HEAP, (heap.uordblks + heap.hblkhd) as i64);
+    levels
+}
+
+/// Runs a few rounds to fill the caches. Nothing may grow over the `rounds` after those.
+fn assert_flat(
+    node: &CompNode,
+    rounds: usize,
+    mut round: impl FnMut() -> Result<()>,
+) -> Result<()> {
+    let simulator = simulator_of(node);
+    // The simulator's list of calls would pass for a leak.
+    let mut round = || round().map(|()| drop(simulator.as_ref().map(Simulator::take_calls)));
+    (0..3).try_for_each(|_| round())?;
+    let before = measure(node);
+    (0..rounds).try_for_each(|_| round())?;
+    let has_grown = |(&name, &level): (&&str, &i64)| {
+        level > before[name] + if name == HEAP { HEAP_NOISE } else { 0 }
+    };
+    let mut after = measure(node);
+    // Threads end, and let go of the last run, a moment after it has been reported.
+    for _ in 0..500 {
+        if after.iter().any(has_grown) {
+            std::thread::sleep(Duration::from_millis(10));
+            after = measure(node);
+        }
+    }
+    println!("{node} went from {before:?} to {after:?}");
+    assert!(!after.iter().any(has_grown));
+    Ok(())
+}
+
+/// `y = x + w`. It also counts its runs, in a state.
+fn counter(node: &CompNode) -> Result<Sequence> {
+    let graph = Graph::new(node);
+    let (runs, one) = (graph.state("runs", vector(&[0]))?, graph.constant(vector(&[1]))?);
+    runs.assign(&runs.add(&one)?)?;
+    graph.compile([("y", graph.input("x", DType::I32, ["n"])?.add(&one)?)])
+}
+
+/// A third of the replays each are `run` with changing shapes, `execute` fed back, and frozen.
+fn replay(node: &CompNode, replays: usize) -> Result<()> {
+    const EACH: i32 = 100;
+    let (mut on_host, mut on_device) = (counter(node)?, counter(node)?);
+    let mut frozen = counter(node)?.freeze_for([("x", [2])])?;
+    let (mut x, mut done) = (DeviceTensor::from_host(node, &vector(&[0; 3]))?, 0);
+    on_device.set_max_in_flight(2)?;
+    assert_flat(node, replays.div_ceil(3 * EACH as usize), || {
+        for _ in 0..EACH {
+            let len = 1 + done as usize % 3;
+            let outputs = on_host.run_blocking([("x", vector(&vec![done; len]))])?;
+            assert_eq!(outputs["y"], vector(&vec![done + 1; len]));
+            x = on_device.execute([("x", &x)])?.take("y").unwrap();
+            let outputs = frozen.run_blocking([("x", vector(&[done; 2]))])?;
+            assert_eq!(outputs["y"], vector(&[done + 1; 2]));
+            done += 1;
+        }
+        assert_eq!(x.to_host_blocking()?, vector(&[done; 3]));
+        assert_eq!(frozen.state("runs")?.to_host_blocking()?, vector(&[done]));
+        Ok(())
+    })
+}
+
+/// In each cycle a new thread compiles a sequence, runs it and an instance, and ends.
+fn cycle(node: &CompNode, cycles: usize) -> Result<()> {
+    /// The warm-up then has more threads than a wgpu device lets call it.
+    const EACH: usize = 25;
+    let serve = || {
+        let (mut sequence, x) = (counter(node)?, vector(&[1; 1000]));
+        let y = sequence.instance()?.execute([("x", x)])?.take("y").unwrap();
+        node.create_event(EventFlags::TIMING)?.record()?;
+        assert_eq!(sequence.run_blocking([("x", y)])?["y"], vector(&[3; 1000]));
+        Ok(())
+    };
+    assert_flat(node, cycles.div_ceil(EACH), || {
+        (0..EACH).try_for_each(|_| std::thread::scope(|scope| scope.spawn(serve).join().unwrap()))
+    })
+}
+
+async fn replays_leave_everything_flat(node: CompNode) -> Result<()> {
+    if delegated().is_none() { replay(&node, 3000) } else { Ok(()) }
+}
+
+async fn new_threads_and_sequences_leave_everything_flat(node: CompNode) -> Result<()> {
+    if delegated().is_none() { cycle(&node, 200) } else { Ok(()) }
+}
+
+/// Makes a slow test of `work` for each kind of backend, which prints what it measured.
+macro_rules! at_length {
+    ($name:ident, $work:expr) => {
+        at_length!($name, $work, cpu0, wgpu0, gpu0);
+    };
+    ($name:ident, $work:expr, $($locator:ident),+) => {
+        mod $name {
+            use super::*;
+            $(
+                #[test]
+                #[ignore = "slow; `scripts/test --full` runs it"]
+                fn $locator() {
+                    run_alone(from_scratch(with_node(stringify!($locator), async |node| {
+                        let Some(printed) = delegated() else { return $work(&node) };
+                        printed.lines().filter(|line| line.contains("went from")).for_each(note);
+                        Ok(())
+                    })));
+                }
+            )+
+        }
+    };
+}
+
+at_length!(a_million_replays, |node| replay(node, 1_000_000));
+at_length!(three_thousand_threads, |node| cycle(node, 3000));
