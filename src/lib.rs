@@ -112,6 +112,7 @@ mod device_loss;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/devices.md")]
+#[doc = include_str!("../docs/getting-started.md")]
 #[doc = include_str!("../docs/interop.md")]
 #[doc = include_str!("../docs/kernels.md")]
 #[doc = include_str!("../docs/memory.md")]
