@@ -24,6 +24,7 @@ export interface KernelOptions {
  *   fn main(@builtin(global_invocation_id) id: vec3u) {
  *     if id.x < arrayLength(&x) { x[id.x] *= factor; }
  *   }`);
+ * using x = DeviceTensor.fromHost(node, new Tensor(new Float32Array([1, 2])));
  * node.launch(scale, [1], { factor: new Float32Array([3]), x });
  * ```
  */

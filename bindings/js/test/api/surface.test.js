@@ -52,22 +52,26 @@ function declarations() {
 
 /** The public fields, constants and methods of each type of the crate, as rustfmt lays them out. */
 function rustMembers() {
-  const files = readdirSync(join(root, "src"), { recursive: true });
-  const source = files
-    .filter((file) => file.endsWith(".rs") && !file.startsWith("bin"))
-    .map((file) => readFileSync(join(root, "src", file), "utf8"))
-    .join("\n");
-  const members = new Map();
+  const [members, published] = [new Map(), new Set()];
   const blocks = /^( *)(?:pub struct|impl(?:<.*>)?) (\$?\w+)(?:<.*>)? \{\n([^]*?)^\1\}/gm;
-  for (const [, , type, body] of source.matchAll(blocks)) {
-    const items = body.matchAll(/^ +pub (?:const |async |unsafe |fn )*(\w+)/gm);
-    const names = [...items].map(([, name]) => name).filter((it) => !it.endsWith("_blocking"));
-    // A macro gives the two kinds of sequence what they share.
-    for (const each of type.startsWith("$") ? ["Sequence", "FrozenSequence"] : [type])
-      members.set(each, [...(members.get(each) ?? []), ...names]);
+  for (const file of readdirSync(join(root, "src"), { recursive: true })) {
+    if (!file.endsWith(".rs") || file.startsWith("bin")) continue;
+    const source = readFileSync(join(root, "src", file), "utf8");
+    for (const [, , type, body] of source.matchAll(blocks)) {
+      // The lower layers have private types with the names of public ones.
+      const isOwn = new RegExp(`^pub struct ${type}\\b`, "m").test(source);
+      const isHidden = new RegExp(`^(pub\\(.*\\) )?struct ${type}\\b`, "m").test(source);
+      if (!isOwn && (isHidden || /^(backend|ops)/.test(file))) continue;
+      if (isOwn) published.add(type);
+      const items = body.matchAll(/^ +pub (?:const |async |unsafe |fn )*(\w+)/gm);
+      const names = [...items].map(([, name]) => name).filter((it) => !it.endsWith("_blocking"));
+      // A macro gives the two kinds of sequence what they share.
+      const isShared = type === "$type" && file.startsWith("sequence");
+      for (const each of isShared ? ["Sequence", "FrozenSequence"] : [type])
+        members.set(each, [...(members.get(each) ?? []), ...names]);
+    }
   }
-  const isPublic = (type) => source.includes(`pub struct ${type}`);
-  return new Map([...members].filter(([type]) => isPublic(type)));
+  return new Map([...members].filter(([type]) => published.has(type)));
 }
 
 function differences() {
@@ -78,8 +82,8 @@ function differences() {
   return exported.flatMap(([name, symbol]) => {
     const theirs = rust.get(name.replace(/^Device(?=Buffer|Event)/, ""));
     const ours = membersOf(symbol).map((member) => member.name);
-    // Options are set by their whole names, and an empty list is a union's.
-    if (!theirs || ours.length === 0 || name === "Options") return [];
+    // A union has no members, options go by their whole names, and Rust's Handle is a driver's.
+    if (!theirs || ours.length === 0 || ["Options", "Handle"].includes(name)) return [];
     return Object.entries({ Rust: only(theirs, ours), JavaScript: only(ours, theirs) })
       .filter(([, names]) => names.length > 0)
       .map(([language, names]) => `${name}, only in ${language}: ${names.join(" ")}`);
