@@ -109,6 +109,15 @@ mod blocking;
 #[cfg(all(test, feature = "wgpu"))]
 mod device_loss;
 
+// Only `scripts/fuzz` sets `compnode_fuzz`. It builds these features, and so does `scripts/test`.
+#[cfg(all(any(test, compnode_fuzz), feature = "cli", any(feature = "cuda", feature = "rocm")))]
+#[cfg(not(target_family = "wasm"))]
+pub mod fuzz;
+// What the command's files, one of which is fuzzed, call this crate.
+#[cfg(any(test, compnode_fuzz))]
+#[allow(unused_extern_crates)]
+extern crate self as compnode;
+
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/devices.md")]

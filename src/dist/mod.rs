@@ -5,7 +5,7 @@
 mod group;
 #[cfg(all(feature = "mpi", unix))]
 mod mpi;
-mod rendezvous;
+pub(crate) mod rendezvous;
 
 use std::time::{Duration, Instant};
 
@@ -19,10 +19,12 @@ use crate::error::{Error, Result, catch_panic};
 /// How long one process waits for another, unless it is told otherwise.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
+/// Ten years, which any clock can count to.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
 /// Any timeout has one, even `Duration::MAX`.
 fn deadline_after(timeout: Duration) -> Instant {
-    const TEN_YEARS: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-    Instant::now() + timeout.min(TEN_YEARS)
+    Instant::now() + timeout.min(LONGEST_TIMEOUT)
 }
 
 /// Makes a future of a call that blocks, by giving it a thread.

@@ -10,7 +10,7 @@ mod limits;
 mod module;
 mod native;
 mod shader;
-mod source;
+pub(crate) mod source;
 mod template;
 pub(crate) mod text;
 mod uniformity;

@@ -95,7 +95,7 @@ pub(super) fn with_explicit_zeros(source: &str, module: &Module) -> String {
 }
 
 /// The text with spaces for its comments, so that every offset still holds.
-pub(super) fn without_comments(source: &str) -> String {
+pub(crate) fn without_comments(source: &str) -> String {
     let (mut code, mut depth) = (String::with_capacity(source.len()), 0);
     while let Some(next) = source[code.len()..].chars().next() {
         let rest = &source[code.len()..];

@@ -13,7 +13,7 @@ mod node;
 mod normalisation;
 mod operators;
 mod plugin;
-mod proto;
+pub(crate) mod proto;
 mod quantization;
 mod ranks;
 mod reader;
@@ -24,7 +24,7 @@ mod spatial;
 mod state;
 #[cfg(all(test, not(target_family = "wasm")))]
 mod table;
-mod tensor;
+pub(crate) mod tensor;
 mod writer;
 
 use std::collections::HashMap;

@@ -3,11 +3,11 @@
 use prost::Message;
 use prost::bytes::Bytes;
 
-pub(super) const EXTERNAL: i32 = 1;
+pub(crate) const EXTERNAL: i32 = 1;
 
 /// The kinds of attribute.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Float = 1,
     Int = 2,
     String = 3,
@@ -18,7 +18,7 @@ pub(super) enum Kind {
 }
 
 #[derive(Message)]
-pub(super) struct Model {
+pub(crate) struct Model {
     #[prost(message, optional, tag = "7")]
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
@@ -28,7 +28,7 @@ pub(super) struct Model {
 }
 
 #[derive(Message)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     #[prost(string, tag = "1")]
     pub key: String,
     #[prost(string, tag = "2")]
@@ -36,7 +36,7 @@ pub(super) struct Entry {
 }
 
 #[derive(Message)]
-pub(super) struct Opset {
+pub(crate) struct Opset {
     #[prost(string, tag = "1")]
     pub domain: String,
     #[prost(int64, tag = "2")]
@@ -44,7 +44,7 @@ pub(super) struct Opset {
 }
 
 #[derive(Message)]
-pub(super) struct Graph {
+pub(crate) struct Graph {
     #[prost(message, repeated, tag = "1")]
     pub nodes: Vec<Node>,
     #[prost(message, repeated, tag = "5")]
@@ -60,7 +60,7 @@ pub(super) struct Graph {
 }
 
 #[derive(Message)]
-pub(super) struct Node {
+pub(crate) struct Node {
     #[prost(string, repeated, tag = "1")]
     pub inputs: Vec<String>,
     #[prost(string, repeated, tag = "2")]
@@ -76,7 +76,7 @@ pub(super) struct Node {
 }
 
 #[derive(Message)]
-pub(super) struct Attribute {
+pub(crate) struct Attribute {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(float, tag = "2")]
@@ -99,7 +99,7 @@ pub(super) struct Attribute {
 }
 
 #[derive(Message)]
-pub(super) struct Tensor {
+pub(crate) struct Tensor {
     #[prost(int64, repeated, tag = "1")]
     pub dims: Vec<i64>,
     #[prost(int32, tag = "2")]
@@ -124,7 +124,7 @@ pub(super) struct Tensor {
 }
 
 #[derive(Message)]
-pub(super) struct ValueInfo {
+pub(crate) struct ValueInfo {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(message, optional, tag = "2")]
@@ -132,13 +132,13 @@ pub(super) struct ValueInfo {
 }
 
 #[derive(Message)]
-pub(super) struct Type {
+pub(crate) struct Type {
     #[prost(message, optional, tag = "1")]
     pub tensor: Option<TensorType>,
 }
 
 #[derive(Message)]
-pub(super) struct TensorType {
+pub(crate) struct TensorType {
     #[prost(int32, tag = "1")]
     pub data_type: i32,
     #[prost(message, optional, tag = "2")]
@@ -146,13 +146,13 @@ pub(super) struct TensorType {
 }
 
 #[derive(Message)]
-pub(super) struct Shape {
+pub(crate) struct Shape {
     #[prost(message, repeated, tag = "1")]
     pub dims: Vec<Dim>,
 }
 
 #[derive(Message)]
-pub(super) struct Dim {
+pub(crate) struct Dim {
     #[prost(int64, optional, tag = "1")]
     pub size: Option<i64>,
     #[prost(string, tag = "2")]

@@ -21,7 +21,7 @@ pub(super) fn code(dtype: DType) -> i64 {
     CODES.iter().find(|it| it.0 == dtype).expect("every dtype has a code").1
 }
 
-pub(super) fn dtype(code: i64) -> Result<DType> {
+pub(crate) fn dtype(code: i64) -> Result<DType> {
     if let Some(&(dtype, _)) = CODES.iter().find(|it| it.1 == code) {
         return Ok(dtype);
     }

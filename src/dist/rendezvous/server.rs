@@ -11,7 +11,7 @@ use prost::Message;
 
 use super::rounds::{Callers, Rounds, Waiter};
 use super::wire::{self, Outcome, Reply, Request, Verb, io_error};
-use crate::dist::later;
+use crate::dist::{LONGEST_TIMEOUT, later};
 use crate::error::{Error, Result};
 
 /// How soon the thread notices that the server has been dropped.
@@ -33,6 +33,41 @@ pub struct ServerOptions {
 impl Default for ServerOptions {
     fn default() -> Self {
         Self { listen: "127.0.0.1:0".into(), token: None, max_wait: Duration::from_secs(3600) }
+    }
+}
+
+impl ServerOptions {
+    /// Lets a message's sender into its round, or sends it away.
+    pub(crate) fn receive(
+        &self,
+        mut frames: Vec<Vec<u8>>,
+        now: Instant,
+        rounds: &mut Rounds,
+        callers: &impl Callers,
+    ) {
+        // ZeroMQ puts the caller's identity first.
+        let caller = frames.remove(0);
+        match self.admit(&frames) {
+            Ok(request) => {
+                let wait = Duration::from_millis(request.timeout_ms).min(self.max_wait);
+                let deadline = now + wait.min(LONGEST_TIMEOUT);
+                rounds.arrive(Waiter { caller, request, deadline }, callers);
+            }
+            Err((outcome, reason)) => callers.reply(&caller, &Reply::failed(outcome, reason)),
+        }
+    }
+
+    fn admit(&self, frames: &[Vec<u8>]) -> Result<Request, (Outcome, String)> {
+        let request = if let [frame] = frames { Request::decode(&frame[..]).ok() } else { None };
+        let request = request
+            .filter(|it| it.protocol == wire::PROTOCOL && Verb::try_from(it.verb).is_ok())
+            .ok_or_else(|| {
+                (Outcome::Invalid, format!("this is no request of {:?}", wire::PROTOCOL))
+            })?;
+        if self.token.as_ref().is_some_and(|token| !are_equal(token, &request.token)) {
+            return Err((Outcome::WrongToken, "the token is wrong".into()));
+        }
+        Ok(request)
     }
 }
 
@@ -122,34 +157,15 @@ impl Router {
             if !has_mail {
                 continue;
             }
-            let mut frames = match self.socket.recv_multipart(zmq::DONTWAIT) {
-                Err(zmq::Error::EAGAIN | zmq::Error::EINTR) => continue,
-                frames => frames.map_err(io_error)?,
-            };
-            // ZeroMQ puts the caller's identity first.
-            let caller = frames.remove(0);
-            match self.admit(&frames) {
-                Ok((request, deadline)) => {
-                    rounds.arrive(Waiter { caller, request, deadline }, &self)
+            match self.socket.recv_multipart(zmq::DONTWAIT) {
+                Err(zmq::Error::EAGAIN | zmq::Error::EINTR) => {}
+                frames => {
+                    let frames = frames.map_err(io_error)?;
+                    self.options.receive(frames, Instant::now(), &mut rounds, &self);
                 }
-                Err((outcome, reason)) => self.reply(&caller, &Reply::failed(outcome, reason)),
             }
         }
         Ok(())
-    }
-
-    fn admit(&self, frames: &[Vec<u8>]) -> Result<(Request, Instant), (Outcome, String)> {
-        let request = if let [frame] = frames { Request::decode(&frame[..]).ok() } else { None };
-        let request = request
-            .filter(|it| it.protocol == wire::PROTOCOL && Verb::try_from(it.verb).is_ok())
-            .ok_or_else(|| {
-                (Outcome::Invalid, format!("this is no request of {:?}", wire::PROTOCOL))
-            })?;
-        if self.options.token.as_ref().is_some_and(|token| !are_equal(token, &request.token)) {
-            return Err((Outcome::WrongToken, "the token is wrong".into()));
-        }
-        let wait = Duration::from_millis(request.timeout_ms).min(self.options.max_wait);
-        Ok((request, crate::dist::deadline_after(wait)))
     }
 
     /// Never waits: a caller that has gone, or does not read, is nobody else's problem.

@@ -32,15 +32,19 @@ impl DeviceList {
     /// Reads a list, and checks that each device is present. `GPU-0` leads where `gpu0` does, so
     /// device maps and fallback apply.
     pub async fn parse(text: &str) -> Result<Self> {
-        let entries = text.split(' ').enumerate().filter(|_| !text.is_empty());
-        let locators = entries.map(|(position, entry)| read(position, entry));
-        let locators = locators
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(|reason| invalid!("bad device list {text:?}: {reason}"))?;
-        for &locator in locators.iter().filter(|it| !it.device_type().is_cpu()) {
+        let list = Self::read(text)?;
+        for &locator in list.0.iter().filter(|it| !it.device_type().is_cpu()) {
             discovery::check_present(resolve_locator(locator).await?.physical).await?;
         }
-        Ok(Self(locators))
+        Ok(list)
+    }
+
+    /// Reads a list, whatever devices are present.
+    pub(crate) fn read(text: &str) -> Result<Self> {
+        let entries = text.split(' ').enumerate().filter(|_| !text.is_empty());
+        let locators = entries.map(|(position, entry)| read(position, entry));
+        let locators = locators.collect::<Result<_, _>>();
+        locators.map(Self).map_err(|reason| invalid!("bad device list {text:?}: {reason}"))
     }
 
     /// The list of the devices that `locators` are on, present or not. Each must name its device,
