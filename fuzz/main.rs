@@ -2,8 +2,7 @@
 
 #![no_main]
 
-use std::cell::Cell;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::{env, fs, panic, path::Path, process};
 
 use compnode::fuzz::{TARGETS, Target};
@@ -17,10 +16,8 @@ static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     found.unwrap_or_else(|| panic!("COMPNODE_FUZZ must be one of {:?}", known()))
 });
 
-thread_local! {
-    /// The place and the message of the first panic that this input has caused, caught or not.
-    static PANIC: Cell<Option<(String, String)>> = const { Cell::new(None) };
-}
+/// The place and the message of the first panic that this input has caused, caught or not.
+static PANIC: Mutex<Option<(String, String)>> = Mutex::new(None);
 
 fuzz_target!(init: start(), |input: &[u8]| -> Corpus { run(input) });
 
@@ -61,12 +58,12 @@ fn run(input: &[u8]) -> Corpus {
         let mut file = Vec::from_iter(at.file().rsplit('/').take(2));
         file.reverse();
         let this = (format!("{}-{}", file.join("-"), at.line()), info.to_string());
-        PANIC.set(PANIC.take().or(Some(this)));
+        PANIC.lock().unwrap().get_or_insert(this);
     }));
     _ = panic::catch_unwind(|| TARGET.run(input));
     panic::set_hook(aborting);
 
-    let Some((place, message)) = PANIC.take() else { return Corpus::Keep };
+    let Some((place, message)) = PANIC.lock().unwrap().take() else { return Corpus::Keep };
     eprintln!("{message}");
     let path = Path::new("findings").join(place);
     if !fs::metadata(&path).is_ok_and(|kept| kept.len() <= input.len() as u64) {

@@ -68,6 +68,7 @@ mod dtype;
 mod flags;
 mod free_list;
 mod host_memory;
+mod limits;
 mod locator;
 mod platform;
 mod simd;

@@ -6,9 +6,7 @@ use std::sync::Arc;
 use crate::dtype::{DType, Element};
 use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::host_memory::HostMemory;
-
-/// The most dimensions that a tensor can have.
-pub(crate) const MAX_RANK: usize = 12;
+use crate::limits::{MAX_RANK, MAX_TENSOR_BYTES};
 
 /// A dtype and a shape whose size in bytes is known to fit an `isize`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +27,12 @@ impl TensorType {
             bytes.is_some_and(|bytes| isize::try_from(bytes).is_ok()),
             "a tensor of {dtype}{shape:?} is larger than the address space"
         );
+        if bytes.is_some_and(|bytes| bytes as u64 > MAX_TENSOR_BYTES) {
+            let most = MAX_TENSOR_BYTES >> 30;
+            return Err(unsupported!(
+                "a tensor of {dtype}{shape:?} is over the limit of {most} GiB"
+            ));
+        }
         Ok(Self { dtype, shape: shape.into() })
     }
 

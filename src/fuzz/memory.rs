@@ -8,8 +8,8 @@ use std::ptr::null_mut;
 const LITTLE: usize = 32 << 20;
 
 thread_local! {
-    /// The largest allocation that this thread is granted.
-    static LARGEST: Cell<usize> = const { Cell::new(usize::MAX) };
+    /// The largest allocation that this thread is granted. Among the tests, others are not limited.
+    static LARGEST: Cell<usize> = const { Cell::new(if cfg!(test) { usize::MAX } else { LITTLE }) };
 }
 
 pub fn with_little<T>(work: impl FnOnce() -> T) -> T {

@@ -27,7 +27,8 @@ pub const DEVICE_LISTS: Target = Target {
             .into()
     },
     mutate: |rng, input, donor| {
-        let words = ["CPU", "GPU", "XPU", "MULTITHREAD", "gpu", ":", "-", " ", "+", " 1:GPU-0", "é"];
+        let words =
+            ["CPU", "GPU", "XPU", "MULTITHREAD", "gpu", ":", "-", " ", "+", " 1:GPU-0", "é"];
         bytes::mutate(rng, input, donor, &words)
     },
     check: check_device_list,

@@ -141,7 +141,10 @@ fn check_done(mut done: &[(Request, Reply)]) -> bool {
 fn check_round(round: &[(Request, Reply)]) {
     let (first, is_ranked) = (&round[0].0, round.iter().all(|(it, _)| it.rank.is_some()));
     for (rank, (request, reply)) in (0..).zip(round) {
-        assert_eq!((request.verb, &request.key, request.size), (first.verb, &first.key, first.size));
+        assert_eq!(
+            (request.verb, &request.key, request.size),
+            (first.verb, &first.key, first.size)
+        );
         assert_eq!(reply.rank, rank);
         assert!(!is_ranked || request.rank == Some(rank));
         match request.verb() {

@@ -48,7 +48,8 @@ fn mutate(rng: &mut Rng, input: &[u8], donor: &[u8]) -> Vec<u8> {
         (input.strip_prefix(MAGIC), position(b'{'), position(b'\n'))
         && start < end
     {
-        let words = ["True", "False", "<", ">", "=", "|", "f", "i", "u", "U", "(", "[", ", 1", "()"];
+        let words =
+            ["True", "False", "<", ">", "=", "|", "f", "i", "u", "U", "(", "[", ", 1", "()"];
         let header = bytes::mutate(rng, &input[start..=end], donor, &words);
         return npy(version, &header, &input[end + 1..]);
     }

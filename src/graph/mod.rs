@@ -38,7 +38,8 @@ use state::State;
 pub use sublinear::SublinearMemConfig;
 
 use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, unsupported};
+use crate::limits::MAX_OPERATORS;
 use crate::node::CompNode;
 use crate::ops::{self, KernelCall, Operand, Operator, Role, Tuning};
 use crate::tensor::Tensor;
@@ -228,6 +229,9 @@ impl Graph {
         }
 
         let mut program = self.0.program.lock();
+        if program.nodes.len() >= MAX_OPERATORS && !program.options.eager_evaluation {
+            return Err(unsupported!("a graph has at most {MAX_OPERATORS} operators"));
+        }
         let (given, inputs) = (inputs, Vec::from_iter(inputs.iter().map(|input| input.id)));
         let known = |(index, &id): (usize, &ValueId)| {
             let needs_value = operator.role(index) == Role::Parameter;

@@ -5,8 +5,9 @@
 use super::Var;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
+use crate::limits::MAX_RANK;
 use crate::ops::{self, Binary, all_floats};
-use crate::tensor::{MAX_RANK, Tensor};
+use crate::tensor::Tensor;
 
 /// In `f32`. The statistics keep the axes that they are over, at size 1.
 pub(crate) struct Standardised {
@@ -17,7 +18,7 @@ pub(crate) struct Standardised {
 
 impl Var {
     /// `(self - mean) / sqrt(variance + epsilon) × scale + bias`, with the statistics taken over the
-    /// axes from `axis` on. The weights broadcast.
+    /// axes from `axis` on. The weights broadcast to this shape.
     #[track_caller]
     pub fn layer_norm(
         &self,
@@ -71,7 +72,8 @@ impl Var {
         for (operator, weight) in [(Binary::Mul, Some(scale)), (Binary::Add, bias)] {
             if let Some(weight) = weight {
                 all_floats(&[self.dtype(), weight.dtype()])?;
-                result = self.graph.apply(operator, &[&result, &weight.cast(DType::F32)?])?;
+                let weight = weight.cast(DType::F32)?;
+                result = self.graph.apply(ops::Weighting(operator), &[&result, &weight])?;
             }
         }
         result.cast(self.dtype())

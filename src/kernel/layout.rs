@@ -1,10 +1,31 @@
-//! Two places where naga loses a structure's `@align` and `@size`, for which its IR has no field.
+//! How types nest, and two places where naga loses a structure's `@align` and `@size`.
 
 use naga::{StructMember, TypeInner};
 
 use super::module::position;
 use super::source::without_comments;
 use crate::error::{Result, unsupported};
+use crate::limits::wgsl::MAX_TYPE_DEPTH;
+
+/// Refuses a type that is too deep for all that recurses on it.
+pub(super) fn check_depth(source: &str, module: &naga::Module) -> Result<()> {
+    let mut depths: Vec<usize> = Vec::new();
+    for (handle, ty) in module.types.iter() {
+        let depth = match &ty.inner {
+            TypeInner::Array { base, .. } => depths[base.index()] + 1,
+            TypeInner::Struct { members, .. } => {
+                members.iter().map(|it| depths[it.ty.index()]).fold(0, usize::max) + 1
+            }
+            _ => 0,
+        };
+        if depth > MAX_TYPE_DEPTH {
+            let place = position(source, module.types.get_span(handle));
+            return Err(unsupported!("{place}types are nested more than {MAX_TYPE_DEPTH} deep"));
+        }
+        depths.push(depth);
+    }
+    Ok(())
+}
 
 /// Refuses a layout on which naga and WGSL disagree, and so a native backend and a browser would.
 ///

@@ -7,7 +7,7 @@ use naga::{AddressSpace, GlobalVariable, Handle, ShaderStage, Span, StorageAcces
 
 use super::{Binding, Space, layout};
 use crate::error::{Error, Result, ensure, invalid, listed, unsupported};
-use crate::platform::sort_by_key;
+use crate::platform::{sort_by_key, with_deep_stack};
 
 /// One compute entry point and what it uses, with every override replaced by its value.
 ///
@@ -34,7 +34,12 @@ pub(crate) struct Resource {
 impl Module {
     /// `overrides` are as in a [`Shader`](super::Shader).
     pub fn parse(source: &str, entry: &str, overrides: &[(String, u64)]) -> Result<Self> {
+        with_deep_stack(|| Self::parse_here(source, entry, overrides))
+    }
+
+    fn parse_here(source: &str, entry: &str, overrides: &[(String, u64)]) -> Result<Self> {
         let whole = read(source)?;
+        layout::check_depth(source, &whole)?;
         let info = validate(source, &whole)?;
         layout::check_nested_alignment(source, &whole)?;
         let compute = || whole.entry_points.iter().filter(|it| it.stage == ShaderStage::Compute);
@@ -79,7 +84,7 @@ pub(super) fn override_keys(source: &str, values: &[(String, f64)]) -> Result<Ve
     if values.is_empty() {
         return Ok(Vec::new());
     }
-    let module = read(source)?;
+    let module = with_deep_stack(|| read(source))?;
     let declared = || module.overrides.iter().map(|(_, declaration)| declaration);
     let key = |(name, value): &(String, f64)| {
         let declaration =

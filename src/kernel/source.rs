@@ -5,15 +5,13 @@ use naga::Span;
 use super::Module;
 use super::module::{LINE_BREAKS, position};
 use crate::error::{Result, unsupported};
+use crate::limits::wgsl::{
+    MAX_BRACKET_DEPTH, MAX_BRANCH_DEPTH, MAX_BYTES, MAX_CHAINED_OPERATORS, MAX_DECLARATIONS,
+};
 use crate::platform::sort_by_key;
 
-const MAX_BYTES: usize = 1 << 20;
-const MAX_CHAINED_OPERATORS: usize = 400;
-/// Each `else if` is a level. WGSL allows 127, but Mesa's software driver skips code 90 deep.
-const MAX_BRANCH_DEPTH: usize = 64;
-
-/// Refuses text that is too large or too deep. naga recurses on chains of operators and of
-/// `else if`, and has no limit for either.
+/// Refuses text that is too large or too deep. naga recurses on chains of operators, of `else if`
+/// and of declarations, and has no limit for any.
 pub(super) fn check_size(source: &str) -> Result<()> {
     if source.len() > MAX_BYTES {
         let len = source.len();
@@ -24,6 +22,8 @@ pub(super) fn check_size(source: &str) -> Result<()> {
     let (mut operators, mut brackets) = (0, Vec::<(usize, usize)>::new());
     // The same for the `else`s before each open brace, in the chains that enclose it.
     let (mut branches, mut braces) = (0, Vec::new());
+    let words = code.split(|c: char| !c.is_alphanumeric() && c != '_');
+    let mut declarations = words.filter(|&word| word == "array").count();
     for (at, byte) in code.bytes().enumerate() {
         match byte {
             b';' => (operators, branches) = (0, braces.last().map_or(0, |&outer| outer + 1)),
@@ -51,18 +51,24 @@ pub(super) fn check_size(source: &str) -> Result<()> {
             }
             _ => operators += usize::from(b"+-*/%&|^<>!~.".contains(&byte)),
         }
-        let excess = match (operators > MAX_CHAINED_OPERATORS, branches > MAX_BRANCH_DEPTH) {
-            (true, _) => {
-                format!("an expression chains more than {MAX_CHAINED_OPERATORS} operators")
-            }
-            (_, true) => {
-                format!("blocks and `else if`s are nested more than {MAX_BRANCH_DEPTH} deep")
-            }
-            _ => continue,
+        declarations += usize::from(b";}".contains(&byte) && braces.is_empty());
+        let excess = if operators > MAX_CHAINED_OPERATORS {
+            format!("an expression chains more than {MAX_CHAINED_OPERATORS} operators")
+        } else if brackets.len() > MAX_BRACKET_DEPTH {
+            format!("brackets are nested more than {MAX_BRACKET_DEPTH} deep")
+        } else if branches > MAX_BRANCH_DEPTH {
+            format!("blocks and `else if`s are nested more than {MAX_BRANCH_DEPTH} deep")
+        } else {
+            continue;
         };
         return Err(unsupported!(
             "{}{excess}",
             position(source, Span::new(at as u32, at as u32 + 1))
+        ));
+    }
+    if declarations > MAX_DECLARATIONS {
+        return Err(unsupported!(
+            "a kernel has {declarations} declarations and arrays; the limit is {MAX_DECLARATIONS}"
         ));
     }
     Ok(())

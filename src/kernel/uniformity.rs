@@ -12,10 +12,9 @@ use naga::{
     StorageAccess, Type, TypeInner,
 };
 
-/// Far beyond real use; it keeps this analysis, and all that follows it, within its stack.
-const MAX_CALL_DEPTH: usize = 32;
+use crate::limits::wgsl::{MAX_CALL_DEPTH, MAX_DEPTH};
 
-pub(super) type Violation = (Span, &'static str);
+pub(super) type Violation = (Span, String);
 
 pub(super) fn check(module: &naga::Module) -> Result<(), Violation> {
     let entry = &module.entry_points[0].function;
@@ -25,7 +24,7 @@ pub(super) fn check(module: &naga::Module) -> Result<(), Violation> {
         arguments: varying.collect(),
         pointees: vec![false; entry.arguments.len()],
     };
-    Analysis { module, known: HashMap::new(), depth: 0 }.function(entry, &call).map(drop)
+    Analysis { module, known: HashMap::new(), depth: 0, blocks: 0 }.function(entry, &call).map(drop)
 }
 
 /// A structure of inputs varies if any member does.
@@ -62,6 +61,8 @@ struct Analysis<'a> {
     /// By depth too, so that no route to a function escapes the limit.
     known: HashMap<(Handle<Function>, Call, usize), Return>,
     depth: usize,
+    /// Those around the current statement, in all the calls that lead to it.
+    blocks: usize,
 }
 
 impl<'a> Analysis<'a> {
@@ -94,7 +95,7 @@ impl<'a> Analysis<'a> {
             return Ok(known.clone());
         }
         if self.depth == MAX_CALL_DEPTH {
-            return Err((span, "calls are nested more than 32 deep"));
+            return Err((span, format!("calls are nested more than {MAX_CALL_DEPTH} deep")));
         }
         self.depth += 1;
         let returned = self.function(&self.module.functions[function], &key.1)?;
@@ -181,7 +182,12 @@ impl Body<'_, '_> {
         let mut exits = Exits::next(state);
         for (statement, &span) in block.span_iter() {
             let Some(state) = exits.next.take() else { break };
+            if self.analysis.blocks == MAX_DEPTH {
+                return Err((span, format!("blocks and calls nest over {MAX_DEPTH} deep")));
+            }
+            self.analysis.blocks += 1;
             exits = exits.or(self.statement(statement, span, state)?);
+            self.analysis.blocks -= 1;
         }
         Ok(exits)
     }
@@ -228,12 +234,12 @@ impl Body<'_, '_> {
                 return Ok(Exits { returns: Some(state), ..Exits::default() });
             }
             Statement::ControlBarrier(_) | Statement::MemoryBarrier(_) if before => {
-                return Err((span, DIVERGENT_BARRIER));
+                return Err((span, DIVERGENT_BARRIER.into()));
             }
             Statement::WorkGroupUniformLoad { pointer, .. } if before || self.varies(*pointer) => {
                 return Err((
                     span,
-                    "workgroupUniformLoad needs uniform control flow and a uniform pointer",
+                    "workgroupUniformLoad needs uniform control flow and a uniform pointer".into(),
                 ));
             }
             Statement::Store { pointer, value } => {

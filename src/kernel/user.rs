@@ -12,6 +12,7 @@ use super::{
 };
 use crate::error::{Result, ensure};
 use crate::locator::DeviceType;
+use crate::platform::with_deep_stack;
 
 /// A compute shader in WGSL that runs on any node. Clones are the same kernel.
 ///
@@ -152,7 +153,10 @@ impl KernelBuilder {
         Limits::WIDEST
             .admit(&module)
             .map_err(|error| error.within(format_args!("the kernel `{entry}`")))?;
-        uniformity::check(&module.ir).map_err(|(span, message)| located(&source, span, message))?;
+        with_deep_stack(|| {
+            uniformity::check(&module.ir)
+                .map_err(|(span, message)| located(&source, span, &message))
+        })?;
 
         let given = (source.clone(), constants);
         let source = with_explicit_zeros(&source, &module).into();
@@ -257,8 +261,8 @@ impl Kernel {
         if workgroups.into_iter().zip(limits.workgroups).all(|(count, limit)| count <= limit) {
             return Ok(Fitted { shader, params: Vec::new(), workgroups });
         }
-        let shader =
-            folded.get_or_init(|| fold::fold(module, shader)).as_ref().map_err(Clone::clone)?;
+        let shader = folded.get_or_init(|| with_deep_stack(|| fold::fold(module, shader)));
+        let shader = shader.as_ref().map_err(Clone::clone)?;
         let count = workgroups.into_iter().map(|count| count as usize).product();
         Ok(Fitted { shader, params: workgroups.into(), workgroups: grid(count) })
     }

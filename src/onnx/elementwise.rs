@@ -13,10 +13,21 @@ pub(super) fn cast_like(n: &mut Node<'_>) -> Result<Var> {
 pub(super) fn clip(n: &mut Node<'_>) -> Result<Var> {
     let x = n.input(0)?;
     let mut bound = |name, input| match n.opset {
-        11.. => Ok(n.optional_input(input)),
+        11.. => n.optional_input(input).map(|bound| scalar(bound, name)).transpose(),
         _ => n.float(name)?.map(|bound| x.float(bound)?.cast(x.dtype())).transpose(),
     };
     x.clip(bound("min", 1)?.as_ref(), bound("max", 2)?.as_ref())
+}
+
+/// One number, which exporters also write as a list of one.
+fn scalar(value: Var, name: &str) -> Result<Var> {
+    match value.static_shape().as_deref() {
+        Some([]) => Ok(value),
+        Some(shape) if shape.iter().any(|&size| size != 1) => {
+            Err(invalid!("{name:?} must be one number, not of the shape {shape:?}"))
+        }
+        _ => value.reshape([]),
+    }
 }
 
 /// Combines any number of inputs, two at a time.

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{Read, Seek};
 use std::path::Path;
 
+use super::census::Holder;
 use super::{Model, external_data, import, proto, reader};
 use crate::error::{Result, ensure, listed};
 use crate::node::CompNode;
@@ -40,7 +41,7 @@ pub struct ExternalData {
 impl OnnxFile {
     /// Reads the next `len` bytes of `source`. The weights go straight into place.
     pub fn read(source: impl Read, len: u64) -> Result<Self> {
-        reader::decode("an ONNX model", source, len).map(Self)
+        reader::decode("an ONNX model", Holder::Model, source, len).map(Self)
     }
 
     /// The first separate file that has yet to be provided. Fails if its location is absolute, or

@@ -8,6 +8,7 @@ use super::state::{self, STATE};
 use super::{Model, kernel, plugin, proto, tensor};
 use crate::error::{Error, Result, ensure, invalid, listed, unsupported};
 use crate::graph::{Dim, Graph, InputInfo, Var};
+use crate::limits::MAX_OPERATORS;
 use crate::node::CompNode;
 
 /// Before it, operators broadcast by another rule.
@@ -24,6 +25,10 @@ pub(super) fn import(node: &CompNode, model: proto::Model) -> Result<Model> {
         |part| invalid!("this is not an ONNX model, or it is cut short (it has no {part})");
     let body = model.graph.ok_or_else(|| damaged("graph"))?;
     ensure!(!model.opsets.is_empty(), "{}", damaged("opset"));
+    if body.nodes.len() > MAX_OPERATORS {
+        let count = body.nodes.len();
+        return Err(unsupported!("the model has {count} nodes; the limit is {MAX_OPERATORS}"));
+    }
     let version = |domain: &str| {
         model
             .opsets

@@ -1,5 +1,6 @@
 //! Loading and saving ONNX models.
 
+mod census;
 mod elementwise;
 mod export;
 mod external_data;
@@ -30,6 +31,7 @@ mod writer;
 use std::collections::HashMap;
 use std::path::Path;
 
+use census::Holder;
 use export::Export;
 pub use file::{ExternalData, OnnxFile};
 pub use model::Model;
@@ -100,6 +102,6 @@ impl Graph {
 impl Tensor {
     /// Decodes a serialised ONNX `TensorProto`, as in the `.pb` files of a model's test data.
     pub fn from_onnx(bytes: &[u8]) -> Result<Self> {
-        tensor::decode(reader::decode("an ONNX tensor", bytes, bytes.len() as u64)?)
+        tensor::decode(reader::decode("an ONNX tensor", Holder::Tensor, bytes, bytes.len() as u64)?)
     }
 }

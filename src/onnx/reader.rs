@@ -5,15 +5,28 @@ use std::io::{self, Read};
 use prost::Message;
 use prost::bytes::{Buf, Bytes};
 
+use super::census::{Census, Holder};
 use super::foreign;
 use crate::error::{Error, Result, invalid, unsupported};
 use crate::platform::prefer_huge_pages;
 
 /// Decodes the `len` bytes of `source`, which should be `what`.
-pub(super) fn decode<M: Message + Default>(what: &str, source: impl Read, len: u64) -> Result<M> {
+pub(super) fn decode<M: Message + Default>(
+    what: &str,
+    message: Holder,
+    source: impl Read,
+    len: u64,
+) -> Result<M> {
     let unread =
         usize::try_from(len).map_err(|_| unsupported!("{len} bytes cannot be addressed"))?;
-    let mut stream = Stream { source, unread, buffer: Vec::new(), position: 0, failure: None };
+    let mut stream = Stream {
+        source,
+        unread,
+        buffer: Vec::new(),
+        position: 0,
+        census: Census::of(message),
+        failure: None,
+    };
     stream.refill();
     let foreign = foreign::refusal(&stream.buffer[..stream.buffer.len().min(foreign::START)], what);
     let decoded = M::decode(&mut stream as &mut dyn Buf);
@@ -32,6 +45,7 @@ struct Stream<R> {
     unread: usize,
     buffer: Vec<u8>,
     position: usize,
+    census: Census,
     failure: Option<Error>,
 }
 
@@ -43,7 +57,8 @@ impl<R: Read> Stream<R> {
         self.buffer.resize(self.unread.min(Self::BUFFER), 0);
         self.unread -= self.buffer.len();
         if self.failure.is_none() {
-            self.failure = self.source.read_exact(&mut self.buffer).err().map(Error::from);
+            let read = self.source.read_exact(&mut self.buffer).map_err(Error::from);
+            self.failure = read.and_then(|()| self.census.count(&self.buffer)).err();
         }
         if self.failure.is_some() {
             self.buffer.fill(0);
@@ -93,6 +108,7 @@ impl<R: Read> Buf for Stream<R> {
             Vec::new()
         });
         self.unread -= rest;
+        self.census.pass_over(rest);
         self.refill();
         bytes.into()
     }

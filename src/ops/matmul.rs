@@ -143,7 +143,7 @@ impl TakesEpilogue for MatMul {
                 Walk::new([(rows, [row_stride as isize])]),
                 &Walk::new([(depth, [depth_stride as isize])]),
                 packing(&b),
-            );
+            )?;
             let inputs = vec![Slot::Input(0), packing(&b).of_input(cx, 1)?];
             product.emit_with(cx, inputs, None, epilogue);
             return Ok(());

@@ -55,6 +55,7 @@ mod tuning;
 mod unary;
 mod view;
 mod walk;
+mod weighting;
 mod window;
 
 use std::any::Any;
@@ -107,6 +108,7 @@ pub(crate) use strided::{Slice, Transpose};
 pub(crate) use trilu::Trilu;
 pub(crate) use tuning::Tuning;
 pub(crate) use unary::Unary;
+pub(crate) use weighting::Weighting;
 pub use window::{Padding, Window};
 // Only files have these.
 #[cfg(feature = "onnx")]
@@ -120,6 +122,7 @@ pub(crate) use {
 use crate::dtype::DType;
 use crate::error::{Error, Result, ensure, invalid, listed, unsupported};
 use crate::host_memory::HostMemory;
+use crate::limits::MAX_LIST;
 use crate::locator::DeviceType;
 use crate::tensor::{Tensor, TensorType};
 
@@ -271,6 +274,9 @@ impl Operand {
 
     /// The elements of a parameter.
     fn parameter(&self) -> Result<&Tensor> {
+        if self.ty.len() > MAX_LIST {
+            return Err(unsupported!("{} is too long a list; the limit is {MAX_LIST}", self.ty));
+        }
         let unknown = || unsupported!("a shape cannot depend on what a kernel computes");
         self.value.as_ref().ok_or_else(unknown)
     }

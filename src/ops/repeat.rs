@@ -5,7 +5,7 @@ use super::walk::broadcast;
 use super::{Identity, Lowering, Operand, Operator, Role, Spelling, data_and_integers};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, unsupported};
-use crate::tensor::MAX_RANK;
+use crate::limits::MAX_RANK;
 
 /// Takes the data, and a size for each axis.
 #[derive(PartialEq, Eq, Hash)]

@@ -6,8 +6,9 @@ use super::{
 };
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
+use crate::limits::MAX_RANK;
 use crate::platform::sort_by_key;
-use crate::tensor::{MAX_RANK, Tensor};
+use crate::tensor::Tensor;
 
 /// The sizes of a range of axes, as `i64`s. The bounds may count from the end, and are clamped.
 #[derive(PartialEq, Eq, Hash)]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::error::{Result, ensure};
-use crate::tensor::MAX_RANK;
+use crate::limits::MAX_RANK;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Axis<const N: usize> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
-use crate::error::{Result, unsupported};
+use crate::error::{Error, Result, unsupported};
 
 pub(crate) const HAS_THREADS: bool = true;
 
@@ -127,6 +127,17 @@ pub(crate) fn check_not_forked() -> Result<()> {
         }
     });
     Ok(())
+}
+
+/// Runs `work` with a stack that is deep enough for any kernel within the limits. In a build without
+/// optimisation, naga needs several times what a thread has by default.
+pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    const STACK: usize = 32 << 20;
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().stack_size(STACK).spawn_scoped(scope, work);
+        let thread = thread.map_err(|error| Error::out_of_memory(STACK, error))?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
 /// Runs futures one after another, on a thread of their own.

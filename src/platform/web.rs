@@ -30,6 +30,10 @@ pub(crate) fn check_not_forked() -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn with_deep_stack<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    work()
+}
+
 /// Runs futures one after another, on the event loop.
 #[cfg(feature = "wgpu")]
 pub(crate) struct TaskChain {

@@ -1,5 +1,7 @@
 //! The `compnode` command.
 
+#[cfg(target_os = "linux")]
+mod capped;
 mod files;
 #[cfg(target_os = "linux")]
 mod manual;

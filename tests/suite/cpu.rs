@@ -151,6 +151,10 @@ async fn only_cpu_nodes_take_rust_tasks() -> Result<()> {
 async fn a_plan_larger_than_memory_is_refused() -> Result<()> {
     let node = CompNode::load("cpu0").await?;
     let side = (node.memory_status().total.unwrap() as usize * 2 / 3).isqrt();
+    if side * side > 512 << 30 {
+        leave_out("no tensor may be two thirds of this much memory");
+        return Ok(());
+    }
     let (bytes, bad_index) = (vector(&vec![1u8; side]), vector(&[-1 - side as i64]));
     // Were it accepted, the bad index would fail the run before any memory is touched.
     let inputs = [&bytes, &bad_index];

@@ -33,6 +33,7 @@ mod interop;
 mod kernels;
 mod layout;
 mod life_cycle;
+mod limits;
 mod locators;
 mod memory;
 mod models;

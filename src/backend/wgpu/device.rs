@@ -15,6 +15,7 @@ use crate::backend::{Executes, NodeFlags, Properties};
 use crate::error::{Error, Result, catch_panic};
 use crate::kernel::Shader;
 use crate::platform::TaskChain;
+use crate::platform::{HAS_THREADS, with_deep_stack};
 
 /// The driver's opinion of some calls: known at once natively, and only later in a browser.
 pub(super) type Verdict = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
@@ -171,14 +172,24 @@ impl Device {
         Ok(value)
     }
 
-    pub fn pipeline(&self, shader: &Shader) -> Pipeline {
+    pub fn pipeline(&self, shader: &Shader) -> Result<Pipeline> {
         /// A program that keeps making kernels must not grow for ever. Recordings keep their own.
         const MAX_PIPELINES: usize = 1024;
         let mut pipelines = self.pipelines.lock();
         if pipelines.len() > MAX_PIPELINES {
             pipelines.clear();
         }
-        pipelines.entry(shader.clone()).or_insert_with(|| Pipeline::new(&self.raw, shader)).clone()
+        if let Some(known) = pipelines.get(shader) {
+            return Ok(known.clone());
+        }
+        let create = || Pipeline::new(&self.raw, shader);
+        // The deep stack is another thread's, whose errors the caller's scopes do not catch.
+        let pipeline = match HAS_THREADS {
+            true => with_deep_stack(|| self.checked(create, |_| {}))?,
+            false => create(),
+        };
+        pipelines.insert(shader.clone(), pipeline.clone());
+        Ok(pipeline)
     }
 }
 

@@ -136,7 +136,7 @@ impl Launch {
         if dispatch.shader.raises_faults {
             resources.push(device.instruments.faults.as_entire_binding());
         }
-        let pipeline = device.pipeline(&dispatch.shader);
+        let pipeline = device.pipeline(&dispatch.shader)?;
         let bindings = pipeline.bind(&device.raw, &dispatch.shader, &resources);
         Ok(Self { pipeline: pipeline.raw, bindings, workgroups: dispatch.workgroups })
     }

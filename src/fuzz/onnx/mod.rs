@@ -23,7 +23,8 @@ fn seeds() -> Vec<Vec<u8>> {
     let case = |line: &str| {
         let mut columns = line.split('\t');
         let mut model = proto::Model::decode(&read(columns.next()?).ok()?[..]).ok()?;
-        for (name, file) in columns.next()?.split_whitespace().filter_map(|it| it.rsplit_once('=')) {
+        for (name, file) in columns.next()?.split_whitespace().filter_map(|it| it.rsplit_once('='))
+        {
             let tensor = proto::Tensor::decode(&read(file).ok()?[..]).ok()?;
             model.graph.as_mut()?.initializers.push(proto::Tensor { name: name.into(), ..tensor });
         }
@@ -87,8 +88,11 @@ fn take_inputs(model: &mut proto::Model) -> Named {
     let Some(graph) = model.graph.as_mut().filter(|_| model.metadata.is_empty()) else {
         return Named::new();
     };
-    let is_input = |tensor: &mut proto::Tensor| graph.inputs.iter().any(|it| it.name == tensor.name);
-    let decode = |it: proto::Tensor| Some((it.name.clone(), accepted(Tensor::from_onnx(&it.encode_to_vec()))?));
+    let is_input =
+        |tensor: &mut proto::Tensor| graph.inputs.iter().any(|it| it.name == tensor.name);
+    let decode = |it: proto::Tensor| {
+        Some((it.name.clone(), accepted(Tensor::from_onnx(&it.encode_to_vec()))?))
+    };
     graph.initializers.extract_if(.., is_input).filter_map(decode).collect()
 }
 

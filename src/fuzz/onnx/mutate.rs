@@ -129,7 +129,9 @@ fn change_alike(rng: &mut Rng, graph: &mut Graph) -> Option<()> {
         match changes_type {
             true if code == old_type => code = new_type,
             true => {}
-            false => dims.iter_mut().filter(|it| Some(**it) == old_size).for_each(|it| *it = new_size),
+            false => {
+                dims.iter_mut().filter(|it| Some(**it) == old_size).for_each(|it| *it = new_size)
+            }
         }
         if (code, &dims) != (tensor.data_type, &tensor.dims) {
             *tensor = Tensor { name: tensor.name.clone(), ..filled(rng, code, dims) };

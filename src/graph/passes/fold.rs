@@ -3,11 +3,17 @@
 use crate::error::Result;
 use crate::graph::Program;
 use crate::ops::{self, Operand};
-use crate::tensor::TensorType;
+use crate::tensor::{Tensor, TensorType};
+
+/// How many more elements a result may have than what it is made from.
+const SLACK: usize = 1024;
 
 /// Computes what depends on constants alone, unless the result is much larger than they are.
 pub(super) fn run(program: &mut Program) -> Result<()> {
     let mut uses = program.use_counts();
+    // Or a few operators that each double their input would fill the memory.
+    let constants = program.values.iter().filter_map(|it| it.known.as_ref()?.value.as_ref());
+    let largest = constants.map(Tensor::len).fold(SLACK, usize::saturating_add);
     for node in std::mem::take(&mut program.nodes) {
         let operands = node.inputs.iter().map(|&id| program.values[id].known.clone());
         if let Some(operands) = operands.collect::<Option<Vec<_>>>()
@@ -15,8 +21,8 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
         {
             let types =
                 ops::infer(&*node.operator, &operands).map_err(|it| it.within(&node.label))?;
-            let read = operands.iter().map(|it| it.ty.len()).fold(1024, usize::saturating_add);
-            if types.iter().map(TensorType::len).all(|written| written <= read) {
+            let read = operands.iter().map(|it| it.ty.len()).fold(SLACK, usize::saturating_add);
+            if types.iter().map(TensorType::len).all(|written| written <= read.min(largest)) {
                 let results = ops::evaluate(&*node.operator, &node.label, &operands, &types)?;
                 for (&id, result) in node.outputs.iter().zip(results) {
                     program.values[id].known = Some(Operand::known(result));

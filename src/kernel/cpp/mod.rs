@@ -23,6 +23,7 @@ use self::names::Names;
 use self::text::{Text, emit};
 use super::Module;
 use crate::error::{Result, listed, unsupported};
+use crate::platform::with_deep_stack;
 
 /// What the compiler must be told, besides the architecture.
 pub(crate) const OPTIONS: &[&str] = &["--std=c++17"];
@@ -65,7 +66,7 @@ pub(crate) fn write(module: &Module, dialect: Dialect) -> Result<String> {
     writer.write_structs(&mut out)?;
     writer.write_constants(&mut out)?;
     writer.write_workgroup_variables(&mut out)?;
-    writer.write_invocation(&mut out)?;
+    with_deep_stack(|| writer.write_invocation(&mut out))?;
     writer.write_kernel(&mut out)?;
     emit!(out, "}}  // namespace wgsl");
     Ok(format!("{}\n{out}", dialect.prelude().join("\n")))

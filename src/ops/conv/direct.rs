@@ -43,7 +43,7 @@ pub(super) fn lower(cx: &mut Lowering<'_>, problem: &Problem, epilogue: &Epilogu
     let taps = spatial(|axis| (axis.kernel, axis.dilation));
     let patch = Walk::new([(channels / groups, [channel])].into_iter().chain(taps));
     let inputs = vec![data, filters.of_input(cx, 1)?];
-    let product = Product::new(batches, pixels, &patch, filters).side_by_side();
+    let product = Product::new(batches, pixels, &patch, filters)?.side_by_side();
     product.emit_with(cx, inputs, problem.bias, epilogue);
     Ok(())
 }

@@ -18,8 +18,8 @@ use crate::backend::cpu::Args;
 use crate::ops::epilogue::Target;
 use crate::ops::layout::transpose;
 use crate::ops::walk::Walk;
-use crate::ops::{Lowering, Slot};
 use crate::simd::{self, lanes, vectorised};
+use crate::ops::{Lowering, Slot, table};
 
 /// The longest query or value that fits the stack.
 const MAX_DEPTH: usize = 256;
@@ -51,13 +51,13 @@ struct Left {
 
 impl Left {
     /// The transpose of matrices that have `depth` rows.
-    fn new(matrices: &Matrices, [depth, rows]: [usize; 2]) -> Self {
+    fn new(matrices: &Matrices, [depth, rows]: [usize; 2]) -> Option<Self> {
         let [depth_stride, row_stride] = matrices.strides;
-        Self {
-            rows: (0..rows).map(|row| row * row_stride).collect(),
-            depth: (0..depth).map(|k| k * depth_stride * size_of::<f32>()).collect(),
+        Some(Self {
+            rows: table(rows, |row| row * row_stride).ok()?,
+            depth: table(depth, |k| k * depth_stride * size_of::<f32>()).ok()?,
             extent: (rows - 1) * row_stride + (depth - 1) * depth_stride + 1,
-        }
+        })
     }
 
     /// Adds the product of a part of `left` and a panel to `sums`.
@@ -101,7 +101,8 @@ impl<const LEN: usize> Panel<LEN> {
 }
 
 impl Heads {
-    /// Gives `None`, and emits nothing, if the queries or the values are too long.
+    /// Gives `None`, and emits nothing, if the queries or the values are too long, or the keys
+    /// too many.
     pub fn emit(self, cx: &mut Lowering<'_>) -> Option<()> {
         let ([_, count, depth, width], [q, k, v]) = (self.sizes, &self.operands);
         if depth.max(width) > MAX_DEPTH {
@@ -111,8 +112,8 @@ impl Heads {
         let inputs = [q, k, v, mask].map(|it| it.slot).to_vec();
         let task = Task {
             walk: Matrices::walk(&self.batch, [q, k, v, mask, &self.result]),
-            keys: Left::new(k, [depth, count]),
-            values: Left::new(v, [count, width]),
+            keys: Left::new(k, [depth, count])?,
+            values: Left::new(v, [count, width])?,
             heads: self,
         };
         cx.host_on(inputs, Slot::Output(0), move |args| {

@@ -6,9 +6,10 @@ use std::ptr::null;
 
 use super::Packing;
 use super::tile::{MAX_PANEL_WIDTH, ROWS, Tiles, panel_width};
+use crate::error::Result;
 use crate::ops::epilogue::{Block, Finish, Sink, Target};
 use crate::ops::walk::Walk;
-use crate::ops::{Epilogue, Lowering, Slot};
+use crate::ops::{Epilogue, Lowering, Slot, table};
 use crate::simd::{lanes, vectorised};
 
 /// The most rows of a block, each of which reuses a panel fetched once.
@@ -40,12 +41,12 @@ pub(in crate::ops) struct Product {
 
 impl Product {
     /// All strides must be positive or zero.
-    pub fn new(batches: Walk<2>, rows: Walk<1>, depth: &Walk<1>, right: Packing) -> Self {
-        let mut offsets = vec![0; depth.len()];
+    pub fn new(batches: Walk<2>, rows: Walk<1>, depth: &Walk<1>, right: Packing) -> Result<Self> {
+        let mut offsets = table(depth.len(), |_| 0)?;
         list_offsets(depth, 0, &mut offsets);
         let deepest = offsets.iter().copied().max().unwrap_or(0);
         offsets.iter_mut().for_each(|offset| *offset *= size_of::<f32>());
-        Self { batches, rows, depth: offsets, deepest, right, is_side_by_side: false }
+        Ok(Self { batches, rows, depth: offsets, deepest, right, is_side_by_side: false })
     }
 
     pub fn side_by_side(self) -> Self {

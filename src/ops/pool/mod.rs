@@ -14,6 +14,7 @@ use crate::backend::cpu::Args;
 use crate::dtype::DType;
 use crate::error::{Result, unsupported};
 use crate::kernel::{Template, wgsl};
+use crate::limits::MAX_WINDOW_EXCESS;
 
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Pool {
@@ -114,6 +115,12 @@ impl Pool {
     /// that it does not, except in a dilated window: there ONNX's tests and ONNX Runtime differ.
     fn geometry(&self, shape: &[usize]) -> Result<Geometry> {
         let geometry = self.window.place(shape, &self.kernel)?;
+        if geometry.axes.iter().any(|it| it.kernel > it.input + MAX_WINDOW_EXCESS) {
+            return Err(unsupported!(
+                "the window {:?} is over {MAX_WINDOW_EXCESS} longer than an axis of {shape:?}",
+                self.kernel
+            ));
+        }
         if self.kind == (Pooling::Average { counts_padding: true })
             && geometry.axes.iter().any(|it| it.dilation > 1)
             && geometry.axes.iter().any(|it| it.padded() > it.before + it.input + it.after)

@@ -16,6 +16,7 @@ conformance!(
     launches_are_ordered_between_streams,
     long_chains_and_awkward_comments_work,
     sources_and_names_come_as_they_were_saved,
+    nesting_up_to_the_limits_works,
     a_rust_variant_is_preferred_on_the_cpu,
 );
 
@@ -33,6 +34,29 @@ fn with_body(body: &str, declarations: &str) -> Result<Kernel> {
 
 fn sum(terms: usize) -> String {
     format!("out[i] = i{};", " + i".repeat(terms - 1))
+}
+
+fn calls(depth: usize) -> String {
+    format!("out[i] += {}i{};", "abs(".repeat(depth), ")".repeat(depth))
+}
+
+/// `c0` is 1, by way of all the others.
+fn constants(count: usize) -> String {
+    let links = (0..count).map(|n| format!("const c{n} = c{};", n + 1));
+    format!("{} const c{count} = 1u;", String::from_iter(links))
+}
+
+/// `A0` is that many arrays deep.
+fn aliases(depth: usize) -> String {
+    let links = (0..depth).map(|n| format!("alias A{n} = array<A{}, 1>;", n + 1));
+    format!("{} alias A{depth} = u32;", String::from_iter(links))
+}
+
+/// `f0` starts a chain of calls, each from within so many blocks.
+fn functions(count: usize, blocks: usize) -> String {
+    let (open, close) = ("{".repeat(blocks), "}".repeat(blocks));
+    let links = (0..count).map(|n| format!("fn f{n}() {open} f{}(); {close}", n + 1));
+    format!("{} fn f{count}() {{ near = 1; }}", String::from_iter(links))
 }
 
 fn ladder(rungs: usize) -> String {
@@ -174,6 +198,14 @@ async fn what_no_device_can_run_is_refused() -> Result<()> {
     }
     assert_fails!(with_body(&sum(20_000), ""), Unsupported, "line 2", "400 operators");
     assert_fails!(with_body(&ladder(5000), ""), Unsupported, "line 2", "64 deep");
+    assert_fails!(with_body(&calls(5000), ""), Unsupported, "line 2", "brackets", "64 deep");
+    assert_fails!(with_body("", &constants(40_000)), Unsupported, "declarations", "2048");
+    assert_fails!(with_body("", &aliases(33)), Unsupported, "types", "32 deep");
+    // naga recurses on a type that it names in an error, before its depth is known.
+    assert_fails!(with_body("let x: u32 = A0();", &aliases(1000)), Invalid, "line 2");
+    let inferred = (0..30_000).map(|n| format!("let a{}=array(a{n});", n + 1));
+    assert_fails!(with_body(&String::from_iter(inferred), ""), Unsupported, "arrays", "2048");
+    assert_fails!(with_body("f0();", &functions(31, 60)), Invalid, "blocks and calls", "400");
     Ok(())
 }
 
@@ -258,6 +290,18 @@ async fn long_chains_and_awkward_comments_work(node: CompNode) -> Result<()> {
     assert_eq!(
         launch(&node, &kernel, &[1], &[], &[0u32; 8]).await?,
         Vec::from_iter((0..8).map(|i| 396 * i + 54))
+    );
+    Ok(())
+}
+
+async fn nesting_up_to_the_limits_works(node: CompNode) -> Result<()> {
+    let deepest = format!("var a: A0; out[i] += c0 + a{};", "[0]".repeat(32));
+    let body =
+        [&"{".repeat(63), &*sum(395), &calls(64), &deepest, &"}".repeat(63), "f0();"].concat();
+    let kernel = with_body(&body, &[constants(1900), aliases(32), functions(31, 12)].concat())?;
+    assert_eq!(
+        launch(&node, &kernel, &[1], &[], &[0u32; 8]).await?,
+        Vec::from_iter((0..8).map(|i| 396 * i + 1))
     );
     Ok(())
 }

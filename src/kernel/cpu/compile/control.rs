@@ -7,9 +7,7 @@ use naga::{Block, Expression, Handle, Statement, SwitchCase, SwitchValue};
 use super::{Compiler, Frame, Value};
 use crate::error::{Result, unsupported};
 use crate::kernel::cpu::program::{Instruction, Op, Reg};
-
-/// Of blocks and calls together. It bounds the compiler's own stack.
-const MAX_DEPTH: usize = 400;
+use crate::limits::wgsl::MAX_DEPTH;
 
 /// Code that runs under a mask of its own.
 pub(super) struct Region {

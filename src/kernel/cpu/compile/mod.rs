@@ -19,6 +19,7 @@ use super::machine;
 use super::program::{Input, Instruction, Op, Program, Reg};
 use crate::error::{Result, unsupported};
 use crate::kernel::{Binding, Limits, Module, Space};
+use crate::platform::with_deep_stack;
 
 /// Bounds the time and memory that compiling takes: roughly, the scalar operations in a kernel.
 const MAX_STEPS: usize = 1 << 20;
@@ -37,7 +38,7 @@ pub(super) fn compile(module: &Module) -> Result<Program> {
         steps: 0,
         depth: 0,
     };
-    compiler.entry_point()?;
+    with_deep_stack(|| compiler.entry_point())?;
 
     let Compiler { code, bindings, workgroup_words, .. } = compiler;
     let allocate::Allocated { instructions, body, inputs, registers } = allocate::allocate(code);

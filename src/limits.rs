@@ -1,0 +1,33 @@
+//! The most that a model or a kernel may ask for, on any device. `docs/limits.md` lists them.
+//!
+//! Each is far above real use, and is checked before the memory or the stack that it guards is used.
+
+/// The dimensions of a tensor.
+pub(crate) const MAX_RANK: usize = 12;
+/// The bytes of a tensor: more than any accelerator has, and few enough that sums of them are safe.
+pub(crate) const MAX_TENSOR_BYTES: u64 = 512 << 30;
+/// The operators of a graph.
+pub(crate) const MAX_OPERATORS: usize = 1 << 19;
+/// The numbers in an input that lists sizes, axes or scales.
+pub(crate) const MAX_LIST: usize = 1 << 16;
+/// How much longer than its axis a pool's window may be. The excess takes time, but no memory.
+pub(crate) const MAX_WINDOW_EXCESS: usize = 4096;
+/// The messages, strings and arrays in an ONNX file. One of two bytes takes a hundred times that.
+#[cfg(feature = "onnx")]
+pub(crate) const MAX_FILE_PARTS: usize = 1 << 22;
+
+/// Limits on WGSL.
+pub(crate) mod wgsl {
+    pub const MAX_BYTES: usize = 1 << 20;
+    /// Those at module scope, and every `array`. naga recurses on chains of them.
+    pub const MAX_DECLARATIONS: usize = 2048;
+    pub const MAX_CHAINED_OPERATORS: usize = 400;
+    pub const MAX_BRACKET_DEPTH: usize = 64;
+    /// Each `else if` is a level. WGSL allows 127, but Mesa's software driver skips code 90 deep.
+    pub const MAX_BRANCH_DEPTH: usize = 64;
+    pub const MAX_CALL_DEPTH: usize = 32;
+    /// Of blocks and calls together.
+    pub const MAX_DEPTH: usize = 400;
+    /// Of arrays and structures. WGSL promises 15.
+    pub const MAX_TYPE_DEPTH: usize = 32;
+}
