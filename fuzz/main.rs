@@ -60,10 +60,14 @@ fn run(input: &[u8]) -> Corpus {
         let this = (format!("{}-{}", file.join("-"), at.line()), info.to_string());
         PANIC.lock().unwrap().get_or_insert(this);
     }));
-    _ = panic::catch_unwind(|| TARGET.run(input));
+    let has_escaped = panic::catch_unwind(|| TARGET.run(input)).is_err();
     panic::set_hook(aborting);
 
     let Some((place, message)) = PANIC.lock().unwrap().take() else { return Corpus::Keep };
+    // naga's evaluator is known to panic, and the crate makes an error of that.
+    if !has_escaped && place.starts_with("proc-constant_evaluator.rs") {
+        return Corpus::Reject;
+    }
     eprintln!("{message}");
     let path = Path::new("findings").join(place);
     if !fs::metadata(&path).is_ok_and(|kept| kept.len() <= input.len() as u64) {

@@ -1,7 +1,7 @@
 //! What `scripts/fuzz` runs under libFuzzer, and the tests run briefly from a fixed seed.
 //!
 //! A target takes any bytes, and panics if a property fails. All have these in common: nothing
-//! panics, not even where that is caught, and an allocation that is refused becomes an error.
+//! of ours panics, not even where that is caught, and an allocation that is refused becomes an error.
 
 mod bytes;
 mod memory;

@@ -6,7 +6,7 @@ use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, GlobalVariable, Handle, ShaderStage, Span, StorageAccess, TypeInner};
 
 use super::{Binding, Space, layout};
-use crate::error::{Error, Result, ensure, invalid, listed, unsupported};
+use crate::error::{Error, Result, catch_panic, ensure, invalid, listed, unsupported};
 use crate::platform::{sort_by_key, with_deep_stack};
 
 /// One compute entry point and what it uses, with every override replaced by its value.
@@ -50,8 +50,9 @@ impl Module {
 
         let constants = overrides.iter().map(|(key, bits)| (key.clone(), f64::from_bits(*bits)));
         let chosen = Some((ShaderStage::Compute, entry));
-        let (ir, _) = process_overrides(&whole, &info, chosen, &constants.collect())
-            .map_err(|error| invalid!("{}", causes(&error)))?;
+        let (ir, _) =
+            evaluating(|| process_overrides(&whole, &info, chosen, &constants.collect()))?
+                .map_err(|error| invalid!("{}", causes(&error)))?;
         let mut ir = ir.into_owned();
         compact(&mut ir, KeepUnused::No);
         let info = validate(source, &ir)?;
@@ -105,8 +106,13 @@ pub(super) fn override_keys(source: &str, values: &[(String, f64)]) -> Result<Ve
     values.iter().map(key).collect()
 }
 
+/// Makes a call in which naga evaluates constants. It panics at some, such as an infinite `f16`.
+fn evaluating<T>(call: impl FnOnce() -> T) -> Result<T> {
+    catch_panic(call).map_err(|_| invalid!("a constant expression cannot be evaluated"))
+}
+
 fn read(source: &str) -> Result<naga::Module> {
-    naga::front::wgsl::parse_str(source).map_err(|error| {
+    evaluating(|| naga::front::wgsl::parse_str(source))?.map_err(|error| {
         let span = error.labels().next().map(|(span, _)| span).unwrap_or_default();
         located(source, span, error.message())
     })

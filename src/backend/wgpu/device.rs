@@ -14,8 +14,7 @@ use super::submission::Instruments;
 use crate::backend::{Executes, NodeFlags, Properties};
 use crate::error::{Error, Result, catch_panic};
 use crate::kernel::Shader;
-use crate::platform::TaskChain;
-use crate::platform::{HAS_THREADS, with_deep_stack};
+use crate::platform::{HAS_THREADS, TaskChain, with_deep_stack};
 
 /// The driver's opinion of some calls: known at once natively, and only later in a browser.
 pub(super) type Verdict = Pin<Box<dyn Future<Output = Result<()>> + Send>>;

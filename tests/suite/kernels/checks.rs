@@ -198,6 +198,11 @@ async fn what_no_device_can_run_is_refused() -> Result<()> {
     }
     assert_fails!(with_body(&sum(20_000), ""), Unsupported, "line 2", "400 operators");
     assert_fails!(with_body(&ladder(5000), ""), Unsupported, "line 2", "64 deep");
+    // In a browser a panic cannot be caught.
+    if cfg!(panic = "unwind") {
+        let infinite = "enable f16; const c = i32(f16(3e38f));";
+        assert_fails!(Kernel::from_wgsl(infinite), Invalid, "cannot be evaluated");
+    }
     assert_fails!(with_body(&calls(5000), ""), Unsupported, "line 2", "brackets", "64 deep");
     assert_fails!(with_body("", &constants(40_000)), Unsupported, "declarations", "2048");
     assert_fails!(with_body("", &aliases(33)), Unsupported, "types", "32 deep");
