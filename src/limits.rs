@@ -19,6 +19,8 @@ pub(crate) const MAX_FILE_PARTS: usize = 1 << 22;
 /// Limits on WGSL.
 pub(crate) mod wgsl {
     pub const MAX_BYTES: usize = 1 << 20;
+    /// Names and numbers, with each use of a constant counting as its value does.
+    pub const MAX_WORDS: usize = 1 << 21;
     /// Those at module scope, and every `array`. naga recurses on chains of them.
     pub const MAX_DECLARATIONS: usize = 2048;
     pub const MAX_CHAINED_OPERATORS: usize = 400;

@@ -1,6 +1,6 @@
 //! The command's `.npy` and `.pb` files.
 
-#[allow(dead_code, reason = "the command uses the rest")]
+#[allow(dead_code, unreachable_patterns, reason = "it is written for the command")]
 #[path = "../bin/compnode/cli/tensor_file.rs"]
 mod tensor_file;
 

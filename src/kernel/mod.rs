@@ -1,5 +1,6 @@
 //! Kernels as WGSL text: the built-in ones, and users'. This layer knows no device.
 
+mod constants;
 #[cfg(all(any(feature = "cuda", feature = "rocm"), not(target_family = "wasm")))]
 pub(crate) mod cpp;
 pub(crate) mod cpu;

@@ -2,13 +2,13 @@
 
 use naga::Span;
 
-use super::Module;
 use super::module::{LINE_BREAKS, position};
+use super::{Module, constants};
 use crate::error::{Result, unsupported};
 use crate::limits::wgsl::{
     MAX_BRACKET_DEPTH, MAX_BRANCH_DEPTH, MAX_BYTES, MAX_CHAINED_OPERATORS, MAX_DECLARATIONS,
 };
-use crate::platform::sort_by_key;
+use crate::platform::{sort_by_key, with_deep_stack};
 
 /// Refuses text that is too large or too deep. naga recurses on chains of operators, of `else if`
 /// and of declarations, and has no limit for any.
@@ -22,8 +22,7 @@ pub(super) fn check_size(source: &str) -> Result<()> {
     let (mut operators, mut brackets) = (0, Vec::<(usize, usize)>::new());
     // The same for the `else`s before each open brace, in the chains that enclose it.
     let (mut branches, mut braces) = (0, Vec::new());
-    let words = code.split(|c: char| !c.is_alphanumeric() && c != '_');
-    let mut declarations = words.filter(|&word| word == "array").count();
+    let mut declarations = words(&code).filter(|&word| word == "array").count();
     for (at, byte) in code.bytes().enumerate() {
         match byte {
             b';' => (operators, branches) = (0, braces.last().map_or(0, |&outer| outer + 1)),
@@ -71,7 +70,14 @@ pub(super) fn check_size(source: &str) -> Result<()> {
             "a kernel has {declarations} declarations and arrays; the limit is {MAX_DECLARATIONS}"
         ));
     }
-    Ok(())
+    with_deep_stack(|| constants::check(&code))
+}
+
+/// Names, keywords and numbers.
+pub(super) fn words(code: &str) -> impl Iterator<Item = &str> {
+    let parts = |c: char| c.is_whitespace() || (c.is_ascii_punctuation() && c != '_');
+    code.split(move |c| parts(c) || matches!(c, '\u{200e}' | '\u{200f}'))
+        .filter(|it| !it.is_empty())
 }
 
 /// Spells `var x: T;` out as `var x: T = T();`. Without that, Chromium lets an array that is

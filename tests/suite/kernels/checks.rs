@@ -210,6 +210,11 @@ async fn what_no_device_can_run_is_refused() -> Result<()> {
     assert_fails!(with_body("let x: u32 = A0();", &aliases(1000)), Invalid, "line 2");
     let inferred = (0..30_000).map(|n| format!("let a{}=array(a{n});", n + 1));
     assert_fails!(with_body(&String::from_iter(inferred), ""), Unsupported, "arrays", "2048");
+    let doubling = (0..26).map(|n| format!("const d{} = array(d{n}, d{n});", n + 1));
+    let doubling = Vec::from_iter(["const d0 = 1;".into()].into_iter().chain(doubling));
+    assert_fails!(with_body(&doubling.concat(), ""), Unsupported, "constants spelled out");
+    let backwards = String::from_iter(doubling.into_iter().rev());
+    assert_fails!(with_body("", &backwards), Unsupported, "constants spelled out");
     assert_fails!(with_body("f0();", &functions(31, 60)), Invalid, "blocks and calls", "400");
     Ok(())
 }
