@@ -10,12 +10,13 @@ use prost::Message;
 
 use super::{Target, accepted, files, in_crate};
 use crate::onnx::proto;
-use crate::{CompNode, Model, Tensor};
+use crate::{CompNode, DType, Model, Tensor, f16};
 
 pub const TARGET: Target = Target { name: "onnx", seeds, mutate: mutate::mutate, check };
 
-/// The largest seed, and the largest arena that is run.
-const SMALL: [usize; 2] = [8 << 10, 256 << 10];
+const LARGEST_SEED: usize = 8 << 10;
+/// A plan that needs more memory is not run.
+const LARGEST_RUN: usize = 256 << 10;
 
 /// Saved files, and those of ONNX's node tests that are supported, with their inputs within them.
 fn seeds() -> Vec<Vec<u8>> {
@@ -40,7 +41,7 @@ fn seeds() -> Vec<Vec<u8>> {
             }
         }
     }
-    seeds.retain(|seed| seed.len() <= SMALL[0] && load(seed).is_some());
+    seeds.retain(|seed| seed.len() <= LARGEST_SEED && load(seed).is_some());
     seeds
 }
 
@@ -60,10 +61,14 @@ fn check(input: &[u8]) -> bool {
     let Some(model) = load(&bytes) else { return false };
     let saved = accepted(model.to_onnx());
     let rewritten = run(model, &fed, may_run);
-    let plain = load(&bytes).and_then(|model| {
-        model.graph().set_option("graph_opt_level", 0).unwrap();
+    let [plain, exact] = [0, 1].map(|level| {
+        let model = load(&bytes)?;
+        model.graph().set_option("graph_opt_level", level).unwrap();
         run(model, &fed, may_run)
     });
+    for ((name, plain), (_, exact)) in plain.iter().flatten().zip(exact.iter().flatten()) {
+        assert_eq!(elements(plain), elements(exact), "an exact rewrite changes {name:?}");
+    }
 
     let types = |all: &Named| Vec::from_iter(all.iter().map(|(_, it)| it.ty().to_string()));
     let types = Vec::from_iter([&folded, &rewritten, &plain].into_iter().flatten().map(types));
@@ -73,6 +78,17 @@ fn check(input: &[u8]) -> bool {
         assert_eq!(run(again, &fed, may_run), rewritten, "saving changes the outputs");
     }
     rewritten.is_some()
+}
+
+/// The bytes of each, or none for a NaN, whose bits may vary.
+fn elements(tensor: &Tensor) -> Vec<&[u8]> {
+    let is_nan = |bytes: &[u8]| match tensor.dtype() {
+        DType::F32 => bytemuck::pod_read_unaligned::<f32>(bytes).is_nan(),
+        DType::F16 => bytemuck::pod_read_unaligned::<f16>(bytes).is_nan(),
+        _ => false,
+    };
+    let all = tensor.as_bytes().chunks(tensor.dtype().size());
+    all.map(|bytes| if is_nan(bytes) { &[] } else { bytes }).collect()
 }
 
 fn node() -> CompNode {
@@ -101,7 +117,7 @@ fn run(model: Model, inputs: &Named, may_run: bool) -> Option<Named> {
     let mut sequence = accepted(model.compile())?;
     let plan = accepted(sequence.plan(inputs()))?;
     let bytes: usize = plan.memory.iter().map(|it| it.arena_bytes + it.constant_bytes).sum();
-    if !may_run || bytes > SMALL[1] {
+    if !may_run || bytes > LARGEST_RUN {
         return None;
     }
     let mut once = || {
