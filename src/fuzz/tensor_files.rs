@@ -8,7 +8,8 @@ use fastrand::Rng;
 use prost::Message;
 
 use super::onnx::mutate::{change_tensor, filled};
-use super::{Target, accepted, bytes};
+use super::{Target, accepted, bytes, files};
+use crate::DType;
 use crate::onnx::proto;
 
 pub const TARGET: Target = Target { name: "tensor_files", seeds, mutate, check };
@@ -16,7 +17,7 @@ pub const TARGET: Target = Target { name: "tensor_files", seeds, mutate, check }
 const MAGIC: &[u8] = b"\x93NUMPY";
 
 fn seeds() -> Vec<Vec<u8>> {
-    let mut seeds = Vec::new();
+    let mut seeds = files("tests/data/npy");
     for element in ["<f4", ">f8", "<f2", ">i8", "<i4", ">u4", ">i2", "|i1", "|u1", "|b1"] {
         let size: usize = element[2..].parse().unwrap();
         for (version, order, shape, len) in
@@ -59,11 +60,19 @@ fn mutate(rng: &mut Rng, input: &[u8], donor: &[u8]) -> Vec<u8> {
 }
 
 fn check(input: &[u8]) -> bool {
-    let Some(tensor) = accepted(tensor_file::decode(input)) else { return false };
-    // The widest element is eight times the shortest varint.
-    assert!(tensor.as_bytes().len() <= 8 * input.len(), "{tensor:?} came from nowhere");
-    let file = tempfile::NamedTempFile::new().unwrap();
-    tensor_file::write(file.path(), &tensor).unwrap();
-    assert_eq!(tensor_file::read(file.path()).unwrap(), tensor);
-    true
+    use DType::*;
+    let decode = |bytes: &[u8], wanted| Some(accepted(tensor_file::decode(bytes, wanted))?.0);
+    let wanted = [F32, F16, I64, I32, U32, I16, I8, U8, Bool].map(Some);
+    let mut shapes = Vec::new();
+    for wanted in [None].into_iter().chain(wanted) {
+        let Some(tensor) = decode(input, wanted) else { continue };
+        assert!(wanted.is_none_or(|it| it == tensor.dtype()));
+        assert!(tensor.len() <= input.len(), "{tensor:?} came from nowhere");
+        let mut written = Vec::new();
+        tensor_file::write(&mut written, &tensor).unwrap();
+        assert_eq!(decode(&written, None).as_ref(), Some(&tensor));
+        shapes.push(tensor.shape().to_vec());
+    }
+    assert!(shapes.windows(2).all(|pair| pair[0] == pair[1]));
+    !shapes.is_empty()
 }
