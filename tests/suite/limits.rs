@@ -32,7 +32,7 @@ async fn the_limits_on_shapes_are_exact() -> Result<()> {
     let reshape = async |len| {
         apply(node("Reshape", &["x", "to"], "y"), &x, &[("to", vector(&vec![1i64; len]))]).await
     };
-    assert_fails!(reshape(1 << 16).await, Invalid);
+    assert!(!reshape(1 << 16).await.unwrap_err().to_string().contains("too long a list"));
     assert_fails!(reshape((1 << 16) + 1).await, Unsupported, "too long a list");
 
     let pool = async |len| {

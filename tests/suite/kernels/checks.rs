@@ -305,6 +305,10 @@ async fn long_chains_and_awkward_comments_work(node: CompNode) -> Result<()> {
 }
 
 async fn nesting_up_to_the_limits_works(node: CompNode) -> Result<()> {
+    // A browser's own compiler has limits too.
+    if cfg!(target_family = "wasm") && !node.locator().device_type().is_cpu() {
+        return Ok(());
+    }
     let deepest = format!("var a: A0; out[i] += c0 + a{};", "[0]".repeat(32));
     let body =
         [&"{".repeat(63), &*sum(395), &calls(64), &deepest, &"}".repeat(63), "f0();"].concat();
