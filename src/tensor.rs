@@ -27,13 +27,12 @@ impl TensorType {
             bytes.is_some_and(|bytes| isize::try_from(bytes).is_ok()),
             "a tensor of {dtype}{shape:?} is larger than the address space"
         );
-        if bytes.is_some_and(|bytes| bytes as u64 > MAX_TENSOR_BYTES) {
-            let most = MAX_TENSOR_BYTES >> 30;
-            return Err(unsupported!(
-                "a tensor of {dtype}{shape:?} is over the limit of {most} GiB"
-            ));
+        let ty = Self { dtype, shape: shape.into() };
+        if let Some(bytes) = bytes.filter(|&bytes| bytes as u64 > MAX_TENSOR_BYTES) {
+            let reason = format!("it is over the limit of {} GiB", MAX_TENSOR_BYTES >> 30);
+            return Err(Error::out_of_memory(bytes, reason).within(ty));
         }
-        Ok(Self { dtype, shape: shape.into() })
+        Ok(ty)
     }
 
     pub fn dtype(&self) -> DType {

@@ -25,7 +25,7 @@ async fn the_limits_on_shapes_are_exact() -> Result<()> {
     #[cfg(target_pointer_width = "64")]
     {
         graph.input("large", DType::F32, [1 << 37])?;
-        assert_fails!(graph.input("larger", DType::F32, [(1 << 37) + 1]), Unsupported, "512 GiB");
+        assert_fails!(graph.input("larger", DType::F32, [(1 << 37) + 1]), OutOfMemory, "512 GiB");
     }
 
     let x = random(&[1, 1, 2], 0);

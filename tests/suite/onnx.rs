@@ -128,8 +128,8 @@ async fn tensors_are_raw_or_typed() -> Result<()> {
         let tensor = random(&[len], 1);
         assert_eq!(Tensor::from_onnx(&initializer("w", &tensor).bytes(8, "after").0)?, tensor);
     }
-    let terabyte = message().ints(1, &[1 << 20, 1 << 18]).int(2, 1).bytes(9, [0; 4]);
-    assert_fails!(Tensor::from_onnx(&terabyte.0), Invalid);
+    let vast = message().ints(1, &[1 << 20, 1 << 17]).int(2, 1).bytes(9, [0; 4]);
+    assert_fails!(Tensor::from_onnx(&vast.0), Invalid);
     Ok(())
 }
 
