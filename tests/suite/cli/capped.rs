@@ -128,7 +128,8 @@ async fn vast_tensors_are_refused() -> Result<()> {
         let graph = giving_y(&[kernel.with_ints("workgroups", &[1])], &[]);
         let own = message().bytes(8, message().bytes(1, "compnode").int(2, 1));
         let bytes = [model(18, graph.bytes(13, declared("y", &[len]))), own.0].concat();
-        scratch.refuses("a kernel's output", &bytes, "", reason);
+        // No buffer of a kernel may have 2 GiB, which may be the first reason that is met.
+        scratch.refuses("a kernel's output", &bytes, "", "bytes");
 
         let relu = |input| giving_y(&[node("Relu", &[input], "y")], &[]);
         refuses("a made-up input", relu("a").bytes(11, declared("a", &[len])), reason);
