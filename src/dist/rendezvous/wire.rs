@@ -45,7 +45,7 @@ pub struct Request {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, prost::Enumeration)]
-pub(super) enum Verb {
+pub(crate) enum Verb {
     Barrier = 0,
     Exchange = 1,
     Register = 2,
@@ -74,7 +74,7 @@ pub struct Reply {
 
 /// None is zero, so no reply is as empty as a [`PROBE`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
-pub(super) enum Outcome {
+pub(crate) enum Outcome {
     Unknown = 0,
     Done = 1,
     Invalid = 2,
