@@ -182,10 +182,18 @@ impl Device {
             return Ok(known.clone());
         }
         let create = || Pipeline::new(&self.raw, shader);
-        // The deep stack is another thread's, whose errors the caller's scopes do not catch.
-        let pipeline = match HAS_THREADS {
-            true => with_deep_stack(|| self.checked(create, |_| {}))?,
-            false => create(),
+        let pipeline = if HAS_THREADS {
+            // That is another thread, so it needs scopes of its own. It must not go through
+            // `callers`, whose proxy may be what is waiting for it.
+            let (pipeline, mut verdict) =
+                with_deep_stack(|| Ok(caught(&self.raw, &self.name, create)))?;
+            let polled = verdict.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+            if let Poll::Ready(outcome) = polled {
+                self.unless_lost(outcome)?;
+            }
+            pipeline
+        } else {
+            create()
         };
         pipelines.insert(shader.clone(), pipeline.clone());
         Ok(pipeline)
