@@ -18,6 +18,7 @@ use std::path::{Path, PathBuf};
 use fastrand::Rng;
 
 /// One thing that is parsed or interpreted.
+#[derive(Debug)]
 pub struct Target {
     /// What `scripts/fuzz` calls it.
     pub name: &'static str,
