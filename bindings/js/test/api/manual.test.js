@@ -40,6 +40,7 @@ async function setTheScene() {
   Object.assign(globalThis, compnode, {
     node,
     sequence,
+    inputs: { x: Tensor.zeros("f32", [1, 3, 224, 224]) },
     video,
     canvas: document.createElement("canvas"),
     url: URL.createObjectURL(new Blob([model])),
