@@ -1,6 +1,6 @@
 //! Counting a file's parts as it is read, since the decoder allocates for each without a limit.
 
-use crate::error::{Result, unsupported};
+use crate::error::{Result, invalid, unsupported};
 use crate::limits::MAX_FILE_PARTS;
 
 /// The messages that hold others.
@@ -63,7 +63,7 @@ impl Census {
             let value = low | u64::from(byte & 0x7f).unbounded_shl(bits);
             self.varint = if byte < 0x80 { (0, 0) } else { (value, bits.saturating_add(7)) };
             if byte < 0x80 {
-                self.take(value);
+                self.take(value)?;
             }
         }
         self.position = end;
@@ -80,14 +80,17 @@ impl Census {
         self.position += len as u64;
     }
 
-    fn take(&mut self, varint: u64) {
+    fn take(&mut self, varint: u64) -> Result<()> {
         const NUMBER: u64 = 0;
         const SIZED: u64 = 2;
+        const GROUP: u64 = 3;
         let after = |len| self.position.saturating_add(len);
         match (self.key.take(), varint & 7) {
             (None, NUMBER | SIZED) => self.key = Some(varint),
             (None, 1) => self.data_end = after(8),
             (None, 5) => self.data_end = after(4),
+            // The decoder would skip it, by rules that would have to be followed here too.
+            (None, GROUP) => return Err(invalid!("it has a protobuf group")),
             (Some(key), _) if key & 7 == SIZED => {
                 self.parts += 1;
                 while self.open.pop_if(|(_, end)| *end < self.position).is_some() {}
@@ -98,5 +101,6 @@ impl Census {
             }
             _ => {}
         }
+        Ok(())
     }
 }

@@ -27,10 +27,14 @@ pub(super) fn decode<M: Message + Default>(
         census: Census::of(message),
         failure: None,
     };
-    stream.refill();
+    stream.read_next();
     let foreign = foreign::refusal(&stream.buffer[..stream.buffer.len().min(foreign::START)], what);
+    stream.check();
     let decoded = M::decode(&mut stream as &mut dyn Buf);
     match (stream.failure, foreign) {
+        (Some(Error::Invalid(why)), foreign) => {
+            Err(foreign.unwrap_or_else(|| invalid!("this is not {what}, or it is damaged ({why})")))
+        }
         (Some(error), _) => Err(error),
         (None, Some(error)) if decoded.is_err() || len == 0 => Err(error),
         _ => decoded.map_err(|error| invalid!("this is not {what}, or it is cut short ({error})")),
@@ -53,12 +57,22 @@ impl<R: Read> Stream<R> {
     const BUFFER: usize = 64 << 10;
 
     fn refill(&mut self) {
+        self.read_next();
+        self.check();
+    }
+
+    fn read_next(&mut self) {
         self.position = 0;
         self.buffer.resize(self.unread.min(Self::BUFFER), 0);
         self.unread -= self.buffer.len();
         if self.failure.is_none() {
-            let read = self.source.read_exact(&mut self.buffer).map_err(Error::from);
-            self.failure = read.and_then(|()| self.census.count(&self.buffer)).err();
+            self.failure = self.source.read_exact(&mut self.buffer).err().map(Error::from);
+        }
+    }
+
+    fn check(&mut self) {
+        if self.failure.is_none() {
+            self.failure = self.census.count(&self.buffer).err();
         }
         if self.failure.is_some() {
             self.buffer.fill(0);

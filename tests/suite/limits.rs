@@ -6,6 +6,7 @@ use crate::protobuf::{Message, graph, initializer, model, node};
 
 tests!(
     the_limits_on_shapes_are_exact,
+    the_limit_on_operators_is_exact,
     the_bounds_of_clip_are_single_numbers,
     weights_do_not_widen_what_is_normalised,
 );
@@ -41,6 +42,13 @@ async fn the_limits_on_shapes_are_exact() -> Result<()> {
     };
     assert_eq!(pool(4098).await?.shape(), [1, 1, 1]);
     assert_fails!(pool(4099).await, Unsupported, "4096 longer");
+    Ok(())
+}
+
+async fn the_limit_on_operators_is_exact() -> Result<()> {
+    let graph = Graph::new(&CompNode::load("cpu:default").await?);
+    let last = (0..1 << 19).try_fold(graph.input("x", DType::F32, ["n"])?, |x, _| x.neg())?;
+    assert_fails!(last.neg(), Unsupported, "at most 524288 operators");
     Ok(())
 }
 

@@ -13,7 +13,7 @@ tests!(
     vast_tensors_are_refused,
     vast_tables_are_refused,
     files_of_too_many_parts_are_refused,
-    nesting_in_a_file_is_bounded,
+    protobuf_groups_are_refused,
 );
 
 /// A terabyte of floats is over the limit, and the other sizes only over the cap.
@@ -168,9 +168,15 @@ async fn files_of_too_many_parts_are_refused() -> Result<()> {
     Ok(())
 }
 
-/// No message that is read holds its own kind, so only protobuf's groups can nest without end.
-async fn nesting_in_a_file_is_bounded() -> Result<()> {
-    const OPENS_A_GROUP: u8 = 3 << 3 | 3;
-    Scratch::new().refuses("groups", &[OPENS_A_GROUP].repeat(1 << 20), "", "recursion limit");
+/// No message that is read holds its own kind, so only groups could nest without end. One could also
+/// hide a length from the count of parts, which would then pass over the rest of the file.
+async fn protobuf_groups_are_refused() -> Result<()> {
+    let (scratch, [opens, closes]) = (Scratch::new(), [3, 4].map(|wire| vec![3 << 3 | wire]));
+    scratch.refuses("nesting", &opens.repeat(1 << 20), "", "protobuf group");
+
+    let endless = [&[2 << 3 | 2][..], &[0xff; 9], &[1]].concat();
+    let parts = Message(message().bytes(5, []).0.repeat(20_000_000));
+    let file = [opens, message().bytes(7, endless).0, closes, model(18, parts)].concat();
+    scratch.refuses("hiding", &file, "", "protobuf group");
     Ok(())
 }
