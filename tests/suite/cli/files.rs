@@ -251,7 +251,12 @@ async fn a_failure_keeps_the_former_outputs() -> Result<()> {
     assert!(errors(scratch.run(RUN, &["--trace", "absent/t"])).contains("absent/t"));
     assert_eq!((read(&scratch, "out/a.npy"), listing(&out).len()), ("former".into(), 1));
 
-    for line in ["plan m.onnx --svg ./m.onnx", "bench m.onnx --input x=x.npy --trace x.npy"] {
+    for line in [
+        "plan m.onnx --svg ./m.onnx",
+        "bench m.onnx --input x=x.npy --trace x.npy",
+        "bench m.onnx --input x=y=x.npy --trace x.npy",
+        "run m.onnx --input x=out/a.npy --out out",
+    ] {
         assert!(errors(scratch.run(line, &["--on", "cpu0"])).contains("will not be replaced"));
     }
     let onto_a_file = scratch.run("run m.onnx --on cpu0 --input x=x.npy --out x.npy", &[]);

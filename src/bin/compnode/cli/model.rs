@@ -72,10 +72,11 @@ impl Model {
         Ok(freezes.then(|| sequence.freeze_for(borrowed(inputs))).transpose()?)
     }
 
-    /// Refuses to write a report over the model or an input, which a slip of the hand can ask for.
+    /// Refuses to write over the model or an input, which a slip of the hand or an output's name can
+    /// ask for.
     pub fn check_destination(&self, path: Option<&Path>) -> Result<()> {
         let Some(Ok(target)) = path.map(fs::canonicalize) else { return Ok(()) };
-        let inputs = self.input.iter().chain(&self.further_inputs).map(|it| it.split(&[]).1);
+        let inputs = self.input.iter().chain(&self.further_inputs).flat_map(InputFile::paths);
         for source in inputs.chain([&*self.path]) {
             let is_target = fs::canonicalize(source).is_ok_and(|it| it == target);
             ensure!(!is_target, "{} is to be read, so it will not be replaced", source.display());
@@ -112,14 +113,26 @@ impl InputFile {
         })
     }
 
+    /// Each way to split it, from the shortest name to the longest.
+    fn splits(&self) -> impl DoubleEndedIterator<Item = (&[u8], &Path)> {
+        let text = self.0.as_encoded_bytes();
+        (0..text.len()).filter(|&at| text[at] == b'=').map(|at| {
+            // SAFETY: the bytes are an `OsStr`'s, split right after an ASCII character.
+            let file = unsafe { OsStr::from_encoded_bytes_unchecked(&text[at + 1..]) };
+            (&text[..at], Path::new(file))
+        })
+    }
+
+    /// The files that it could mean.
+    fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.splits().map(|(_, path)| path)
+    }
+
     /// Splits after the longest declared name that fits, or else at the first `=`.
     fn split(&self, declared: &[&InputInfo]) -> (String, &Path) {
-        let text = self.0.as_encoded_bytes();
-        let signs = || (0..text.len()).filter(|&at| text[at] == b'=');
-        let ends_a_name = |&at: &usize| declared.iter().any(|it| *it.name.as_bytes() == text[..at]);
-        let at = signs().rfind(ends_a_name).or(signs().next()).expect("the parser has seen one");
-        // SAFETY: the bytes are an `OsStr`'s, split right after an ASCII character.
-        let file = unsafe { OsStr::from_encoded_bytes_unchecked(&text[at + 1..]) };
-        (String::from_utf8_lossy(&text[..at]).into(), Path::new(file))
+        let is_declared = |name| declared.iter().any(|it| it.name.as_bytes() == name);
+        let split = self.splits().rfind(|&(name, _)| is_declared(name)).or(self.splits().next());
+        let (name, path) = split.expect("the parser has seen one");
+        (String::from_utf8_lossy(name).into(), path)
     }
 }

@@ -26,6 +26,9 @@ impl Run {
         let node = self.model.node()?;
         let mut sequence = self.model.compile(&node)?;
         let files = file_names(sequence.output_names())?;
+        for file in &files {
+            self.model.check_destination(Some(&self.out.join(file)))?;
+        }
         let inputs = self.model.inputs(sequence.inputs())?;
         if self.model.options()?.fake_next_exec {
             // That run only prepares the real one.
