@@ -1,5 +1,6 @@
 //! Shutting every node down, on request and at exit.
 
+use std::cell::Cell;
 use std::sync::{Arc, Weak};
 
 use super::job::Tickets;
@@ -7,7 +8,7 @@ use super::{CompNode, Marker, registry};
 use crate::backend::waiting_stream;
 use crate::error::{Result, catch_panic, ensure, log_panic};
 use crate::locator::DeviceType;
-use crate::platform::sync::Mutex;
+use crate::platform::sync::{Mutex, thread_local};
 use crate::small_map::SmallMap;
 use crate::{backend, platform};
 
@@ -44,15 +45,7 @@ pub async fn finalize() -> Result<()> {
         "a callback or task cannot finalize, which would wait for it"
     );
 
-    // Holding all of them means that none is destroyed before the last has been notified.
-    let dependents = std::mem::take(&mut *DEPENDENTS.lock());
-    let dependents: Vec<_> = dependents.iter().rev().filter_map(Weak::upgrade).collect();
-    for dependent in &dependents {
-        if let Err(error) = catch_panic(|| dependent.on_finalize()).flatten() {
-            log::error!("a dependent object failed to finalize: {error}");
-        }
-    }
-    drop_each(dependents);
+    notify_dependents()?;
 
     let closing = close_all();
     closing.iter().for_each(|(node, _)| node.stream().drain());
@@ -70,6 +63,26 @@ pub async fn finalize() -> Result<()> {
     drop_each(closed);
     drop_each(closing);
     backend::finish_releasing();
+    Ok(())
+}
+
+/// Returns once they have been notified, even if it is another thread that does it.
+fn notify_dependents() -> Result<()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    thread_local!(static HAS_TURN: Cell<bool> = const { Cell::new(false) });
+    ensure!(!HAS_TURN.with(|it| it.replace(true)), "a dependent object cannot finalize again");
+    let _turn = TURN.lock();
+
+    // Holding all of them means that none is destroyed before the last has been notified.
+    let dependents = std::mem::take(&mut *DEPENDENTS.lock());
+    let dependents: Vec<_> = dependents.iter().rev().filter_map(Weak::upgrade).collect();
+    for dependent in &dependents {
+        if let Err(error) = catch_panic(|| dependent.on_finalize()).flatten() {
+            log::error!("a dependent object failed to finalize: {error}");
+        }
+    }
+    drop_each(dependents);
+    HAS_TURN.with(|it| it.set(false));
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use shuttle::future::block_on;
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Config, Runner};
 
-use super::{CompNode, EventFlags, Resolution, finalize, registry};
+use super::{CompNode, Dependent, EventFlags, Resolution, add_dependent, finalize, registry};
 use crate::backend::{
     self, Batch, Command, CompNodeBackend, Executes, Memory, Properties, Recording, sealed,
 };
@@ -230,4 +230,21 @@ fn work_is_refused_or_else_every_finalize_waits_for_it() {
             Ok(())
         });
     }
+}
+
+#[test]
+fn no_finalize_closes_a_node_under_the_dependents_of_another() {
+    struct User(CompNode, AtomicBool);
+    impl Dependent for User {
+        fn on_finalize(&self) -> Result<()> {
+            self.0.add_callback(|| {}).map(|()| self.1.store(true, SeqCst))
+        }
+    }
+    explore(|| {
+        let user = Arc::new(User(load(KINDS[0])?, AtomicBool::new(false)));
+        add_dependent(&user);
+        in_two_threads(|_| block_on(finalize()))?;
+        assert!(user.1.load(SeqCst), "its node was closed");
+        Ok(())
+    });
 }

@@ -212,6 +212,7 @@ async fn in_what_finalize_calls_and_drops() -> Result<()> {
     struct Broken;
     impl Dependent for Broken {
         fn on_finalize(&self) -> Result<()> {
+            assert_fails!(finalize_blocking(), Invalid, "finalize again");
             panic!("in a dependent");
         }
     }
