@@ -129,13 +129,11 @@ pub(crate) fn check_not_forked() -> Result<()> {
     Ok(())
 }
 
-/// Runs `work` with a stack that is deep enough for any kernel within the limits. In a build without
-/// optimisation, naga needs several times what a thread has by default.
+/// Runs `work` with a stack that is deep enough for any kernel within the limits.
 pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    const STACK: usize = 32 << 20;
     thread::scope(|scope| {
-        let thread = thread::Builder::new().stack_size(STACK).spawn_scoped(scope, work);
-        let thread = thread.map_err(|error| Error::out_of_memory(STACK, error))?;
+        let thread = thread::Builder::new().stack_size(super::DEEP_STACK).spawn_scoped(scope, work);
+        let thread = thread.map_err(|error| Error::out_of_memory(super::DEEP_STACK, error))?;
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::sync::atomic::{AtomicBool, Ordering};
 use super::sync::{Condvar, Mutex, MutexGuard, hint, thread};
-use super::{HAS_THREADS, now, unpin_thread};
+use super::{DEEP_STACK, HAS_THREADS, now, unpin_thread};
 use crate::error::{Error, Result, log_panic};
 
 /// How long an idle thread spins before it sleeps. Waking takes far longer than a small operator.
@@ -68,6 +68,7 @@ pub(crate) struct Worker(Arc<Shared>);
 struct Shared {
     name: String,
     patience: Patience,
+    is_deep: bool,
     state: Mutex<State>,
     changed: Condvar,
     /// Set with every change of `state`, so that the thread can spin without the lock.
@@ -83,8 +84,18 @@ struct State {
 
 impl Worker {
     pub fn new(name: String, patience: Patience) -> Self {
+        Self::of(name, patience, false)
+    }
+
+    /// One with a stack as deep as [`with_deep_stack`](super::with_deep_stack) gives.
+    #[cfg(feature = "wgpu")]
+    pub fn deep(name: String) -> Self {
+        Self::of(name, Patience::None, true)
+    }
+
+    fn of(name: String, patience: Patience, is_deep: bool) -> Self {
         let (state, changed, attention) = Default::default();
-        Self(Arc::new(Shared { name, patience, state, changed, attention }))
+        Self(Arc::new(Shared { name, patience, is_deep, state, changed, attention }))
     }
 
     /// Starts the thread now, for a caller whose next task must not be dropped.
@@ -108,9 +119,11 @@ impl Worker {
         let mut state = self.0.state.lock();
         if !state.running {
             let (shared, name) = (self.0.clone(), &self.0.name);
-            thread::Builder::new().name(name.clone()).spawn(move || shared.serve()).map_err(
-                |error| Error::Execution(format!("cannot start the thread {name}: {error}")),
-            )?;
+            let thread = thread::Builder::new().name(name.clone());
+            let thread = if shared.is_deep { thread.stack_size(DEEP_STACK) } else { thread };
+            thread.spawn(move || shared.serve()).map_err(|error| {
+                Error::Execution(format!("cannot start the thread {name}: {error}"))
+            })?;
             (state.running, state.retiring) = (true, false);
         }
         Ok(state)

@@ -10,6 +10,7 @@ use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
 
+use crate::error::Result;
 use crate::platform::{HAS_THREADS, Patience, Worker};
 
 /// How many threads may call for themselves.
@@ -21,12 +22,15 @@ pub(super) struct Callers {
     direct: Mutex<Vec<ThreadId>>,
     /// Makes the calls of all that came later.
     proxy: Worker,
+    /// Makes the pipelines. It is not the proxy, which may be what is waiting for it.
+    compiler: Worker,
 }
 
 impl Callers {
     pub fn new(device: &str) -> Self {
         let proxy = Worker::new(format!("{device}/proxy"), Patience::None);
-        Self { direct: Mutex::default(), proxy }
+        let compiler = Worker::deep(format!("{device}/compiler"));
+        Self { direct: Mutex::default(), proxy, compiler }
     }
 
     /// Does `work`, on this thread or on the proxy's.
@@ -34,15 +38,16 @@ impl Callers {
         if !HAS_THREADS || IS_PROXY.get() || self.admit(thread::current().id()) {
             return work();
         }
-        let (mut work, mut outcome) = (Some(work), None);
-        self.lend_to_proxy(Box::new(|| {
-            outcome = work.take().map(|work| catch_unwind(AssertUnwindSafe(work)));
-        }));
-        match outcome {
-            Some(outcome) => outcome.unwrap_or_else(|panic| resume_unwind(panic)),
-            // There is no thread to be had.
-            None => work.expect("it has not been called")(),
-        }
+        call_on(&self.proxy, || {
+            IS_PROXY.set(true);
+            work()
+        })
+    }
+
+    /// Does `work` on a stack that is deep enough for any kernel.
+    pub fn compile<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T> {
+        self.compiler.start()?;
+        Ok(call_on(&self.compiler, work))
     }
 
     fn admit(&self, thread: ThreadId) -> bool {
@@ -52,17 +57,40 @@ impl Callers {
         }
         direct.contains(&thread)
     }
+}
 
-    /// Returns once `task`, which must not panic, has run or has been dropped.
-    fn lend_to_proxy(&self, task: Box<dyn FnOnce() + Send + '_>) {
-        // SAFETY: only the lifetime changes, and what it borrows outlives the wait below.
-        let task: Box<dyn FnOnce() + Send> = unsafe { std::mem::transmute(task) };
-        let (unfinished, end) = mpsc::channel::<()>();
-        self.proxy.push(move || {
-            IS_PROXY.set(true);
-            task();
-            drop(unfinished);
-        });
-        _ = end.recv();
+/// Has `worker` do `work`, or does it here if there is no thread to be had.
+fn call_on<T: Send>(worker: &Worker, work: impl FnOnce() -> T + Send) -> T {
+    let (mut work, mut outcome) = (Some(work), None);
+    let task = || outcome = work.take().map(|work| catch_unwind(AssertUnwindSafe(work)));
+    lend(worker, Box::new(task));
+    match outcome {
+        Some(outcome) => outcome.unwrap_or_else(|panic| resume_unwind(panic)),
+        None => work.expect("it has not been called")(),
+    }
+}
+
+/// Returns once `task`, which must not panic, has run or has been dropped.
+fn lend(worker: &Worker, task: Box<dyn FnOnce() + Send + '_>) {
+    // SAFETY: only the lifetime changes, and what it borrows outlives the wait below.
+    let task: Box<dyn FnOnce() + Send> = unsafe { std::mem::transmute(task) };
+    let (unfinished, end) = mpsc::channel::<()>();
+    worker.push(move || {
+        task();
+        drop(unfinished);
+    });
+    _ = end.recv();
+}
+
+#[cfg(all(test, not(target_family = "wasm")))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_thread_compiles_for_all() {
+        let callers = Callers::new("test");
+        let compiler = || callers.compile(|| thread::current().id()).unwrap();
+        let for_another = thread::scope(|scope| scope.spawn(compiler).join().unwrap());
+        assert_eq!(compiler(), for_another);
     }
 }

@@ -14,7 +14,7 @@ use super::submission::Instruments;
 use crate::backend::{Executes, NodeFlags, Properties};
 use crate::error::{Error, Result, catch_panic};
 use crate::kernel::Shader;
-use crate::platform::{HAS_THREADS, TaskChain, with_deep_stack};
+use crate::platform::{HAS_THREADS, TaskChain};
 
 /// The driver's opinion of some calls: known at once natively, and only later in a browser.
 pub(super) type Verdict = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
@@ -183,10 +183,9 @@ impl Device {
         }
         let create = || Pipeline::new(&self.raw, shader);
         let pipeline = if HAS_THREADS {
-            // That is another thread, so it needs scopes of its own. It must not go through
-            // `callers`, whose proxy may be what is waiting for it.
+            // That is another thread, so it needs scopes of its own.
             let (pipeline, mut verdict) =
-                with_deep_stack(|| Ok(caught(&self.raw, &self.name, create)))?;
+                self.callers.compile(|| caught(&self.raw, &self.name, create))?;
             let polled = verdict.as_mut().poll(&mut Context::from_waker(Waker::noop()));
             if let Poll::Ready(outcome) = polled {
                 self.unless_lost(outcome)?;
