@@ -118,13 +118,17 @@ impl States {
 
 impl Held {
     fn check_defined(&self) -> Result<()> {
-        match self.tensor.buffer().failure() {
-            None => Ok(()),
-            Some(failure) => Err(failure.within(format_args!(
-                "the state {:?} must be set or reset, after a failure",
-                self.name
-            ))),
-        }
+        let (buffer, name) = (self.tensor.buffer(), &self.name);
+        let failure = match buffer.failure() {
+            None => return Ok(()),
+            // The loss was that of an input's device, which recovering would not mend.
+            Some(Error::DeviceLost(why)) if buffer.node().check_usable().is_ok() => {
+                Error::Invalid(why)
+            }
+            Some(failure) => failure,
+        };
+        Err(failure
+            .within(format_args!("the state {name:?} must be set or reset, after a failure")))
     }
 }
 

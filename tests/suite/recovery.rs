@@ -21,6 +21,7 @@ on_wgpu!(
     runs_in_flight_fail_and_are_not_reported_again,
     lost_state_never_restarts_by_itself,
     state_on_another_node_survives,
+    state_that_a_lost_input_spoils_asks_to_be_set,
     instances_recover_one_by_one_and_share_again,
     a_frozen_sequence_is_frozen_again,
     a_second_loss_during_recovery_is_recovered_from,
@@ -209,6 +210,19 @@ async fn state_on_another_node_survives(node: CompNode) -> Result<()> {
     assert_fails!(add(&mut sequence, 1).await, Invalid, "\"total\" must be set or reset");
     sequence.set_state("total", vector(&[0]))?;
     assert_eq!(add(&mut sequence, 1).await?, 2);
+    Ok(())
+}
+
+async fn state_that_a_lost_input_spoils_asks_to_be_set(node: CompNode) -> Result<()> {
+    let cpu = CompNode::load("cpu0").await?;
+    let (mut sequence, gate) = (accumulator(&Graph::new(&cpu), &cpu)?, Gate::before(&node).await?);
+    let run = sequence.run([("x", DeviceTensor::from_host(&node, &vector(&[1]))?)]);
+    destroy(&node);
+    gate.open();
+    assert_fails!(run.await, DeviceLost);
+    assert_fails!(add(&mut sequence, 1).await, Invalid, "must be set or reset");
+    sequence.reset_state()?;
+    assert_eq!(add(&mut sequence, 2).await?, 102);
     Ok(())
 }
 
