@@ -57,7 +57,7 @@ export interface Devices {
 export interface Locator {
   /** The kind of device. */
   readonly deviceType: DeviceType;
-  /** The device's number; negative for the defaults. */
+  /** The device's number. It is negative where the locator names none, as in `xpu` or `cpu:default`. */
   readonly device: number;
   /** The stream's number; for `multithread`, the number of threads. */
   readonly stream: number;
