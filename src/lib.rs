@@ -45,7 +45,7 @@
 //! # What may change
 //!
 //! A later release may add variants and fields to types marked `non_exhaustive`, and methods with
-//! defaults to traits. Messages, labels and plans may change, and so may the sealed trait in
+//! defaults to traits. Messages, labels and plans may change, and so may everything in
 //! [`backend`]. The only other crates in signatures are `half` 2, `bytemuck` 1, and wgpu under a
 //! feature named for its version.
 

@@ -7,7 +7,7 @@
 //! let tensor = DeviceTensor::from_host(&node, &Tensor::from_slice([2], &[3, 4])?)?;
 //! let lent = tensor.to_dlpack_blocking()?.into_raw().as_ptr();
 //! drop(tensor);
-//! // What a consumer does.
+//! // SAFETY: as a consumer does, this reads the tensor that it owns, and then deletes it once.
 //! unsafe {
 //!     assert_eq!(*(*lent).dl_tensor.data.cast::<[i32; 2]>(), [3, 4]);
 //!     (*lent).deleter.unwrap()(lent);

@@ -28,7 +28,7 @@ impl KernelBinary {
     /// On Cambricon, gives each workgroup 4, 8, 16, 32 or 64 cores that run together, in place of
     /// one. These are the function types `Union1` to `Union16`.
     #[must_use]
-    pub fn cores_per_workgroup(self, cores: u32) -> Self {
+    pub fn with_cores_per_workgroup(self, cores: u32) -> Self {
         Self { cores, ..self }
     }
 

@@ -114,7 +114,7 @@ impl KernelBuilder {
     ///
     /// A workgroup is one task of the type `Block`, which does the work of all its invocations:
     /// `taskIdX`, `taskIdY` and `taskIdZ` are its id. With
-    /// [several cores](KernelBinary::cores_per_workgroup), it is that many neighbouring tasks along
+    /// [several cores](KernelBinary::with_cores_per_workgroup), it is that many neighbouring tasks along
     /// x. A launch past the device's largest task dimensions is refused.
     ///
     /// # Safety

@@ -65,7 +65,7 @@ impl CompNode {
 
     /// Caps the bytes that the device's pool takes from the driver, and returns the former cap.
     /// Memory already in use is left alone.
-    pub fn set_memory_limit(&self, bytes: Option<usize>) -> Option<usize> {
+    pub fn set_memory_limit(&self, bytes: Option<u64>) -> Option<u64> {
         self.stream().pool.set_limit(bytes)
     }
 

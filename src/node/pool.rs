@@ -76,7 +76,7 @@ pub(super) struct Pool {
 #[derive(Default)]
 struct State {
     prealloc: Prealloc,
-    limit: Option<usize>,
+    limit: Option<u64>,
     chunks: BTreeMap<usize, Chunk>,
     chunks_made: usize,
     used: usize,
@@ -189,10 +189,10 @@ impl Pool {
         all
     }
 
-    pub fn set_limit(&self, limit: Option<usize>) -> Option<usize> {
+    pub fn set_limit(&self, limit: Option<u64>) -> Option<u64> {
         let mut state = self.state.lock();
         state.settle();
-        state.trim(|state, _| limit.is_some_and(|limit| state.reserved > limit));
+        state.trim(|state, _| limit.is_some_and(|limit| state.reserved as u64 > limit));
         std::mem::replace(&mut state.limit, limit)
     }
 
@@ -216,7 +216,7 @@ impl Pool {
             free: device.map(|(total, free)| total.min(free + pooled as u64)),
             used: state.used as u64,
             reserved: state.reserved as u64,
-            limit: state.limit.map(|limit| limit as u64),
+            limit: state.limit,
         }
     }
 
@@ -336,7 +336,7 @@ impl State {
         len: usize,
         pinned: bool,
     ) -> Result<Span> {
-        if self.limit.is_some_and(|limit| len > limit.saturating_sub(self.reserved)) {
+        if self.limit.is_some_and(|limit| len as u64 > limit.saturating_sub(self.reserved as u64)) {
             return Err(Error::out_of_memory(len, self.explain_shortage(len)));
         }
         let memory = backend.allocate(len)?;
@@ -367,7 +367,7 @@ impl State {
     fn explain_shortage(&self, size: usize) -> String {
         let Self { used, reserved, .. } = self;
         let cause = match self.limit {
-            Some(limit) if size > limit.saturating_sub(*reserved) => {
+            Some(limit) if size as u64 > limit.saturating_sub(*reserved as u64) => {
                 format!("the limit is {limit}")
             }
             _ => "the driver refused more".into(),

@@ -22,9 +22,10 @@ pub(super) fn window(n: &mut Node<'_>, ceil_mode: bool) -> Result<Window> {
         Some(mode) => return Err(invalid!("{mode:?} is not a kind of auto_pad")),
     };
     let (strides, dilations) = (n.sizes("strides")?, n.sizes("dilations")?);
-    let window =
-        Window::new().strides(strides.unwrap_or_default()).dilations(dilations.unwrap_or_default());
-    Ok(window.padding(padding).ceil_mode(ceil_mode))
+    let window = Window::new()
+        .with_strides(strides.unwrap_or_default())
+        .with_dilations(dilations.unwrap_or_default());
+    Ok(window.with_padding(padding).with_ceil_mode(ceil_mode))
 }
 
 /// A convolution's filters, and the number of groups.

@@ -10,7 +10,7 @@ use crate::error::{Result, ensure, invalid, unsupported};
 /// ```
 /// use compnode::{Padding, Window};
 ///
-/// let window = Window::new().strides([2, 2]).padding(Padding::Explicit(vec![1, 1, 1, 1]));
+/// let window = Window::new().with_strides([2, 2]).with_padding(Padding::Explicit(vec![1, 1, 1, 1]));
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
@@ -49,22 +49,22 @@ impl Window {
     }
 
     /// The step along each axis.
-    pub fn strides(self, strides: impl Into<Vec<usize>>) -> Self {
+    pub fn with_strides(self, strides: impl Into<Vec<usize>>) -> Self {
         Self { strides: strides.into(), ..self }
     }
 
     /// The distance between the window's taps along each axis.
-    pub fn dilations(self, dilations: impl Into<Vec<usize>>) -> Self {
+    pub fn with_dilations(self, dilations: impl Into<Vec<usize>>) -> Self {
         Self { dilations: dilations.into(), ..self }
     }
 
     /// What surrounds the input.
-    pub fn padding(self, padding: Padding) -> Self {
+    pub fn with_padding(self, padding: Padding) -> Self {
         Self { padding, ..self }
     }
 
     /// Whether a last window that overhangs the padding still counts.
-    pub fn ceil_mode(self, ceil_mode: bool) -> Self {
+    pub fn with_ceil_mode(self, ceil_mode: bool) -> Self {
         Self { ceil_mode, ..self }
     }
 

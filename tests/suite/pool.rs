@@ -97,7 +97,7 @@ async fn an_impossible_allocation_is_an_error(node: CompNode) -> Result<()> {
 }
 
 async fn a_limit_flushes_the_cache_before_it_fails(node: CompNode) -> Result<()> {
-    assert_eq!(node.set_memory_limit(Some(8 * MIB)), None);
+    assert_eq!(node.set_memory_limit(Some(8 * MIB as u64)), None);
     drop([node.alloc(3 * MIB)?, node.alloc(4 * MIB)?]);
     let large = node.alloc(7 * MIB)?;
     assert_fails!(node.alloc(2 * MIB), OutOfMemory, "2097152", "the limit is 8388608");
@@ -117,7 +117,7 @@ fn padding(node: &CompNode) -> usize {
 async fn a_limit_takes_memory_from_other_streams_safely(node: CompNode) -> Result<()> {
     let others = other_nodes().await?;
     let sibling = others.iter().find(|other| other.shares_memory_with(&node)).unwrap();
-    node.set_memory_limit(Some(MIB + padding(&node)));
+    node.set_memory_limit(Some((MIB + padding(&node)) as u64));
     let gate = Gate::before(sibling).await?;
     let theirs = sibling.alloc(MIB)?;
     theirs.fill(1, ..)?;

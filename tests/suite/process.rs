@@ -44,7 +44,7 @@ fn layered(node: &CompNode, layers: usize) -> Result<(Sequence, [(&'static str, 
     let (filters, ones) =
         (graph.constant(random(&[16, 16, 3, 3], 1))?, graph.constant(vector(&[1.0f32; 16]))?);
     let (picks, same) =
-        (graph.constant(vector(&[0, 16]))?, Window::new().padding(Padding::SameUpper));
+        (graph.constant(vector(&[0, 16]))?, Window::new().with_padding(Padding::SameUpper));
     let saxpy = Kernel::from_wgsl(include_str!("../data/kernels/saxpy.wgsl"))?;
     let saxpy = KernelCall::new(&saxpy, [Size::elements(1).div_ceil(256)]).output_like(1);
     let factor = graph.constant(Tensor::scalar(0.5f32))?;

@@ -108,8 +108,8 @@ impl CompNode {
     }
 
     #[wasm_bindgen(js_name = setMemoryLimit)]
-    pub fn set_memory_limit(&self, bytes: Option<usize>) -> Option<usize> {
-        self.0.set_memory_limit(bytes)
+    pub fn set_memory_limit(&self, bytes: Option<f64>) -> Option<f64> {
+        self.0.set_memory_limit(bytes.map(|bytes| bytes as u64)).map(|bytes| bytes as f64)
     }
 
     #[wasm_bindgen(js_name = reserveMemory)]

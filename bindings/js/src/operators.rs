@@ -252,7 +252,7 @@ impl Window {
             None if paddings.is_empty() => Padding::None,
             None => Padding::Explicit(paddings),
         };
-        let window = compnode::Window::new().strides(strides).dilations(dilations);
-        Self(window.padding(padding).ceil_mode(ceil_mode))
+        let window = compnode::Window::new().with_strides(strides).with_dilations(dilations);
+        Self(window.with_padding(padding).with_ceil_mode(ceil_mode))
     }
 }

@@ -47,7 +47,7 @@ pub struct Rendezvous {
 }
 
 /// Who [registers](Rendezvous::register).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Member {
     /// Any number that tells this member from the others, such as a hash of its host and locator.

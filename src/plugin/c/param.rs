@@ -42,17 +42,17 @@ impl DynamicParam {
     }
 
     /// Makes it for the first operator whose whole name is `name`.
-    pub fn name(self, name: &str) -> Self {
+    pub fn with_name(self, name: &str) -> Self {
         Self { name: Some(name.into()), ..self }
     }
 
     /// Sets its `device_id`.
-    pub fn device_id(self, device_id: usize) -> Self {
+    pub fn with_device_id(self, device_id: usize) -> Self {
         Self { device_id, ..self }
     }
 
     /// Sets its `extra_info`.
-    pub fn extra_info(self, bytes: impl Into<Vec<u8>>) -> Self {
+    pub fn with_extra_info(self, bytes: impl Into<Vec<u8>>) -> Self {
         Self { extra_info: bytes.into(), ..self }
     }
 
@@ -61,15 +61,20 @@ impl DynamicParam {
     ///
     /// # Safety
     /// `device_ptr` must be what the plug-in expects, until every run that has the parameter ends.
-    pub unsafe fn input(self, dtype: DType, shape: &[usize], device_ptr: *mut c_void) -> Self {
+    pub unsafe fn with_input(self, dtype: DType, shape: &[usize], device_ptr: *mut c_void) -> Self {
         self.with_tensor(0, dtype, shape, device_ptr)
     }
 
     /// The same for its `output`.
     ///
     /// # Safety
-    /// As for [`input`](Self::input).
-    pub unsafe fn output(self, dtype: DType, shape: &[usize], device_ptr: *mut c_void) -> Self {
+    /// As for [`with_input`](Self::with_input).
+    pub unsafe fn with_output(
+        self,
+        dtype: DType,
+        shape: &[usize],
+        device_ptr: *mut c_void,
+    ) -> Self {
         self.with_tensor(1, dtype, shape, device_ptr)
     }
 

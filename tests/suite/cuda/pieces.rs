@@ -10,7 +10,8 @@ tests!(
 
 async fn a_convolution_outgrows_its_scratch() -> Result<()> {
     let Some(node) = cuda().await else { return Ok(()) };
-    let (cpu, window) = (CompNode::load("cpu0").await?, Window::new().padding(Padding::SameUpper));
+    let (cpu, window) =
+        (CompNode::load("cpu0").await?, Window::new().with_padding(Padding::SameUpper));
     // Each has just over 64 MiB of patches: in whole images, and in parts of one.
     for (shape, groups) in [([9, 4, 100, 100], 1), ([1, 4, 300, 290], 2)] {
         let filters = random(&[5 * groups, 4 / groups, 7, 7], 2);

@@ -32,9 +32,13 @@ async fn a_bad_description_of_a_binary_is_refused() -> Result<()> {
     assert_fails!(cambricon(named("")).build(), Invalid, "Cambricon", "name");
     assert_fails!(cambricon(named("f\0g")).build(), Invalid, "name");
     for cores in [0, 2, 5, 128] {
-        assert_fails!(cambricon(named("f").cores_per_workgroup(cores)).build(), Invalid, "cores");
+        assert_fails!(
+            cambricon(named("f").with_cores_per_workgroup(cores)).build(),
+            Invalid,
+            "cores"
+        );
     }
-    assert_fails!(atlas(named("f").cores_per_workgroup(4)).build(), Invalid, "cores");
+    assert_fails!(atlas(named("f").with_cores_per_workgroup(4)).build(), Invalid, "cores");
     Ok(())
 }
 
@@ -98,7 +102,7 @@ const PLACES_IN_ASCEND_C: &str = r#"#include "kernel_operator.h"
 
 fn places(npu: &Npu, cores: u32) -> Result<Kernel> {
     let binary = npu.compile([&places_in_bang_c(cores), PLACES_IN_ASCEND_C], "places");
-    npu.kernel(PLACES, binary.cores_per_workgroup(cores))
+    npu.kernel(PLACES, binary.with_cores_per_workgroup(cores))
 }
 
 async fn rows(node: &CompNode, places: &Kernel, sizes: &[usize]) -> Result<Vec<u8>> {

@@ -83,7 +83,7 @@ async fn windows_of_every_kind(node: CompNode) -> Result<()> {
 
 fn three_by_three(dilation: usize, pads: [usize; 2]) -> ([Axis; 2], Window) {
     let padding = Padding::Explicit(vec![pads[0], pads[0], pads[1], pads[1]]);
-    let window = Window::new().dilations([dilation; 2]).padding(padding);
+    let window = Window::new().with_dilations([dilation; 2]).with_padding(padding);
     ([Axis { kernel: 3, stride: 1, dilation, pads }; 2], window)
 }
 
@@ -119,7 +119,7 @@ async fn what_is_not_finite_reaches_only_its_own_windows(node: CompNode) -> Resu
 fn network(x: &Var) -> Result<Vec<Var>> {
     let constant = |shape: &[usize], seed| x.graph().constant(random(shape, seed));
     let (same, halving) =
-        (Window::new().padding(Padding::SameUpper), Window::new().strides([2, 2]));
+        (Window::new().with_padding(Padding::SameUpper), Window::new().with_strides([2, 2]));
     let conv = |x: &Var, shape: [usize; 4], groups| {
         x.conv(&constant(&shape, shape[0] as u64)?, None, &same, groups)
     };

@@ -28,7 +28,7 @@ async fn a_product_takes_its_chain_into_one_command(node: CompNode) -> Result<()
     let is_cpu = node.locator().device_type().is_cpu();
     // The simulator takes a second to compile each kernel.
     let is_quick = is_cpu || node.locator().device_type() == DeviceType::Wgpu;
-    let same = Window::new().padding(Padding::SameUpper);
+    let same = Window::new().with_padding(Padding::SameUpper);
     for chain in &CHAINS[..if is_quick { CHAINS.len() } else { 2 }] {
         for [rows, depth, columns] in [[140, 300, 80], [7, 5, 70], [1, 3, 1]] {
             let shapes: [&[usize]; 4] =

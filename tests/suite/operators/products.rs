@@ -100,8 +100,10 @@ pub fn random_window(random: &mut fastrand::Rng, rank: usize) -> (Vec<Axis>, Vec
         .collect();
     let each = |measure: fn(&Axis) -> usize| Vec::from_iter(axes.iter().map(measure));
     let pads = Padding::Explicit([each(|it| it.pads[0]), each(|it| it.pads[1])].concat());
-    let window =
-        Window::new().strides(each(|it| it.stride)).dilations(each(|it| it.dilation)).padding(pads);
+    let window = Window::new()
+        .with_strides(each(|it| it.stride))
+        .with_dilations(each(|it| it.dilation))
+        .with_padding(pads);
     (axes, input, window)
 }
 
@@ -138,7 +140,8 @@ async fn max_pools(node: CompNode) -> Result<()> {
         let x = random(&[&[2, 3], &input[..]].concat(), 1);
         let size = Vec::from_iter(axes.iter().map(|axis| axis.kernel));
         let result =
-            compute(&node, &[&x], |v| v[0].max_pool(size, &window.ceil_mode(ceil_mode))).await?;
+            compute(&node, &[&x], |v| v[0].max_pool(size, &window.with_ceil_mode(ceil_mode)))
+                .await?;
 
         let (shape, data) =
             ([vec![2, 3], output_shape(&axes, &input, ceil_mode)].concat(), floats(&x));
@@ -161,16 +164,20 @@ async fn windows_that_do_not_fit(node: CompNode) -> Result<()> {
     };
     assert_fails!(conv(Window::new(), 2).await, Invalid, "Conv", "2 group");
     assert_fails!(conv(Window::new(), 0).await, Invalid);
-    assert_fails!(conv(Window::new().strides([0, 1]), 1).await, Invalid, "strides");
-    assert_fails!(conv(Window::new().dilations([3, 3]), 1).await, Invalid, "does not fit");
-    assert_fails!(conv(Window::new().dilations([usize::MAX, 1]), 1).await, Invalid, "does not fit");
+    assert_fails!(conv(Window::new().with_strides([0, 1]), 1).await, Invalid, "strides");
+    assert_fails!(conv(Window::new().with_dilations([3, 3]), 1).await, Invalid, "does not fit");
     assert_fails!(
-        conv(Window::new().padding(Padding::Explicit(vec![1])), 1).await,
+        conv(Window::new().with_dilations([usize::MAX, 1]), 1).await,
+        Invalid,
+        "does not fit"
+    );
+    assert_fails!(
+        conv(Window::new().with_padding(Padding::Explicit(vec![1])), 1).await,
         Invalid,
         "pads"
     );
     assert_fails!(
-        conv(Window::new().padding(Padding::Explicit(vec![usize::MAX; 4])), 1).await,
+        conv(Window::new().with_padding(Padding::Explicit(vec![usize::MAX; 4])), 1).await,
         Invalid
     );
     Ok(())

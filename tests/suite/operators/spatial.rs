@@ -29,7 +29,7 @@ async fn average_pools(node: CompNode) -> Result<()> {
         let (ceil_mode, counts_padding) = (case % 2 == 0, case % 4 < 2);
         let x = random(&[&[2, 3], &input[..]].concat(), 1);
         let (size, window) =
-            (Vec::from_iter(axes.iter().map(|it| it.kernel)), window.ceil_mode(ceil_mode));
+            (Vec::from_iter(axes.iter().map(|it| it.kernel)), window.with_ceil_mode(ceil_mode));
         let result =
             compute(&node, &[&x], |v| v[0].average_pool(size, &window, counts_padding)).await;
 
@@ -66,7 +66,8 @@ async fn pools_of_long_rows(node: CompNode) -> Result<()> {
     {
         let axes = [Axis { kernel, stride, dilation, pads: [2, 1] }];
         let padding = Padding::Explicit(vec![2, 1]);
-        let window = Window::new().strides([stride]).dilations([dilation]).padding(padding);
+        let window =
+            Window::new().with_strides([stride]).with_dilations([dilation]).with_padding(padding);
         let under = under_windows(&x, &axes, &[1, 2, output_shape(&axes, &[1500], false)[0]]);
         let under = || under.iter().map(|offsets| offsets.iter().map(|&it| data[it]));
 
@@ -194,10 +195,10 @@ async fn shapes_that_do_not_suit(node: CompNode) -> Result<()> {
         (|x| transposed(x, Window::new(), 0, &[]), "0 group"),
         (|x| transposed(x, Window::new(), 1, &[1, 1]), "output padding"),
         (
-            |x| transposed(x, Window::new().padding(Padding::Explicit(vec![3, 3])), 1, &[]),
+            |x| transposed(x, Window::new().with_padding(Padding::Explicit(vec![3, 3])), 1, &[]),
             "not fit",
         ),
-        (|x| transposed(x, Window::new().strides([usize::MAX]), 1, &[]), "not fit"),
+        (|x| transposed(x, Window::new().with_strides([usize::MAX]), 1, &[]), "not fit"),
         (|x| x.conv_transpose(x, None, &Window::new(), 1, []), "do not suit"),
         (|x| x.resize([1; 4], Interpolation::Linear), "no axis"),
         (|x| x.resize([-1], Interpolation::Nearest), "negative"),

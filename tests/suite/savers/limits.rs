@@ -25,7 +25,7 @@ async fn swapping_fits_a_graph_that_is_too_large() -> Result<()> {
         let expected = plain.run(x.clone()).await?;
         plain.clear_memory()?;
         node.coalesce_memory().await?;
-        node.set_memory_limit(Some(arena(&plain)? * 3 / 4));
+        node.set_memory_limit(Some(arena(&plain)? as u64 * 3 / 4));
         assert_fails!(plain.run(x.clone()).await, OutOfMemory);
         drop(plain);
         for option in [
@@ -68,7 +68,7 @@ async fn defragmenting_joins_the_holes() -> Result<()> {
     for node in nodes().await?.iter().filter(|it| it.locator().device_type() != DeviceType::Wgpu) {
         let limit = 9 * PART * 4;
         node.coalesce_memory().await?;
-        node.set_memory_limit(Some(limit));
+        node.set_memory_limit(Some(limit as u64));
         node.reserve_memory(limit)?;
         let mut fixed = with_holes(node, &[("enable_var_mem_defragment", 0)])?;
         assert_fails!(fixed.run(inputs.clone()).await, OutOfMemory);
@@ -86,7 +86,7 @@ async fn defragmenting_joins_the_holes() -> Result<()> {
         // Where no moving can make room, none is tried.
         drop(moving);
         node.coalesce_memory().await?;
-        node.set_memory_limit(Some(limit / 2));
+        node.set_memory_limit(Some(limit as u64 / 2));
         assert_fails!(with_holes(node, &[])?.run(inputs.clone()).await, OutOfMemory);
         assert!(!log.take().contains("defragmenting"), "on {node}");
     }

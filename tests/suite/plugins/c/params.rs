@@ -42,14 +42,20 @@ async fn a_run_has_the_parameter_that_it_was_queued_with(node: CompNode) -> Resu
     let mut sequence = graph.compile(reports(&probe, &graph, 2.into(), &["long"])?)?;
     // SAFETY: the probe takes each pointer for one to an `i32`.
     let with_tensors = unsafe {
-        let param = DynamicParam::new().input(DType::I32, &[2], address(&READ));
-        param.output(DType::I32, &[2], address(&WRITTEN)).output(DType::I32, &[4], address(&READ))
+        let param = DynamicParam::new().with_input(DType::I32, &[2], address(&READ));
+        param.with_output(DType::I32, &[2], address(&WRITTEN)).with_output(
+            DType::I32,
+            &[4],
+            address(&READ),
+        )
     };
     let gate = Gate::before(&node).await?;
     let mut runs = vec![sequence.run(x(2))];
-    for param in
-        [DynamicParam::new().device_id(7), with_tensors, DynamicParam::new().extra_info([1, 2])]
-    {
+    for param in [
+        DynamicParam::new().with_device_id(7),
+        with_tensors,
+        DynamicParam::new().with_extra_info([1, 2]),
+    ] {
         sequence.set_dynamic_param(param)?;
         runs.push(sequence.run(x(2)));
     }
@@ -70,8 +76,8 @@ async fn a_parameter_goes_to_the_operator_of_exactly_its_name() -> Result<()> {
     let names = ["long:face", "long", "long:face2", "short", "v23"];
     let outputs = reports(&probe, &graph, 1.into(), &names)?;
     let (mut sequence, mut other) = (graph.compile(outputs.clone())?, graph.compile(outputs)?);
-    let named = |name| DynamicParam::new().name(name);
-    for param in [DynamicParam::new().device_id(1), named("long:face2").device_id(2)] {
+    let named = |name| DynamicParam::new().with_name(name);
+    for param in [DynamicParam::new().with_device_id(1), named("long:face2").with_device_id(2)] {
         sequence.set_dynamic_param(param)?;
     }
     for (sequence, expected) in [(&mut sequence, [1, 0, 2, 0, 0]), (&mut other, [0; 5])] {
@@ -101,17 +107,20 @@ async fn a_parameter_that_does_not_fit_is_refused() -> Result<()> {
     };
     // SAFETY: the probe takes the pointer for one to an `i32`, and is never given the null one.
     let (fitting, misfits) = unsafe {
-        let fitting = new().input(DType::I32, &[2], cell);
+        let fitting = new().with_input(DType::I32, &[2], cell);
         let misfits = [
             (
-                fitting.clone().input(DType::I32, &[2], cell),
+                fitting.clone().with_input(DType::I32, &[2], cell),
                 "has 2 inputs, and must have 1 or none",
             ),
-            (new().output(DType::I32, &[2], cell), "has 1 outputs, and must have 2 or none"),
-            (new().input(DType::I32, &[2], std::ptr::null_mut()), "a null device_ptr"),
-            (new().input(DType::F32, &[2], cell), "is f32[2], and must be i32[2]"),
-            (new().input(DType::I32, &[2, 1], cell), "is i32[2, 1], and must be i32[2]"),
-            (new().output(DType::I32, &[2], cell).output(DType::I32, &[3], cell), "output 1 of"),
+            (new().with_output(DType::I32, &[2], cell), "has 1 outputs, and must have 2 or none"),
+            (new().with_input(DType::I32, &[2], std::ptr::null_mut()), "a null device_ptr"),
+            (new().with_input(DType::F32, &[2], cell), "is f32[2], and must be i32[2]"),
+            (new().with_input(DType::I32, &[2, 1], cell), "is i32[2, 1], and must be i32[2]"),
+            (
+                new().with_output(DType::I32, &[2], cell).with_output(DType::I32, &[3], cell),
+                "output 1 of",
+            ),
         ];
         (fitting, misfits)
     };
@@ -147,7 +156,7 @@ async fn sequences_take_turns_each_with_its_own_parameter() -> Result<()> {
     for id in 1..=3 {
         outputs[0].1.place_on(&CompNode::load(&format!("cpu0:{id}")).await?)?;
         let sequence = sequences.push_mut(graph.compile(outputs.clone())?);
-        sequence.set_dynamic_param(DynamicParam::new().device_id(id))?;
+        sequence.set_dynamic_param(DynamicParam::new().with_device_id(id))?;
     }
     let mut runs = Vec::new();
     // New shapes have it infer while it is executing elsewhere.
