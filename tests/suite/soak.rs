@@ -39,18 +39,10 @@ fn measure(node: &CompNode) -> BTreeMap<&'static str, i64> {
     levels
 }
 
-/// Runs a few rounds to fill the caches. Nothing may grow over the `rounds` after those.
-fn assert_flat(
-    node: &CompNode,
-    rounds: usize,
-    mut round: impl FnMut() -> Result<()>,
-) -> Result<()> {
-    let simulator = simulator_of(node);
-    // The simulator's list of calls would pass for a leak.
-    let mut round = || round().map(|()| drop(simulator.as_ref().map(Simulator::take_calls)));
-    (0..3).try_for_each(|_| round())?;
+/// Whether nothing has grown after `work`.
+fn stays_flat(node: &CompNode, work: impl FnOnce() -> Result<()>) -> Result<bool> {
     let before = measure(node);
-    (0..rounds).try_for_each(|_| round())?;
+    work()?;
     let has_grown = |(&name, &level): (&&str, &i64)| {
         level > before[name] + if name == HEAP { HEAP_NOISE } else { 0 }
     };
@@ -63,8 +55,28 @@ fn assert_flat(
         }
     }
     println!("{node} went from {before:?} to {after:?}");
-    assert!(!after.iter().any(has_grown));
-    Ok(())
+    Ok(!after.iter().any(has_grown))
+}
+
+/// Runs a few rounds to fill the caches. Nothing may grow over the `rounds` after those.
+///
+/// A driver's cache also grows whenever more work is in flight than ever before, which is up to the
+/// scheduler. Unlike a leak, that ends; so growth is looked for again, over twice as many rounds.
+fn assert_flat(
+    node: &CompNode,
+    rounds: usize,
+    mut round: impl FnMut() -> Result<()>,
+) -> Result<()> {
+    let simulator = simulator_of(node);
+    // The simulator's list of calls would pass for a leak.
+    let mut round = || round().map(|()| drop(simulator.as_ref().map(Simulator::take_calls)));
+    (0..3).try_for_each(|_| round())?;
+    for factor in [1, 2, 4, 8] {
+        if stays_flat(node, || (0..factor * rounds).try_for_each(|_| round()))? {
+            return Ok(());
+        }
+    }
+    panic!("{node} keeps growing");
 }
 
 /// `y = x + w`. It also counts its runs, in a state.
