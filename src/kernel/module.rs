@@ -3,7 +3,10 @@
 use naga::back::pipeline_constants::process_overrides;
 use naga::compact::{KeepUnused, compact};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
-use naga::{AddressSpace, GlobalVariable, Handle, ShaderStage, Span, StorageAccess, TypeInner};
+use naga::{
+    AddressSpace, Expression, GlobalVariable, Handle, Literal, ShaderStage, Span, StorageAccess,
+    TypeInner,
+};
 
 use super::{Binding, Space, layout};
 use crate::error::{Error, Result, catch_panic, ensure, invalid, listed, unsupported};
@@ -119,12 +122,27 @@ fn read(source: &str) -> Result<naga::Module> {
 }
 
 pub(super) fn validate(source: &str, module: &naga::Module) -> Result<ModuleInfo> {
+    check_halves(source, module)?;
     let capabilities = Capabilities::default() | Capabilities::SHADER_FLOAT16;
     Validator::new(ValidationFlags::all(), capabilities).validate(module).map_err(|error| {
         // The spans run from the enclosing function to the very expression.
         let span = error.spans().last().map(|&(span, _)| span).unwrap_or_default();
         located(source, span, &causes(error.as_inner()))
     })
+}
+
+/// WGSL has no infinite constants. Naga refuses those of `f32`, but lets an `f16` overflow.
+fn check_halves(source: &str, module: &naga::Module) -> Result<()> {
+    let entries = module.entry_points.iter().map(|it| &it.function);
+    let functions = module.functions.iter().map(|(_, it)| it).chain(entries);
+    for arena in functions.map(|it| &it.expressions).chain([&module.global_expressions]) {
+        for (handle, expression) in arena.iter() {
+            if matches!(expression, Expression::Literal(Literal::F16(it)) if !it.is_finite()) {
+                return Err(located(source, arena.get_span(handle), "this is too large for f16"));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn resources(whole: &naga::Module, used: &naga::Module) -> Vec<Resource> {

@@ -198,6 +198,13 @@ async fn what_no_device_can_run_is_refused() -> Result<()> {
     }
     assert_fails!(with_body(&sum(20_000), ""), Unsupported, "line 2", "400 operators");
     assert_fails!(with_body(&ladder(5000), ""), Unsupported, "line 2", "64 deep");
+    for (global, value) in [("", "f16(3e38f)"), ("const c = vec2h(vec2(-7e4f));", "c[y]")] {
+        let source = format!(
+            "enable f16; {global} var<private> y: u32;
+            @compute @workgroup_size(1) fn main() {{ var x = {value}; }}"
+        );
+        assert_fails!(Kernel::from_wgsl(&source), Invalid, "too large for f16");
+    }
     // In a browser a panic cannot be caught.
     if cfg!(panic = "unwind") {
         let infinite = "enable f16; const c = i32(f16(3e38f));";
