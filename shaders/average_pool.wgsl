@@ -20,5 +20,5 @@ fn element(i: u32) -> f32 {
         }
     }
     check_loops_ran(params.count);
-    return select(sum / f32(count), from_bits(NAN_BITS), count == 0u);
+    return select(divide(sum, f32(count)), from_bits(NAN_BITS), count == 0u);
 }

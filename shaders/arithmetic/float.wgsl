@@ -17,13 +17,15 @@ fn f32_pow(x: f32, y: f32) -> f32 {
         result = select(from_bits(select(0u, INFINITY_BITS, grows)), 1.0, size == ONE_BITS);
     } else if is_whole && abs(y) <= 64.0 {
         // Squaring is exact where the result is, which `exp2(y * log2(x))` is not.
-        var base = select(abs(x), 1.0 / abs(x), y < 0.0);
+        var base = select(abs(x), divide(1.0, abs(x)), y < 0.0);
         for (var bits = u32(abs(y)); bits != 0u; bits >>= 1u) {
             result = select(result, result * base, (bits & 1u) == 1u);
             base *= base;
         }
     } else if x < 0.0 && !is_whole {
         return from_bits(NAN_BITS);
+    } else if y == 0.5 {
+        result = square_root(x);
     } else {
         result = pow(abs(x), y);
     }

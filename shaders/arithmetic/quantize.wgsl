@@ -1,31 +1,10 @@
-// `x / y` rounded to nearest, by long division. WGSL's own may be 2.5 units off in the last place.
-fn exact_quotient(x: f32, y: f32) -> f32 {
-    let bits = vec2(magnitude_bits(x), magnitude_bits(y));
-    let exponents = bits >> vec2(23u);
-    let digits = (bits & vec2(0x7fffffu)) | vec2(0x800000u);
-    let shift = u32(digits.x < digits.y);
-    let exponent = exponents.x + 127u - exponents.y - shift;
-    if any(vec3(exponents, exponent) - 1u >= vec3(254u)) {
-        return x / y;
-    }
-    var quotient = 1u;
-    var rest = (digits.x << shift) - digits.y;
-    for (var i = 0u; i < 3u; i++) {
-        quotient = (quotient << 8u) | ((rest << 8u) / digits.y);
-        rest = (rest << 8u) % digits.y;
-    }
-    // A quotient is never exactly between two floats.
-    let size = ((exponent - 1u) << 23u) + (quotient + 1u) / 2u;
-    return from_bits(size | ((bitcast<u32>(x) ^ bitcast<u32>(y)) & SIGN_BIT));
-}
-
 // A quotient that has the same nearest integer as the exact one.
 fn quotient_to_round(x: f32, y: f32) -> f32 {
     let rough = x / y;
     if abs(rough - floor(rough) - 0.5) > abs(rough) * 0x1p-20f {
         return rough;
     }
-    return exact_quotient(x, y);
+    return divide(x, y);
 }
 
 // Keeps the 11 digits of an `f16`. What is beyond its range saturates, or rounds to 0, either way.
@@ -41,5 +20,5 @@ fn quantized(quotient: f32, zero: i32, lowest: i32, highest: i32) -> i32 {
 
 fn scale_of_range(lowest: f32, highest: f32) -> f32 {
     let range = max(highest, 0.0) - min(lowest, 0.0);
-    return select(select(exact_quotient(range, 255.0), 1.0, range == 0.0), highest, is_nan(highest));
+    return select(select(divide(range, 255.0), 1.0, range == 0.0), highest, is_nan(highest));
 }

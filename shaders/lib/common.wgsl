@@ -29,3 +29,8 @@ fn magnitude_bits(x: f32) -> u32 {
 fn is_nan(x: f32) -> bool {
     return magnitude_bits(x) > INFINITY_BITS;
 }
+
+// `x < 0.0`, in a form that no compiler turns into a `max` that drops a NaN.
+fn is_negative(x: f32) -> bool {
+    return bitcast<u32>(x) - (SIGN_BIT + 1u) < INFINITY_BITS;
+}

@@ -65,9 +65,9 @@ struct Tile {
     corner: vec2<u32>,
 }
 
-// Sums have a vector for each row.
+// Sums have a vector for each row. CUDA and HIP fuse a multiply and an add only where asked to.
 fn with_products(sums: mat4x4<f32>, x: vec4<f32>, y: vec4<f32>) -> mat4x4<f32> {
-    return mat4x4(sums[0] + x.x * y, sums[1] + x.y * y, sums[2] + x.z * y, sums[3] + x.w * y);
+    return mat4x4(fma(x.xxxx, y, sums[0]), fma(x.yyyy, y, sums[1]), fma(x.zzzz, y, sums[2]), fma(x.wwww, y, sums[3]));
 }
 
 // Adds up the teams' sums and stores them, two of each invocation's vectors at a time.

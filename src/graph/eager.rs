@@ -2,12 +2,16 @@
 //!
 //! A result belongs to its [`Var`], not to the graph, so its memory is freed with the last clone.
 
+use std::sync::Arc;
+
 use super::{Graph, Node, Var};
+use crate::dtype::DType;
 use crate::error::{Result, invalid};
 use crate::node::{Buffer, CompNode, DeviceTensor, Job};
-use crate::ops::{self, Lowered, Lowering, Operand, Scratch, Slot, Tuning};
+use crate::ops::{self, Cast, Lowered, Lowering, Narrow, Operand, Scratch, Slot, Tuning};
 use crate::tensor::{Tensor, TensorType};
 
+/// A result. That of an `f16` value may be in `f32`, as it is in a compiled graph.
 #[derive(Clone)]
 pub(super) enum Computed {
     /// With the node that it is to be on.
@@ -19,7 +23,7 @@ impl Var {
     /// The value, in a graph with [`eager_evaluation`](crate::Options::eager_evaluation). It may
     /// still be being computed; reading it waits, and fails if that fails.
     pub fn value(&self) -> Result<DeviceTensor> {
-        match self.computed()? {
+        match self.computed()?.converted(self.dtype())? {
             Computed::OnHost(tensor, node) => DeviceTensor::from_host(&node, &tensor),
             Computed::OnDevice(tensor) => Ok(tensor),
         }
@@ -33,19 +37,33 @@ impl Var {
         let missing = || invalid!("{self:?} has no value: only an eager graph computes as it goes");
         self.computed.clone().or_else(constant).ok_or_else(missing)
     }
+}
 
-    fn operand(&self) -> Result<Operand> {
-        Ok(match self.computed()? {
-            Computed::OnHost(tensor, _) => Operand::known(tensor),
-            Computed::OnDevice(tensor) => Operand::unknown(tensor.ty().clone()),
-        })
+impl Computed {
+    fn operand(&self) -> Operand {
+        match self {
+            Self::OnHost(tensor, _) => Operand::known(tensor.clone()),
+            Self::OnDevice(tensor) => Operand::unknown(tensor.ty().clone()),
+        }
     }
 
-    /// The value's memory, where `node` can use it.
+    fn converted(self, dtype: DType) -> Result<Self> {
+        let node = match &self {
+            _ if self.operand().ty.dtype() == dtype => return Ok(self),
+            Self::OnHost(_, node) => node.clone(),
+            Self::OnDevice(tensor) => tensor.buffer().node().clone(),
+        };
+        let (operator, label) = (Arc::new(Cast(dtype)), "Cast".into());
+        let cast =
+            Node { operator, label, site: 0, priority: 0, inputs: vec![0], outputs: vec![1] };
+        Ok(run(&cast, &node, &[self])?.remove(0))
+    }
+
+    /// Its memory, where `node` can use it.
     fn buffer_for(&self, node: &CompNode) -> Result<Buffer> {
-        match self.computed()? {
-            Computed::OnHost(tensor, _) => Buffer::holding(node, tensor.memory()),
-            Computed::OnDevice(tensor) => within_reach(node, tensor.buffer().clone()),
+        match self {
+            Self::OnHost(tensor, _) => Buffer::holding(node, tensor.memory()),
+            Self::OnDevice(tensor) => within_reach(node, tensor.buffer().clone()),
         }
     }
 }
@@ -68,36 +86,49 @@ impl Graph {
         node: &CompNode,
         inputs: &[&Var],
     ) -> Result<Vec<Var>> {
-        let operands = inputs.iter().map(|input| input.operand()).collect::<Result<Vec<_>>>()?;
-        let types = ops::infer(&*operator.operator, &operands)?;
-        let results = if ops::are_small(&types) && operator.can_evaluate(&operands) {
-            let results = ops::evaluate(&*operator.operator, &operator.label, &operands, &types)?;
-            results.into_iter().map(|it| Computed::OnHost(it, node.clone())).collect()
+        let given = inputs.iter().map(|input| input.computed()).collect::<Result<Vec<_>>>()?;
+        let results = if operator.operator.downcast::<Narrow>().is_some() {
+            given
         } else {
-            let runner =
-                if operator.lacks_code_for(node) { CompNode::host()? } else { node.clone() };
-            let buffers = queue(operator, &runner, inputs, &operands, &types)?.into_iter();
-            let buffers = buffers.map(|it| within_reach(node, it)).collect::<Result<Vec<_>>>()?;
-            // Whoever ran it, a failure is the node's.
-            node.queue(Job::default().reading(&buffers))?;
-            let tensor =
-                |(buffer, ty): (_, &TensorType)| DeviceTensor::new(buffer, ty.dtype(), ty.shape());
-            let tensors = buffers.into_iter().zip(&types).map(tensor);
-            tensors.map(|it| it.map(Computed::OnDevice)).collect::<Result<Vec<_>>>()?
+            let is_wide = |(var, it): (&&Var, &Computed)| it.operand().ty.dtype() != var.dtype();
+            let widens =
+                operator.operator.precision().widens(inputs.iter().zip(&given).any(is_wide));
+            let given = inputs.iter().zip(given).map(|(var, computed)| match var.dtype() {
+                DType::F16 if widens => computed.converted(DType::F32),
+                dtype => computed.converted(dtype),
+            });
+            run(operator, node, &given.collect::<Result<Vec<_>>>()?)?
         };
-        let vars = operator.outputs.iter().zip(types).zip(results).map(|((&id, ty), computed)| {
+        let vars = operator.outputs.iter().zip(results).map(|(&id, computed)| {
+            let ty = TensorType::new(self.var(id).dtype(), computed.operand().shape())?;
             self.0.program.lock().values[id].known = Some(Operand::unknown(ty));
-            Var { computed: Some(computed), ..self.var(id) }
+            Ok(Var { computed: Some(computed), ..self.var(id) })
         });
-        Ok(vars.collect())
+        vars.collect()
     }
+}
+
+fn run(operator: &Node, node: &CompNode, inputs: &[Computed]) -> Result<Vec<Computed>> {
+    let operands: Vec<_> = inputs.iter().map(Computed::operand).collect();
+    let types = ops::infer(&*operator.operator, &operands)?;
+    if ops::are_small(&types) && operator.can_evaluate(&operands) {
+        let results = ops::evaluate(&*operator.operator, &operator.label, &operands, &types)?;
+        return Ok(results.into_iter().map(|it| Computed::OnHost(it, node.clone())).collect());
+    }
+    let runner = if operator.lacks_code_for(node) { CompNode::host()? } else { node.clone() };
+    let buffers = queue(operator, &runner, inputs, &operands, &types)?.into_iter();
+    let buffers = buffers.map(|it| within_reach(node, it)).collect::<Result<Vec<_>>>()?;
+    // Whoever ran it, a failure is the node's.
+    node.queue(Job::default().reading(&buffers))?;
+    let tensor = |(buffer, ty): (_, &TensorType)| DeviceTensor::new(buffer, ty.dtype(), ty.shape());
+    buffers.into_iter().zip(&types).map(|it| tensor(it).map(Computed::OnDevice)).collect()
 }
 
 /// Gives the memory of each output.
 fn queue(
     Node { operator, label, .. }: &Node,
     node: &CompNode,
-    inputs: &[&Var],
+    inputs: &[Computed],
     operands: &[Operand],
     types: &[TensorType],
 ) -> Result<Vec<Buffer>> {

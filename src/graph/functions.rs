@@ -193,14 +193,14 @@ impl Var {
         let _call = self.graph.one_call();
         let line =
             self.in_f32("HardSigmoid")?.mul(&self.float(slope)?)?.add(&self.float(offset)?)?;
-        line.clip(Some(&self.float(0.0)?), Some(&self.float(1.0)?))?.cast(self.dtype())
+        line.clip(Some(&self.float(0.0)?), Some(&self.float(1.0)?))?.narrowed_to(self.dtype())
     }
 
     /// Multiplies the negative elements by `slope`.
     #[track_caller]
     pub fn leaky_relu(&self, slope: f32) -> Result<Var> {
         let _call = self.graph.one_call();
-        self.in_f32("LeakyRelu")?.prelu(&self.float(slope)?)?.cast(self.dtype())
+        self.in_f32("LeakyRelu")?.prelu(&self.float(slope)?)?.narrowed_to(self.dtype())
     }
 
     /// Multiplies the negative elements by `slopes`, which must broadcast to this shape.
@@ -214,8 +214,8 @@ impl Var {
     pub fn elu(&self, alpha: f32) -> Result<Var> {
         let _call = self.graph.one_call();
         let x = self.in_f32("Elu")?;
-        let curve = x.exp()?.sub(&self.float(1.0)?)?.mul(&self.float(alpha)?)?;
-        x.less(&self.float(0.0)?)?.select(&curve, &x)?.cast(self.dtype())
+        let dip = self.float(1.0)?.sub(&x.minimum(&self.float(0.0)?)?.exp()?)?;
+        x.relu()?.sub(&dip.mul(&self.float(alpha)?)?)?.narrowed_to(self.dtype())
     }
 
     /// Raises the elements to `min`, and then lowers them to `max`. A NaN stays.
@@ -239,7 +239,7 @@ impl Var {
         self.graph.apply(Logic::Where, &[self, if_true, if_false])
     }
 
-    /// The operand of `name`, a function of floats that is built from others and rounds once.
+    /// The operand of `name`, a function of floats that is built from others.
     #[track_caller]
     pub(crate) fn in_f32(&self, name: &str) -> Result<Var> {
         all_floats(&[self.dtype()]).map_err(|error| error.within(name))?;

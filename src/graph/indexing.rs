@@ -39,7 +39,10 @@ impl Var {
         let wide = if dtype.is_float() { DType::F32 } else { DType::I64 };
         let (data, updates) = (self.cast(wide)?, updates.cast(wide)?);
         if mode != ScatterMode::Mean {
-            return self.graph.apply(Scatter(mode), &[&data, indices, &updates])?.cast(dtype);
+            return self
+                .graph
+                .apply(Scatter(mode), &[&data, indices, &updates])?
+                .narrowed_to(dtype);
         }
 
         ensure!(dtype != DType::Bool, "ScatterND: there is no mean of bool");
@@ -48,6 +51,6 @@ impl Var {
         let count = ones.0.scatter_nd(indices, &ones.1, ScatterMode::Add)?;
         let sum = data.scatter_nd(indices, &updates, ScatterMode::Add)?;
         let sum = if dtype.is_float() { sum } else { sum.sub(&sum.modulo(&count)?)? };
-        sum.div(&count)?.cast(dtype)
+        sum.div(&count)?.narrowed_to(dtype)
     }
 }

@@ -212,22 +212,6 @@ impl Graph {
         let given: Vec<_> = inputs.iter().map(|input| input.dtype()).collect();
         let dtypes = operator.dtypes(&given).map_err(|error| error.within(name))?;
 
-        if operator.computes_in_f32() && given.contains(&DType::F16) {
-            let _call = self.one_call();
-            let cast = |var: &Var, dtype| match var.dtype() == dtype {
-                true => Ok(var.clone()),
-                false => {
-                    Ok(self.apply_shared(Arc::new(ops::Cast(dtype)), &[var], caller)?.remove(0))
-                }
-            };
-            let widen = |var: &&Var| {
-                cast(var, if var.dtype().is_float() { DType::F32 } else { var.dtype() })
-            };
-            let wide: Vec<_> = inputs.iter().map(widen).collect::<Result<_>>()?;
-            let outputs = self.apply_shared(operator, &wide.iter().collect::<Vec<_>>(), caller)?;
-            return outputs.iter().zip(dtypes).map(|(output, dtype)| cast(output, dtype)).collect();
-        }
-
         let mut program = self.0.program.lock();
         if program.nodes.len() >= MAX_OPERATORS && !program.options.eager_evaluation {
             return Err(unsupported!("a graph has at most {MAX_OPERATORS} operators"));
@@ -269,12 +253,8 @@ impl Graph {
             !options.eager_evaluation,
             "an eager graph computes as it is built, and cannot be compiled"
         );
-        program.tuning = Tuning::new(
-            options.no_profiling_on_shape_change,
-            options.log_level >= 2,
-            options.rewrites() >= 2,
-        )
-        .into();
+        program.tuning =
+            Tuning::new(options.no_profiling_on_shape_change, options.log_level >= 2).into();
         let mut names = HashSet::new();
         for (name, var) in outputs {
             ensure!(var.graph.id() == self.id(), "the output {name:?} is of another graph");

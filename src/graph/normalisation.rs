@@ -76,7 +76,7 @@ impl Var {
                 result = self.graph.apply(ops::Weighting(operator), &[&result, &weight])?;
             }
         }
-        result.cast(self.dtype())
+        result.narrowed_to(self.dtype())
     }
 
     #[track_caller]

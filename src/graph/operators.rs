@@ -56,7 +56,7 @@ impl Var {
         };
         self.graph
             .apply(Binary::Pow, &[&self.cast(common)?, &exponent.cast(common)?])?
-            .cast(self.dtype())
+            .narrowed_to(self.dtype())
     }
 
     /// An odd exponent can round to an even float, and lose the sign; so its odd part is taken apart.
@@ -68,7 +68,7 @@ impl Var {
         );
         let even = exponent.div(&two)?.mul(&two)?;
         let (odd, even) = (exponent.sub(&even)?.cast(DType::F32)?, even.cast(DType::F32)?);
-        base.pow(&even)?.mul(&base.pow(&odd)?)?.cast(self.dtype())
+        base.pow(&even)?.mul(&base.pow(&odd)?)?.narrowed_to(self.dtype())
     }
 
     /// The larger of each element and zero.
@@ -96,6 +96,30 @@ impl Var {
         if dtype == self.dtype() { Ok(self.clone()) } else { self.unary(ops::Cast(dtype)) }
     }
 
+    /// Gives a declared dtype to the result of an operator that is built from others in a wider one.
+    /// An `f16` result keeps its precision until it is stored, as that of any other operator does.
+    #[track_caller]
+    pub(crate) fn narrowed_to(&self, dtype: DType) -> Result<Var> {
+        match (self.dtype(), dtype) {
+            (DType::F32, DType::F16) => self.unary(ops::Narrow),
+            _ => self.cast(dtype),
+        }
+    }
+
+    /// Turns the cast that computes this value back into what [`narrowed_to`](Self::narrowed_to) made.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn leave_unrounded(&self) -> Result<()> {
+        let program = &mut *self.graph.0.program.lock();
+        let node = program.index_of_producer(self.id).map(|index| &mut program.nodes[index]);
+        let cast = node.filter(|node| {
+            node.operator.downcast() == Some(&ops::Cast(DType::F16))
+                && program.values[node.inputs[0]].dtype == DType::F32
+        });
+        cast.ok_or_else(|| invalid!("the value is not a cast from f32 to f16"))?.operator =
+            std::sync::Arc::new(ops::Narrow);
+        Ok(())
+    }
+
     /// The matrix product, with NumPy's rules for vectors and for stacks of matrices.
     #[track_caller]
     pub fn matmul(&self, other: &Var) -> Result<Var> {
@@ -112,7 +136,8 @@ impl Var {
         groups: usize,
     ) -> Result<Var> {
         let inputs: Vec<_> = [self, filters].into_iter().chain(bias).collect();
-        self.graph.apply(ops::Conv { window: window.clone(), groups }, &inputs)
+        self.graph
+            .apply(ops::Conv { window: window.clone(), groups, may_use_winograd: false }, &inputs)
     }
 
     /// `(self - mean) / sqrt(variance + epsilon) × scale + bias`, per channel.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{InputInfo, Options, Site, SiteId, State};
 use crate::dtype::DType;
-use crate::ops::{Operand, Operator, Role, Tuning};
+use crate::ops::{Operand, Operator, Precision, Role, Tuning};
 use crate::tensor::Tensor;
 
 /// An index into [`Program::values`]. Passes keep it, so a `Var` still names its value.
@@ -67,10 +67,12 @@ impl Node {
 
     /// Whether the operands are known well enough to compute the outputs on the host.
     pub fn can_evaluate(&self, operands: &[Operand]) -> bool {
+        let needs_f32 = self.operator.precision() == Precision::Wide;
+        let is_usable =
+            |it: &Operand| it.memory().is_some() && !(needs_f32 && it.ty.dtype() == DType::F16);
         let mut operands = self.roles().zip(operands);
         self.operator.is_foldable()
-            && operands
-                .all(|((_, role), operand)| role == Role::ShapeOnly || operand.memory().is_some())
+            && operands.all(|((_, role), operand)| role == Role::ShapeOnly || is_usable(operand))
     }
 }
 

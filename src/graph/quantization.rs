@@ -71,7 +71,7 @@ impl Var {
         if quantizes {
             self.graph.apply(operator, &[&self.cast(precision)?.cast(DType::F32)?, &scale, &zero])
         } else {
-            self.graph.apply(operator, &[self, &scale, &zero])?.cast(precision)
+            self.graph.apply(operator, &[self, &scale, &zero])?.narrowed_to(precision)
         }
     }
 

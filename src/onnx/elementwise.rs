@@ -53,7 +53,7 @@ pub(super) fn mean(n: &mut Node<'_>) -> Result<Var> {
     for index in 1..n.inputs.len() {
         sum = sum.add(&n.input(index)?.in_f32("Mean")?)?;
     }
-    sum.div(&sum.float(n.inputs.len() as f32)?)?.cast(first.dtype())
+    sum.div(&sum.float(n.inputs.len() as f32)?)?.narrowed_to(first.dtype())
 }
 
 pub(super) fn modulo(n: &mut Node<'_>) -> Result<Var> {

@@ -4,14 +4,14 @@ use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::io::Write;
 
-use super::import::KEEP;
+use super::import::{KEEP, UNROUNDED};
 use super::ranks;
 use super::state::{self, Pair, STATE};
 use super::writer::{self, Message};
 use crate::dtype::DType;
 use crate::error::{Error, Result, ensure, unsupported};
 use crate::graph::{Dim, Graph, Node, Program, ValueId, Var};
-use crate::ops::{Attribute, Role, Softmax, Source, Spelling};
+use crate::ops::{Attribute, Narrow, Role, Softmax, Source, Spelling};
 use crate::tensor::Tensor;
 
 /// The version of the format that came with [`Spelling::OPSET`].
@@ -152,6 +152,10 @@ impl Exporter<'_> {
                 self.describe(13, name, id, self.fixed_dims(id).as_deref());
             }
         }
+        if node.operator.downcast::<Narrow>().is_some() {
+            let key = format!("{UNROUNDED}{}", outputs[0]);
+            self.export.model.message(14, &writer::entry(&key, ""));
+        }
         self.add_node(&spelling, &inputs, &outputs);
         Ok(())
     }
@@ -163,6 +167,7 @@ impl Exporter<'_> {
         match spelling.op_type {
             "Mod" if self.program.values[node.inputs[0]].dtype.is_float() && !is_fmod() => 28,
             "TensorScatter" => 24,
+            "Range" if self.program.values[node.inputs[0]].dtype == DType::F16 => 27,
             "Gemm" if self.rank(node.inputs[0]).is_some_and(|rank| rank != 2) => 29,
             _ => Spelling::OPSET,
         }

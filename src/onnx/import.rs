@@ -19,6 +19,8 @@ pub(super) const NEWEST_OPSET: i64 = 29;
 const OWN_KEYS: &str = "compnode.";
 /// With a value's name after it, the key that has the value computed though nothing reads it.
 pub(super) const KEEP: &str = "compnode.keep:";
+/// With a value's name after it, the key that says that its Cast to `f16` need not round.
+pub(super) const UNROUNDED: &str = "compnode.unrounded:";
 
 pub(super) fn import(node: &CompNode, model: proto::Model) -> Result<Model> {
     let damaged =
@@ -79,6 +81,11 @@ pub(super) fn import(node: &CompNode, model: proto::Model) -> Result<Model> {
         if let Some(name) = key.strip_prefix(STATE) {
             let assigned = scope.find(name).and_then(|state| state.assign(&scope.find(value)?));
             assigned.map_err(|error| error.within(format_args!("the metadata {key:?}")))?;
+            continue;
+        }
+        if let Some(name) = key.strip_prefix(UNROUNDED) {
+            let marked = scope.find(name).and_then(|var| var.leave_unrounded());
+            marked.map_err(|error| error.within(format_args!("the metadata {key:?}")))?;
             continue;
         }
         let name = key.strip_prefix(KEEP);

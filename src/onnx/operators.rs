@@ -168,7 +168,7 @@ fn gemm(n: &mut Node<'_>) -> Result<Var> {
         (None, _) | (_, Some(0.0)) => product,
         (Some(term), beta) => product.add(&scaled(term, beta)?)?,
     };
-    sum.cast(dtype)
+    sum.narrowed_to(dtype)
 }
 
 fn reshape(n: &mut Node<'_>) -> Result<Var> {

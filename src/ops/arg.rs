@@ -5,7 +5,9 @@ use bytemuck::Pod;
 use super::elementwise::Chain;
 use super::fold::through_widest;
 use super::rows::Rows;
-use super::{Identity, Lowering, Operand, Operator, Spelling, all_numbers, around, axis};
+use super::{
+    Identity, Lowering, Operand, Operator, Precision, Spelling, all_numbers, around, axis,
+};
 use crate::backend::cpu::Args;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
@@ -51,8 +53,8 @@ impl Operator for ArgExtreme {
         Ok(vec![shape])
     }
 
-    fn computes_in_f32(&self) -> bool {
-        true
+    fn precision(&self) -> Precision {
+        Precision::Wide
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {

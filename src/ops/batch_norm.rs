@@ -2,7 +2,7 @@
 
 use super::layout::ChannelsLast;
 use super::lowering::{Launch, words};
-use super::{Identity, Lowering, Operand, Operator, Slot, Spelling, all_floats};
+use super::{Identity, Lowering, Operand, Operator, Precision, Slot, Spelling, all_floats};
 use crate::backend::cpu::Args;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
@@ -57,8 +57,8 @@ impl Operator for BatchNorm {
         Ok(vec![shape.to_vec()])
     }
 
-    fn computes_in_f32(&self) -> bool {
-        true
+    fn precision(&self) -> Precision {
+        Precision::Wide
     }
 
     fn channels_last(&self) -> Option<&dyn ChannelsLast> {

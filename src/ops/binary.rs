@@ -2,7 +2,7 @@
 
 use super::comparison::ordered;
 use super::elementwise::{self, Elementwise, Expression, Loop};
-use super::{Identity, Lowering, Operand, Operator, Spelling, all_numbers, with_bits};
+use super::{Identity, Lowering, Operand, Operator, Precision, Spelling, all_numbers, with_bits};
 use crate::dtype::DType;
 use crate::error::{Error, Result, ensure};
 use crate::kernel::wgsl;
@@ -63,6 +63,10 @@ impl Operator for Binary {
         Ok(shapes)
     }
 
+    fn precision(&self) -> Precision {
+        Precision::Wide
+    }
+
     fn elementwise(&self) -> Option<&dyn Elementwise> {
         Some(self)
     }
@@ -76,13 +80,13 @@ impl Elementwise for Binary {
     fn on_cpu(&self, inputs: &[Operand]) -> Loop {
         match inputs[0].ty.dtype() {
             _ if *self == Self::Pow && is_two(&inputs[1]) => Loop::unary(|x: f32| x * x),
-            dtype if dtype.is_float() => self.of_f32().widened(dtype, dtype),
+            DType::F32 => self.of_f32(),
             dtype => self.of_integers(dtype),
         }
     }
 
     fn in_wgsl(&self, inputs: &[Operand]) -> Expression {
-        use DType::{F16, F32, I64};
+        use DType::{F32, I64};
         let dtype = inputs[0].ty.dtype();
         let text = match (self, dtype) {
             (Self::Min, _) => return pick(dtype, "<"),
@@ -95,6 +99,8 @@ impl Elementwise for Binary {
             (Self::Rem, I64) => "i64_rem(x, y)",
             (Self::Mod, I64) => "i64_mod(x, y)",
             (Self::PRelu, I64) => "select(x, i64_mul(x, y), i64_is_negative(x))",
+            (Self::Div, F32) => "divide(x, y)",
+            (Self::PRelu, F32) => "select(x, x * y, is_negative(x))",
             (Self::Add, _) => "x + y",
             (Self::Sub, _) => "x - y",
             (Self::Mul, _) => "x * y",
@@ -105,13 +111,17 @@ impl Elementwise for Binary {
             (Self::Mod, _) => "Num_mod(x, y)",
             (Self::PRelu, _) => "select(x, x * y, x < Num(0))",
         };
-        let library = match dtype {
-            I64 => wgsl!("arithmetic/i64"),
-            _ if !text.starts_with("Num_") => "",
-            F32 | F16 => wgsl!("arithmetic/float"),
-            _ => wgsl!("arithmetic/integer"),
+        let expression = Expression::new(text);
+        let expression = match (self, dtype) {
+            (_, I64) => expression.using(wgsl!("arithmetic/i64")),
+            (Self::Div, F32) => expression.using(wgsl!("arithmetic/rounded")),
+            _ if !text.starts_with("Num_") => expression,
+            (_, F32) => {
+                expression.using(wgsl!("arithmetic/rounded")).using(wgsl!("arithmetic/float"))
+            }
+            _ => expression.using(wgsl!("arithmetic/integer")),
         };
-        let expression = Expression::new(text).using(library).generic_over(dtype);
+        let expression = expression.generic_over(dtype);
         if dtype.is_float() || !matches!(self, Self::Div | Self::Rem | Self::Mod) {
             return expression;
         }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Lowering, Operand, Operator, Slot};
+use super::{Lowering, Operand, Operator, Precision, Slot};
 use crate::backend::collective::{self, Communicator, Pattern};
 use crate::backend::cpu::Args;
 use crate::backend::{HostTask, Op};
@@ -143,6 +143,10 @@ impl Operator for Collective {
             Pattern::Send { .. } => "Send",
             Pattern::Receive { .. } => "Receive",
         }
+    }
+
+    fn precision(&self) -> Precision {
+        Precision::Declared
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<Vec<DType>> {

@@ -4,8 +4,8 @@
 use super::lowering::{Launch, words};
 use super::window::{Extent, Geometry};
 use super::{
-    Identity, Lowering, MatMul, Operand, Operator, Slot, Spelling, Transpose, Window, all_floats,
-    evaluate, infer,
+    Identity, Lowering, MatMul, Operand, Operator, Precision, Slot, Spelling, Transpose, Window,
+    all_floats, evaluate, infer,
 };
 use crate::backend::cpu::Args;
 use crate::dtype::DType;
@@ -71,8 +71,8 @@ impl Operator for ConvTranspose {
         Ok(vec![shape])
     }
 
-    fn computes_in_f32(&self) -> bool {
-        true
+    fn precision(&self) -> Precision {
+        Precision::Wide
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {

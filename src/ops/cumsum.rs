@@ -5,7 +5,7 @@ use super::fold::{Finish, Merge, through_widest};
 use super::rows::Rows;
 use super::sums::Term;
 use super::{
-    Identity, Lowering, Operand, Operator, Role, Spelling, all_numbers, around, axis,
+    Identity, Lowering, Operand, Operator, Precision, Role, Spelling, all_numbers, around, axis,
     data_and_integers,
 };
 use crate::backend::cpu::Args;
@@ -47,8 +47,8 @@ impl Operator for CumSum {
         if input == 0 { Role::Data } else { Role::Parameter }
     }
 
-    fn computes_in_f32(&self) -> bool {
-        true
+    fn precision(&self) -> Precision {
+        Precision::Wide
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {

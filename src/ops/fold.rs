@@ -96,7 +96,7 @@ impl Fold {
         let (divisor, finish) = match (self.finish, dtype) {
             (Finish::Keep, _) => (1, "x"),
             (Finish::DivideBy(0), _) => (0, "from_bits(NAN_BITS | params.divisor)"),
-            (Finish::DivideBy(count), DType::F32) => (count, "x / f32(params.divisor)"),
+            (Finish::DivideBy(count), DType::F32) => (count, "divide(x, f32(params.divisor))"),
             (Finish::DivideBy(count), _) => (count, "i64_div(x, vec2(params.divisor, 0u))"),
             (Finish::Root, DType::F32) => (1, "square_root(x)"),
             (Finish::Root, _) => (1, "i64_root(x)"),
@@ -110,8 +110,8 @@ impl Fold {
             ("divisor", divisor),
         ];
         let mut launch = terms.launch(cx, dtype, to, &[&rows.params()[..], &own].concat());
-        if (self.finish, dtype) == (Finish::Root, DType::F32) {
-            launch.template = launch.template.library(wgsl!("lib/functions"));
+        if dtype == DType::F32 && self.finish != Finish::Keep {
+            launch.template = launch.template.library(wgsl!("arithmetic/rounded"));
         }
         let mut launch = self.merge.define(launch, terms);
         launch.template = launch.template.include(&format!(

@@ -1,6 +1,6 @@
 //! A user's kernel as an operator.
 
-use super::{Attribute, Lowering, Operand, Operator, Size, Slot, Spelling};
+use super::{Attribute, Lowering, Operand, Operator, Precision, Size, Slot, Spelling};
 use crate::backend::Op;
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
@@ -110,6 +110,10 @@ impl Operator for KernelCall {
         let shapes = self.outputs.iter().map(shape).collect::<Result<_>>()?;
         node.set("output_shapes", Attribute::Strings(shapes));
         Ok(())
+    }
+
+    fn precision(&self) -> Precision {
+        Precision::Declared
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<Vec<DType>> {

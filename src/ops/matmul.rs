@@ -3,8 +3,8 @@
 use super::gemm::{Packing, Product, dispatch_product, multiply_rows};
 use super::walk::{Walk, broadcast};
 use super::{
-    Epilogue, Identity, Lowering, Operand, Operator, Role, Slot, Spelling, TakesEpilogue,
-    all_floats,
+    Epilogue, Identity, Lowering, Operand, Operator, Precision, Role, Slot, Spelling,
+    TakesEpilogue, all_floats,
 };
 use crate::backend::{Gemm, Op};
 use crate::dtype::DType;
@@ -105,8 +105,8 @@ impl Operator for MatMul {
         if input < 2 { Role::Data } else { Role::ShapeOnly }
     }
 
-    fn computes_in_f32(&self) -> bool {
-        true
+    fn precision(&self) -> Precision {
+        Precision::Wide
     }
 
     fn packing(&self, input: usize, ty: &TensorType) -> Option<Packing> {

@@ -35,6 +35,7 @@ mod matmul;
 mod pad;
 mod pattern;
 mod pool;
+mod precision;
 mod range;
 mod reduce;
 mod remap;
@@ -90,8 +91,8 @@ pub(crate) use pad::Pad;
 pub use pad::PadMode;
 pub(crate) use pattern::{Attention, Factor, Normalisation, Pattern, Shortcut};
 pub(crate) use pool::{Pool, Pooling};
+pub(crate) use precision::{Narrow, Precision};
 pub(crate) use range::Range;
-
 pub(crate) use reduce::{Axes, Reduce, Statistic};
 pub(crate) use repeat::Repeat;
 pub(crate) use replace_slice::ReplaceSlice;
@@ -164,9 +165,9 @@ pub(crate) trait Operator: Any + Send + Sync {
         Role::Data
     }
 
-    /// Whether `f16` inputs are to be widened for it, and its results narrowed again.
-    fn computes_in_f32(&self) -> bool {
-        false
+    /// The width in which it is given `f16` inputs.
+    fn precision(&self) -> Precision {
+        Precision::Either
     }
 
     /// Whether running it does more than give its outputs. If the graph as built needs it, it then

@@ -1,6 +1,8 @@
 //! Evenly spaced numbers.
 
-use super::{Identity, Lowering, Operand, Operator, Role, Spelling, all_numbers, converted, table};
+use super::{
+    Identity, Lowering, Operand, Operator, Precision, Role, Spelling, all_numbers, converted, table,
+};
 use crate::dtype::DType;
 use crate::error::{Result, invalid};
 use crate::tensor::Tensor;
@@ -71,8 +73,8 @@ impl Operator for Range {
         Role::Parameter
     }
 
-    fn computes_in_f32(&self) -> bool {
-        true
+    fn precision(&self) -> Precision {
+        Precision::Wide
     }
 
     fn is_free(&self) -> bool {

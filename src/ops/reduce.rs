@@ -5,8 +5,8 @@ use super::fold::{Finish, Fold, Merge, through_widest};
 use super::fused::{Reduction, Terms};
 use super::layout::{self, ChannelsLast};
 use super::{
-    Binary, Identity, Lowering, Operand, Operator, Role, Slot, Spelling, all_floats, all_numbers,
-    around, data_and_integers, distinct_axes,
+    Binary, Identity, Lowering, Operand, Operator, Precision, Role, Slot, Spelling, all_floats,
+    all_numbers, around, data_and_integers, distinct_axes,
 };
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
@@ -107,8 +107,8 @@ impl Operator for Reduce {
         if input == 0 { Role::Data } else { Role::Parameter }
     }
 
-    fn computes_in_f32(&self) -> bool {
-        true
+    fn precision(&self) -> Precision {
+        Precision::Wide
     }
 
     fn reduction(&self) -> Option<&dyn Reduction> {

@@ -2,7 +2,7 @@
 
 use super::lowering::{Launch, words};
 use super::{
-    Identity, Lowering, Operand, Operator, Slot, Spelling, around, axis, common_dtype,
+    Identity, Lowering, Operand, Operator, Precision, Slot, Spelling, around, axis, common_dtype,
     data_and_integers,
 };
 use crate::dtype::DType;
@@ -38,6 +38,11 @@ impl Operator for ReplaceSlice {
 
     fn identity(&self) -> Option<&dyn Identity> {
         Some(self)
+    }
+
+    /// Widening a whole cache in order to write one slice of it would defeat the purpose.
+    fn precision(&self) -> Precision {
+        Precision::Declared
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<Vec<DType>> {

@@ -4,7 +4,8 @@ use super::elementwise::Chain;
 use super::rows::Rows;
 use super::sums::{BLOCK, extreme, sum};
 use super::{
-    Identity, Lowering, Operand, Operator, Slot, Source, Spelling, all_floats, around, axis,
+    Identity, Lowering, Operand, Operator, Precision, Slot, Source, Spelling, all_floats, around,
+    axis,
 };
 use crate::backend::cpu::Args;
 use crate::dtype::DType;
@@ -53,8 +54,8 @@ impl Operator for Softmax {
         Ok(vec![inputs[0].shape().to_vec()])
     }
 
-    fn computes_in_f32(&self) -> bool {
-        true
+    fn precision(&self) -> Precision {
+        Precision::Wide
     }
 
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {

@@ -18,13 +18,11 @@ pub(crate) struct Tuning {
     /// By label, if they are to hold for every shape.
     kept: Option<Mutex<HashMap<Arc<str>, Arc<Choice>>>>,
     is_logged: bool,
-    /// Whether a quicker algorithm may be used that rounds otherwise.
-    pub(super) may_regroup: bool,
 }
 
 impl Tuning {
-    pub fn new(keeps_choices: bool, is_logged: bool, may_regroup: bool) -> Self {
-        Self { kept: keeps_choices.then(Mutex::default), is_logged, may_regroup }
+    pub fn new(keeps_choices: bool, is_logged: bool) -> Self {
+        Self { kept: keeps_choices.then(Mutex::default), is_logged }
     }
 
     /// The choice for the operator `label`, in a new plan.

@@ -4,7 +4,7 @@ use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdUnaryOp};
 
 use super::elementwise::{self, Elementwise, Expression, Loop};
-use super::{Identity, Lowering, Operand, Operator, Spelling, all_floats, all_numbers};
+use super::{Identity, Lowering, Operand, Operator, Precision, Spelling, all_floats, all_numbers};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernel::wgsl;
@@ -86,8 +86,8 @@ impl Operator for Unary {
         elementwise::shapes(inputs)
     }
 
-    fn computes_in_f32(&self) -> bool {
-        true
+    fn precision(&self) -> Precision {
+        Precision::Wide
     }
 
     fn elementwise(&self) -> Option<&dyn Elementwise> {
@@ -146,28 +146,29 @@ impl Elementwise for Unary {
             (Self::Abs, F32) => ("from_bits(magnitude_bits(x))", ""),
             (Self::Neg, F32) => ("from_bits(bitcast<u32>(x) ^ SIGN_BIT)", ""),
             (Self::Sign, F32) => ("select(f32(x > 0.0) - f32(x < 0.0), x, is_nan(x))", ""),
+            (Self::Relu, F32) => ("select(x, 0.0, is_negative(x))", ""),
             (Self::Abs, _) => ("select(x, Num(0) - x, x < Num(0))", ""),
             (Self::Neg, _) => ("Num(0) - x", ""),
             (Self::Relu, _) => ("select(x, Num(0), x < Num(0))", ""),
             (Self::Sign, _) => ("Num(x > Num(0)) - Num(x < Num(0))", ""),
             (Self::Ceil, _) => ("ceil(x)", ""),
             (Self::Cos, _) => ("sine(magnitude_bits(x), 1u)", wgsl!("arithmetic/sine")),
-            (Self::Erf, _) => ("erf(x)", wgsl!("lib/functions")),
+            (Self::Erf, _) => ("erf(x)", wgsl!("arithmetic/erf")),
             (Self::Exp, _) => ("exponential(x)", wgsl!("arithmetic/exponential")),
             (Self::Floor, _) => ("floor(x)", ""),
-            (Self::Gelu, _) => ("0.5 * x * (1.0 + erf(x * 0.70710678))", wgsl!("lib/functions")),
+            (Self::Gelu, _) => ("0.5 * x * (1.0 + erf(x * 0.70710678))", wgsl!("arithmetic/erf")),
             (Self::GeluTanh, _) => (
                 "x * sigmoid(1.5957691 * (x + 0.044715 * x * x * x))",
                 wgsl!("arithmetic/exponential"),
             ),
             (Self::HardSwish, _) => ("x * clamp(x * (1.0 / 6.0) + 0.5, 0.0, 1.0)", ""),
             (Self::Log, _) => ("logarithm(x)", wgsl!("arithmetic/exponential")),
-            (Self::Reciprocal, _) => ("1.0 / x", ""),
+            (Self::Reciprocal, _) => ("divide(1.0, x)", wgsl!("arithmetic/rounded")),
             (Self::Round, _) => ("round(x)", ""),
             (Self::Sigmoid, _) => ("sigmoid(x)", wgsl!("arithmetic/exponential")),
             (Self::Sin, _) => ("sine(bitcast<u32>(x), 0u)", wgsl!("arithmetic/sine")),
             (Self::Softplus, _) => ("softplus(x)", wgsl!("arithmetic/exponential")),
-            (Self::Sqrt, _) => ("square_root(x)", wgsl!("lib/functions")),
+            (Self::Sqrt, _) => ("square_root(x)", wgsl!("arithmetic/rounded")),
             (Self::Tanh, _) => ("hyperbolic_tangent(x)", wgsl!("arithmetic/exponential")),
         };
         Expression::new(text).generic_over(dtype).using(library)

@@ -94,10 +94,10 @@ impl Nvrtc {
     }
 
     /// An image of `source` that `gpu` can load, from the cache on disk if it is there.
-    pub fn image(&self, source: &str, gpu: &Gpu) -> Result<Vec<u8>> {
+    pub fn image(&self, source: &str, options: &[&str], gpu: &Gpu) -> Result<Vec<u8>> {
         let target = self.target(gpu).map_err(Error::Unsupported)?;
         let architecture = target.option();
-        let options = [cpp::OPTIONS, &[&architecture]].concat();
+        let options = [cpp::OPTIONS, options, &[&architecture]].concat();
         let output = match target {
             Target::Cubin(_) => &self.cubin,
             Target::Ptx(_) => &self.ptx,

@@ -258,8 +258,11 @@ impl Driver for CudaDriver {
 
     fn image(&self, shader: &Shader, module: &Module) -> Result<Vec<u8>> {
         match &shader.native.cuda {
-            Some(source) => self.nvrtc.image(source, self.gpu),
-            None => self.nvrtc.image(&cpp::write(module, Dialect::Cuda)?, self.gpu),
+            Some(source) => self.nvrtc.image(source, &[], self.gpu),
+            None => {
+                let source = cpp::write(module, Dialect::Cuda)?;
+                self.nvrtc.image(&source, &[Dialect::Cuda.without_contraction()], self.gpu)
+            }
         }
     }
 

@@ -43,9 +43,9 @@ impl Hiprtc {
     }
 
     /// A code object of `source` for `target`, from the cache on disk if it is there.
-    pub fn image(&self, source: &str, target: &str) -> Result<Vec<u8>> {
+    pub fn image(&self, source: &str, options: &[&str], target: &str) -> Result<Vec<u8>> {
         let architecture = format!("--offload-arch={target}");
-        let options = [cpp::OPTIONS, &[&architecture]].concat();
+        let options = [cpp::OPTIONS, options, &[&architecture]].concat();
         let release = format!("hipRTC {}.{}", self.version, self.version.patch);
         self.compiler.cached(&release, source, &options, &self.code)
     }
@@ -74,7 +74,11 @@ mod tests {
                 let sources = &sources;
                 scope.spawn(move || {
                     for source in sources {
-                        let image = hiprtc.image(source, target);
+                        let image = hiprtc.image(
+                            source,
+                            &[cpp::Dialect::Hip.without_contraction()],
+                            target,
+                        );
                         let image = image.unwrap_or_else(|error| panic!("{source}\n{error}"));
                         assert_eq!((&image[..4], image[48]), (&b"\x7fELF"[..], machine));
                     }
@@ -82,7 +86,7 @@ mod tests {
                 });
             }
         });
-        let refusal = hiprtc.image("misspelt x;", "gfx1100");
+        let refusal = hiprtc.image("misspelt x;", &[], "gfx1100");
         assert!(matches!(&refusal, Err(Error::Invalid(it)) if it.contains("misspelt")));
     }
 }

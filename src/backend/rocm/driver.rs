@@ -257,8 +257,11 @@ impl Driver for RocmDriver {
 
     fn image(&self, shader: &Shader, module: &Module) -> Result<Vec<u8>> {
         match &shader.native.hip {
-            Some(source) => self.hiprtc.image(source, &self.gpu.target),
-            None => self.hiprtc.image(&cpp::write(module, Dialect::Hip)?, &self.gpu.target),
+            Some(source) => self.hiprtc.image(source, &[], &self.gpu.target),
+            None => {
+                let source = cpp::write(module, Dialect::Hip)?;
+                self.hiprtc.image(&source, &[Dialect::Hip.without_contraction()], &self.gpu.target)
+            }
         }
     }
 

@@ -5,8 +5,6 @@
 
 use std::sync::Arc;
 
-use half::f16;
-
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::{Node, Program, ValueId};
@@ -18,6 +16,7 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
     program.rewrite(|program, node| {
         let producer = |id: ValueId| Some(&program.nodes[(*producers.get(id)?)?]);
         let equal = without_neutral(program, node)
+            .or_else(|| without_idle_cast(program, node))
             .or_else(|| without_repeat(program, node, producer(*node.inputs.first()?)?));
         // An operator that computes nothing still brings its value to its site.
         let is_here = |&id: &ValueId| producer(id).map_or(0, |it| it.site) == node.site;
@@ -53,11 +52,16 @@ fn without_neutral(program: &Program, node: &Node) -> Option<ValueId> {
     leaves(a, b).or_else(|| leaves(b, a).filter(|_| commutes))
 }
 
+/// Widening leaves a cast to `f32` with nothing to do, and it would hide a pattern.
+fn without_idle_cast(program: &Program, node: &Node) -> Option<ValueId> {
+    let &Cast(to) = node.operator.downcast()?;
+    Some(node.inputs[0]).filter(|&id| program.values[id].dtype == to)
+}
+
 /// Compares bits, to tell -0 from 0.
 fn is_all(tensor: &Tensor, value: f32) -> bool {
     let bits = match tensor.dtype() {
         DType::F32 => value.to_bits().into(),
-        DType::F16 => f16::from_f32(value).to_bits().into(),
         _ => value as u64,
     };
     let element = &bits.to_le_bytes()[..tensor.dtype().size()];

@@ -14,6 +14,8 @@ mod pack;
 mod patterns;
 mod prune;
 mod replace;
+mod widen;
+mod winograd;
 
 use super::Program;
 use crate::error::Result;
@@ -23,6 +25,7 @@ impl Program {
     /// has been rewritten, so that a model is never in memory twice.
     pub fn optimise(&mut self) -> Result<()> {
         self.prepare_for_recomputation()?;
+        self.widen()?;
         self.simplify()?;
         #[cfg(all(feature = "dist", not(target_family = "wasm")))]
         {
@@ -46,6 +49,7 @@ impl Program {
         self.pass("common subexpressions", level >= 1, merge::run)?;
         self.pass("batch normalisation", level >= 2, batch_norm::run)?;
         self.pass("patterns", level >= 2, patterns::run)?;
+        self.pass("Winograd", level >= 2, winograd::run)?;
         self.pass("fusion", self.options.fusion() >= 1, fuse::run)?;
         self.pass("epilogues", self.options.fusion() >= 1, epilogue::run)
     }

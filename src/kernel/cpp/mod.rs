@@ -40,6 +40,15 @@ pub(crate) enum Dialect {
 }
 
 impl Dialect {
+    /// The option that generated code needs. Both compilers otherwise fuse a multiply into the add
+    /// that follows it, and `x * x - y * y` is then not zero for equal operands.
+    pub fn without_contraction(self) -> &'static str {
+        match self {
+            Self::Cuda => "--fmad=false",
+            Self::Hip => "-ffp-contract=off",
+        }
+    }
+
     fn prelude(self) -> [&'static str; 4] {
         let own = match self {
             Self::Cuda => include_str!("prelude/cuda.hpp"),

@@ -11,8 +11,8 @@ use super::gemm::{Packing, dispatch_tiles};
 use super::lowering::{Launch, words};
 use super::window::Geometry;
 use super::{
-    ChannelsLast, Epilogue, Identity, Lowering, Operand, Operator, Slot, Spelling, TakesEpilogue,
-    Window, all_floats, layout,
+    ChannelsLast, Epilogue, Identity, Lowering, Operand, Operator, Precision, Slot, Spelling,
+    TakesEpilogue, Window, all_floats, layout,
 };
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
@@ -24,6 +24,8 @@ use crate::tensor::TensorType;
 pub(crate) struct Conv {
     pub window: Window,
     pub groups: usize,
+    /// Whether Winograd convolution is allowed. It is faster, but rounds differently.
+    pub may_use_winograd: bool,
 }
 
 impl Conv {
@@ -106,8 +108,8 @@ impl Operator for Conv {
         Ok(vec![self.geometry(inputs)?.output_shape(inputs[0].shape()[0], inputs[1].shape()[0])])
     }
 
-    fn computes_in_f32(&self) -> bool {
-        true
+    fn precision(&self) -> Precision {
+        Precision::Wide
     }
 
     fn packing(&self, input: usize, ty: &TensorType) -> Option<Packing> {
@@ -157,7 +159,7 @@ impl TakesEpilogue for Conv {
         if self.is_depthwise(cx.inputs[1].shape()) {
             return depthwise::lower(cx, problem, epilogue);
         }
-        match Winograd::new(problem, cx.device.threads).filter(|_| cx.tuning.may_regroup) {
+        match Winograd::new(problem, cx.device.threads).filter(|_| self.may_use_winograd) {
             Some(winograd) => winograd.lower(cx, epilogue),
             None => direct::lower(cx, &problem, epilogue),
         }

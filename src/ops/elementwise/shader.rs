@@ -14,7 +14,7 @@ use crate::ops::{Lowering, Slot};
 /// of [`value_type`]; what does not fit a narrow dtype is dropped afterwards.
 pub(crate) struct Expression {
     text: String,
-    library: Option<String>,
+    libraries: Vec<String>,
     failure: Option<Failure>,
 }
 
@@ -23,18 +23,20 @@ type Failure = (&'static str, fn() -> Error);
 
 impl Expression {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), library: None, failure: None }
+        Self { text: text.into(), libraries: Vec::new(), failure: None }
     }
 
     /// Provides the functions of a shader.
-    pub fn using(self, library: &str) -> Self {
-        Self { library: Some(library.into()), ..self }
+    pub fn using(mut self, library: &str) -> Self {
+        self.libraries.push(library.into());
+        self
     }
 
-    /// Puts the type of `dtype` in place of `Num`, here and in the library, names included.
+    /// Puts the type of `dtype` in place of `Num`, here and in the libraries, names included.
     pub fn generic_over(self, dtype: DType) -> Self {
         let fill = |text: String| text.replace("Num", value_type(dtype));
-        Self { text: fill(self.text), library: self.library.map(fill), ..self }
+        let libraries = self.libraries.into_iter().map(fill).collect();
+        Self { text: fill(self.text), libraries, ..self }
     }
 
     /// Fails the run wherever `condition` holds. The expression is evaluated all the same.
@@ -45,7 +47,7 @@ impl Expression {
     /// Gives a kernel the function that returns it. It must be one that cannot fail.
     pub fn define(self, signature: &str, template: Template) -> Template {
         let function = format!("fn {signature} {{ return {}; }}", self.text);
-        template.library(&self.library.unwrap_or_default()).include(&function)
+        self.libraries.iter().fold(template, |it, library| it.library(library)).include(&function)
     }
 }
 
@@ -142,8 +144,9 @@ impl Chain<'_> {
 
         let mut failures = Vec::new();
         for (value, link) in self.numbered() {
-            let Expression { text, library, failure } = link.operator.in_wgsl(&self.operands(link));
-            template = template.library(&library.unwrap_or_default());
+            let Expression { text, libraries, failure } =
+                link.operator.in_wgsl(&self.operands(link));
+            template = libraries.iter().fold(template, |it, library| it.library(library));
             let check = failure.map_or(String::new(), |(condition, error)| {
                 failures.push((error, link.label.clone()));
                 format!("if {condition} {{ raise(params.site, vec4({}u)); }}", failures.len() - 1)
@@ -158,8 +161,16 @@ impl Chain<'_> {
                 listed(names.into_iter().zip(&link.operands).map(declare)),
                 value_type(dtype),
             ));
+            // A compiler that saw equal operands would make `x - x` zero, even for a NaN.
+            let argument = |(position, &operand): (usize, &usize)| match (
+                position,
+                self.values[operand].ty.dtype(),
+            ) {
+                (1, DType::F32) => format!("from_bits(bitcast<u32>(v{operand}) ^ params.zero)"),
+                _ => format!("v{operand}"),
+            };
             let call =
-                format!("link{value}({})", listed(link.operands.iter().map(|it| format!("v{it}"))));
+                format!("link{value}({})", listed(link.operands.iter().enumerate().map(argument)));
             body += &format!("let v{value} = {};\n", as_if_stored(&call, dtype));
         }
 

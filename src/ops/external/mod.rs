@@ -19,7 +19,7 @@ use operands::Operands;
 use parking_lot::{Mutex, MutexGuard};
 pub use placeholder::Placeholder;
 
-use super::{Attribute, Identity, Lowering, Operand, Operator, Slot, Spelling};
+use super::{Attribute, Identity, Lowering, Operand, Operator, Precision, Slot, Spelling};
 use crate::backend::cpu::{self, Args};
 use crate::backend::{HostTask, Op};
 use crate::dtype::DType;
@@ -149,6 +149,10 @@ impl Operator for Extern {
 
     fn given_name(&self) -> Option<&str> {
         Some(self.dump_name())
+    }
+
+    fn precision(&self) -> Precision {
+        Precision::Declared
     }
 
     fn dtypes(&self, _inputs: &[DType]) -> Result<Vec<DType>> {

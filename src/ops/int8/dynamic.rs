@@ -99,6 +99,7 @@ impl Elementwise for FromRange {
             Self::Scale => "scale_of_range(x, y)",
             Self::Zero => "u32(quantized(quotient_to_round(-x, y), 0, 0, 255))",
         })
+        .using(wgsl!("arithmetic/rounded"))
         .using(wgsl!("arithmetic/quantize"))
     }
 }

@@ -185,13 +185,14 @@ impl Elementwise for Linear {
             return Expression::new("f32(i32(x) - i32(z)) * y");
         }
         let quotient = match self.divides_in_f16 {
-            true => "to_half_precision(exact_quotient(x, y))",
+            true => "to_half_precision(divide(x, y))",
             false => "quotient_to_round(x, y)",
         };
         let dtype = inputs[2].ty.dtype();
         let (lowest, highest) = dtype.limits();
         Expression::new(format!("Num(quantized({quotient}, i32(z), {lowest}, {highest}))"))
             .generic_over(dtype)
+            .using(wgsl!("arithmetic/rounded"))
             .using(wgsl!("arithmetic/quantize"))
     }
 }

@@ -9,7 +9,7 @@ mod normalisation;
 pub(crate) use attention::{Attention, Factor};
 pub(crate) use normalisation::Normalisation;
 
-use super::{Lowering, Member, Operand, Operator, Role, Slot, infer};
+use super::{Lowering, Member, Operand, Operator, Precision, Role, Slot, infer};
 use crate::dtype::DType;
 use crate::error::Result;
 
@@ -56,6 +56,10 @@ impl Operator for Pattern {
 
     fn shapes(&self, inputs: &[Operand]) -> Result<Vec<Vec<usize>>> {
         Ok(Vec::from_iter(self.values(inputs)?.last().map(|it| it.shape().to_vec())))
+    }
+
+    fn precision(&self) -> Precision {
+        Precision::Wide
     }
 
     fn role(&self, input: usize) -> Role {

@@ -8,7 +8,8 @@ use rows::Rows;
 use super::lowering::{Launch, words};
 use super::window::Geometry;
 use super::{
-    ChannelsLast, Identity, Lowering, Operand, Operator, Slot, Spelling, Window, all_floats,
+    ChannelsLast, Identity, Lowering, Operand, Operator, Precision, Slot, Spelling, Window,
+    all_floats,
 };
 use crate::backend::cpu::Args;
 use crate::dtype::DType;
@@ -72,8 +73,8 @@ impl Operator for Pool {
         Ok(vec![shape; 1 + usize::from(self.has_indices())])
     }
 
-    fn computes_in_f32(&self) -> bool {
-        true
+    fn precision(&self) -> Precision {
+        Precision::Wide
     }
 
     fn channels_last(&self) -> Option<&dyn ChannelsLast> {
@@ -91,6 +92,9 @@ impl Operator for Pool {
             cx.host(1, move |args| rows.run(args));
         } else {
             let mut launch = launch(cx, &geometry, DType::F32, shader, setting == Some(true));
+            if setting.is_some() {
+                launch.template = launch.template.library(wgsl!("arithmetic/rounded"));
+            }
             launch.params.push(0);
             launch.params.extend(geometry.axes.iter().rev().map(|axis| axis.after as u32));
             cx.map(launch);

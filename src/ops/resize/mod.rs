@@ -13,8 +13,8 @@ pub(crate) use sampling::{Coordinates, Rounding};
 use super::layout::{self, ChannelsLast, in_memory};
 use super::remap::Remap;
 use super::{
-    Keyword, Lowering, Operand, Operator, Role, Slot, Source, Spelling, all_floats, around,
-    converted, data_and_integers, distinct_axes,
+    Keyword, Lowering, Operand, Operator, Precision, Role, Slot, Source, Spelling, all_floats,
+    around, converted, data_and_integers, distinct_axes,
 };
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
@@ -156,8 +156,8 @@ impl Operator for Resize {
         if input == 0 { Role::Data } else { Role::Parameter }
     }
 
-    fn computes_in_f32(&self) -> bool {
-        self.sampling.blends()
+    fn precision(&self) -> Precision {
+        if self.sampling.blends() { Precision::Wide } else { Precision::Either }
     }
 
     fn channels_last(&self) -> Option<&dyn ChannelsLast> {

@@ -88,7 +88,8 @@ impl Graph {
         outputs: impl IntoIterator<Item = (impl Into<String>, Var)>,
     ) -> Result<Comparer> {
         let outputs = outputs.into_iter().map(|(name, var)| (name.into(), var)).collect();
-        let program = self.extract(outputs)?;
+        let mut program = self.extract(outputs)?;
+        program.widen()?;
         Ok(Comparer { signature: Signature::new(&program), program, tolerance: None })
     }
 }
@@ -248,10 +249,7 @@ impl Alone<'_> {
     fn compile(&self, on: &CompNode) -> Result<Sequence> {
         let (graph, outputs) =
             Graph::isolating(self.node, on, &self.operands, &self.is_input, &self.program.options)?;
-        let mut sequence = graph.compile(outputs)?;
-        // It is not rewritten again, but must choose among the same algorithms.
-        sequence.program.tuning = self.program.tuning.clone();
-        Ok(sequence)
+        graph.compile(outputs)
     }
 
     async fn run(

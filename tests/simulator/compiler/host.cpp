@@ -101,7 +101,7 @@ string cache_path(const Strings& inputs, const char* extension) {
     return folder + name + extension;
 }
 
-string compile_for_host(const string& kernel, const Strings& definitions) {
+string compile_for_host(const string& kernel, const Strings& definitions, bool contracts) {
     const auto named = [](const string& name, const string& text) {
         return "#line 1 \"" + name + "\"\n" + text;
     };
@@ -115,6 +115,12 @@ string compile_for_host(const string& kernel, const Strings& definitions) {
         "-fno-threadsafe-statics", "-fcf-protection=none", "-nodefaultlibs", "-Wl,-z,defs",
         "-fsanitize=signed-integer-overflow,integer-divide-by-zero",
         "-fsanitize=shift-exponent,float-cast-overflow"};
+    if (!__builtin_cpu_supports("fma")) {
+        throw Failure{Failure::internal, "the simulated compiler needs a processor with FMA"};
+    }
+    // g++ contracts only in a pass that -O1 leaves out.
+    command.insert(command.end(), {"-mfma", contracts ? "-ffp-contract=fast" : "-ffp-contract=off"});
+    if (contracts) command.push_back("-fexpensive-optimizations");
     command.insert(command.end(), definitions.begin(), definitions.end());
 
     Strings inputs = command;

@@ -19,8 +19,9 @@ struct Failure {
 };
 
 // Compiles a kernel between `device.hpp` and `launch.hpp`. The image is the bytes `CNSIM001`, a
-// 64-bit length, and a shared object.
-std::string compile_for_host(const std::string& kernel, const Strings& definitions);
+// 64-bit length, and a shared object. If `contracts`, a multiply is fused into an add that follows
+// it, as both vendors' compilers do by default.
+std::string compile_for_host(const std::string& kernel, const Strings& definitions, bool contracts);
 
 // Where the result of `inputs` is kept.
 std::string cache_path(const Strings& inputs, const char* extension);

@@ -68,7 +68,8 @@ string compile(const string& source, const Strings& options) {
   }
   // These two are only CUDA's.
   string text = "#pragma GCC poison __dp4a ptx\n#line 1\n" + source + '\n';
-  return string(hip::kImageMagic) + target + '\0' + compile_for_host(text, definitions);
+  bool contracts = !std::count(options.begin(), options.end(), "-ffp-contract=off");
+  return string(hip::kImageMagic) + target + '\0' + compile_for_host(text, definitions, contracts);
 }
 
 // A program has a log once it has been compiled, and code if that succeeded.

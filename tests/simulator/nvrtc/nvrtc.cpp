@@ -49,12 +49,12 @@ struct Options {
     Strings others;
 };
 
-// Takes only the options that it can honour: any that changes arithmetic is refused.
+// Takes only the options that it can honour: any that loosens arithmetic is refused.
 Options parse_options(const Strings& given) {
     const auto refusal = [](const string& why) {
         return Failure{Failure::option, "nvrtc: error: " + why};
     };
-    const std::set<string> harmless{"--std=c++17", "-std=c++17", "-lineinfo"};
+    const std::set<string> harmless{"--std=c++17", "-std=c++17", "-lineinfo", "--fmad=false"};
     Options options;
     for (const string& option : given) {
         auto target = after(option, "--gpu-architecture=");
@@ -130,8 +130,9 @@ void compile(_nvrtcProgram& program, const Strings& given) {
         check_with_nvidia(library, program, options.others);
     }
     const string architecture = "-D__CUDA_ARCH__=" + std::to_string(options.architecture * 10);
-    program.image =
-        compile_for_host(without_ptx(program.source), {"-D__CUDACC_RTC__", architecture});
+    const bool contracts = !std::count(given.begin(), given.end(), "--fmad=false");
+    const Strings definitions{"-D__CUDACC_RTC__", architecture};
+    program.image = compile_for_host(without_ptx(program.source), definitions, contracts);
     program.is_virtual = options.is_virtual;
 }
 

@@ -1,6 +1,6 @@
 //! Convolution, at the sizes that choose each way of computing it.
 
-use super::products::{Axis, both_ways, output_shape, random_window, taps};
+use super::products::{Axis, output_shape, random_window, taps};
 use super::{offset, positions};
 use crate::harness::*;
 
@@ -26,7 +26,11 @@ async fn check(
     let w = random(&[&[groups * filters, channels], &kernel[..]].concat(), 2);
     let bias = random(&[groups * filters], 3);
     let conv = |v: &[Var]| v[0].conv(&v[1], is_biased.then_some(&v[2]), window, groups);
-    let result = both_ways(node, &[x, &w, &bias], conv).await?;
+    // Only constant filters are candidates for Winograd's method, so the two may round differently.
+    let fed = compute(node, &[x, &w, &bias], conv).await?;
+    let with_constant =
+        |v: &[Var]| conv(&[v[0].clone(), v[0].graph().constant(w.clone())?, v[2].clone()]);
+    let result = compute(node, &[x, &w, &bias], with_constant).await?;
 
     let (images, input) = (x.shape()[0], &x.shape()[2..]);
     let output = output_shape(axes, input, false);
@@ -51,7 +55,9 @@ async fn check(
             sum
         }));
     }
-    assert_close(&result, &expected, 1e-5, (x.shape(), groups, filters, axes));
+    for result in [fed, result] {
+        assert_close(&result, &expected, 1e-5, (x.shape(), groups, filters, axes));
+    }
     Ok(())
 }
 

@@ -5,6 +5,7 @@ mod elementwise;
 mod epilogues;
 mod functions;
 mod fusion;
+mod half_precision;
 mod in_place;
 mod indexing;
 mod layouts;
@@ -13,7 +14,9 @@ mod patterns;
 mod products;
 mod quantization;
 mod reductions;
+mod rounding;
 mod spatial;
+mod winograd;
 
 use crate::harness::*;
 

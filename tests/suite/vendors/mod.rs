@@ -17,6 +17,7 @@ macro_rules! per_vendor {
     )*};
 }
 
+mod contraction;
 mod failures;
 mod missing;
 mod order;

@@ -66,8 +66,18 @@ impl Winograd {
         let tiles = images * origins[0].len() * origins[1].len();
 
         let room = CACHED / POINTS / (channels + panel_width());
-        let (groups, panels) = (problem.groups, filters.columns.div_ceil(panel_width()));
         let mut blocks = tiles.div_ceil(room.clamp(HEIGHTS[0], HEIGHTS[1]));
+
+        // Roughly in cycles for a channel and a vector of filters. Done directly, a pixel takes 4½.
+        // The number of threads has no say, or results would depend on it.
+        let per_tile = 25 + 150 / filters.columns + 150 / channels;
+        let (cost, pixels) =
+            (tiles * per_tile + 250 * blocks, images * height.output * width.output);
+        if cost / 9 >= pixels / 2 {
+            return None;
+        }
+
+        let (groups, panels) = (problem.groups, filters.columns.div_ceil(panel_width()));
         let parts = threads.div_ceil(groups * blocks).min(panels);
         // Threads get even shares, if the blocks can be cut finer.
         while (groups * blocks * parts) % threads != 0
@@ -76,20 +86,8 @@ impl Winograd {
         {
             blocks += 1;
         }
-
-        // Roughly in cycles for a channel and a vector of filters. Done directly, a pixel takes 4½.
-        let per_tile = 25 + 150 * parts / filters.columns + 150 / channels;
-        let (cost, pixels) =
-            (tiles * per_tile + 250 * blocks, images * height.output * width.output);
-        (cost / 9 < pixels / 2).then_some(Self {
-            problem,
-            channels,
-            origins,
-            tiles,
-            blocks,
-            parts,
-            slice: SLICE.min(channels),
-        })
+        let slice = SLICE.min(channels);
+        Some(Self { problem, channels, origins, tiles, blocks, parts, slice })
     }
 
     pub fn lower(self, cx: &mut Lowering<'_>, epilogue: &Epilogue) -> Result<()> {

@@ -5,7 +5,7 @@
 
 #![expect(clippy::needless_range_loop, reason = "indexed loops of constant length unroll fully")]
 
-use rten_simd::ops::{BitOps, MaskOps, NumOps};
+use rten_simd::ops::{BitOps, FloatOps, MaskOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
 use crate::ops::epilogue::Target;
@@ -15,6 +15,11 @@ const A: f32 = 0.625;
 const B: f32 = 1.5;
 const AA: f32 = A * A;
 const BB: f32 = B * B;
+
+/// A bound on an output's rounding error, as a fraction of the 1-norm of its tile's 36 sums. An output
+/// below it may be a zero, or have the wrong sign, and is computed again directly. So are those of
+/// a tile with an infinity or a NaN, which would reach pixels whose windows it is not in.
+const NOISE: f32 = 5e-7;
 
 /// Where the channels of each of a tile's pixels start.
 pub(super) type Tile = [[*const f32; 6]; 6];
@@ -170,6 +175,7 @@ impl SimdOp for Outputs<'_> {
         let (ops, [rows, columns]) = (isa.f32(), self.size);
         let (mut halfway, mut outputs) = ([[ops.zero(); 4]; 6], [[[ops.zero()]; 4]; 4]);
         for column in (0..self.width).step_by(ops.len()) {
+            let mut norm = ops.zero();
             for j in 0..6 {
                 let mut sums = [ops.zero(); 6];
                 for i in 0..6 {
@@ -178,17 +184,24 @@ impl SimdOp for Outputs<'_> {
                         unsafe { ops.load_ptr(self.sums.add((6 * i + j) * self.step + column)) };
                 }
                 halfway[j] = of_sums(isa, sums);
+                let mut sizes = ops.abs(sums[0]);
+                for i in 1..6 {
+                    sizes = ops.add(sizes, ops.abs(sums[i]));
+                }
+                norm = ops.add(norm, sizes);
             }
-            let mut total = ops.zero();
+            let mut least = norm;
             for i in 0..4 {
                 let [a, b, c, d, e, f] = &halfway;
                 let [a, b, c, d] = of_sums(isa, [a[i], b[i], c[i], d[i], e[i], f[i]]);
                 outputs[i] = [[a], [b], [c], [d]];
-                total = ops.add(total, ops.add(ops.add(a, b), ops.add(c, d)));
+                let left = ops.min(ops.abs(a), ops.abs(b));
+                least = ops.min(least, ops.min(left, ops.min(ops.abs(c), ops.abs(d))));
             }
-            // An infinity or a NaN would reach pixels whose windows it is not in.
-            if !isa.m32().all(ops.eq(ops.sub(total, total), ops.zero())) {
-                self.sum_directly(isa, column, &mut outputs);
+            // Adding `norm - norm` makes it NaN, which nothing clears, unless all is finite.
+            let noise = scale_add(isa, NOISE, norm, ops.sub(norm, norm));
+            if !isa.m32().all(ops.ge(least, noise)) {
+                self.repair(isa, column, noise, &mut outputs);
             }
             for (i, row) in outputs.iter().enumerate().take(rows) {
                 let first = self.first + i * columns;
@@ -208,18 +221,32 @@ impl SimdOp for Outputs<'_> {
 }
 
 impl Outputs<'_> {
+    /// Sums directly each output whose magnitude does not clear `noise`.
     #[inline(always)]
-    fn sum_directly<I: Isa>(&self, isa: I, column: usize, outputs: &mut [[[I::F32; 1]; 4]; 4]) {
+    fn repair<I: Isa>(
+        &self,
+        isa: I,
+        column: usize,
+        noise: I::F32,
+        outputs: &mut [[[I::F32; 1]; 4]; 4],
+    ) {
         let (ops, tile) = (isa.f32(), (self.tile)());
-        for (i, outputs) in outputs.iter_mut().enumerate().take(self.size[0]) {
-            *outputs = [[ops.zero()]; 4];
-            for (index, weights) in self.panel.chunks_exact(self.width).enumerate() {
-                let (row, weight) =
-                    (&tile[i + index % 9 / 3][index % 3..], ops.load(&weights[column..]));
-                for ([sum], pixel) in outputs.iter_mut().zip(row) {
-                    // SAFETY: the panel has nine rows for each of a pixel's channels.
-                    *sum = scale_add(isa, unsafe { *pixel.add(index / 9) }, weight, *sum);
+        for (i, row) in outputs.iter_mut().enumerate().take(self.size[0]) {
+            for (j, [output]) in row.iter_mut().enumerate().take(self.size[1]) {
+                if isa.m32().all(ops.ge(ops.abs(*output), noise)) {
+                    continue;
                 }
+                // One for each row of the window, so that they do not wait for each other.
+                let mut sums = [ops.zero(); 3];
+                for (channel, taps) in self.panel.chunks_exact(9 * self.width).enumerate() {
+                    for tap in 0..9 {
+                        let weights = ops.load(&taps[tap * self.width + column..]);
+                        // SAFETY: the panel has nine rows for each of a pixel's channels.
+                        let input = unsafe { *tile[i + tap / 3][j + tap % 3].add(channel) };
+                        sums[tap / 3] = scale_add(isa, input, weights, sums[tap / 3]);
+                    }
+                }
+                *output = ops.add(ops.add(sums[0], sums[1]), sums[2]);
             }
         }
     }

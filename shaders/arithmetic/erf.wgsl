@@ -1,13 +1,4 @@
-// Functions that WGSL lacks, or leaves undefined for some arguments.
-
-fn square_root(x: f32) -> f32 {
-    if x < 0.0 {
-        return from_bits(NAN_BITS);
-    }
-    let is_own_root = magnitude_bits(x) == 0u || magnitude_bits(x) >= INFINITY_BITS;
-    return select(sqrt(x), x, is_own_root);
-}
-
+// The error function, which WGSL lacks.
 fn erf(x: f32) -> f32 {
     if is_nan(x) {
         return x;
