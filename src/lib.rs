@@ -36,8 +36,8 @@
 //! | `cuda` | Yes | NVIDIA's cards |
 //! | `onnx` | Yes | Loading and saving models |
 //! | `plugin` | With `cli` | Operators from C libraries |
-//! | `dist` | With `cli` | The rendezvous, and collectives over NCCL |
 //! | `cli` | Yes | The command |
+//! | `dist` | No | The rendezvous, and collectives over NCCL. Building it takes a C++ compiler |
 //! | `rocm`, `cambricon`, `atlas` | No | Those vendors' cards |
 //! | `mpi` | No | Collectives over Open MPI |
 //! | `wgpu-31` | No | Sharing devices and buffers, as the types of that version of wgpu |
@@ -112,7 +112,7 @@ mod device_loss;
 
 // Only `scripts/fuzz` sets `compnode_fuzz`. It builds these features, and so does `scripts/test`.
 #[cfg(all(any(test, compnode_fuzz), feature = "cli", any(feature = "cuda", feature = "rocm")))]
-#[cfg(not(target_family = "wasm"))]
+#[cfg(all(feature = "dist", not(target_family = "wasm")))]
 pub mod fuzz;
 // What the command's files, one of which is fuzzed, call this crate.
 #[cfg(any(test, compnode_fuzz))]

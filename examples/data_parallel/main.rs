@@ -1,7 +1,7 @@
 //! Trains a perceptron to read digits, on any node, alone or as several processes, and saves it.
 //!
 //! ```sh
-//! cargo run --release --example data_parallel -- --on auto --out digits.onnx
+//! cargo run --release --features dist --example data_parallel -- --on auto --out digits.onnx
 //! cargo build --release --features mpi --example data_parallel
 //! mpirun -n 4 target/release/examples/data_parallel --on cpu0 --out digits.onnx
 //! ```

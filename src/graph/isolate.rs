@@ -20,7 +20,6 @@ impl Graph {
         graph.set_options(Options {
             seq_opt: options.seq_opt.clone(),
             graph_opt_level: 0,
-            var_sanity_check_first_run: false,
             log_level: 0,
             ..Options::default()
         })?;

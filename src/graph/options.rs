@@ -53,8 +53,7 @@ pub struct Options {
     /// each accelerator and one for the other nodes, and if that makes several, each has a thread.
     /// With 2 added, every node has a list; with 4, even a single list has a thread. 1 by default.
     pub async_exec_level: u16,
-    /// Whether the first run checks that each value is read as it was written. On by default only
-    /// in debug builds.
+    /// Whether the first run checks that each value is read as it was written. Off by default.
     pub var_sanity_check_first_run: bool,
     /// Whether the kernel variants that were timed for one shape are kept for new shapes, in place
     /// of timing them again. Off by default.
@@ -114,7 +113,7 @@ impl Default for Options {
             sublinear_mem_config: SublinearMemConfig::default(),
             enable_memory_swap: false,
             async_exec_level: 1,
-            var_sanity_check_first_run: cfg!(debug_assertions),
+            var_sanity_check_first_run: false,
             no_profiling_on_shape_change: false,
             allocate_static_mem_after_graph_compile: false,
             fake_next_exec: false,

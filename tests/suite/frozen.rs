@@ -171,7 +171,6 @@ mod linux {
         };
         for node in [gpu().await, cuda().await].into_iter().flatten() {
             let graph = Graph::new(&node);
-            graph.set_option("var_sanity_check_first_run", 0)?;
             let table = graph.constant(Tensor::from_vec([BYTES / 4], vec![7; BYTES / 4])?)?;
             let y = table.gather(&graph.input("i", DType::I64, [1])?, 0)?;
             let sequence = graph.compile([("y", y)])?;

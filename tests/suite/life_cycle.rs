@@ -243,7 +243,6 @@ mod native {
                 graph.kernel(&KernelCall::new(&scribbler()?, [1]).output_like(0), [&square])?;
             let outputs = [("y", copy[0].add(&square)?)];
 
-            graph.set_option("var_sanity_check_first_run", 0)?;
             assert_eq!(
                 graph.compile(outputs.clone())?.run(inputs.clone()).await?["y"],
                 vector(&[9])

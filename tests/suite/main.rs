@@ -20,7 +20,7 @@ mod cpu;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 mod cuda;
 mod devices;
-#[cfg(all(feature = "cli", not(target_family = "wasm")))]
+#[cfg(all(feature = "cli", feature = "dist", not(target_family = "wasm")))]
 mod dist;
 mod eager;
 mod events;

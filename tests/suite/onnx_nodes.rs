@@ -118,22 +118,25 @@ async fn run_saved(node: &CompNode, case: &Case) -> Result<Fault> {
     Ok(again.await.unwrap_or_else(|error| Some(error.to_string())))
 }
 
-/// The inputs are fed at run time, so that it is the device that computes.
+/// The inputs are fed at run time, so that it is the device that computes. The second run replays
+/// the first, in memory that is no longer fresh.
 async fn check(model: Model, case: &Case) -> Result<Fault> {
     let mut sequence = model.compile()?;
     let (inputs, expected) = (tensors(&case.inputs).await?, tensors(&case.outputs).await?);
     assert!(!expected.is_empty(), "{} loads, but has no data to be checked by", case.model);
     let named = || inputs.iter().map(|(name, tensor)| (*name, tensor));
-    let outputs = sequence.run(named()).await?;
+    let runs = [sequence.run(named()).await?, sequence.run(named()).await?];
     if !is_npu(sequence.node()) && sequence.plan(named())?.commands.iter().any(|it| it.is_fallback)
     {
         return Ok(Some("it falls back to the host".into()));
     }
     let tolerance = if case.model.contains(ROUNDED) { 1e-3 } else { 1e-5 };
-    let fault = |(name, expected): &(&str, Tensor)| {
-        difference(&outputs[*name], expected, tolerance).map(|fault| format!("{name}: {fault}"))
-    };
-    Ok(expected.iter().find_map(fault))
+    Ok(runs.iter().zip(1..).find_map(|(outputs, run)| {
+        expected.iter().find_map(|(name, expected)| {
+            let fault = difference(&outputs[*name], expected, tolerance)?;
+            Some(format!("{name}, in run {run}: {fault}"))
+        })
+    }))
 }
 
 fn difference(actual: &Tensor, expected: &Tensor, tolerance: f64) -> Fault {

@@ -28,6 +28,10 @@ async fn every_sample_of_the_command_succeeds() -> Result<()> {
     let mut count = 0;
     for (name, page) in manual()? {
         for (_, sample) in samples(&page, "sh") {
+            if sample.contains("compnode rendezvous") && !cfg!(feature = "dist") {
+                leave_out("a sample needs the feature `dist`");
+                continue;
+            }
             let script = sample.replace("\\\n", "");
             let lines = script.lines().map(|line| line.split('#').next().unwrap().trim());
             let lines = lines.filter(|line| PROGRAMS.iter().any(|it| line.starts_with(it)));

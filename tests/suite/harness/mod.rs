@@ -189,8 +189,6 @@ pub async fn compute(
     build: impl FnOnce(&[Var]) -> Result<Var>,
 ) -> Result<Tensor> {
     let graph = Graph::new(node);
-    // A checked run is not a replay, and it is the replay that users get.
-    graph.set_option("var_sanity_check_first_run", 0)?;
     let named = || inputs.iter().enumerate().map(|(index, &tensor)| (index.to_string(), tensor));
     let declare =
         |(name, it): (String, &Tensor)| graph.input(&name, it.dtype(), it.shape().to_vec());

@@ -28,7 +28,6 @@ async fn run(
 ) -> Result<(Tensor, Vec<String>)> {
     let graph = Graph::new(node);
     graph.set_option("graph_opt_level", level)?;
-    graph.set_option("var_sanity_check_first_run", 0)?;
     let named = || inputs.iter().enumerate().map(|(index, tensor)| (index.to_string(), tensor));
     let declare = |(name, it): (String, &Tensor)| {
         graph.input(&name, it.dtype(), vec![Dim::Any; it.shape().len()])

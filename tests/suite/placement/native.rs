@@ -54,7 +54,6 @@ async fn threads_at(level: i64, locators: &[&str]) -> Result<Vec<ThreadId>> {
     finalize().await?;
     let graph = Graph::new(&CompNode::load(locators[0]).await?);
     graph.set_option("async_exec_level", level)?;
-    graph.set_option("var_sanity_check_first_run", 0)?;
     let (mut outputs, mut reports, mut inputs) = (Vec::new(), Vec::new(), Vec::new());
     for &locator in locators {
         let ((report, reported), node) = (mpsc::channel(), CompNode::load(locator).await?);

@@ -12,7 +12,6 @@ const WIDTH: usize = 16;
 
 fn graph_with(node: &CompNode, options: &[(&str, i64)]) -> Result<Graph> {
     let graph = Graph::new(node);
-    graph.set_option("var_sanity_check_first_run", 0)?;
     options.iter().try_for_each(|&(name, value)| graph.set_option(name, value).map(drop))?;
     Ok(graph)
 }

@@ -56,7 +56,6 @@ pub async fn exchange(first: &CompNode, second: &CompNode) -> Result<()> {
 /// Squares a matrix and adds it to itself, `layers` times. Even its first run is a replay.
 pub fn layered(node: &CompNode, layers: usize) -> Result<Sequence> {
     let graph = Graph::new(node);
-    graph.set_option("var_sanity_check_first_run", 0)?;
     let mut x = graph.input("x", DType::F32, [2, 2])?;
     for _ in 0..layers {
         x = x.matmul(&x)?.add(&x)?;

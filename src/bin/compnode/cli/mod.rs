@@ -9,6 +9,7 @@ mod model;
 mod output;
 mod plan;
 mod plugins;
+#[cfg_attr(not(feature = "dist"), path = "no_rendezvous.rs")]
 mod rendezvous;
 mod run;
 mod svg;

@@ -67,7 +67,6 @@ export const once = {
       return original.apply(this, args);
     };
     const sequence = compiled(node, "f32", [64, 64], (x, graph) => {
-      graph.setOption("var_sanity_check_first_run", false);
       return x.relu();
     });
     const first = sequence.execute({ x: f32(Array(4096).fill(1), [64, 64]) });
