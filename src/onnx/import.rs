@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::node::Node;
 use super::operators::{Importer, OPERATORS};
 use super::state::{self, STATE};
-use super::{Model, kernel, plugin, proto, tensor};
+use super::{Model, kernel, order, plugin, proto, tensor};
 use crate::error::{Error, Result, ensure, invalid, listed, unsupported};
 use crate::graph::{Dim, Graph, InputInfo, Var};
 use crate::limits::MAX_OPERATORS;
@@ -25,12 +25,13 @@ pub(super) const UNROUNDED: &str = "compnode.unrounded:";
 pub(super) fn import(node: &CompNode, model: proto::Model) -> Result<Model> {
     let damaged =
         |part| invalid!("this is not an ONNX model, or it is cut short (it has no {part})");
-    let body = model.graph.ok_or_else(|| damaged("graph"))?;
+    let mut body = model.graph.ok_or_else(|| damaged("graph"))?;
     ensure!(!model.opsets.is_empty(), "{}", damaged("opset"));
     if body.nodes.len() > MAX_OPERATORS {
         let count = body.nodes.len();
         return Err(unsupported!("the model has {count} nodes; the limit is {MAX_OPERATORS}"));
     }
+    body.nodes = order::sort(body.nodes)?;
     let version = |domain: &str| {
         model
             .opsets
@@ -209,9 +210,6 @@ impl Scope<'_> {
     }
 
     fn find(&self, name: &str) -> Result<Var> {
-        self.vars
-            .get(name)
-            .cloned()
-            .ok_or_else(|| invalid!("the value {name:?} is used before it is defined"))
+        self.vars.get(name).cloned().ok_or_else(|| invalid!("the value {name:?} is not defined"))
     }
 }

@@ -13,6 +13,7 @@ mod movement;
 mod node;
 mod normalisation;
 mod operators;
+mod order;
 mod plugin;
 pub(crate) mod proto;
 mod quantization;

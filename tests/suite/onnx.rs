@@ -9,6 +9,7 @@ tests!(
     operators_keep_the_meaning_of_their_opset,
     gemm_rounds_once_and_is_never_widened,
     one_row_meets_a_transposed_matrix,
+    nodes_may_be_in_any_order,
     weights_may_be_listed_as_inputs,
     tensors_are_raw_or_typed,
     a_model_is_extended_and_cut_short_as_a_graph,
@@ -100,6 +101,21 @@ async fn one_row_meets_a_transposed_matrix() -> Result<()> {
         let dot = |line: &[f64]| line.iter().zip(&row).map(|(a, b)| a * b).sum::<f64>();
         assert_close(&outputs["y"], &Vec::from_iter(x.chunks(depth).map(dot)), 1e-5, columns);
     }
+    Ok(())
+}
+
+async fn nodes_may_be_in_any_order() -> Result<()> {
+    let nodes = [
+        node("Cast", &["sum"], "y").with_int("to", 1),
+        node("Add", &["positive", "half"], "sum"),
+        node("Relu", &["half"], "positive"),
+        node("Cast", &["x"], "half").with_int("to", 10),
+    ];
+    let mut sequence = load(17, graph(&nodes, &["y"])).await?;
+    assert_eq!(floats(&sequence.run([("x", vector(&[-1.0f32, 2.0]))]).await?["y"]), [-1.0, 4.0]);
+
+    let cycle = [node("Add", &["x", "z"], "y"), node("Relu", &["y"], "z")];
+    assert_fails!(load(17, graph(&cycle, &["y"])).await, Invalid, "depends on itself");
     Ok(())
 }
 
@@ -210,8 +226,9 @@ async fn malformed_graphs_are_refused() -> Result<()> {
     let cases = [
         (node("Add", &["x"], "y"), "input 1 is missing"),
         (node("Relu", &["x", "x"], "y"), "too many inputs"),
-        (node("Relu", &["y"], "y"), "used before it is defined"),
-        (node("Relu", &["x"], "x"), "defined twice"),
+        (node("Relu", &["y"], "y"), "\"y\" depends on itself"),
+        (node("Relu", &["z"], "y"), "\"z\" is not defined"),
+        (node("Constant", &[], "x").with_int("value_int", 1), "defined twice"),
         (node("Relu", &["x"], "z"), "\"y\""),
         (node("Concat", &["x"], "y"), "\"axis\" is missing"),
         (node("Flatten", &["x"], "y").with_ints("axis", &[1]), "kind"),
