@@ -88,6 +88,7 @@ fn notify_dependents() -> Result<()> {
 
 /// Closes every loaded node at one instant, and gives all that are closing.
 fn close_all() -> Vec<(CompNode, Marker)> {
+    super::auto::forget_failures();
     let mut closing = CLOSING.lock();
     let (nodes, mut tickets) = (registry::unload_all(), Tickets::lock());
     for node in nodes {

@@ -4,6 +4,7 @@
 //! From those the job learns which earlier jobs it must follow, its stream holds it back until
 //! they are done, and its [`Marker`] tells everyone else how it ended.
 
+mod auto;
 mod buffer;
 mod device_tensor;
 mod event;
@@ -93,11 +94,14 @@ impl CompNode {
     ///
     /// Beyond the grammar of [`Locator`], this takes any case, surrounding spaces, bare `gpu`,
     /// `cuda`, `wgpu` and `webgpu`, `cuda:1` for `gpu1`, `cpu` for all cores, and `auto` for the
-    /// best device present.
+    /// best device that opens. It logs a warning with the reason for each one that does not.
     ///
     /// Other text is [`Error::Invalid`](crate::Error::Invalid). A device that is absent is
     /// [`Error::DeviceNotFound`](crate::Error::DeviceNotFound), which lists those that are present.
     pub async fn load(locator: &str) -> Result<Self> {
+        if auto::is_auto(locator) {
+            return auto::load().await;
+        }
         registry::load(resolve(locator).await?).await
     }
 

@@ -2,11 +2,18 @@
 
 use std::sync::Once;
 
+use super::auto;
 use crate::backend::{DeviceInfo, cpu, discover};
 use crate::config::settings;
 use crate::error::{Result, ensure};
 use crate::locator::{DeviceType, Locator};
 use crate::platform::{self, HAS_THREADS};
+
+/// The types of device that `xpu` and `auto` prefer to the CPU, best first.
+pub(super) const ACCELERATORS: [DeviceType; 5] = {
+    use DeviceType::{Atlas, Cambricon, Cuda, Rocm, Wgpu};
+    [Cuda, Rocm, Cambricon, Atlas, Wgpu]
+};
 
 /// The two locators of a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,17 +26,13 @@ pub struct Resolution {
 }
 
 /// Works out what [`CompNode::load`](crate::CompNode::load) would load. The device need not be
-/// present.
+/// present. Nothing is opened, so `auto` passes over only the devices that it has already failed on.
 pub async fn resolve(locator: &str) -> Result<Resolution> {
     platform::check_not_forked()?;
-    let logical = if !locator.trim().eq_ignore_ascii_case("auto") {
-        Locator::parse_loosely(locator, cpu::all_cores())?
-    } else if xpu_type().await.is_cpu() {
-        cpu::all_cores()
-    } else {
-        Locator::new(DeviceType::Unspecified, Locator::DEVICE_DEFAULT, 0)?
-    };
-    resolve_locator(logical).await
+    if auto::is_auto(locator) {
+        return auto::resolve().await;
+    }
+    resolve_locator(Locator::parse_loosely(locator, cpu::all_cores())?).await
 }
 
 /// The number of devices of a type: for the CPU its logical processors, for an absent backend 0.
@@ -76,18 +79,17 @@ async fn concrete_type(device_type: DeviceType) -> DeviceType {
 }
 
 /// Devices are listed once, so the answer changes only with the settings.
-async fn xpu_type() -> DeviceType {
-    use DeviceType::{Atlas, Cambricon, Cpu, Cuda, Rocm, Wgpu};
+pub(super) async fn xpu_type() -> DeviceType {
     let configured = settings().xpu_type;
     if let Some(device_type) = configured {
         return device_type;
     }
-    for candidate in [Cuda, Rocm, Cambricon, Atlas, Wgpu] {
+    for candidate in ACCELERATORS {
         if discover(candidate).await.is_ok_and(|devices| devices.iter().any(counts_as_hardware)) {
             return candidate;
         }
     }
-    Cpu
+    DeviceType::Cpu
 }
 
 async fn falls_back_to_wgpu(device: i32) -> bool {
@@ -99,6 +101,6 @@ async fn falls_back_to_wgpu(device: i32) -> bool {
             .is_ok_and(|adapters| adapters.get(device as usize).is_some_and(counts_as_hardware))
 }
 
-fn counts_as_hardware(device: &DeviceInfo) -> bool {
+pub(super) fn counts_as_hardware(device: &DeviceInfo) -> bool {
     !device.is_software || settings().allow_software_adapters
 }

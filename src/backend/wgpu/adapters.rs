@@ -40,6 +40,15 @@ pub(super) async fn open(index: usize) -> Result<Arc<Device>> {
     let adapter = adapters().await.map_err(gone)?.into_iter().nth(index);
     let adapter = adapter.ok_or_else(|| gone("it was removed".into()))?;
     let device = Arc::new(Device::open(&adapter, name).await?);
+    if cfg!(target_family = "wasm") {
+        // A browser that cannot provide a device may give one that is already lost, rather than
+        // reject the request. That is known after one round trip to its GPU process.
+        _ = device.scoped(|| ()).1.await;
+        if device.check_alive().is_err() {
+            let reason = format!("cannot open {}: the browser gave a lost device", device.name);
+            return Err(Error::DeviceNotFound(reason));
+        }
+    }
 
     let mut open = OPEN.lock();
     Ok(usable(&open).unwrap_or_else(|| {

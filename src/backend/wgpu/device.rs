@@ -47,8 +47,11 @@ impl Device {
             required_limits: limits.clone(),
             ..Default::default()
         };
-        let (raw, queue) = adapter
-            .request_device(&descriptor)
+        let request = cfg_select! {
+            target_family = "wasm" => super::browser::request_device(adapter, &descriptor),
+            _ => adapter.request_device(&descriptor),
+        };
+        let (raw, queue) = request
             .await
             .map_err(|error| Error::DeviceNotFound(format!("cannot open {name}: {error}")))?;
 

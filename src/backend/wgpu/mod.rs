@@ -6,6 +6,8 @@
 mod adapters;
 #[cfg(all(feature = "wgpu-31", not(target_family = "wasm")))]
 pub(crate) mod adoption;
+#[cfg(target_family = "wasm")]
+mod browser;
 mod callers;
 mod device;
 mod limits;

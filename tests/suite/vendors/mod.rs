@@ -17,6 +17,8 @@ macro_rules! per_vendor {
     )*};
 }
 
+#[cfg(feature = "cuda")]
+mod auto;
 mod contraction;
 mod failures;
 mod missing;
