@@ -20,7 +20,8 @@ export interface Progress {
 export interface LoadOptions {
   /**
    * The separate files that hold the model's weights, by the locations that it gives them. One that
-   * is not here is looked for beside the model, if that came from a URL or a path.
+   * is not here is looked for beside the model, if that came from a path or a known URL. A
+   * `Response` that was redirected no longer tells which URL was requested.
    */
   externalData?: Readonly<Record<string, ModelSource>> | undefined;
   /** Stops the loading, which then rejects with the signal's reason. */

@@ -1,6 +1,6 @@
 // Local files, where there are any.
 
-import { IoError, UnsupportedError } from "./errors.js";
+import { InvalidError, IoError, UnsupportedError } from "./errors.js";
 
 interface NodeProcess {
   getBuiltinModule?(name: "node:fs/promises"): {
@@ -13,12 +13,23 @@ interface NodeProcess {
     stat(file: string): Promise<{ mode: number; isFile(): boolean }>;
     rename(from: string, to: string): Promise<void>;
     unlink(file: string): Promise<void>;
+    realpath(file: string): Promise<string>;
   };
+  getBuiltinModule?(name: "node:path"): {
+    sep: string;
+    dirname(path: string): string;
+    isAbsolute(path: string): boolean;
+    join(...parts: string[]): string;
+    relative(from: string, to: string): string;
+  };
+  getBuiltinModule?(name: "node:url"): { fileURLToPath(url: URL): string };
 }
 
 // A bundler would try to follow an `import`, or replace a bare `process`, for the browser too.
+const host = (globalThis as { process?: NodeProcess }).process;
+
 function fileSystem() {
-  return (globalThis as { process?: NodeProcess }).process?.getBuiltinModule?.("node:fs/promises");
+  return host?.getBuiltinModule?.("node:fs/promises");
 }
 
 /** Whether this is Node, or a runtime with its modules. */
@@ -40,6 +51,39 @@ export function readBytes(url: URL): Promise<Uint8Array> {
 /** The contents of a file, by a path that is absolute or from the working directory. */
 export function readPath(path: string): Promise<Uint8Array> {
   return read(path);
+}
+
+/**
+ * The real path of the file that the model at `model` calls `location`.
+ *
+ * A model can return its weights as an output, so it must not be able to name any file that the
+ * user can read. Once links are followed, the file must lie under the model's folder, or under
+ * that of the model's real file, since a hub's cache links both into one folder of blobs. Nothing
+ * below that folder may be hidden, in case it is a home directory.
+ */
+export async function resolveWeights(model: string | URL, location: string): Promise<string> {
+  const files = fileSystem();
+  const paths = host?.getBuiltinModule?.("node:path");
+  const urls = host?.getBuiltinModule?.("node:url");
+  if (!files || !paths || !urls) throw new UnsupportedError("there are no paths here");
+  const refusal = (reason: string): InvalidError =>
+    new InvalidError(`its data is at ${JSON.stringify(location)}, which ${reason}`);
+  const isHidden = (part: string): boolean => part.startsWith(".");
+
+  const path = typeof model === "string" ? model : urls.fileURLToPath(model);
+  const folder = await files.realpath(paths.dirname(path));
+  const weights = await files.realpath(paths.join(folder, ...location.split(/[/\\]/)));
+  const routes = [folder, paths.dirname(await files.realpath(path))]
+    .map((root) => paths.relative(root, weights))
+    // On Windows, the route to another drive is absolute.
+    .filter((route) => !paths.isAbsolute(route))
+    .map((route) => route.split(paths.sep))
+    .filter(([first]) => first !== "..");
+  if (routes.length === 0) throw refusal("leads out of the model's folder");
+  if (routes.every((route) => route.some(isHidden))) throw refusal("leads to a hidden file");
+  // Reading a pipe would wait for ever.
+  if (!(await files.stat(weights)).isFile()) throw refusal("is not a file");
+  return weights;
 }
 
 /** Writes a file beside `path`, and then moves it there. */

@@ -2,8 +2,9 @@
 
 import type * as raw from "#raw";
 import * as check from "./check.js";
-import { isPath, type LoadOptions, type ModelSource, withBytes } from "./download.js";
-import { InvalidError, IoError } from "./errors.js";
+import { beside } from "./beside.js";
+import { type LoadOptions, type ModelSource, withBytes } from "./download.js";
+import { IoError } from "./errors.js";
 import type { CompNode } from "./node.js";
 import { loaded } from "./runtime.js";
 
@@ -50,11 +51,8 @@ export async function withModel<T>(
       if (location === undefined) break;
       const place = `the tensor ${JSON.stringify(tensor)}`;
       const data =
-        (given.get(location) as ModelSource | undefined) ?? beside(await source, location);
-      if (data === undefined)
-        throw new InvalidError(
-          `${place}: its data is in the separate file "${location}"; give that in externalData`,
-        );
+        (given.get(location) as ModelSource | undefined) ??
+        (await beside(await source, location, place));
       await read(data, (bytes) => {
         file.provide(location, bytes);
       }).catch((cause: unknown) => {
@@ -69,23 +67,4 @@ export async function withModel<T>(
     throw error;
   }
   return use(file.load(target));
-}
-
-/** A file in the model's folder, if the model came from one. `location` is known to stay within. */
-function beside(model: Awaited<ModelSource>, location: string): ModelSource | undefined {
-  if (typeof model === "string" && isPath(model)) return model.replace(/[^/\\]*$/, () => location);
-  const address =
-    model instanceof Request || model instanceof Response
-      ? model.url
-      : (typeof model === "string" || model instanceof URL) && new Request(model).url;
-  if (!address || !URL.canParse(".", address)) return undefined;
-  // Nothing in a location is a query, a fragment or an escape.
-  const url = new URL(location.split(/[/\\]/).map(encodeURIComponent).join("/"), address);
-  return model instanceof Request
-    ? new Request(url, {
-        headers: model.headers,
-        credentials: model.credentials,
-        cache: model.cache,
-      })
-    : url;
 }

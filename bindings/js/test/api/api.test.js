@@ -16,6 +16,16 @@ const model = readFileSync(modelPath);
 const start = (response, then) =>
   response.writeHead(200, { "content-length": model.length }).write(model.subarray(0, 2000), then);
 
+const redirect = (location) => (_, response) => response.writeHead(302, { location }).end();
+
+/** As a hub does, this wants a query and redirects each file to a place of its own. */
+const hub = (location) => (request, response) =>
+  request.url.endsWith("?revision=a%2Fb")
+    ? redirect(location)(request, response)
+    : response.writeHead(403).end();
+
+const external = (name) => readFileSync(join(root, "tests/data/external", name));
+
 async function server(t) {
   const { url, close } = await serve(root, {
     "/": `<script type="importmap">{ "imports": { "compnode": "/bindings/js/dist/index.js" } }</script>`,
@@ -23,6 +33,14 @@ async function server(t) {
       response.setHeader("content-encoding", "gzip").end(gzipSync(model)),
     "/stalled": (_, response) => start(response.setHeader("cache-control", "no-store")),
     "/cut-short": (_, response) => start(response, () => response.destroy()),
+    "/hub/model.onnx": hub("/blobs/1"),
+    "/hub/data/w.bin": hub("/blobs/2"),
+    "/blobs/1": external("model.onnx"),
+    "/blobs/2": external("data/w.bin"),
+    // These are some other model's weights.
+    "/blobs/data/w.bin": Buffer.alloc(12),
+    "/private/model.onnx": external("model.onnx"),
+    "/private/data/w.bin": hub("/blobs/2"),
   });
   t.after(close);
   return url;

@@ -88,6 +88,28 @@ export const once = {
     }
   },
 
+  async "separate weights are sought beside the URL that was requested, with its query"({
+    server,
+  }) {
+    const node = await CompNode.load("cpu");
+    const [redirected, direct] = ["hub", "private"].map(
+      (it) => `${server}${it}/model.onnx?revision=a%2Fb`,
+    );
+    const check = async (source, options) => {
+      const sequence = await Sequence.fromOnnx(node, source, options);
+      equal((await sequence.run({ x: f32([10, 20]) })).y.data, [11, 22]);
+    };
+    await fails(() => check(fetch(redirected)), "invalid", /"w".*as a URL.*externalData/);
+    await check(fetch(redirected), { externalData: { "data/w.bin": `${server}blobs/2` } });
+    for (const source of [
+      `${redirected}#part`,
+      new URL(redirected),
+      new Request(redirected),
+      fetch(direct),
+    ])
+      await check(source);
+  },
+
   async "a failed download is a typed error"({ server }) {
     const node = await CompNode.load("cpu");
     await fails(() => Sequence.fromOnnx(node, `${server}absent.onnx`), "io", /absent.onnx.*404/);
