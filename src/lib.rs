@@ -151,6 +151,9 @@ pub use graph::{
     Dim, Graph, GraphOpt, InputInfo, Options, Origin, SeqOpt, SublinearMemConfig, Var,
 };
 pub use half::f16;
+#[cfg(target_family = "wasm")]
+#[doc(hidden)]
+pub use kernel::TypeLayout;
 pub use kernel::{HostLaunch, Kernel, KernelBinary, KernelBuilder};
 pub use locator::{DeviceType, Locator};
 pub use node::{

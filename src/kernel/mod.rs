@@ -10,6 +10,8 @@ mod layout;
 mod limits;
 mod module;
 mod native;
+#[cfg(target_family = "wasm")]
+mod reflection;
 mod shader;
 pub(crate) mod source;
 mod template;
@@ -24,6 +26,8 @@ pub(crate) use limits::Limits;
 pub(crate) use module::{Module, Resource};
 pub use native::KernelBinary;
 use native::NativeVariants;
+#[cfg(target_family = "wasm")]
+pub use reflection::TypeLayout;
 pub(crate) use shader::{Binding, Shader, Space};
 pub(crate) use template::{Template, elements_per_word, from_words, value_type};
 pub(crate) use text::wgsl;

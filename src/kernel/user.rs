@@ -212,6 +212,13 @@ impl Kernel {
         self.0.module.entry().workgroup_size
     }
 
+    /// The layout of the buffer `name`, if the entry point uses it. For the JavaScript binding.
+    #[cfg(target_family = "wasm")]
+    #[doc(hidden)]
+    pub fn layout(&self, name: &str) -> Option<super::TypeLayout> {
+        super::TypeLayout::of_buffer(&self.0.module, name)
+    }
+
     pub(crate) fn source(&self) -> &str {
         &self.0.given.0
     }

@@ -63,6 +63,7 @@ export { drawTensor } from "./image/draw.js";
 export type { ImageFormat } from "./image/format.js";
 export { type ImageOptions, type ImageSource, imageToTensor } from "./image/read.js";
 export { Kernel, type KernelOptions } from "./kernel.js";
+export type { PlainValue } from "./layout.js";
 export type { Options } from "./options.js";
 export { Model } from "./model.js";
 export { type Argument, CompNode, type MemoryEvent, type MemoryStatus } from "./node.js";

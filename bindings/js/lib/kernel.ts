@@ -2,6 +2,7 @@ import type * as raw from "#raw";
 import * as check from "./check.js";
 import { InvalidError, UnsupportedError, WgslError } from "./errors.js";
 import { Handle } from "./handle.js";
+import type { Layout } from "./layout.js";
 import { load, loaded } from "./runtime.js";
 
 /** The settings of {@link Kernel.fromWgsl}. */
@@ -25,7 +26,7 @@ export interface KernelOptions {
  *     if id.x < arrayLength(&x) { x[id.x] *= factor; }
  *   }`);
  * using x = DeviceTensor.fromHost(node, new Tensor(new Float32Array([1, 2])));
- * node.launch(scale, [1], { factor: new Float32Array([3]), x });
+ * node.launch(scale, [1], { factor: 3, x });
  * ```
  */
 export class Kernel extends Handle {
@@ -33,6 +34,7 @@ export class Kernel extends Handle {
   readonly entry: string;
   /** The invocations in a workgroup, along each axis. */
   readonly workgroupSize: readonly [number, number, number];
+  readonly #layouts = new Map<string, Layout | undefined>();
 
   private constructor(kernel: raw.Kernel, entry: string) {
     super("kernel", kernel);
@@ -69,6 +71,16 @@ export class Kernel extends Handle {
     } catch (error) {
       throw located(error);
     }
+  }
+
+  /**
+   * The layout of the buffer `name`, if the entry point uses one of that name.
+   * @internal
+   */
+  layout(name: string): Layout | undefined {
+    if (!this.#layouts.has(name))
+      this.#layouts.set(name, this.raw.layout(name) as Layout | undefined);
+    return this.#layouts.get(name);
   }
 
   /** @internal */

@@ -5,10 +5,11 @@ import type { DeviceTensor } from "./device-tensor.js";
 import { DeviceEvent, type EventOptions } from "./event.js";
 import { checkMadeHere, filled } from "./handle.js";
 import { Kernel } from "./kernel.js";
+import { encode, type PlainValue } from "./layout.js";
 import { load, loaded } from "./runtime.js";
 
-/** What one of a kernel's buffers is bound to. Plain data is copied, and can only be read. */
-export type Argument = DeviceBuffer | DeviceTensor | ArrayBufferLike | ArrayBufferView;
+/** What one of a kernel's buffers is bound to. A plain value is copied, and can only be read. */
+export type Argument = DeviceBuffer | DeviceTensor | PlainValue;
 
 /** The memory of one device's pool, in bytes. All CPU nodes count as one device. */
 export interface MemoryStatus {
@@ -67,7 +68,8 @@ export class CompNode {
 
   /**
    * Loads the node that `locator` names, such as `cpu`, `webgpu` or `wgpu0:1`. `auto` is WebGPU
-   * if there is a hardware adapter, and otherwise the CPU.
+   * if there is a hardware adapter, and otherwise the CPU. If the adapter will not open, `auto` is
+   * the CPU too, and a warning on the console says why.
    *
    * Loading it again gives the same object, unless the device has been lost or finalized. Rejects
    * with an `InvalidError` for a bad locator, and a `DeviceNotFoundError` for an absent device.
@@ -136,25 +138,16 @@ export class CompNode {
     workgroups: readonly number[],
     args: Readonly<Record<string, Argument>>,
   ): void {
-    const named = check.entries("the arguments", args);
-    const checked = check.instance("the kernel", kernel, Kernel, "Kernel").raw;
+    check.instance("the kernel", kernel, Kernel, "Kernel");
     const sizes = check.sizes("the workgroups", workgroups);
+    const named = check
+      .entries("the arguments", args)
+      .map(([name, value]) => [name, bufferOrBytes(kernel, name, value)] as const);
+    const checked = kernel.raw;
     const bound = filled(new (loaded().Arguments)(), (bound) => {
       for (const [name, value] of named) {
-        if (check.isBinary(value)) {
-          bound.value(name, check.bytes(name, value));
-          continue;
-        }
-        const buffer = (value as Partial<DeviceTensor> | undefined)?.buffer ?? value;
-        bound.buffer(
-          name,
-          check.instance(
-            `\`${name}\``,
-            buffer,
-            DeviceBuffer,
-            "DeviceBuffer, a DeviceTensor or a typed array",
-          ).raw,
-        );
+        if (value instanceof DeviceBuffer) bound.buffer(name, value.raw);
+        else bound.value(name, value);
       }
     });
     this.raw.launch(checked, sizes, bound);
@@ -200,6 +193,14 @@ export class CompNode {
   toString(): string {
     return this.locator;
   }
+}
+
+function bufferOrBytes(kernel: Kernel, name: string, value: unknown): DeviceBuffer | Uint8Array {
+  const buffer = (value as Partial<DeviceTensor> | undefined)?.buffer ?? value;
+  if (buffer instanceof DeviceBuffer) return buffer;
+  // Without a layout, either the kernel never reads the value or the launch refuses its name.
+  const layout = kernel.layout(name);
+  return layout ? encode(name, layout, value) : new Uint8Array();
 }
 
 /** @internal */

@@ -1,10 +1,11 @@
 //! Kernels, their arguments, and their calls in a graph.
 
-use compnode::{Argument, Size};
-use js_sys::Uint8Array;
+use compnode::{Argument, Size, TypeLayout, f16};
+use js_sys::{Object, Uint8Array};
 use wasm_bindgen::prelude::*;
 
 use crate::buffer::Buffer;
+use crate::convert::{array, object};
 use crate::error::Result;
 use crate::tensor::copied;
 
@@ -26,6 +27,35 @@ impl Kernel {
     pub fn workgroup_size(&self) -> Vec<u32> {
         self.0.workgroup_size().into()
     }
+
+    pub fn layout(&self, name: &str) -> Option<Object> {
+        self.0.layout(name).as_ref().map(layout_object)
+    }
+}
+
+/// Gives the `Layout` of `../lib/layout.ts`.
+fn layout_object(layout: &TypeLayout) -> Object {
+    match layout {
+        TypeLayout::Scalar(dtype) => object! { "dtype": dtype.to_string() },
+        TypeLayout::Array { element, count, stride, is_matrix } => object! {
+            "element": layout_object(element),
+            "count": *count,
+            "stride": *stride,
+            "isMatrix": *is_matrix,
+        },
+        TypeLayout::Struct { members, size } => {
+            let members = members.iter().map(|(name, offset, layout)| {
+                object! { "name": name, "offset": *offset, "layout": layout_object(layout) }
+            });
+            object! { "members": array(members), "size": *size }
+        }
+    }
+}
+
+/// Rounds to the nearest `f16`. Not every engine has `Float16Array`.
+#[wasm_bindgen(js_name = f16Bits)]
+pub fn f16_bits(value: f64) -> u16 {
+    f16::from_f64(value).to_bits()
 }
 
 #[wasm_bindgen]

@@ -49,8 +49,11 @@ class World {
   }
 
   launch(kernel: Kernel, pointer: Pointer | undefined): void {
-    const world = Uint32Array.of(SIDE, SIDE, 0, 0, this.step, 0);
-    new Float32Array(world.buffer).set(pointer?.map((it) => it * SIDE) ?? FAR_AWAY, 2);
+    const world = {
+      size: [SIDE, SIDE],
+      pointer: pointer?.map((it) => it * SIDE) ?? FAR_AWAY,
+      step: this.step,
+    };
     const workgroups = kernel.workgroupSize.slice(0, 2).map((size) => Math.ceil(SIDE / size));
     this.node.launch(kernel, workgroups, {
       world,

@@ -17,9 +17,13 @@ export interface ImageFormat {
 }
 
 /** @internal */
-export interface Extent {
+export interface ImageSize {
   width: number;
   height: number;
+}
+
+/** @internal */
+export interface Extent extends ImageSize {
   channels: number;
 }
 
@@ -96,28 +100,16 @@ export function conversion(
   format: ImageFormat,
 ): Conversion {
   const { width, height, channels } = extent;
-  const numbers = Float32Array.of(
-    ...perChannel("mean", format.mean ?? 0, channels),
-    ...perChannel("std", format.std ?? 1, channels),
-  );
+  const mean = perChannel("mean", format.mean ?? 0, channels);
+  const deviation = perChannel("std", format.std ?? 1, channels);
   const planar = Number(isPlanar(format));
   const kernel = (kernels[direction] ??= Kernel.build(BODIES[direction]()));
   return ({ buffer, bytesPerRow, device }, values) => {
     // A WebGPU canvas takes colours multiplied by their alpha, and `ImageData` takes them plain.
     const premultiplied = Number(device !== undefined);
-    const words = Uint32Array.of(
-      ...new Uint32Array(numbers.buffer),
-      width,
-      height,
-      channels,
-      bytesPerRow / 4,
-      planar,
-      premultiplied,
-      0,
-      0,
-    );
+    const [size, row] = [[width, height], bytesPerRow / 4];
     buffer.node.launch(kernel, [Math.ceil(width / TILE), Math.ceil(height / TILE)], {
-      format: words,
+      format: { mean, deviation, size, channels, row, planar, premultiplied },
       pixels: buffer,
       values,
     });
@@ -130,7 +122,7 @@ export function isPlanar({ layout = "nchw" }: ImageFormat): boolean {
 }
 
 /** @internal */
-export function allocatePixels(node: CompNode, { width, height }: Extent): Pixels {
+export function allocatePixels(node: CompNode, { width, height }: ImageSize): Pixels {
   const fits = Math.max(width, height) <= (node.gpuDevice?.limits.maxTextureDimension2D ?? 0);
   // WebGPU copies between buffers and textures only in rows of whole 256 bytes.
   const bytesPerRow = fits ? Math.ceil(width / 64) * 256 : width * 4;

@@ -1,9 +1,11 @@
 import * as check from "../check.js";
 import { DeviceTensor } from "../device-tensor.js";
-import { InvalidError, UnsupportedError } from "../errors.js";
+import { UnsupportedError } from "../errors.js";
 import { checkedNode, type CompNode } from "../node.js";
-import { checked, context2d, scratchCanvas, TextureUsage } from "./canvas.js";
-import { allocatePixels, conversion, type ImageFormat, isPlanar, type Pixels } from "./format.js";
+import { context2d, scratchCanvas } from "./canvas.js";
+import { conversion, type ImageFormat, type ImageSize, isPlanar, type Pixels } from "./format.js";
+import { resample } from "./resample/index.js";
+import { unreadable, upload } from "./upload.js";
 
 /** What {@link imageToTensor} reads. */
 export type ImageSource =
@@ -30,7 +32,7 @@ export interface ImageOptions extends ImageFormat {
 /**
  * Makes an `f32` tensor on `node`, with a batch of one, from an image, a canvas, a video's current
  * frame, a `VideoFrame`, an `ImageData` or an image file in a `Blob`. On WebGPU, the pixels do not
- * pass through JavaScript.
+ * pass through JavaScript. Shrinking is antialiased: every pixel of the source counts.
  *
  * ```js
  * using x = await imageToTensor(node, video, { width: 224, height: 224, mean: 0.5, std: 0.5 });
@@ -44,14 +46,13 @@ export async function imageToTensor(
   checkedNode(node);
   check.options(options, ["layout", "mean", "std", "width", "height", "channels"]);
   const channels = check.oneOf("channels", options.channels ?? 3, [1, 3, 4]);
-  const bitmap = await decode(source, options);
-  const { width, height } = bitmap;
+  const wanted = { width: checkedSide("width", options), height: checkedSide("height", options) };
+  const { bitmap, size } = await decode(source, wanted);
+  const { width, height } = size;
   let pixels: Pixels | undefined;
   try {
     const convert = conversion("toValues", { width, height, channels }, options);
-    pixels = allocatePixels(node, { width, height, channels });
-    if (pixels.device) await copyOnGpu(pixels.device, bitmap, pixels);
-    else pixels.buffer.write(0, bytesOf(bitmap));
+    pixels = await (shrinks(bitmap, size) ? resample(node, bitmap, size) : upload(node, bitmap));
 
     const shape = isPlanar(options) ? [1, channels, height, width] : [1, height, width, channels];
     const tensor = new DeviceTensor(node.alloc(channels * height * width * 4), "f32", shape);
@@ -63,61 +64,68 @@ export async function imageToTensor(
   }
 }
 
-async function decode(source: ImageSource, { width, height }: ImageOptions): Promise<ImageBitmap> {
+type WantedSize = Pick<ImageOptions, "width" | "height">;
+
+function checkedSide(side: keyof WantedSize, { [side]: length }: WantedSize): number | undefined {
+  return length === undefined ? length : check.integer(`the ${side}`, length, 1);
+}
+
+/**
+ * Gives the image and the size of its tensor. The browser does any enlarging, but an image that is
+ * to shrink comes whole: browsers skip pixels as they shrink one, whatever quality is asked for.
+ */
+async function decode(
+  source: ImageSource,
+  wanted: WantedSize,
+): Promise<{ bitmap: ImageBitmap; size: ImageSize }> {
   if (typeof createImageBitmap === "undefined")
     throw new UnsupportedError("this environment cannot decode images");
-  const options: ImageBitmapOptions = { premultiplyAlpha: "none", resizeQuality: "high" };
-  if (width !== undefined) options.resizeWidth = check.integer("the width", width, 1);
-  if (height !== undefined) options.resizeHeight = check.integer("the height", height, 1);
-  try {
-    return await createImageBitmap(source, options);
-  } catch (cause) {
-    throw unreadable(cause);
-  }
-}
-
-function bytesOf(bitmap: ImageBitmap): Uint8ClampedArray {
-  const context = context2d(scratchCanvas(bitmap.width, bitmap.height));
-  try {
-    context.drawImage(bitmap, 0, 0);
-    return context.getImageData(0, 0, bitmap.width, bitmap.height).data;
-  } catch (cause) {
-    throw unreadable(cause);
-  }
-}
-
-async function copyOnGpu(
-  device: GPUDevice,
-  bitmap: ImageBitmap,
-  { buffer, bytesPerRow }: Pixels,
-): Promise<void> {
-  // The zeroing of the buffer may be held back behind a wait for another node.
-  await buffer.node.sync();
-  const size = [bitmap.width, bitmap.height];
-  await checked(device, () => {
-    const usage = TextureUsage.COPY_SRC | TextureUsage.COPY_DST | TextureUsage.RENDER_ATTACHMENT;
-    const texture = device.createTexture({ size, format: "rgba8unorm", usage });
-    try {
-      device.queue.copyExternalImageToTexture({ source: bitmap }, { texture }, size);
-      const encoder = device.createCommandEncoder();
-      encoder.copyTextureToBuffer(
-        { texture },
-        { buffer: buffer.raw.borrowGpuBuffer() as GPUBuffer, bytesPerRow },
-        size,
-      );
-      device.queue.submit([encoder.finish()]);
-    } catch (cause) {
-      throw unreadable(cause);
-    } finally {
-      texture.destroy();
-    }
+  const element = check.tagOf(source).endsWith("ImageElement") && (source as HTMLImageElement);
+  const whole = await bitmapOf(source).catch((error: unknown) => {
+    // An SVG drawing that has loaded but has no size of its own can only be drawn.
+    if (element && element.complete && element.naturalWidth > 0) return drawn(element, wanted);
+    throw error;
   });
+  const size = completed(wanted, whole);
+  const enlarges = !shrinks(whole, size) && shrinks(size, whole);
+  if (!enlarges) return { bitmap: whole, size };
+  try {
+    // An element may hold a vector drawing, which stays sharp if it is decoded at the final size.
+    return { bitmap: await bitmapOf(element || whole, size), size };
+  } finally {
+    whole.close();
+  }
 }
 
-/** Not an image, not yet loaded, or from another origin. */
-function unreadable(cause: unknown): InvalidError {
-  return new InvalidError(
-    `the image cannot be read: ${cause instanceof Error ? cause.message : String(cause)}`,
-    { cause },
-  );
+async function bitmapOf(source: ImageSource, size: WantedSize = {}): Promise<ImageBitmap> {
+  try {
+    return await createImageBitmap(source, {
+      premultiplyAlpha: "none",
+      resizeQuality: "high",
+      resizeWidth: size.width,
+      resizeHeight: size.height,
+    });
+  } catch (cause) {
+    throw unreadable(cause);
+  }
+}
+
+function drawn(image: HTMLImageElement, wanted: WantedSize): Promise<ImageBitmap> {
+  const { naturalWidth, naturalHeight } = image;
+  const { width, height } = completed(wanted, { width: naturalWidth, height: naturalHeight });
+  const canvas = scratchCanvas(width, height);
+  context2d(canvas).drawImage(image, 0, 0, width, height);
+  return bitmapOf(canvas);
+}
+
+/** Fills in a missing side so as to keep the proportion, rounding up as `createImageBitmap` does. */
+function completed({ width, height }: WantedSize, own: ImageSize): ImageSize {
+  return {
+    width: width ?? Math.ceil((own.width * (height ?? own.height)) / own.height),
+    height: height ?? Math.ceil((own.height * (width ?? own.width)) / own.width),
+  };
+}
+
+function shrinks(from: ImageSize, to: ImageSize): boolean {
+  return to.width < from.width || to.height < from.height;
 }

@@ -13,6 +13,7 @@ export async function cases(environment) {
     "memory",
     "devices",
     "nodes",
+    "arguments",
     "graphs",
     "options",
     "state",
@@ -24,6 +25,7 @@ export async function cases(environment) {
     page && "images",
     webgpu && "webgpu",
     webgpu && "recovery",
+    webgpu && "opening",
   ];
   const all = {};
   for (const file of files.filter(Boolean)) {

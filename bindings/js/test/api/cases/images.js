@@ -18,6 +18,17 @@ const shown = (canvas) =>
   canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
 const read = async (...args) => (await imageToTensor(...args)).toHost();
 
+/** An opaque grey image, whose byte at each place is `shade(x, y)`. */
+function grey(width, height, shade) {
+  const image = new ImageData(width, height);
+  const words = new Uint32Array(image.data.buffer);
+  for (const i of words.keys())
+    words[i] = 0xff000000 + 0x010101 * shade(i % width, Math.floor(i / width));
+  return image;
+}
+
+const stripes = (at) => (at % 5 < 2 ? 255 : 0);
+
 export const perNode = {
   async "images, canvases and video frames become tensors"(node) {
     const canvas = painted();
@@ -74,6 +85,56 @@ export const perNode = {
       ],
     );
     await fails(() => read(node, red, { mean: [0, 0] }), "invalid", /2 values for 3 channels/);
+  },
+
+  async "stripes that are too fine for the tensor become their mean"(node) {
+    for (const [image, size] of [
+      [grey(400, 6, stripes), { width: 23, height: 2 }],
+      [grey(6, 400, (_, y) => stripes(y)), { width: 9, height: 23 }],
+      [grey(300, 300, (x, y) => stripes(x + y)), { width: 16 }],
+    ]) {
+      const canvas = new OffscreenCanvas(image.width, image.height);
+      canvas.getContext("2d").putImageData(image, 0, 0);
+      for (const source of [image, canvas, await canvas.convertToBlob()]) {
+        const { data } = await read(node, source, { ...size, channels: 1 });
+        close(data, Array(size.width * (size.height ?? size.width)).fill(0.4), 0.04);
+      }
+    }
+  },
+
+  async "shrinking is bilinear, and gives clear pixels no say in the colour"(node) {
+    // Halving weighs four pixels by 1, 3, 3 and 1, and three at an edge.
+    const line = grey(6, 1, (x) => [0, 70, 210, 0, 140, 0][x]);
+    const halved = await read(node, line, { width: 3, channels: 1 });
+    close(
+      halved.data,
+      [60, 105, 60].map((it) => it / 255),
+    );
+
+    const pair = new ImageData(Uint8ClampedArray.of(255, 0, 0, 255, 0, 255, 0, 0), 2);
+    close((await read(node, pair, { width: 1, channels: 4 })).data, [1, 0, 0, 0.5], 1 / 255);
+  },
+
+  async "a photograph that is read in strips has no seams"(node) {
+    const [width, height] = [4100, 1100];
+    const image = grey(width, height, (x) => (x % 1000) >> 2);
+    const { data } = await read(node, image, { width: 1025, height: 1, channels: 1 });
+    // Away from the ramps' ends, each output is centred on four pixels of one shade.
+    const inside = range(1024).filter((x) => x % 250 > 0 && x % 250 < 249);
+    close(
+      inside.map((x) => data[x]),
+      inside.map((x) => (x % 250) / 255),
+    );
+  },
+
+  async "images and drawings are enlarged"(node) {
+    const svg = `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 1 1"><rect width="1" height="1" fill="red"/></svg>`;
+    const drawing = Object.assign(new Image(), { src: `data:image/svg+xml,${svg}` });
+    await drawing.decode();
+    for (const source of [drawing, new ImageData(Uint8ClampedArray.of(255, 0, 0, 255), 1)]) {
+      const { shape, data } = await read(node, source, { width: 4, height: 4 });
+      equal([shape, data], [[1, 3, 4, 4], range(48).map((i) => Number(i < 16))]);
+    }
   },
 
   async "tensors are drawn, on one canvas"(node) {
