@@ -85,7 +85,7 @@ impl Resize {
                 (None, None) => Axis::sized(input, sizes[index]),
             };
             if !region.is_empty() {
-                axis.region = [region[index], region[index + count]].map(f64::from);
+                axis.crop([region[index], region[index + count]]);
             }
             ensure!(input > 0 || axis.output == 0, "an empty axis of {shape:?} cannot grow");
         }

@@ -95,7 +95,7 @@ pub(super) struct Axis {
     pub output: usize,
     scale: Ratio,
     /// The start and the end of a crop, from 0 to 1.
-    pub region: [f64; 2],
+    region: [f64; 2],
 }
 
 impl Axis {
@@ -107,11 +107,15 @@ impl Axis {
     pub fn scaled(input: usize, scale: f32) -> Self {
         let exact = input as f64 * f64::from(scale);
         let output = (exact as usize).max(snapped(exact) as usize);
-        Self { scale: [scale.into(), 1.0], ..Self::sized(input, output) }
+        Self { scale: intended(scale), ..Self::sized(input, output) }
     }
 
     pub fn in_ratio(input: usize, scale: Ratio) -> Self {
         Self { scale, ..Self::sized(input, (input as f64 * scale[0] / scale[1] + 0.5) as usize) }
+    }
+
+    pub fn crop(&mut self, region: [f32; 2]) {
+        self.region = region.map(intended).map(|[numerator, denominator]| numerator / denominator);
     }
 
     pub fn is_unchanged(&self) -> bool {
@@ -121,6 +125,26 @@ impl Axis {
     fn unscale(&self, length: f64) -> f64 {
         length * self.scale[1] / self.scale[0]
     }
+}
+
+/// The fraction that `x` was rounded from, such as 3/10 for 0.3: the first convergent of its
+/// continued fraction that rounds to it.
+///
+/// With the `f32` itself, positions that are meant to lie halfway between two elements, or on one,
+/// would fall a little to one side, and rounding would bring back only some of them.
+fn intended(x: f32) -> Ratio {
+    let (mut dividend, mut divisor) = (f64::from(x.abs()), 1.0);
+    let (mut former, mut latest) = ([0.0, 1.0], [1.0, 0.0]);
+    while divisor > 0.0 {
+        let remainder = dividend % divisor;
+        let term = ((dividend - remainder) / divisor).round();
+        (former, latest) = (latest, [0, 1].map(|it| term * latest[it] + former[it]));
+        if (latest[0] / latest[1]) as f32 == x.abs() {
+            return [latest[0].copysign(x.into()), latest[1]];
+        }
+        (dividend, divisor) = (divisor, remainder);
+    }
+    [x.into(), 1.0]
 }
 
 /// Rounds away what an `f32` parameter's own rounding has added, where an `f32` has bits to spare.
@@ -177,21 +201,26 @@ impl Sampling {
         Some(match self.coordinates {
             Coordinates::PytorchHalfPixel | Coordinates::AlignCorners if axis.output == 1 => 0.0,
             Coordinates::HalfPixel | Coordinates::PytorchHalfPixel => centred,
-            Coordinates::HalfPixelSymmetric => centred + (input - axis.unscale(output)) / 2.0,
+            Coordinates::HalfPixelSymmetric => {
+                axis.unscale(at + 0.5 - output / 2.0) + (input - 1.0) / 2.0
+            }
             Coordinates::AlignCorners => at * (input - 1.0) / (output - 1.0),
             Coordinates::Asymmetric => axis.unscale(at),
-            Coordinates::Centre => centred + 0.5,
+            Coordinates::Centre => axis.unscale(at + 0.5),
             Coordinates::Crop => {
                 let [start, end] = axis.region.map(|bound| bound * (input - 1.0));
                 let along = if axis.output == 1 { 0.5 } else { at / (output - 1.0) };
-                let position = snapped(start + along * (end - start));
+                let position = start + along * (end - start);
+                // Unlike the others, this formula rounds several times on its way to a tie.
+                let half = (2.0 * position).round() / 2.0;
+                let position =
+                    if (position - half).abs() < 1e-14 * input { half } else { position };
                 return (0.0..=input - 1.0).contains(&position).then_some(position);
             }
         })
     }
 
     pub(super) fn nearest(&self, axis: &Axis, position: f64) -> usize {
-        let position = snapped(position + 0.5) - 0.5;
         let nearest = match self.rounding {
             Rounding::HalfDown => (position - 0.5).ceil(),
             Rounding::HalfUp => (position + 0.5).floor(),
