@@ -38,10 +38,18 @@ impl Operator for Concat {
     }
 
     fn shapes(&self, inputs: &[Operand]) -> Result<Vec<Vec<usize>>> {
-        let first = inputs[0].shape();
-        let axis = axis(self.axis, first.len())?;
+        let rank = inputs.iter().map(|input| input.ty.rank()).max().unwrap_or(0);
+        let axis = axis(self.axis, rank)?;
+        // As in ONNX Runtime, an input that adds nothing may have any other sizes. Decoders start
+        // with such a cache, and PyTorch lets an empty list stand for one.
+        let adds_nothing = |it: &[usize]| it == [0] || it.len() == rank && it[axis] == 0;
+        let shapes = || inputs.iter().map(Operand::shape);
+        let widest = shapes().find(|it| it.len() == rank).unwrap_or_default();
+        let mut parts = shapes().filter(|it| !adds_nothing(it));
+        let first = parts.next().unwrap_or(widest);
+        ensure!(first.len() == rank, "cannot join {first:?} and {widest:?} along axis {axis}");
         let mut shape = first.to_vec();
-        for other in inputs[1..].iter().map(Operand::shape) {
+        for other in parts {
             ensure!(
                 other.len() == first.len()
                     && (0..first.len()).all(|i| i == axis || other[i] == first[i]),
