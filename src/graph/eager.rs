@@ -34,7 +34,7 @@ impl Var {
             let tensor = self.with_value(|value| value.known.clone()?.value)?;
             Some(Computed::OnHost(tensor, self.graph.node().clone()))
         };
-        let missing = || invalid!("{self:?} has no value: only an eager graph computes as it goes");
+        let missing = || invalid!("this has no value: only an eager graph computes as it goes");
         self.computed.clone().or_else(constant).ok_or_else(missing)
     }
 }

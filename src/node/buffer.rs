@@ -195,8 +195,9 @@ impl Buffer {
 
     fn at(&self, offset: usize, len: usize) -> Result<Region> {
         let fits = offset.checked_add(len).is_some_and(|end| end <= self.len());
-        fits.then(|| self.region().slice(offset, len))
-            .ok_or_else(|| invalid!("{len} bytes at offset {offset} do not fit {self:?}"))
+        fits.then(|| self.region().slice(offset, len)).ok_or_else(|| {
+            invalid!("{len} bytes at offset {offset} do not fit a buffer of {}", self.len())
+        })
     }
 
     fn slice(&self, range: impl RangeBounds<usize>) -> Result<Region> {
@@ -211,7 +212,7 @@ impl Buffer {
             Bound::Unbounded => self.len(),
         };
         let len = end.checked_sub(start);
-        self.at(start, len.ok_or_else(|| invalid!("{start}..{end} is not a range of {self:?}"))?)
+        self.at(start, len.ok_or_else(|| invalid!("{start}..{end} is not a range of a buffer"))?)
     }
 }
 

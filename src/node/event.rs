@@ -96,11 +96,12 @@ impl Event {
     /// The time from this event to `end`, or zero if `end` came first. Both must be finished
     /// timing events of one node. A GPU's own clock is used where it has one.
     pub fn elapsed_until(&self, end: &Event) -> Result<Duration> {
-        ensure!(self.node() == end.node(), "{self:?} and {end:?} belong to different nodes");
+        let (node, other) = (self.node(), end.node());
+        ensure!(node == other, "the events belong to different nodes, {node} and {other}");
         let time = |event: &Event| {
             let timed = event.flags().contains(EventFlags::TIMING);
-            ensure!(timed, "{event:?} was created without the timing flag");
-            event.reached_at()?.ok_or_else(|| invalid!("{event:?} has not finished"))
+            ensure!(timed, "an event on {node} was created without the timing flag");
+            event.reached_at()?.ok_or_else(|| invalid!("an event on {node} has not finished"))
         };
         let start = time(self)?;
         Ok(time(end)?.saturating_sub(start))
@@ -117,7 +118,8 @@ impl Event {
 
     fn marker(&self) -> Result<Marker> {
         self.node().check_usable()?;
-        self.0.latest.lock().clone().ok_or_else(|| invalid!("{self:?} was never recorded"))
+        let latest = self.0.latest.lock().clone();
+        latest.ok_or_else(|| invalid!("the event on {} was never recorded", self.node()))
     }
 
     fn reached_at(&self) -> Result<Option<Duration>> {

@@ -51,7 +51,7 @@ impl EventPool {
     pub fn free(&self, event: Event) -> Result<()> {
         let mut state = self.state.lock();
         let lent = state.lent.remove(&event.id());
-        lent.ok_or_else(|| invalid!("{event:?} is not on loan from this pool"))?;
+        lent.ok_or_else(|| invalid!("the event is not on loan from this pool"))?;
         event.reset();
         state.free.push(event);
         Ok(())

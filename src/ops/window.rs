@@ -161,10 +161,27 @@ impl Window {
         let mut axes = [Extent::SINGLE; 3];
         for (axis, extent) in axes[3 - rank..].iter_mut().enumerate() {
             *extent = place(axis).ok_or_else(|| {
-                invalid!("a window of {kernel:?} does not fit an input of {shape:?}, with {self:?}")
+                let settings = self.in_words();
+                invalid!(
+                    "a window of {kernel:?} does not fit an input of {shape:?}, with {settings}"
+                )
             })?;
         }
         Ok(Geometry { axes, rank })
+    }
+
+    fn in_words(&self) -> String {
+        let mut words = match &self.padding {
+            Padding::None => "no padding".into(),
+            Padding::Explicit(pads) => format!("the pads {pads:?}"),
+            Padding::SameUpper | Padding::SameLower => "padding that keeps the size".into(),
+        };
+        for (name, given) in [("strides", &self.strides), ("dilations", &self.dilations)] {
+            if !given.is_empty() {
+                words += &format!(" and the {name} {given:?}");
+            }
+        }
+        words
     }
 
     /// The stride and the dilation.

@@ -101,7 +101,8 @@ pub(crate) fn region_of(backend: &dyn CompNodeBackend, buffer: &wgpu::Buffer) ->
         return Err(unsupported!("only a wgpu node can use a wgpu buffer"));
     };
     let lacking = (Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST) - buffer.usage();
-    ensure!(lacking.is_empty(), "the wgpu buffer lacks {lacking:?}");
+    let names = || crate::error::listed(lacking.iter_names().map(|(name, _)| name));
+    ensure!(lacking.is_empty(), "the wgpu buffer lacks the usage {}", names());
     let len = buffer.size();
     let is_whole = len > 0 && len.is_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT);
     ensure!(is_whole, "the wgpu buffer has {len} bytes, which is not a positive multiple of 4");

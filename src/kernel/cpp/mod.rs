@@ -146,5 +146,6 @@ impl Writer<'_> {
 
 /// For the parts of naga's IR that a [`Module`] never has.
 fn inexpressible(what: impl std::fmt::Debug) -> crate::Error {
-    unsupported!("{what:?} cannot be written as C++")
+    log::debug!("C++ has nothing for {what:?}");
+    unsupported!("a part of the kernel cannot be written as C++")
 }

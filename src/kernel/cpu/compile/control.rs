@@ -100,7 +100,7 @@ impl Compiler<'_> {
                 let scalars = self.atomic(pointer, fun, value)?;
                 self.set_result(result, scalars);
             }
-            ref other => return Err(unsupported!("the CPU cannot run {other:?}")),
+            _ => return Err(unsupported!("the CPU cannot run one of the kernel's statements")),
         }
         Ok(())
     }

@@ -143,7 +143,9 @@ impl Compiler<'_> {
                 }
                 words
             }
-            ref other => return Err(unsupported!("the CPU cannot evaluate {other:?}")),
+            _ => {
+                return Err(unsupported!("the CPU cannot evaluate one of the kernel's expressions"));
+            }
         })
     }
 
@@ -172,7 +174,9 @@ impl Compiler<'_> {
                 let parts = components.iter().map(|&it| self.constant(it));
                 parts.collect::<Result<Vec<_>>>()?.concat()
             }
-            ref other => return Err(unsupported!("the CPU cannot evaluate {other:?}")),
+            _ => {
+                return Err(unsupported!("the CPU cannot evaluate one of the kernel's expressions"));
+            }
         })
     }
 
@@ -189,7 +193,7 @@ impl Compiler<'_> {
             Literal::U32(value) => value,
             Literal::I32(value) => value as u32,
             Literal::Bool(value) => TRUE * u32::from(value),
-            other => return Err(unsupported!("the CPU has no type for {other:?}")),
+            _ => return Err(unsupported!("the CPU has no type for one of the kernel's numbers")),
         }))
     }
 
