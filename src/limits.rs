@@ -15,6 +15,12 @@ pub(crate) const MAX_WINDOW_EXCESS: usize = 4096;
 /// The messages, strings and arrays in an ONNX file. One of two bytes takes a hundred times that.
 #[cfg(feature = "onnx")]
 pub(crate) const MAX_FILE_PARTS: usize = 1 << 22;
+/// How deep an ONNX file's calls of local functions, and its subgraphs, may nest.
+#[cfg(feature = "onnx")]
+pub(crate) const MAX_FUNCTION_DEPTH: usize = 64;
+/// The memory that the copies of functions' bodies may take, beyond one of each constant in them.
+#[cfg(feature = "onnx")]
+pub(crate) const MAX_INLINED_BYTES: usize = 256 << 20;
 
 /// Limits on WGSL.
 pub(crate) mod wgsl {

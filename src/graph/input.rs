@@ -13,7 +13,8 @@ use crate::tensor::TensorType;
 pub enum Dim {
     /// Exactly this size.
     Fixed(usize),
-    /// Any size, but within one run the same wherever the name appears.
+    /// Any size, but within one run the same wherever the name appears. In a model that was loaded
+    /// from ONNX, the name is only a hint.
     Named(String),
     /// Any size.
     Any,
@@ -77,12 +78,8 @@ impl InputInfo {
         ty.map_err(|error| error.within(format_args!("the input {:?}", self.name)))
     }
 
-    /// Checks a run's tensor. `bound` gathers each name's size, and the input that first gave it.
-    pub(crate) fn check<'a>(
-        &'a self,
-        given: &TensorType,
-        bound: &mut HashMap<&'a str, (usize, &'a str)>,
-    ) -> Result<()> {
+    /// Checks a run's tensor.
+    pub(crate) fn check(&self, given: &TensorType) -> Result<()> {
         let fits = |dims: &Vec<Dim>| {
             let fits =
                 |(dim, size): (&Dim, &usize)| !matches!(dim, Dim::Fixed(fixed) if fixed != size);
@@ -94,6 +91,17 @@ impl InputInfo {
             "the input {name:?} must be {}, not {given}",
             self.type_text()
         );
+        Ok(())
+    }
+
+    /// Checks its named dimensions. `bound` gathers each name's size, and the input that first
+    /// gave it.
+    pub(crate) fn bind<'a>(
+        &'a self,
+        given: &TensorType,
+        bound: &mut HashMap<&'a str, (usize, &'a str)>,
+    ) -> Result<()> {
+        let name = &self.name;
         for (dim, &size) in self.dims.iter().flatten().zip(given.shape()) {
             let Dim::Named(dim) = dim else { continue };
             let (first, source) = *bound.entry(dim).or_insert((size, name));

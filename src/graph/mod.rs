@@ -11,6 +11,7 @@ mod movement;
 mod normalisation;
 mod operators;
 mod options;
+mod overrides;
 mod passes;
 mod placement;
 mod program;
@@ -41,7 +42,7 @@ use crate::dtype::DType;
 use crate::error::{Result, ensure, unsupported};
 use crate::limits::MAX_OPERATORS;
 use crate::node::CompNode;
-use crate::ops::{self, KernelCall, Operand, Operator, Role, Tuning};
+use crate::ops::{self, KernelCall, Operand, Operator, Tuning};
 use crate::tensor::Tensor;
 
 /// Operators and the values between them, to be compiled into a [`Sequence`](crate::Sequence).
@@ -186,6 +187,12 @@ impl Graph {
         Ok(self.var(id))
     }
 
+    /// Lets a dimension's name stand for different sizes in one run, as exporters make it do.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn take_dim_names_as_hints(&self) {
+        self.0.program.lock().dim_names_are_hints = true;
+    }
+
     /// Adds an operator with one output.
     #[track_caller]
     pub(crate) fn apply(&self, operator: impl Operator + 'static, inputs: &[&Var]) -> Result<Var> {
@@ -217,13 +224,8 @@ impl Graph {
             return Err(unsupported!("a graph has at most {MAX_OPERATORS} operators"));
         }
         let (given, inputs) = (inputs, Vec::from_iter(inputs.iter().map(|input| input.id)));
-        let known = |(index, &id): (usize, &ValueId)| {
-            let needs_value = operator.role(index) == Role::Parameter;
-            program.values[id].known.clone().filter(|it| it.value.is_some() || !needs_value)
-        };
-        let operands: Option<Vec<_>> = inputs.iter().enumerate().map(known).collect();
-        let types = operands.map(|operands| ops::infer(&*operator, &operands)).transpose();
-        let mut types = types.map_err(|error| error.within(name))?.into_iter().flatten();
+        let types = program.static_types(&*operator, &inputs);
+        let mut types = types.map_err(|error| error.within(name))?.into_iter();
         let add = |dtype| program.add_value(dtype, types.next().map(Operand::unknown));
         let outputs: Vec<_> = dtypes.into_iter().map(add).collect();
 

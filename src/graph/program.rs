@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::{InputInfo, Options, Site, SiteId, State};
 use crate::dtype::DType;
-use crate::ops::{Operand, Operator, Precision, Role, Tuning};
-use crate::tensor::Tensor;
+use crate::error::Result;
+use crate::ops::{self, Operand, Operator, Precision, Role, Tuning};
+use crate::tensor::{Tensor, TensorType};
 
 /// An index into [`Program::values`]. Passes keep it, so a `Var` still names its value.
 pub(crate) type ValueId = usize;
@@ -20,6 +21,12 @@ pub(crate) struct Program {
     /// Each after those that it depends on.
     pub nodes: Vec<Node>,
     pub inputs: Vec<(InputInfo, ValueId)>,
+    /// Whether a run's inputs may disagree on the size of a named dimension.
+    pub dim_names_are_hints: bool,
+    /// The constants that a run may override, each with the input that would take its place.
+    pub overridable: Vec<(InputInfo, ValueId)>,
+    /// What some inputs hold in a run that does not give them.
+    pub defaults: Vec<(ValueId, Tensor)>,
     pub outputs: Vec<(Arc<str>, ValueId)>,
     /// In the order of their values.
     pub states: Vec<State>,
@@ -80,6 +87,20 @@ impl Program {
     pub(super) fn add_value(&mut self, dtype: DType, known: Option<Operand>) -> ValueId {
         self.values.push(Value { dtype, known, replaced_by: None });
         self.values.len() - 1
+    }
+
+    /// The types of an operator's outputs, or none if they may vary from run to run.
+    pub(super) fn static_types(
+        &self,
+        operator: &dyn Operator,
+        inputs: &[ValueId],
+    ) -> Result<Vec<TensorType>> {
+        let known = |(index, &id): (usize, &ValueId)| {
+            let needs_value = operator.role(index) == Role::Parameter;
+            self.values[id].known.clone().filter(|it| it.value.is_some() || !needs_value)
+        };
+        let operands: Option<Vec<_>> = inputs.iter().enumerate().map(known).collect();
+        operands.map_or(Ok(Vec::new()), |operands| ops::infer(operator, &operands))
     }
 
     /// The elements of a constant, unless they have been packed.

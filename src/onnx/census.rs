@@ -7,7 +7,9 @@ use crate::limits::MAX_FILE_PARTS;
 #[derive(Clone, Copy)]
 pub(super) enum Holder {
     Model,
+    Function,
     Graph,
+    Subgraph,
     Node,
     Attribute,
     Tensor,
@@ -22,10 +24,12 @@ impl Holder {
     fn field(self, tag: u64) -> Option<Self> {
         Some(match (self, tag) {
             (Self::Model, 7) => Self::Graph,
-            (Self::Graph, 1) => Self::Node,
+            (Self::Model, 25) => Self::Function,
+            (Self::Graph | Self::Subgraph, 1) | (Self::Function, 7) => Self::Node,
             (Self::Graph | Self::Attribute, 5) => Self::Tensor,
             (Self::Graph, 11..=13) => Self::ValueInfo,
-            (Self::Node, 5) => Self::Attribute,
+            (Self::Node, 5) | (Self::Function, 11) => Self::Attribute,
+            (Self::Attribute, 6) => Self::Subgraph,
             (Self::ValueInfo, 2) => Self::Type,
             (Self::Type, 1) => Self::TensorType,
             (Self::TensorType, 2) => Self::Shape,

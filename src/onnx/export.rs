@@ -42,6 +42,9 @@ pub(super) fn export(
 ) -> Result<Export> {
     let (mut program, mut stated) = (graph.extract(outputs)?, stated.to_vec());
     let states = state::unfold(&mut program, &mut stated);
+    // An overridable constant is written as an initializer that is listed as an input too.
+    let overridable = program.overridable.iter().filter(|it| program.values[it.1].known.is_some());
+    program.inputs.extend(overridable.cloned());
     let program = &program;
     let mut exporter = Exporter {
         program,

@@ -4,9 +4,9 @@ use std::io::{Read, Seek, SeekFrom};
 
 use super::reader::read_onto;
 use super::{foreign, proto, tensor};
-use crate::error::{Result, ensure, invalid};
+use crate::error::{Error, Result, ensure, invalid};
 
-/// Where the data is: a relative path that stays within the model's folder.
+/// Where the data is: a relative path that stays within the model's folder, and is not hidden.
 pub(super) fn location(tensor: &proto::Tensor) -> Result<&str> {
     let location = entry(tensor, "location").unwrap_or_default();
     // Windows reads backslashes and drives, and drops the dots and spaces that end a name.
@@ -18,6 +18,10 @@ pub(super) fn location(tensor: &proto::Tensor) -> Result<&str> {
             && !location.contains([':', '\0'])
             && !location.split(['/', '\\']).any(leads_up),
         "its data is at {location:?}, which is not a path within the model's folder"
+    );
+    ensure!(
+        !location.split(['/', '\\']).any(|part| part.starts_with('.') && part != "."),
+        "its data is at {location:?}, and a model may not read a hidden file or folder"
     );
     Ok(location)
 }
@@ -42,10 +46,17 @@ pub(super) fn read(tensor: &mut proto::Tensor, file: &mut dyn Source) -> Result<
         let parse = |it: &str| it.parse::<u64>().map_err(|_| invalid!("its {key} is {it:?}"));
         entry(tensor, key).map(parse).transpose()
     };
-    let (ty, offset) = (tensor::type_of(tensor)?, number("offset")?.unwrap_or(0));
-    let len = ty.bytes() as u64;
+    let ty = match tensor::layout(tensor) {
+        // Importing refuses it again, but only if the model needs it.
+        Err(Error::Unsupported(_)) => {
+            tensor.data_location = 0;
+            return Ok(());
+        }
+        ty => ty?,
+    };
+    let (len, offset) = (ty.bytes() as u64, number("offset")?.unwrap_or(0));
     if let Some(stated) = number("length")? {
-        ensure!(stated == len, "{ty} takes {len} bytes, not {stated}");
+        ensure!(stated == len, "it takes {len} bytes, not {stated}");
     }
     let size = file.seek(SeekFrom::End(0))?;
     ensure!(

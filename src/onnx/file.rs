@@ -1,12 +1,12 @@
 //! A model's file, and the separate files of its weights.
 
 use std::fmt;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::Path;
 
 use super::census::Holder;
-use super::{Model, external_data, import, proto, reader};
+use super::{Model, external_data, folder, import, proto, reader, tensor};
 use crate::error::{Result, ensure, listed};
 use crate::node::CompNode;
 
@@ -44,14 +44,13 @@ impl OnnxFile {
         reader::decode("an ONNX model", Holder::Model, source, len).map(Self)
     }
 
-    /// The first separate file that has yet to be provided. Fails if its location is absolute, or
-    /// leads out of the model's folder.
+    /// The first separate file that has yet to be provided. Fails if its location is absolute or
+    /// hidden, or leads out of the model's folder.
     pub fn next_missing(&mut self) -> Result<Option<ExternalData>> {
         let Some((name, tensor)) = self.external_tensors().into_iter().next() else {
             return Ok(None);
         };
-        let location =
-            external_data::location(tensor).map_err(|it| import::in_tensor(it, &name))?;
+        let location = external_data::location(tensor).map_err(|it| tensor::within(it, &name))?;
         Ok(Some(ExternalData { location: location.into(), tensor: name }))
     }
 
@@ -62,7 +61,7 @@ impl OnnxFile {
         ensure!(!tensors.is_empty(), "no tensor lacks data from {location:?}");
         external_data::check_file(&mut file).map_err(|it| it.within(location))?;
         tensors.into_iter().try_for_each(|(name, tensor)| {
-            external_data::read(tensor, &mut file).map_err(|it| import::in_tensor(it, &name))
+            external_data::read(tensor, &mut file).map_err(|it| tensor::within(it, &name))
         })
     }
 
@@ -71,8 +70,8 @@ impl OnnxFile {
         import::import(node, self.0)
     }
 
-    /// Reads a file, and the separate files in its folder.
-    pub(super) fn open(path: &Path) -> Result<Self> {
+    /// Reads a file, and the separate files in its folder, and makes them a graph for `node`.
+    pub(super) fn load_from(node: &CompNode, path: &Path) -> Result<Model> {
         let mut source = File::open(path)?;
         let metadata = source.metadata()?;
         let mut file = if metadata.is_file() {
@@ -83,12 +82,15 @@ impl OnnxFile {
             source.read_to_end(&mut bytes)?;
             Self::read(&bytes[..], bytes.len() as u64)?
         };
+        let mut files = vec![path.into()];
         while let Some(ExternalData { location, tensor }) = file.next_missing()? {
             let beside = path.with_file_name(&location);
-            let data = open_regular(&beside).map_err(|it| it.within(beside.display()));
-            file.provide(&location, data.map_err(|it| import::in_tensor(it, &tensor))?)?;
+            let data =
+                folder::open_weights(path, &beside).map_err(|it| it.within(beside.display()));
+            file.provide(&location, data.map_err(|it| tensor::within(it, &tensor))?)?;
+            files.push(beside);
         }
-        Ok(file)
+        Ok(Model { files, ..file.load(node)? })
     }
 
     /// Each with its name. One in an attribute goes by that of its node's output.
@@ -99,7 +101,15 @@ impl OnnxFile {
         for tensor in graph.initializers.iter_mut().filter(is_external) {
             tensors.push((tensor.name.clone(), tensor));
         }
-        for node in &mut graph.nodes {
+        let (mut nodes, mut defaults) = (Vec::from_iter(&mut graph.nodes), Vec::new());
+        for function in &mut self.0.functions {
+            nodes.extend(&mut function.nodes);
+            defaults.extend(&mut function.defaults);
+        }
+        for proto::Attribute { name, tensor, .. } in defaults {
+            tensors.extend(tensor.as_deref_mut().filter(is_external).map(|it| (name.clone(), it)));
+        }
+        for node in nodes {
             let held = node.attributes.iter_mut().filter_map(|it| it.tensor.as_deref_mut());
             for tensor in held.filter(is_external) {
                 tensors.push((listed(&node.outputs), tensor));
@@ -107,12 +117,6 @@ impl OnnxFile {
         }
         tensors
     }
-}
-
-/// Opening a pipe that a model names would wait for ever.
-fn open_regular(path: &Path) -> Result<File> {
-    ensure!(fs::metadata(path)?.is_file(), "this is not a file");
-    Ok(File::open(path)?)
 }
 
 impl fmt::Debug for OnnxFile {

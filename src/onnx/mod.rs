@@ -5,8 +5,11 @@ mod elementwise;
 mod export;
 mod external_data;
 mod file;
+mod float64;
+mod folder;
 mod foreign;
 mod import;
+mod inline;
 mod kernel;
 mod model;
 mod movement;
@@ -22,8 +25,10 @@ mod reader;
 mod reductions;
 #[cfg(not(target_family = "wasm"))]
 mod save;
+mod scope;
 mod spatial;
 mod state;
+mod support;
 #[cfg(all(test, not(target_family = "wasm")))]
 mod table;
 pub(crate) mod tensor;

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::OnnxFile;
 use super::export::{Export, export};
-use crate::error::{Result, invalid, listed};
+use crate::error::{Error, Result, invalid, listed};
 use crate::graph::{Dim, Graph, Var};
 use crate::node::CompNode;
 use crate::sequence::{Comparer, Sequence};
@@ -28,16 +29,19 @@ use crate::sequence::{Comparer, Sequence};
 pub struct Model {
     pub(super) graph: Graph,
     pub(super) values: HashMap<String, Var>,
+    /// Why the values that no output needs, and that are unsupported, are not among those.
+    pub(super) refused: HashMap<String, Arc<Error>>,
     pub(super) outputs: Vec<(String, Var)>,
     /// What the file says of each output's dimensions.
     pub(super) output_dims: Vec<Option<Vec<Dim>>>,
+    pub(super) files: Vec<PathBuf>,
 }
 
 impl Model {
     /// Loads the model in `bytes` for `node`. If it has weights in separate files, see [`OnnxFile`].
     ///
-    /// A damaged model is [`Error::Invalid`](crate::Error::Invalid). One with operators that are
-    /// missing here is [`Error::Unsupported`](crate::Error::Unsupported), which lists them all.
+    /// A damaged model is [`Error::Invalid`]. One with operators that are
+    /// missing here is [`Error::Unsupported`], which lists them all.
     pub fn from_onnx(node: &CompNode, bytes: &[u8]) -> Result<Self> {
         Self::from_onnx_reader(node, bytes, bytes.len() as u64)
     }
@@ -46,7 +50,7 @@ impl Model {
     /// They are read straight into place, so this takes about half the memory of reading the file
     /// first.
     pub fn from_onnx_file(node: &CompNode, path: impl AsRef<Path>) -> Result<Self> {
-        let loaded = OnnxFile::open(path.as_ref()).and_then(|file| file.load(node));
+        let loaded = OnnxFile::load_from(node, path.as_ref());
         loaded.map_err(|error| error.within(path.as_ref().display()))
     }
 
@@ -62,13 +66,23 @@ impl Model {
         standard.chain(["compnode::Extern", "compnode::Kernel"])
     }
 
+    /// The files that [`from_onnx_file`](Self::from_onnx_file) read: the model's, and then those of
+    /// its weights. A model that was loaded in another way has none.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(PathBuf::as_path)
+    }
+
     /// The model's operators.
     pub fn graph(&self) -> &Graph {
         &self.graph
     }
 
-    /// The input, weight, intermediate value or output that the model calls `name`.
+    /// The input, weight, intermediate value or output that the model calls `name`. Fails for one
+    /// that needs something unsupported, which a model may have as long as its outputs do not.
     pub fn value(&self, name: &str) -> Result<Var> {
+        if let Some(reason) = self.refused.get(name) {
+            return Err(Error::clone(reason).within(format_args!("the value {name:?}")));
+        }
         self.values.get(name).cloned().ok_or_else(|| {
             let outputs = listed(self.output_names());
             invalid!("the model has no value {name:?}; its outputs are: {outputs}")

@@ -136,9 +136,11 @@ impl Node<'_> {
             return Ok(None);
         };
         let attribute = self.attributes.remove(index);
+        ensure!(attribute.reference.is_empty(), "the attribute {name:?} refers to no function's");
         ensure!(
             attribute.kind == kind as i32,
-            "the attribute {name:?} must be of the kind {kind:?}"
+            "the attribute {name:?} must be {}",
+            kind.in_words()
         );
         Ok(Some(attribute))
     }

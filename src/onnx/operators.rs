@@ -17,7 +17,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("ArgMax", |n| reductions::arg_extreme(n, true)),
     ("ArgMin", |n| reductions::arg_extreme(n, false)),
     ("AveragePool", spatial::average_pool),
-    ("BatchNormalization", batch_norm),
+    ("BatchNormalization", normalisation::batch),
     ("Cast", cast),
     ("CastLike", elementwise::cast_like),
     ("Ceil", |n| n.input(0)?.ceil()),
@@ -112,15 +112,6 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Where", |n| n.input(0)?.select(&n.input(1)?, &n.input(2)?)),
     ("Xor", |n| n.input(0)?.xor(&n.input(1)?)),
 ];
-
-fn batch_norm(n: &mut Node<'_>) -> Result<Var> {
-    if n.flag("training_mode", false)? {
-        return Err(unsupported!("training mode is not supported"));
-    }
-    n.ignore(&["momentum"]);
-    let epsilon = n.float("epsilon")?.unwrap_or(1e-5);
-    n.input(0)?.batch_norm(&n.input(1)?, &n.input(2)?, &n.input(3)?, &n.input(4)?, epsilon)
-}
 
 fn cast(n: &mut Node<'_>) -> Result<Var> {
     // Both concern only 8-bit floats.

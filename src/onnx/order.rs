@@ -5,20 +5,20 @@
 
 use std::collections::HashMap;
 
-use super::proto;
+use super::inline::Operation;
 use crate::error::{Result, invalid};
 
 /// Puts each node after those whose outputs it reads. Nodes that are already in order stay so.
-pub(super) fn sort(nodes: Vec<proto::Node>) -> Result<Vec<proto::Node>> {
+pub(super) fn sort(nodes: Vec<Operation>) -> Result<Vec<Operation>> {
     let order = topological_order(&nodes)?;
     let mut nodes: Vec<_> = nodes.into_iter().map(Some).collect();
     Ok(order.into_iter().filter_map(|index| nodes[index].take()).collect())
 }
 
 /// The index of the first node that gives each value.
-fn producers(nodes: &[proto::Node]) -> HashMap<&str, usize> {
+pub(super) fn producers(nodes: &[Operation]) -> HashMap<&str, usize> {
     let mut producers = HashMap::new();
-    for (index, node) in nodes.iter().enumerate() {
+    for (index, Operation { node, .. }) in nodes.iter().enumerate() {
         for name in node.outputs.iter().filter(|name| !name.is_empty()) {
             producers.entry(&**name).or_insert(index);
         }
@@ -27,7 +27,7 @@ fn producers(nodes: &[proto::Node]) -> HashMap<&str, usize> {
 }
 
 /// A depth-first search. It keeps its own stack, since a chain may be as long as the model.
-fn topological_order(nodes: &[proto::Node]) -> Result<Vec<usize>> {
+fn topological_order(nodes: &[Operation]) -> Result<Vec<usize>> {
     #[derive(Clone, Copy)]
     enum Visit {
         Pending,
@@ -39,7 +39,7 @@ fn topological_order(nodes: &[proto::Node]) -> Result<Vec<usize>> {
     for root in 0..nodes.len() {
         let Visit::Pending = visits[root] else { continue };
         visits[root] = Visit::Open;
-        let mut stack = vec![(root, nodes[root].inputs.iter())];
+        let mut stack = vec![(root, nodes[root].node.inputs.iter())];
         while let Some((index, inputs)) = stack.last_mut() {
             let Some(name) = inputs.next() else {
                 visits[*index] = Visit::Done;
@@ -51,7 +51,7 @@ fn topological_order(nodes: &[proto::Node]) -> Result<Vec<usize>> {
             match visits[producer] {
                 Visit::Pending => {
                     visits[producer] = Visit::Open;
-                    stack.push((producer, nodes[producer].inputs.iter()));
+                    stack.push((producer, nodes[producer].node.inputs.iter()));
                 }
                 Visit::Open => return Err(invalid!("the value {name:?} depends on itself")),
                 Visit::Done => {}

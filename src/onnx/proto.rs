@@ -19,15 +19,40 @@ pub(crate) enum Kind {
 
 #[derive(Message)]
 pub(crate) struct Model {
+    #[prost(int64, tag = "1")]
+    pub ir_version: i64,
     #[prost(message, optional, tag = "7")]
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
     pub opsets: Vec<Opset>,
     #[prost(message, repeated, tag = "14")]
     pub metadata: Vec<Entry>,
+    #[prost(message, repeated, tag = "25")]
+    pub functions: Vec<Function>,
 }
 
 #[derive(Message)]
+pub(crate) struct Function {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, repeated, tag = "4")]
+    pub inputs: Vec<String>,
+    #[prost(string, repeated, tag = "5")]
+    pub outputs: Vec<String>,
+    #[prost(message, repeated, tag = "7")]
+    pub nodes: Vec<Node>,
+    #[prost(message, repeated, tag = "9")]
+    pub opsets: Vec<Opset>,
+    #[prost(string, tag = "10")]
+    pub domain: String,
+    /// The attributes that have a default.
+    #[prost(message, repeated, tag = "11")]
+    pub defaults: Vec<Attribute>,
+    #[prost(string, tag = "13")]
+    pub overload: String,
+}
+
+#[derive(Clone, Message)]
 pub(crate) struct Entry {
     #[prost(string, tag = "1")]
     pub key: String,
@@ -59,7 +84,14 @@ pub(crate) struct Graph {
     pub sparse_initializers: Vec<()>,
 }
 
-#[derive(Message)]
+/// A graph within an attribute. None is run, so only its operators are read, to be listed.
+#[derive(Clone, Message)]
+pub(crate) struct Subgraph {
+    #[prost(message, repeated, tag = "1")]
+    pub nodes: Vec<Node>,
+}
+
+#[derive(Clone, Message)]
 pub(crate) struct Node {
     #[prost(string, repeated, tag = "1")]
     pub inputs: Vec<String>,
@@ -73,9 +105,11 @@ pub(crate) struct Node {
     pub attributes: Vec<Attribute>,
     #[prost(string, tag = "7")]
     pub domain: String,
+    #[prost(string, tag = "8")]
+    pub overload: String,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(crate) struct Attribute {
     #[prost(string, tag = "1")]
     pub name: String,
@@ -87,6 +121,8 @@ pub(crate) struct Attribute {
     pub string: Vec<u8>,
     #[prost(message, optional, boxed, tag = "5")]
     pub tensor: Option<Box<Tensor>>,
+    #[prost(message, optional, boxed, tag = "6")]
+    pub subgraph: Option<Box<Subgraph>>,
     #[prost(float, repeated, tag = "7")]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
@@ -96,9 +132,12 @@ pub(crate) struct Attribute {
     /// Which of the above is meant.
     #[prost(int32, tag = "20")]
     pub kind: i32,
+    /// In a function, the name of the call's attribute that gives the value.
+    #[prost(string, tag = "21")]
+    pub reference: String,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(crate) struct Tensor {
     #[prost(int64, repeated, tag = "1")]
     pub dims: Vec<i64>,
@@ -114,6 +153,8 @@ pub(crate) struct Tensor {
     pub name: String,
     #[prost(bytes = "bytes", optional, tag = "9")]
     pub raw_data: Option<Bytes>,
+    #[prost(double, repeated, tag = "10")]
+    pub double_data: Vec<f64>,
     #[prost(uint64, repeated, tag = "11")]
     pub uint64_data: Vec<u64>,
     #[prost(message, repeated, tag = "13")]
@@ -157,6 +198,25 @@ pub(crate) struct Dim {
     pub size: Option<i64>,
     #[prost(string, tag = "2")]
     pub name: String,
+}
+
+/// The default domain has two names.
+pub(crate) fn canonical(domain: &str) -> &str {
+    if domain == "ai.onnx" { "" } else { domain }
+}
+
+impl Kind {
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Float => "a float",
+            Self::Int => "an integer",
+            Self::String => "a string",
+            Self::Tensor => "a tensor",
+            Self::Floats => "a list of floats",
+            Self::Ints => "a list of integers",
+            Self::Strings => "a list of strings",
+        }
+    }
 }
 
 impl ValueInfo {

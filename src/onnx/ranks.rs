@@ -18,7 +18,7 @@ pub(super) fn of_values(program: &Program) -> Vec<Option<usize>> {
             let size = |dim: &Dim| if let Dim::Fixed(size) = *dim { size } else { trial };
             let shape = info.dims.as_ref().map(|dims| Vec::from_iter(dims.iter().map(size)));
             let ty = shape.and_then(|shape| TensorType::new(info.dtype, &shape).ok());
-            values[*id] = ty.map(Operand::unknown);
+            values[*id] = values[*id].take().or(ty.map(Operand::unknown));
         }
         for node in &program.nodes {
             let operands = node.inputs.iter().map(|&id| values[id].clone());

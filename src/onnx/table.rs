@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::{env, fs};
 
-use super::import::NEWEST_OPSET;
 use super::node::Node;
 use super::operators::{Importer, OPERATORS};
 use super::proto::{self, Kind};
+use super::support::NEWEST_OPSET;
 use super::tensor::code;
 use crate::dtype::DType::{self, *};
 use crate::error::listed;

@@ -2,7 +2,7 @@
 
 use super::{external_data, proto};
 use crate::dtype::DType;
-use crate::error::{Result, invalid, unsupported};
+use crate::error::{Error, Result, invalid, unsupported};
 use crate::tensor::{Tensor, TensorType};
 
 const CODES: [(DType, i64); 9] = [
@@ -17,6 +17,12 @@ const CODES: [(DType, i64); 9] = [
     (DType::U32, 12),
 ];
 
+pub(super) const FLOAT64: i32 = 11;
+
+/// ONNX's names for the element types from code 13 on.
+const LATER_TYPES: &str = "uint64 complex64 complex128 bfloat16 float8e4m3fn float8e4m3fnuz \
+    float8e5m2 float8e5m2fnuz uint4 int4 float4e2m1 float8e8m0 uint2 int2 float6e2m3 float6e3m2";
+
 pub(super) fn code(dtype: DType) -> i64 {
     CODES.iter().find(|it| it.0 == dtype).expect("every dtype has a code").1
 }
@@ -30,17 +36,36 @@ pub(crate) fn dtype(code: i64) -> Result<DType> {
         4 => "uint16",
         8 => "string",
         11 => "float64",
-        13 => "uint64",
-        16 => "bfloat16",
-        _ => &format!("number {code}"),
+        _ => {
+            let mut later = LATER_TYPES.split(' ').zip(13..);
+            let unknown = || unsupported!("the element type has the unknown code {code}");
+            later.find(|it| it.1 == code).ok_or_else(unknown)?.0
+        }
     };
     Err(unsupported!("the element type {name} is not supported"))
 }
 
-pub(super) fn type_of(tensor: &proto::Tensor) -> Result<TensorType> {
-    let shape: Result<Vec<_>, _> = tensor.dims.iter().map(|&dim| usize::try_from(dim)).collect();
-    let shape = shape.map_err(|_| invalid!("{:?} is not a shape", tensor.dims))?;
+/// Says which tensor an error is about.
+pub(super) fn within(error: Error, name: &str) -> Error {
+    error.within(format_args!("the tensor {name:?}"))
+}
+
+/// A type whose elements take the same bytes as the tensor's, which may be float64 too.
+pub(super) fn layout(tensor: &proto::Tensor) -> Result<TensorType> {
+    match tensor.data_type {
+        FLOAT64 => TensorType::new(DType::I64, &shape(tensor)?),
+        _ => type_of(tensor),
+    }
+}
+
+fn type_of(tensor: &proto::Tensor) -> Result<TensorType> {
+    let shape = shape(tensor)?;
     TensorType::new(dtype(tensor.data_type.into())?, &shape)
+}
+
+fn shape(tensor: &proto::Tensor) -> Result<Vec<usize>> {
+    let shape: Result<Vec<_>, _> = tensor.dims.iter().map(|&dim| usize::try_from(dim)).collect();
+    shape.map_err(|_| invalid!("{:?} is not a shape", tensor.dims))
 }
 
 pub(super) fn decode(tensor: proto::Tensor) -> Result<Tensor> {

@@ -63,7 +63,10 @@ impl Sequence {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<PlanInput>)>,
     ) -> Result<FrozenSequence> {
-        self.frozen(self.signature.key_for_shapes(inputs)?)
+        let inputs = Vec::from_iter(inputs);
+        let unfolded = self.unfolded(&self.signature.folded_among(&inputs))?;
+        let sequence = unfolded.as_ref().unwrap_or(self);
+        sequence.frozen(sequence.signature.key_for_shapes(inputs)?)
     }
 
     fn frozen(&self, key: PlanKey) -> Result<FrozenSequence> {

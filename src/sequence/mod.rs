@@ -11,6 +11,7 @@ mod frozen;
 mod groups;
 mod instance;
 mod json;
+mod overrides;
 #[cfg(all(feature = "plugin", not(target_family = "wasm")))]
 mod param;
 mod plan;
@@ -29,6 +30,7 @@ mod values;
 mod verify;
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use compare::{Comparer, Comparison, Difference};
@@ -74,6 +76,8 @@ use verify::Verifier;
 pub struct Sequence {
     graph: u64,
     program: Program,
+    /// The program before its passes, for as long as a run may override one of its constants.
+    source: Option<Arc<Program>>,
     signature: Signature,
     instance: Instance,
     runner: Runner,
@@ -113,6 +117,29 @@ impl Graph {
     }
 }
 
+/// The parts of a [`Sequence`] that follow from its program alone.
+struct Compiled {
+    program: Program,
+    source: Option<Arc<Program>>,
+    signature: Signature,
+    verifier: Option<Verifier>,
+}
+
+impl Compiled {
+    fn new(graph: u64, mut program: Program) -> Result<Self> {
+        let source = (!program.overridable.is_empty()).then(|| Arc::new(program.clone()));
+        let verifier = Verifier::new(graph, &program)?;
+        program.optimise()?;
+        let options = &program.options;
+        if options.comp_node_seq_record_level == 2 {
+            recording::check_freezable(&program, options.fake_next_exec)?;
+        }
+        let signature =
+            verifier.as_ref().map_or_else(|| Signature::new(&program), Verifier::signature);
+        Ok(Self { program, source, signature, verifier })
+    }
+}
+
 impl Sequence {
     /// Lets go of `graph` early: if it was the last handle, packing a weight frees the original.
     pub(crate) fn compile(graph: Graph, outputs: Vec<(String, Var)>) -> Result<Self> {
@@ -123,18 +150,13 @@ impl Sequence {
         Self::new(id, program)
     }
 
-    fn new(graph: u64, mut program: Program) -> Result<Self> {
-        let verifier = Verifier::new(graph, &program)?;
-        program.optimise()?;
+    fn new(graph: u64, program: Program) -> Result<Self> {
+        let Compiled { program, source, signature, verifier } = Compiled::new(graph, program)?;
         let options = &program.options;
-        if options.comp_node_seq_record_level == 2 {
-            recording::check_freezable(&program, options.fake_next_exec)?;
-        }
         let mut sequence = Self {
             graph,
-            signature: verifier
-                .as_ref()
-                .map_or_else(|| Signature::new(&program), Verifier::signature),
+            source,
+            signature,
             verifier,
             instance: Instance::new(recording::is_recorded(&program)),
             runner: Runner::new(&program)?,
@@ -192,7 +214,7 @@ impl Sequence {
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
     ) -> Pending<Outputs> {
-        let started = self.signature.arrange(inputs).and_then(|inputs| self.start(&inputs, &[]));
+        let started = self.arrange(inputs).and_then(|inputs| self.start(&inputs, &[]));
         self.runner.pending(started)
     }
 
@@ -205,7 +227,8 @@ impl Sequence {
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
     ) -> Result<Outputs<DeviceTensor>> {
-        self.start(&self.signature.arrange(inputs)?, &[])
+        let inputs = self.arrange(inputs)?;
+        self.start(&inputs, &[])
     }
 
     /// As [`execute`](Self::execute), but writes the named outputs into tensors of the caller's.
@@ -217,7 +240,7 @@ impl Sequence {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
         outputs: impl IntoIterator<Item = (impl AsRef<str>, &'a DeviceTensor)>,
     ) -> Result<Outputs<DeviceTensor>> {
-        let mut inputs = self.signature.arrange(inputs)?;
+        let mut inputs = self.arrange(inputs)?;
         let targets = self.runner.arrange_targets(outputs, &mut inputs)?;
         self.start(&inputs, &targets)
     }
@@ -275,8 +298,10 @@ impl Sequence {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<PlanInput>)>,
     ) -> Result<PlanReport> {
-        let key = self.signature.key_for_shapes(inputs)?;
-        Ok(Plan::new(&self.program, &key)?.report(&self.program))
+        let inputs = Vec::from_iter(inputs);
+        let unfolded = self.unfolded(&self.signature.folded_among(&inputs))?;
+        let Self { program, signature, .. } = unfolded.as_ref().unwrap_or(self);
+        Ok(Plan::new(program, &signature.key_for_shapes(inputs)?)?.report(program))
     }
 
     /// What the plan of the latest run amounts to.
@@ -304,7 +329,8 @@ impl Sequence {
         }
         let (program, states, is_fake) = (&self.program, &self.runner.states, self.fakes_next);
         let is_checked = self.checks_next && !is_fake;
-        let bound = self.instance.prepare(program, states, self.signature.key(inputs)?)?;
+        let bound = self.instance.prepare(program, states, self.signature.key(inputs)?);
+        let bound = bound.map_err(|error| self.signature.explain(error, inputs))?;
         let expected = match &self.verifier {
             Some(verifier) if !is_fake => {
                 verifier.expect(&self.signature.key(inputs)?, inputs, states)?

@@ -24,6 +24,16 @@ pub(super) fn forget(program: &mut Program) {
     }
 }
 
+/// Gives `program`, which is `former` compiled again, the parameters that were set in that.
+pub(super) fn carried_over(former: &Program, mut program: Program) -> Program {
+    for old in former.nodes.iter().filter(|node| node.operator.downcast::<Extern>().is_some()) {
+        if let Some(new) = program.nodes.iter_mut().find(|new| new.outputs == old.outputs) {
+            new.operator = old.operator.clone();
+        }
+    }
+    program
+}
+
 impl Sequence {
     /// Gives the runs that are queued from now on the parameter that `make` makes, from the first
     /// extern operator that is called `name` and the types of its inputs and of its outputs.

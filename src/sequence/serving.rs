@@ -32,6 +32,7 @@ impl Sequence {
         runner.adopt_settings(&self.runner);
         let mut sequence = Self {
             graph: self.graph,
+            source: self.source.clone(),
             signature: self.signature.clone(),
             instance: self.instance.sibling(&program),
             runner,
@@ -57,6 +58,9 @@ impl Sequence {
         >,
     ) -> Result<()> {
         self.runner.check_usable()?;
+        let shapes = Vec::from_iter(shapes.into_iter().map(Vec::from_iter));
+        let folded = shapes.iter().flat_map(|inputs| self.signature.folded_among(inputs));
+        self.unfold(&Vec::from_iter(folded))?;
         let keys = shapes.into_iter().map(|inputs| self.signature.key_for_shapes(inputs));
         self.instance.prepare_all(&self.program, &self.runner.states, keys.collect::<Result<_>>()?)
     }

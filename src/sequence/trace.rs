@@ -60,7 +60,7 @@ impl Sequence {
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
     ) -> Pending<Trace> {
-        let started = self.signature.arrange(inputs).and_then(|inputs| self.start_trace(&inputs));
+        let started = self.arrange(inputs).and_then(|inputs| self.start_trace(&inputs));
         Pending::flatten(started.map(|(end, trace)| self.node().pending(Ok(end), trace)))
     }
 

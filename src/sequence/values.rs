@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Index;
 use std::sync::{Arc, OnceLock};
 
-use crate::error::{Result, ensure, invalid, listed, unsupported};
+use crate::error::{Error, Result, ensure, invalid, listed, unsupported};
 use crate::graph::{InputInfo, Program};
 use crate::node::DeviceTensor;
 use crate::platform::sort_by_key;
@@ -193,9 +193,19 @@ pub struct StaticSource<'a> {
 /// elements too if they decide a shape.
 pub(super) type PlanKey = Vec<Option<(TensorType, Option<Tensor>)>>;
 
-/// A program's inputs with what it needs of each, and their numbers in the order of their names.
+/// What a program takes.
 #[derive(Clone)]
-pub(super) struct Signature(Vec<(InputInfo, Need)>, Vec<usize>);
+pub(super) struct Signature {
+    /// Each with what the program needs of it.
+    inputs: Vec<(InputInfo, Need)>,
+    /// Their numbers, in the order of their names.
+    by_name: Vec<usize>,
+    /// What each holds if a run does not give it.
+    defaults: Vec<Option<Tensor>>,
+    /// Those that it takes only once it has been compiled again.
+    folded: Vec<InputInfo>,
+    dim_names_are_hints: bool,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Need {
@@ -214,20 +224,55 @@ impl Signature {
         };
         let mut by_name: Vec<_> = (0..program.inputs.len()).collect();
         sort_by_key(&mut by_name, |&index| &program.inputs[index].0.name);
-        Self(program.inputs.iter().map(|(info, id)| (info.clone(), need(*id))).collect(), by_name)
+        let default = |id| program.defaults.iter().find(|it| it.0 == id).map(|it| it.1.clone());
+        Self {
+            inputs: program.inputs.iter().map(|(info, id)| (info.clone(), need(*id))).collect(),
+            by_name,
+            defaults: program.inputs.iter().map(|&(_, id)| default(id)).collect(),
+            folded: program.overridable.iter().map(|(info, _)| info.clone()).collect(),
+            dim_names_are_hints: program.dim_names_are_hints,
+        }
     }
 
     fn index_of(&self, name: &str) -> Option<usize> {
-        let found = self.1.binary_search_by_key(&name, |&index| &self.0[index].0.name);
-        Some(self.1[found.ok()?])
+        let found = self.by_name.binary_search_by_key(&name, |&index| &self.inputs[index].0.name);
+        Some(self.by_name[found.ok()?])
     }
 
     pub fn required(&self) -> impl Iterator<Item = &InputInfo> {
-        self.0.iter().filter(|(_, need)| *need != Need::Nothing).map(|(info, _)| info)
+        let entries = self.inputs.iter().zip(&self.defaults);
+        let required = entries.filter(|((_, need), it)| *need != Need::Nothing && it.is_none());
+        required.map(|((info, _), _)| info)
+    }
+
+    pub fn optional(&self) -> impl Iterator<Item = &InputInfo> {
+        let unfolded = self.inputs.iter().zip(&self.defaults).filter(|(_, it)| it.is_some());
+        unfolded.map(|((info, _), _)| info).chain(&self.folded)
+    }
+
+    /// The names among those `given` that a run may override, but that were compiled as constants.
+    pub fn folded_among<T>(&self, given: &[(impl AsRef<str>, T)]) -> Vec<String> {
+        let names = given.iter().map(|(name, _)| name.as_ref());
+        names.filter(|name| self.is_folded(name)).map(String::from).collect()
+    }
+
+    fn is_folded(&self, name: &str) -> bool {
+        self.index_of(name).is_none() && self.folded.iter().any(|info| info.name == name)
+    }
+
+    /// Adds to a failure to plan its likely cause, if the inputs disagree on a named dimension.
+    pub fn explain(&self, error: Error, arranged: &[Option<Input>]) -> Error {
+        let mut bound = HashMap::new();
+        let given = self.inputs.iter().zip(arranged);
+        let mut given = given.filter_map(|((info, _), input)| Some((info, input.as_ref()?.ty())));
+        match (error, given.try_for_each(|(info, ty)| info.bind(ty, &mut bound))) {
+            (Error::Invalid(why), Err(conflict)) => invalid!("{why}; {conflict}"),
+            (error, _) => error,
+        }
     }
 
     pub fn static_sources(&self) -> impl Iterator<Item = StaticSource<'_>> {
-        self.0.iter().filter_map(|(input, need)| {
+        self.inputs.iter().filter_map(|(input, need)| {
             let needs_values = *need == Need::AtPlanTime;
             let varies = *need == Need::AtRunTime && !matches!(input.fixed_type(), Ok(Some(_)));
             (needs_values || varies).then_some(StaticSource { input, needs_values })
@@ -243,7 +288,8 @@ impl Signature {
 
     /// Fails unless a run's inputs have the key `frozen`.
     pub fn check_frozen(&self, frozen: &PlanKey, arranged: &[Option<Input>]) -> Result<()> {
-        for (((info, _), frozen), given) in self.0.iter().zip(frozen).zip(self.key(arranged)?) {
+        for (((info, _), frozen), given) in self.inputs.iter().zip(frozen).zip(self.key(arranged)?)
+        {
             let (Some((ty, values)), Some((given, given_values))) = (frozen, given) else {
                 continue;
             };
@@ -289,7 +335,9 @@ impl Signature {
         };
         let mut arranged =
             self.place(given.into_iter().map(|(name, it)| (name, it.into())), typed)?;
-        for ((info, _), entry) in self.0.iter().zip(&mut arranged).filter(|(_, it)| it.is_none()) {
+        for ((info, _), entry) in
+            self.inputs.iter().zip(&mut arranged).filter(|(_, it)| it.is_none())
+        {
             *entry = info.fixed_type()?.map(|ty| (ty, None));
         }
         self.check_complete(&arranged)?;
@@ -297,27 +345,39 @@ impl Signature {
     }
 
     /// Checks each input's name and type, which `typed` gives along with what to keep of it.
-    fn place<I, T>(
+    /// An input that is not given gets its default, if it has one.
+    fn place<I: From<Tensor>, T>(
         &self,
         given: impl Iterator<Item = (impl AsRef<str>, I)>,
         typed: impl Fn(&InputInfo, I) -> Result<(TensorType, T)>,
     ) -> Result<Vec<Option<T>>> {
-        let mut arranged: Vec<_> = self.0.iter().map(|_| None).collect();
+        let mut arranged: Vec<_> = self.inputs.iter().map(|_| None).collect();
         let mut bound = HashMap::new();
         for (name, input) in given {
             let name = name.as_ref();
             let index = self.index_of(name).ok_or_else(|| {
+                if self.is_folded(name) {
+                    return invalid!("the input {name:?} is frozen at its default value");
+                }
                 invalid!("there is no input {name:?}; the inputs are: {}", listed(self.required()))
             })?;
-            let (ty, input) = typed(&self.0[index].0, input)?;
-            self.0[index].0.check(&ty, &mut bound)?;
+            let (ty, input) = typed(&self.inputs[index].0, input)?;
+            self.inputs[index].0.check(&ty)?;
+            if !self.dim_names_are_hints {
+                self.inputs[index].0.bind(&ty, &mut bound)?;
+            }
             ensure!(arranged[index].replace(input).is_none(), "the input {name:?} is given twice");
+        }
+        for (index, default) in self.defaults.iter().enumerate() {
+            if let (None, Some(default)) = (&arranged[index], default) {
+                arranged[index] = Some(typed(&self.inputs[index].0, default.clone().into())?.1);
+            }
         }
         Ok(arranged)
     }
 
     fn check_complete<T>(&self, arranged: &[Option<T>]) -> Result<()> {
-        let entries = self.0.iter().zip(arranged);
+        let entries = self.inputs.iter().zip(arranged);
         let absent = entries.filter(|((_, need), it)| *need != Need::Nothing && it.is_none());
         let missing = listed(absent.map(|((info, _), _)| info));
         ensure!(missing.is_empty(), "missing input: {missing}");
@@ -328,15 +388,16 @@ impl Signature {
         &self,
         inputs: impl Iterator<Item = Option<(TensorType, Option<&'a Tensor>)>>,
     ) -> Result<PlanKey> {
-        let entries = self.0.iter().zip(inputs).map(|((info, need), input)| match (need, input) {
-            (Need::Nothing, _) | (_, None) => Ok(None),
-            (Need::AtRunTime, Some((ty, _))) => Ok(Some((ty, None))),
-            (Need::AtPlanTime, Some((ty, Some(value)))) => Ok(Some((ty, Some(value.clone())))),
-            (Need::AtPlanTime, Some((_, None))) => Err(unsupported!(
-                "the values of the input {:?} decide a shape, so it must be a host tensor",
-                info.name
-            )),
-        });
+        let entries =
+            self.inputs.iter().zip(inputs).map(|((info, need), input)| match (need, input) {
+                (Need::Nothing, _) | (_, None) => Ok(None),
+                (Need::AtRunTime, Some((ty, _))) => Ok(Some((ty, None))),
+                (Need::AtPlanTime, Some((ty, Some(value)))) => Ok(Some((ty, Some(value.clone())))),
+                (Need::AtPlanTime, Some((_, None))) => Err(unsupported!(
+                    "the values of the input {:?} decide a shape, so it must be a host tensor",
+                    info.name
+                )),
+            });
         entries.collect()
     }
 }

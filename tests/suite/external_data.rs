@@ -8,6 +8,7 @@ use crate::protobuf::{Message, graph, message, model, node};
 tests!(
     weights_are_given_as_bytes,
     locations_stay_within_the_folder,
+    functions_and_float64_may_have_separate_data,
     bad_ranges_name_the_tensor,
     a_placeholder_does_not_pass_for_weights
 );
@@ -18,7 +19,7 @@ fn external(name: &str, entries: &[(&str, &str)]) -> Message {
     message().int(1, 2).int(2, 1).bytes(8, name).each(13, &Vec::from_iter(entries)).int(14, 1)
 }
 
-fn adding(entries: &[(&str, &str)]) -> Vec<u8> {
+pub fn adding(entries: &[(&str, &str)]) -> Vec<u8> {
     model(13, graph(&[node("Add", &["x", "w"], "y")], &["y"]).bytes(5, external("w", entries)))
 }
 
@@ -59,6 +60,19 @@ async fn weights_are_given_as_bytes() -> Result<()> {
     Ok(())
 }
 
+async fn functions_and_float64_may_have_separate_data() -> Result<()> {
+    let [doubles, unread] = [11, 22].map(|code| external("w", &[("location", "d")]).int(2, code));
+    let value = message().bytes(1, "value").bytes(5, doubles).int(20, 4);
+    let body =
+        [node("Constant", &[], "c").bytes(5, value), node("Cast", &["c"], "b").with_int("to", 1)];
+    let function = message().bytes(1, "Weights").bytes(5, "b").each(7, &body);
+    let bytes = model(13, graph(&[node("Weights", &[], "y")], &["y"]).bytes(5, unread));
+    let mut file = read(&Message(bytes).bytes(25, function).0)?;
+    file.provide("d", Cursor::new([1f64, 2.0].map(f64::to_le_bytes).concat()))?;
+    assert_eq!(at_zero(file.load(&CompNode::load("cpu:default").await?)?).await?, [1.0, 2.0]);
+    Ok(())
+}
+
 async fn locations_stay_within_the_folder() -> Result<()> {
     let missing = |location| read(&adding(&[("location", location)]))?.next_missing();
     for location in [
@@ -77,7 +91,10 @@ async fn locations_stay_within_the_folder() -> Result<()> {
     ] {
         assert_fails!(missing(location), Invalid, "the tensor \"w\"", "within the model's folder");
     }
-    for location in ["w", "./w", "a/w", "..w", "w..", "w ?#%2e"] {
+    for location in [".w", "..w", ".ssh/id_rsa", "a/.git/config", "a\\.env"] {
+        assert_fails!(missing(location), Invalid, "the tensor \"w\"", "hidden");
+    }
+    for location in ["w", "./w", "a/w", "w..", "w ?#%2e"] {
         assert_eq!(missing(location)?.unwrap().location, location);
     }
     Ok(())
@@ -114,6 +131,44 @@ mod files {
     use super::*;
 
     tests!(weights_are_found_beside_the_model);
+
+    #[cfg(unix)]
+    mod links {
+        use std::os::unix::fs::symlink;
+
+        use super::*;
+
+        tests!(links_lead_only_within_the_models_folders);
+
+        /// The folders are those of a hub's cache, which itself may be hidden.
+        async fn links_lead_only_within_the_models_folders() -> Result<()> {
+            let (cpu, root) = (CompNode::load("cpu:default").await?, tempfile::tempdir()?);
+            let at = |path: &str| root.path().join(".cache").join(path);
+            for path in ["blobs/w", "blobs/.w", "snapshot/own", "snapshot/.ssh/w", "blobs2/w"] {
+                fs::create_dir_all(at(path).parent().unwrap())?;
+                fs::write(at(path), vector(&[1.0f32, 2.0]).as_bytes())?;
+            }
+            symlink("../blobs/model", at("snapshot/model.onnx"))?;
+            let load = |target: &str, location: &str| {
+                _ = fs::remove_file(at("snapshot/link"));
+                symlink(target, at("snapshot/link"))?;
+                fs::write(at("blobs/model"), adding(&[("location", location)]))?;
+                Model::from_onnx_file(&cpu, at("snapshot/model.onnx"))
+            };
+            for (target, location) in [("../blobs/w", "link"), ("own", "link"), (".", "link/own")] {
+                assert_eq!(at_zero(load(target, location)?).await?, [1.0, 2.0]);
+            }
+            for (target, location) in [
+                ("../blobs2/w", "link"),
+                ("..", "link/blobs2/w"),
+                ("../blobs/.w", "link"),
+                (".ssh", "link/w"),
+            ] {
+                assert_fails!(load(target, location), Invalid, "tensor \"w\"", "hidden or outside");
+            }
+            Ok(())
+        }
+    }
 
     async fn weights_are_found_beside_the_model() -> Result<()> {
         let (cpu, root) = (CompNode::load("cpu:default").await?, tempfile::tempdir()?);

@@ -1,7 +1,12 @@
 //! Reading ONNX files: each opset's meaning, and files that are damaged or beyond us.
 
+mod float64;
+mod functions;
+mod overrides;
+mod tolerated;
+
 use crate::harness::*;
-use crate::protobuf::{Message, float_input, graph, initializer, message, model, node};
+use crate::protobuf::{Message, float_input, graph, initializer, input, message, model, node};
 
 const DIGITS: &[u8] = include_bytes!("../../assets/digits.onnx");
 
@@ -9,7 +14,6 @@ tests!(
     operators_keep_the_meaning_of_their_opset,
     gemm_rounds_once_and_is_never_widened,
     one_row_meets_a_transposed_matrix,
-    nodes_may_be_in_any_order,
     weights_may_be_listed_as_inputs,
     tensors_are_raw_or_typed,
     a_model_is_extended_and_cut_short_as_a_graph,
@@ -28,6 +32,11 @@ async fn load(opset: i64, graph: Message) -> Result<Sequence> {
 
 async fn run(opset: i64, node: Message, x: &Tensor) -> Result<Tensor> {
     Ok(load(opset, graph(&[node], &["y"])).await?.run([("x", x)]).await?["y"].clone())
+}
+
+/// Gives a node a branch or a body.
+fn with_subgraph(node: Message, nodes: &[Message]) -> Message {
+    node.bytes(5, message().bytes(1, "body").bytes(6, message().each(1, nodes)).int(20, 5))
 }
 
 async fn a_model_is_extended_and_cut_short_as_a_graph() -> Result<()> {
@@ -104,21 +113,6 @@ async fn one_row_meets_a_transposed_matrix() -> Result<()> {
     Ok(())
 }
 
-async fn nodes_may_be_in_any_order() -> Result<()> {
-    let nodes = [
-        node("Cast", &["sum"], "y").with_int("to", 1),
-        node("Add", &["positive", "half"], "sum"),
-        node("Relu", &["half"], "positive"),
-        node("Cast", &["x"], "half").with_int("to", 10),
-    ];
-    let mut sequence = load(17, graph(&nodes, &["y"])).await?;
-    assert_eq!(floats(&sequence.run([("x", vector(&[-1.0f32, 2.0]))]).await?["y"]), [-1.0, 4.0]);
-
-    let cycle = [node("Add", &["x", "z"], "y"), node("Relu", &["y"], "z")];
-    assert_fails!(load(17, graph(&cycle, &["y"])).await, Invalid, "depends on itself");
-    Ok(())
-}
-
 async fn weights_may_be_listed_as_inputs() -> Result<()> {
     let graph = graph(&[node("Add", &["x", "w"], "y")], &["y"]).bytes(11, float_input("w"));
     let mut sequence = load(9, graph.bytes(5, initializer("w", &vector(&[1.0f32])))).await?;
@@ -150,11 +144,20 @@ async fn tensors_are_raw_or_typed() -> Result<()> {
 }
 
 async fn unsupported_operators_are_all_listed() -> Result<()> {
-    let nodes = ["LSTM", "Relu", "Einsum", "LSTM"].map(|operator| node(operator, &["x"], "y"));
-    let foreign = node("Relu", &["x"], "y").bytes(7, "com.example");
-    let bytes = Message(model(17, graph(&nodes, &["y"]).bytes(1, foreign)));
+    let inner = with_subgraph(node("Loop", &["x"], "inner"), &[node("TopK", &["outer"], "top")]);
+    let nodes = [
+        node("LSTM", &["x"], "a"),
+        node("Einsum", &["a"], "b"),
+        node("LSTM", &["b"], "c"),
+        node("Relu", &["c"], "d").bytes(7, "com.example"),
+        with_subgraph(node("If", &["d"], "y"), &[node("Relu", &["x"], "r"), inner]),
+        node("NonZero", &["x"], "outer"),
+        node("GRU", &["x"], "unread"),
+    ];
+    let bytes = Message(model(17, graph(&nodes, &["y"])));
     let bytes = bytes.bytes(8, message().bytes(1, "com.example").int(2, 1));
-    let listed = "Einsum (opset 17), LSTM (opset 17), com.example::Relu (opset 1)";
+    let listed = ": Einsum (opset 17), If (opset 17), LSTM (opset 17), Loop (opset 17), \
+        NonZero (opset 17), TopK (opset 17), com.example::Relu (opset 1)";
     assert_fails!(
         Sequence::from_onnx(&CompNode::load("cpu0").await?, &bytes.0),
         Unsupported,
@@ -174,11 +177,10 @@ async fn what_would_change_the_meaning_is_refused() -> Result<()> {
         "slope"
     );
     assert_fails!(load(13, one(relu().bytes(2, "second"))).await, Unsupported, "first output");
-    assert_fails!(
-        load(13, one(node("Cast", &["x"], "y").with_int("to", 8))).await,
-        Unsupported,
-        "string"
-    );
+    for (code, name) in [(8, "string"), (13, "uint64"), (22, "type int4"), (28, "float6e3m2")] {
+        let cast = node("Cast", &["x"], "y").with_int("to", code);
+        assert_fails!(load(13, one(cast)).await, Unsupported, name);
+    }
     Ok(())
 }
 
@@ -231,12 +233,15 @@ async fn malformed_graphs_are_refused() -> Result<()> {
         (node("Constant", &[], "x").with_int("value_int", 1), "defined twice"),
         (node("Relu", &["x"], "z"), "\"y\""),
         (node("Concat", &["x"], "y"), "\"axis\" is missing"),
-        (node("Flatten", &["x"], "y").with_ints("axis", &[1]), "kind"),
+        (node("Flatten", &["x"], "y").with_ints("axis", &[1]), "must be an integer"),
         (node("MaxPool", &["x"], "y").with_ints("kernel_shape", &[-1]), "sizes"),
     ];
     for (node, words) in cases {
         assert_fails!(load(13, graph(&[node], &["y"])).await, Invalid, words);
     }
+    let pool = node("MaxPool", &["x"], "y").with_ints("kernel_shape", &[3]);
+    let too_wide = run(13, pool.with_ints("strides", &[2]), &random(&[1, 1, 2], 1)).await;
+    assert_fails!(too_wide, Invalid, "[1, 1, 2], with no padding and the strides [2]");
     Ok(())
 }
 

@@ -79,6 +79,12 @@ pub fn float_input(name: &str) -> Message {
     message().bytes(1, name).bytes(2, message().bytes(1, message().int(1, 1)))
 }
 
+/// An input whose element type has this code, and whose dimensions have these names.
+pub fn input(name: &str, code: i64, dims: &[&str]) -> Message {
+    let shape = message().each(1, &Vec::from_iter(dims.iter().map(|it| message().bytes(2, it))));
+    message().bytes(1, name).bytes(2, message().bytes(1, message().int(1, code).bytes(2, shape)))
+}
+
 pub fn model(opset: i64, graph: Message) -> Vec<u8> {
     message().int(1, 7).bytes(7, graph).bytes(8, message().int(2, opset)).0
 }

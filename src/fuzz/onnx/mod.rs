@@ -53,7 +53,9 @@ fn check(input: &[u8]) -> bool {
         return false;
     };
     // Nothing bounds the time that a kernel takes.
-    let may_run = model.graph.iter().flat_map(|it| &it.nodes).all(|it| it.op_type != "Kernel");
+    let bodies = model.graph.iter().map(|it| &it.nodes);
+    let bodies = bodies.chain(model.functions.iter().map(|it| &it.nodes));
+    let may_run = bodies.flatten().all(|it| it.op_type != "Kernel");
     let folded = load(input).and_then(|model| run(model, &Named::new(), may_run));
 
     let fed = take_inputs(&mut model);

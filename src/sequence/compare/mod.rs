@@ -110,6 +110,11 @@ impl Comparer {
         self.signature.required()
     }
 
+    /// As [`Sequence::optional_inputs`].
+    pub fn optional_inputs(&self) -> impl Iterator<Item = &InputInfo> {
+        self.signature.optional()
+    }
+
     /// Compares the operators as they were built, and then those that compiling makes of them, such
     /// as fused ones. Only the values that later operators need are kept. States have their
     /// initial values.
@@ -118,7 +123,10 @@ impl Comparer {
         reference: &CompNode,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
     ) -> Result<Comparison> {
-        self.compare(reference, self.signature.arrange(inputs)?).await
+        let (mut program, inputs) = (self.program.clone(), Vec::from_iter(inputs));
+        program.unfold(&self.signature.folded_among(&inputs))?;
+        let unfolded = Self { signature: Signature::new(&program), program, ..*self };
+        unfolded.compare(reference, unfolded.signature.arrange(inputs)?).await
     }
 
     async fn compare(&self, reference: &CompNode, given: Vec<Option<Input>>) -> Result<Comparison> {

@@ -162,14 +162,17 @@ async fn files_of_too_many_parts_are_refused() -> Result<()> {
     let empty = |tag| Message(message().bytes(tag, []).0.repeat(20_000_000));
     scratch.refuses("initializers", &model(18, empty(5)), "", "over 4194304");
     scratch.refuses("attributes", &model(18, message().bytes(1, empty(5))), "", "over 4194304");
+    let subgraph = message().bytes(1, message().bytes(5, message().bytes(6, empty(1))));
+    scratch.refuses("a subgraph", &model(18, subgraph), "", "over 4194304");
+    scratch.refuses("a function", &message().bytes(25, empty(7)).0, "", "over 4194304");
 
     let nodes = Message(message().bytes(1, []).0.repeat((1 << 19) + 1));
     scratch.refuses("nodes", &model(18, nodes), "", "524289 nodes; the limit is 524288");
     Ok(())
 }
 
-/// No message that is read holds its own kind, so only groups could nest without end. One could also
-/// hide a length from the count of parts, which would then pass over the rest of the file.
+/// Groups could nest without end. One could also hide a length from the count of parts, which would
+/// then pass over the rest of the file.
 async fn protobuf_groups_are_refused() -> Result<()> {
     let (scratch, [opens, closes]) = (Scratch::new(), [3, 4].map(|wire| vec![3 << 3 | wire]));
     scratch.refuses("nesting", &opens.repeat(1 << 20), "", "protobuf group");

@@ -1,0 +1,154 @@
+//! A graph under construction, and its values by their names in the model.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::float64::{self, Float64s};
+use super::inline::Operation;
+use super::node::Node;
+use super::operators::Importer;
+use super::{proto, support, tensor};
+use crate::error::{Error, Result, ensure, invalid, unsupported};
+use crate::graph::{Dim, Graph, InputInfo, Var};
+
+/// What is unsupported fails no import by itself. Its values are refused, and so is all that is
+/// computed from them, so only a model whose outputs need it fails.
+pub(super) struct Scope<'a> {
+    pub graph: Graph,
+    pub vars: HashMap<String, Var>,
+    /// Why each of the other values has no `Var`.
+    pub refused: HashMap<String, Arc<Error>>,
+    pub float64s: Float64s,
+    types: HashMap<&'a str, &'a proto::TensorType>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(graph: Graph, infos: impl Iterator<Item = &'a proto::ValueInfo>) -> Self {
+        let types = infos.filter_map(|info| Some((&*info.name, info.tensor_type()?))).collect();
+        let (vars, refused, float64s) = Default::default();
+        Self { graph, vars, refused, float64s, types }
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.vars.contains_key(name) || self.refused.contains_key(name)
+    }
+
+    pub fn find(&self, name: &str) -> Result<Var> {
+        self.vars.get(name).cloned().ok_or_else(|| match self.refused.get(name) {
+            Some(reason) => Error::clone(reason),
+            None => invalid!("the value {name:?} is not defined"),
+        })
+    }
+
+    pub fn add_initializer(&mut self, mut source: proto::Tensor, is_state: bool) -> Result<()> {
+        let name = std::mem::take(&mut source.name);
+        let value = float64::narrow(&mut source).and_then(|stand_in| {
+            self.float64s.insert(&name, stand_in);
+            tensor::decode(source)
+        });
+        let var = value.map_err(|it| tensor::within(it, &name)).and_then(|value| match is_state {
+            true => self.graph.state(&name, value),
+            false => self.graph.constant(value),
+        });
+        self.settle(name, var)
+    }
+
+    pub fn add_input(&mut self, input: &proto::ValueInfo, readers: &[Operation]) -> Result<()> {
+        let name = &input.name;
+        let info = match input.tensor_type() {
+            Some(ty) if ty.data_type == tensor::FLOAT64 => {
+                let (dtype, stand_in) = float64::input(name, readers);
+                self.float64s.insert(name, Some(stand_in));
+                Ok(InputInfo { name: name.clone(), dtype, dims: dims(ty) })
+            }
+            _ => describe(input).map_err(|it| it.within(format_args!("the input {name:?}"))),
+        };
+        self.settle(name.clone(), info.and_then(|info| self.graph.declare(info)))
+    }
+
+    /// Lets runs override the initializer that `input` lists, if the two agree on its type.
+    pub fn allow_override(&mut self, input: &proto::ValueInfo) {
+        if let (Ok(info), Some(constant)) = (describe(input), self.vars.get(&input.name)) {
+            self.graph.allow_override(info, constant);
+        }
+    }
+
+    pub fn add_operation(&mut self, operation: Operation) -> Result<()> {
+        let importer = support::importer(&operation);
+        let mut node = operation.node;
+        let name = Some(&node.name).filter(|name| !name.is_empty()).or(node.outputs.first());
+        let label = format!("{} {:?}", node.op_type, name.map_or("", String::as_str));
+        let reason = match (node.inputs.iter().find_map(|it| self.refused.get(it)), importer) {
+            (Some(reason), _) => reason.clone(),
+            (None, Err(reason)) => Arc::new(reason),
+            (None, Ok((importer, opset))) => {
+                let graph = self.graph.clone();
+                let added = graph.with_label(&label, || self.build(&mut node, importer, opset));
+                match added.map_err(|error| error.within(label)) {
+                    Err(reason @ Error::Unsupported(_)) => Arc::new(reason),
+                    added => return added,
+                }
+            }
+        };
+        let mut names = node.outputs.into_iter().filter(|name| !name.is_empty());
+        names.try_for_each(|name| self.define(name, Err(reason.clone())))
+    }
+
+    /// Defines the node's results. An empty name leaves an optional input or output out.
+    fn build(&mut self, source: &mut proto::Node, importer: Importer, opset: i64) -> Result<()> {
+        let input = |name: &String| (!name.is_empty()).then(|| self.find(name)).transpose();
+        let types =
+            |names: &[String]| names.iter().map(|name| self.types.get(&**name).copied()).collect();
+        let mut node = Node {
+            graph: &self.graph,
+            opset,
+            inputs: source.inputs.iter().map(input).collect::<Result<_>>()?,
+            attributes: std::mem::take(&mut source.attributes),
+            input_types: types(&source.inputs),
+            output_types: types(&source.outputs),
+            further_outputs: Vec::new(),
+        };
+        let stand_in = self.float64s.adapt(source, &mut node)?;
+        let first = importer(&mut node)?;
+        node.finish()?;
+        let results = Vec::from_iter([first].into_iter().chain(node.further_outputs));
+        if source.outputs.iter().skip(results.len()).any(|name| !name.is_empty()) {
+            return Err(unsupported!("only the first output is supported"));
+        }
+        for (name, var) in source.outputs.iter().zip(results).filter(|it| !it.0.is_empty()) {
+            self.float64s.insert(name, stand_in.clone());
+            self.define(name.clone(), Ok(var))?;
+        }
+        Ok(())
+    }
+
+    /// Defines a value, as refused if it is unsupported.
+    fn settle(&mut self, name: String, var: Result<Var>) -> Result<()> {
+        match var {
+            Err(reason @ Error::Unsupported(_)) => self.define(name, Err(Arc::new(reason))),
+            var => self.define(name, Ok(var?)),
+        }
+    }
+
+    fn define(&mut self, name: String, value: Result<Var, Arc<Error>>) -> Result<()> {
+        ensure!(!self.contains(&name), "the value {name:?} is defined twice");
+        match value {
+            Ok(var) => _ = self.vars.insert(name, var),
+            Err(reason) => _ = self.refused.insert(name, reason),
+        }
+        Ok(())
+    }
+}
+
+fn describe(input: &proto::ValueInfo) -> Result<InputInfo> {
+    let ty = input.tensor_type().ok_or_else(|| unsupported!("only tensors are supported"))?;
+    let dtype = tensor::dtype(ty.data_type.into())?;
+    Ok(InputInfo { name: input.name.clone(), dtype, dims: dims(ty) })
+}
+
+pub(super) fn dims(ty: &proto::TensorType) -> Option<Vec<Dim>> {
+    let dim = |dim: &proto::Dim| {
+        dim.fixed().map(Dim::Fixed).or(dim.symbol().map(Dim::from)).unwrap_or(Dim::Any)
+    };
+    Some(ty.shape.as_ref()?.dims.iter().map(dim).collect())
+}
