@@ -8,6 +8,8 @@ mod manual;
 #[cfg(target_os = "linux")]
 mod plugins;
 mod tools;
+#[cfg(unix)]
+mod writing;
 
 use std::ffi::OsString;
 use std::path::Path;

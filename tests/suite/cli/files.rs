@@ -8,6 +8,7 @@ tests!(
     what_does_not_fit_is_refused,
     damaged_tensor_files_are_refused,
     an_unused_input_may_be_given,
+    an_initializer_may_be_overridden,
     names_and_paths_may_hold_anything,
     outputs_stay_in_their_folder,
     a_failure_keeps_the_former_outputs,
@@ -58,6 +59,8 @@ async fn numpys_files_give_their_values() -> Result<()> {
     let (i32s, i64s) = (counted(i32::from), counted(i64::from));
     let python_2 = npy("<f4", "False", "2L, 3L, 1L, 4L", f32s.as_bytes());
     let as_onnx = initializer("x", &i64s).0;
+    let doubles = Vec::from_iter(floats(&f32s).into_iter().flat_map(f64::to_le_bytes));
+    let onnx_doubles = |tag| message().ints(1, &[2, 3, 1, 4]).int(2, 11).bytes(tag, &doubles).0;
     let cases = [
         (from_numpy("float32"), &f32s, None),
         (from_numpy("format-2"), &f32s, None),
@@ -79,6 +82,8 @@ async fn numpys_files_give_their_values() -> Result<()> {
         (from_numpy("int8"), &i32s, Some("int8")),
         (from_numpy("uint8"), &vector(&[0i32, 1, 255]), Some("uint8")),
         (as_onnx, &i32s, Some("int64")),
+        (onnx_doubles(9), &f32s, Some("float64")),
+        (onnx_doubles(10), &i64s, Some("float64")),
         (from_numpy("fortran-big-endian-float64"), &f32s, Some("float64")),
         (from_numpy("fortran-big-endian-int16"), &i32s, Some("int16")),
         (from_numpy("int32-ends"), &vector(&[i32::MIN, i32::MAX]), Some("int64")),
@@ -148,6 +153,7 @@ async fn damaged_tensor_files_are_refused() -> Result<()> {
         (&npy("<f4", "False", &"1, ".repeat(99), &[0; 4]), "99 dimensions"),
         (&npy("<f4", "Maybe", "0,", &[]), "\"fortran_order\""),
         (&npy("<i0", "False", "0,", &[]), "\"descr\""),
+        (&message().int(1, 2).int(2, 11).bytes(9, [0; 8]).0, "do not fit its shape"),
         (b"version https://git-lfs.github.com/spec/v1\n", "a Git LFS pointer"),
         (b"<!DOCTYPE html>\n<html>", "an HTML page"),
         (b"1.5,2.5\r\n3.5,4.5\r\n", "not a .npy file: this is text"),
@@ -168,7 +174,7 @@ fn with_outputs(names: &[&str]) -> Scratch {
 
 const RUN: &str = "run m.onnx --on cpu0 --input x=x.npy --out out";
 
-fn listing(folder: &Path) -> Vec<String> {
+pub fn listing(folder: &Path) -> Vec<String> {
     let name = |entry: fs::DirEntry| entry.file_name().into_string().unwrap();
     let mut names = Vec::from_iter(fs::read_dir(folder).unwrap().flatten().map(name));
     names.sort();
@@ -180,6 +186,16 @@ async fn an_unused_input_may_be_given() -> Result<()> {
     scratch.write("unused.npy", from_numpy("float64"));
     scratch.json(RUN, &["--input", "unused=unused.npy"]);
     assert_eq!(scratch.read_npy("out/y.npy"), Tensor::scalar(2f32));
+    Ok(())
+}
+
+async fn an_initializer_may_be_overridden() -> Result<()> {
+    let scratch = with_outputs(&[]);
+    let body = graph(&[node("Mul", &["x", "gain"], "y")], &["y"]).bytes(11, float_input("gain"));
+    scratch.write("m.onnx", model(13, body.bytes(5, initializer("gain", &Tensor::scalar(1f32)))));
+    scratch.write("gain.npy", npy("<i8", "False", "", &10i64.to_le_bytes()));
+    scratch.json(RUN, &["--input", "gain=gain.npy"]);
+    assert_eq!(scratch.read_npy("out/y.npy"), Tensor::scalar(20f32));
     Ok(())
 }
 

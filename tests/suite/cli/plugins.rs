@@ -22,6 +22,8 @@ async fn each_kind_of_library_serves_a_model() -> Result<()> {
         scratch.json(run, &["--plugin", argument]);
         assert_eq!(scratch.read_npy("out/y.npy"), vector(&[6f32, 0.0]));
         fs::remove_dir_all(scratch.0.path().join("out"))?;
+        let onto_it = scratch.run(run, &["--plugin", argument, "--trace", "lib.so"]);
+        assert!(errors(onto_it).contains("lib.so is to be read"));
 
         let listing = scratch.json("operators", &["--plugin", argument]);
         let path = scratch.0.path().join("lib.so").canonicalize()?;

@@ -9,7 +9,7 @@ use compnode::{FrozenSequence, Outputs};
 use serde_json::json;
 
 use super::made_up::{MadeUp, borrowed};
-use super::{Model, Report};
+use super::{Model, Report, output, trace};
 
 #[derive(Args)]
 pub struct Bench {
@@ -26,10 +26,11 @@ impl Bench {
     pub fn execute(&self) -> Result<Report> {
         let node = self.model.node()?;
         let start = Instant::now();
-        let mut sequence = self.model.compile(&node)?;
+        let (mut sequence, mut destinations) = self.model.compile(&node)?;
         let load_ms = milliseconds(start.elapsed());
 
-        let turns = self.made_up.turns(self.model.inputs(sequence.inputs())?, sequence.inputs())?;
+        let trace_file = self.model.trace_file(&mut destinations)?;
+        let turns = self.made_up.turns(self.model.inputs_of(&sequence)?, sequence.inputs())?;
         let start = Instant::now();
         let frozen = turns.iter().filter_map(|it| self.model.freeze(&sequence, it).transpose());
         let mut frozen = frozen.collect::<Result<Vec<_>>>()?;
@@ -45,7 +46,7 @@ impl Bench {
         let last = (times.len() - 1) % turns.len();
         let plan = frozen.get(last).map(FrozenSequence::summary).or(sequence.latest_plan());
         let plan = plan.context("the model did not run")?;
-        self.model.write_trace(sequence, &turns[last])?;
+        output::write(trace::file(trace_file, sequence, &turns[last])?)?;
         let (runs, steps) = (times.len(), plan.commands);
         let lines = [
             format!(

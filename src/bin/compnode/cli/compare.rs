@@ -6,7 +6,7 @@ use compnode::{CompNode, Comparison, Difference};
 use serde_json::{Value, json};
 
 use super::made_up::{MadeUp, borrowed};
-use super::{Model, Report, trace};
+use super::{Model, Report, output, trace};
 
 #[derive(Args)]
 pub struct Compare {
@@ -28,18 +28,21 @@ impl Compare {
         if node == against {
             log::warn!("{node} is being compared with itself");
         }
-        let mut comparer = self.model.load(&node)?.comparer()?;
+        let (model, mut destinations) = self.model.load(&node)?;
+        let trace_file = self.model.trace_file(&mut destinations)?;
+        let mut comparer = model.comparer()?;
+        drop(model);
         if let Some(tolerance) = self.tolerance {
             comparer = comparer.with_tolerance(tolerance)?;
         }
-        let inputs =
-            self.made_up.only_turn(self.model.inputs(comparer.inputs())?, comparer.inputs())?;
+        let given = self.model.inputs(comparer.inputs().chain(comparer.optional_inputs()))?;
+        let inputs = self.made_up.only_turn(given, comparer.inputs())?;
         let Comparison { agreed, difference, .. } =
             comparer.run_blocking(&against, borrowed(&inputs))?;
         drop(comparer);
-        if let Some(path) = &self.model.trace {
-            let mut both = [self.model.compile(&node)?, self.model.compile(&against)?];
-            trace::write(path, &mut both, &inputs)?;
+        if let Some(to) = trace_file {
+            let mut both = [self.model.compile(&node)?.0, self.model.compile(&against)?.0];
+            output::write([(to, trace::record(&mut both, &inputs)?)])?;
         }
 
         let json = json!({

@@ -1,16 +1,16 @@
 //! The arguments of every command that takes a model.
 
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use compnode::{CompNode, FrozenSequence, InputInfo, Options, Sequence};
 
 use super::made_up::{Inputs, borrowed};
-use super::{Plugins, named, tensor_file, trace};
+use super::output::{Destination, Destinations};
+use super::{Plugins, named, tensor_file};
 
 #[derive(Args)]
 pub struct Model {
@@ -33,7 +33,7 @@ pub struct Model {
     pub plugins: Plugins,
     /// Also run it with each command timed, and write a Chrome trace of that
     #[arg(long, value_name = "FILE")]
-    pub trace: Option<PathBuf>,
+    trace: Option<PathBuf>,
 }
 
 impl Model {
@@ -54,16 +54,20 @@ impl Model {
         Ok(options)
     }
 
-    pub fn load(&self, node: &CompNode) -> Result<compnode::Model> {
+    /// Loads the model, and says where the command may write.
+    pub fn load(&self, node: &CompNode) -> Result<(compnode::Model, Destinations)> {
         let options = self.options()?;
-        self.check_destination(self.trace.as_deref())?;
         let model = compnode::Model::from_onnx_file(node, &self.path)?;
         model.graph().set_options(options)?;
-        Ok(model)
+        let inputs = self.input.iter().chain(&self.further_inputs).flat_map(InputFile::paths);
+        let sources = model.files().chain(inputs).chain(self.plugins.libraries());
+        let destinations = Destinations::sparing(sources);
+        Ok((model, destinations))
     }
 
-    pub fn compile(&self, node: &CompNode) -> Result<Sequence> {
-        self.load(node)?.compile().with_context(|| self.path.display().to_string())
+    pub fn compile(&self, node: &CompNode) -> Result<(Sequence, Destinations)> {
+        let (model, destinations) = self.load(node)?;
+        Ok((model.compile().with_context(|| self.path.display().to_string())?, destinations))
     }
 
     /// What is to run in the sequence's place, if the options ask for it to be frozen.
@@ -72,21 +76,14 @@ impl Model {
         Ok(freezes.then(|| sequence.freeze_for(borrowed(inputs))).transpose()?)
     }
 
-    /// Refuses to write over the model or an input, which a slip of the hand or an output's name can
-    /// ask for.
-    pub fn check_destination(&self, path: Option<&Path>) -> Result<()> {
-        let Some(Ok(target)) = path.map(fs::canonicalize) else { return Ok(()) };
-        let inputs = self.input.iter().chain(&self.further_inputs).flat_map(InputFile::paths);
-        for source in inputs.chain([&*self.path]) {
-            let is_target = fs::canonicalize(source).is_ok_and(|it| it == target);
-            ensure!(!is_target, "{} is to be read, so it will not be replaced", source.display());
-        }
-        Ok(())
+    /// Where the trace goes, if one is asked for.
+    pub fn trace_file(&self, destinations: &mut Destinations) -> Result<Option<Destination>> {
+        self.trace.as_deref().map(|path| destinations.named(path)).transpose()
     }
 
-    /// Writes the trace, if one is asked for.
-    pub fn write_trace(&self, sequence: Sequence, inputs: &Inputs) -> Result<()> {
-        self.trace.as_ref().map_or(Ok(()), |path| trace::write(path, &mut [sequence], inputs))
+    /// As [`inputs`](Self::inputs), for those that a sequence needs or has defaults for.
+    pub fn inputs_of(&self, sequence: &Sequence) -> Result<Inputs> {
+        self.inputs(sequence.inputs().chain(sequence.optional_inputs()))
     }
 
     /// The inputs that were given as files, each in the dtype that the model declares for it.

@@ -8,8 +8,8 @@ use compnode::{NodeMemory, PlannedCommand};
 use serde_json::{Value, json};
 
 use super::made_up::{MadeUp, borrowed};
-use super::output::replace_file;
-use super::{Model, Report, svg};
+use super::output::{self, Contents};
+use super::{Model, Report, svg, trace};
 
 #[derive(Args)]
 pub struct Plan {
@@ -24,16 +24,14 @@ pub struct Plan {
 
 impl Plan {
     pub fn execute(&self) -> Result<Report> {
-        self.model.check_destination(self.svg.as_deref())?;
         let node = self.model.node()?;
-        let sequence = self.model.compile(&node)?;
-        let inputs =
-            self.made_up.only_turn(self.model.inputs(sequence.inputs())?, sequence.inputs())?;
+        let (sequence, mut destinations) = self.model.compile(&node)?;
+        let trace_file = self.model.trace_file(&mut destinations)?;
+        let chart_file = self.svg.as_deref().map(|path| destinations.named(path)).transpose()?;
+        let inputs = self.made_up.only_turn(self.model.inputs_of(&sequence)?, sequence.inputs())?;
         let plan = sequence.plan(borrowed(&inputs))?;
-        self.model.write_trace(sequence, &inputs)?;
-        if let Some(path) = &self.svg {
-            replace_file(path, &svg::memory_chart(&plan))?;
-        }
+        let chart = chart_file.map(|to| (to, Contents::Text(svg::memory_chart(&plan))));
+        output::write(trace::file(trace_file, sequence, &inputs)?.into_iter().chain(chart))?;
 
         let mut lines = Vec::new();
         for segment in plan.commands.chunk_by(|a, b| a.segment == b.segment) {

@@ -29,6 +29,10 @@ impl Plugins {
         }
         Ok(())
     }
+
+    pub fn libraries(&self) -> impl Iterator<Item = &Path> {
+        self.plugin.iter().map(|it| with_init(it).map_or(&**it, |(library, _)| library.as_ref()))
+    }
 }
 
 /// Splits `LIBRARY:INIT`, unless the colon is part of a path.

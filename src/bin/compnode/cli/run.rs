@@ -9,8 +9,8 @@ use clap::Args;
 use serde_json::json;
 
 use super::made_up::borrowed;
-use super::output::Staged;
-use super::{Model, Report, tensor_file};
+use super::output::{self, Contents};
+use super::{Model, Report, trace};
 
 #[derive(Args)]
 pub struct Run {
@@ -24,12 +24,12 @@ pub struct Run {
 impl Run {
     pub fn execute(&self) -> Result<Report> {
         let node = self.model.node()?;
-        let mut sequence = self.model.compile(&node)?;
+        let (mut sequence, mut destinations) = self.model.compile(&node)?;
         let files = file_names(sequence.output_names())?;
-        for file in &files {
-            self.model.check_destination(Some(&self.out.join(file)))?;
-        }
-        let inputs = self.model.inputs(sequence.inputs())?;
+        let places = files.iter().map(|file| destinations.within(&self.out, file));
+        let places = places.collect::<Result<Vec<_>>>()?;
+        let trace_file = self.model.trace_file(&mut destinations)?;
+        let inputs = self.model.inputs_of(&sequence)?;
         if self.model.options()?.fake_next_exec {
             // That run only prepares the real one.
             sequence.run_blocking(borrowed(&inputs))?;
@@ -38,20 +38,15 @@ impl Run {
             Some(mut frozen) => frozen.run_blocking(borrowed(&inputs))?,
             None => sequence.run_blocking(borrowed(&inputs))?,
         };
+        let trace = trace::file(trace_file, sequence, &inputs)?;
 
-        let cannot_write = || format!("cannot write to {}", self.out.display());
-        let stage = || {
+        let create_folder = || {
             ensure!(!self.out.is_file(), "it is a file, and --out takes a folder");
-            fs::create_dir_all(&self.out)?;
-            let mut staged = Staged::new(&self.out)?;
-            for (name, (_, tensor)) in files.iter().zip(outputs.iter()) {
-                staged.add(name, |file| tensor_file::write(file, tensor))?;
-            }
-            Ok(staged)
+            Ok(fs::create_dir_all(&self.out)?)
         };
-        let staged = stage().with_context(cannot_write)?;
-        self.model.write_trace(sequence, &inputs)?;
-        staged.commit().with_context(cannot_write)?;
+        create_folder().with_context(|| format!("cannot write to {}", self.out.display()))?;
+        let tensors = outputs.iter().map(|(_, tensor)| Contents::Npy(tensor.clone()));
+        output::write(places.into_iter().zip(tensors).chain(trace))?;
 
         let (mut lines, mut rows) = (Vec::new(), Vec::new());
         for ((name, tensor), file) in outputs.iter().zip(&files) {

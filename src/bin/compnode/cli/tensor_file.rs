@@ -7,6 +7,7 @@ use std::{fmt, fs};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use compnode::{DType, Element, Tensor, f16};
 use npyz::{AutoSerialize, Endianness, TypeChar, TypeStr, WriterBuilder};
+use prost::Message;
 
 /// Reads a tensor, with a note if it has to be converted.
 pub fn read(path: &Path, wanted: Option<DType>) -> Result<Tensor> {
@@ -25,13 +26,15 @@ pub fn decode(bytes: &[u8], wanted: Option<DType>) -> Result<(Tensor, Number)> {
         !bytes.starts_with(b"PK\x03\x04"),
         "this is a zip archive, such as .npz or .pt; save the one array with `numpy.save`"
     );
-    let tensor;
-    let array = match bytes.strip_prefix(b"\x93NUMPY") {
-        Some(rest) => Array::from_npy(rest)?,
-        None => {
-            tensor = Tensor::from_onnx(bytes).context("not a .npy file")?;
-            Array::of(&tensor)?
-        }
+    let (tensor, doubles);
+    let array = if let Some(rest) = bytes.strip_prefix(b"\x93NUMPY") {
+        Array::from_npy(rest)?
+    } else if Doubles::are_in(bytes) {
+        doubles = Doubles::decode(bytes).context("this ONNX tensor is damaged, or cut short")?;
+        doubles.array()?
+    } else {
+        tensor = Tensor::from_onnx(bytes).context("not a .npy file")?;
+        Array::of(&tensor)?
     };
     Ok((array.to_tensor(wanted.unwrap_or(array.number.nearest()))?, array.number))
 }
@@ -242,6 +245,39 @@ impl<'a> Array<'a> {
             let append = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
             if self.is_big_endian { bytes.fold(0, append) } else { bytes.rfold(0, append) }
         })
+    }
+}
+
+/// An ONNX tensor of float64, which no [`Tensor`] can hold.
+#[derive(Message)]
+struct Doubles {
+    #[prost(int64, repeated, tag = "1")]
+    dims: Vec<i64>,
+    #[prost(bytes = "vec", optional, tag = "9")]
+    raw_data: Option<Vec<u8>>,
+    #[prost(double, repeated, tag = "10")]
+    double_data: Vec<f64>,
+}
+
+impl Doubles {
+    fn are_in(bytes: &[u8]) -> bool {
+        const FLOAT64: i32 = 11;
+        #[derive(Message)]
+        struct Header {
+            #[prost(int32, tag = "2")]
+            data_type: i32,
+        }
+        Header::decode(bytes).is_ok_and(|header| header.data_type == FLOAT64)
+    }
+
+    fn array(&self) -> Result<Array<'_>> {
+        let data = self.raw_data.as_deref().unwrap_or(bytemuck::cast_slice(&self.double_data));
+        let shape = self.dims.iter().map(|&dim| usize::try_from(dim));
+        let shape = shape.collect::<Result<Vec<_>, _>>().context("it has a negative size")?;
+        let number = Number(TypeChar::Float, 8);
+        let len = shape.iter().try_fold(number.1, |len, &dim| len.checked_mul(dim));
+        ensure!(len == Some(data.len()), "its {} bytes do not fit its shape", data.len());
+        Ok(Array { number, is_big_endian: false, is_column_major: false, shape, data })
     }
 }
 

@@ -1,6 +1,5 @@
 //! `--trace`: Chrome's trace event format, which Perfetto reads.
 
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,11 +7,20 @@ use compnode::{Sequence, TraceSpan};
 use serde_json::{Value, json};
 
 use super::made_up::{Inputs, borrowed};
-use super::output::replace_file;
+use super::output::{Contents, Destination};
 use super::text::printable_json;
 
+/// The file of a sequence's trace, if there is to be one.
+pub fn file(
+    to: Option<Destination>,
+    sequence: Sequence,
+    inputs: &Inputs,
+) -> Result<Option<(Destination, Contents)>> {
+    to.map(|to| Ok((to, record(&mut [sequence], inputs)?))).transpose()
+}
+
 /// Traces a run of each sequence, as a process with a track per stream.
-pub fn write(path: &Path, sequences: &mut [Sequence], inputs: &Inputs) -> Result<()> {
+pub fn record(sequences: &mut [Sequence], inputs: &Inputs) -> Result<Contents> {
     let mut events = Vec::new();
     for (sequence, pid) in sequences.iter_mut().zip(1..) {
         // A first run would show pages being faulted in, and kernels loaded.
@@ -38,7 +46,7 @@ pub fn write(path: &Path, sequences: &mut [Sequence], inputs: &Inputs) -> Result
         }
     }
     let trace = json!({ "traceEvents": events, "displayTimeUnit": "ns" });
-    replace_file(path, &printable_json(&trace.to_string()))
+    Ok(Contents::Text(printable_json(&trace.to_string())))
 }
 
 fn naming(what: &str, pid: u32, tid: usize, name: String) -> Value {
