@@ -196,7 +196,7 @@ impl Buffer {
     fn at(&self, offset: usize, len: usize) -> Result<Region> {
         let fits = offset.checked_add(len).is_some_and(|end| end <= self.len());
         fits.then(|| self.region().slice(offset, len)).ok_or_else(|| {
-            invalid!("{len} bytes at offset {offset} do not fit a buffer of {}", self.len())
+            invalid!("{len} bytes at offset {offset} do not fit a buffer of {} bytes", self.len())
         })
     }
 

@@ -144,7 +144,7 @@ impl Compiler<'_> {
                 words
             }
             _ => {
-                return Err(unsupported!("the CPU cannot evaluate one of the kernel's expressions"));
+                return Err(unsupported!("the CPU cannot evaluate one of the expressions"));
             }
         })
     }
@@ -175,7 +175,7 @@ impl Compiler<'_> {
                 parts.collect::<Result<Vec<_>>>()?.concat()
             }
             _ => {
-                return Err(unsupported!("the CPU cannot evaluate one of the kernel's expressions"));
+                return Err(unsupported!("the CPU cannot evaluate one of the expressions"));
             }
         })
     }
