@@ -34,6 +34,8 @@ pub(crate) mod wgsl {
     /// Each `else if` is a level. WGSL allows 127, but Mesa's software driver skips code 90 deep.
     pub const MAX_BRANCH_DEPTH: usize = 64;
     pub const MAX_CALL_DEPTH: usize = 32;
+    /// Of functions, one for each way in which it is passed pointers.
+    pub const MAX_FUNCTION_COPIES: usize = 4096;
     /// Of blocks and calls together.
     pub const MAX_DEPTH: usize = 400;
     /// Of arrays and structures. WGSL promises 15.

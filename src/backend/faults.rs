@@ -19,7 +19,8 @@ pub(super) fn check<'a>(
     }
     if id == FaultSite::LOOP_CUT_SHORT {
         return Err(Error::Unsupported(
-            "a sum or a window is too long for this driver, which ends loops after 65,535 passes"
+            "a sum, a window or a kernel's loop is too long for this driver, which ends an \
+             invocation's loops after 65,535 passes in all"
                 .into(),
         ));
     }

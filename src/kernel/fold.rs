@@ -3,21 +3,14 @@
 //! The entry point becomes an ordinary function. A new one, dispatched on a grid that fits, works
 //! out which workgroup it stands for and calls that function with the inputs it would have had.
 
-use std::num::NonZeroU32;
+use naga::{BuiltIn, TypeInner};
 
-use naga::back::wgsl::{WriterFlags, write_string};
-use naga::proc::IndexableLength;
-use naga::{ArraySize, BuiltIn, TypeInner};
-
-use super::layout::restore_sizes;
-use super::module::validate;
-use super::{Binding, Module, Shader, Space};
-use crate::error::{Result, unsupported};
+use super::{Module, Shader, Space, writer};
+use crate::error::Result;
 
 /// A shader that takes the real launch size as its parameters, and is laid out by [`grid`](super::grid).
 pub(super) fn fold(module: &Module, original: &Shader) -> Result<Shader> {
     let mut ir = module.ir.clone();
-    fix_array_sizes(&mut ir);
     let naga::EntryPoint { mut function, workgroup_size: [x, y, z], .. } =
         ir.entry_points.remove(0);
     let mut arguments = Vec::new();
@@ -37,13 +30,10 @@ pub(super) fn fold(module: &Module, original: &Shader) -> Result<Shader> {
     }
     function.name = Some("compnode_body".into());
     ir.functions.append(function, naga::Span::UNDEFINED);
-    let body = write_string(&ir, &validate("", &ir)?, WriterFlags::empty())
-        .map_err(|error| unsupported!("it cannot be folded to fit the device: {error}"))?;
+    let body = writer::write(ir)?;
 
-    let body = restore_sizes(&body, &ir);
-
-    let in_first_group = original.bindings.iter().filter(|binding| binding.group == 0);
-    let index = in_first_group.map(|binding| binding.index + 1).max().unwrap_or(0);
+    let sizes = original.spare_binding(Space::Uniform);
+    let index = sizes.index;
     let source = format!(
         "{body}
         @group(0) @binding({index}) var<uniform> compnode_groups: vec3<u32>;
@@ -51,32 +41,14 @@ pub(super) fn fold(module: &Module, original: &Shader) -> Result<Shader> {
         {}",
         super::wgsl!("folded").replace("ARGUMENTS", &arguments.join(", "))
     );
-    let mut bindings = original.bindings.clone();
-    bindings.push(Binding { group: 0, index, space: Space::Uniform });
     Ok(Shader {
         source: source.into(),
         entry: "compnode_folded".into(),
         overrides: Vec::new(),
-        bindings,
+        bindings: [&original.bindings[..], &[sizes]].concat(),
         native: Default::default(),
         ..original.clone()
     })
-}
-
-/// Gives plain sizes to arrays that are sized by an override, which naga's writer garbles.
-fn fix_array_sizes(ir: &mut naga::Module) {
-    for handle in Vec::from_iter(ir.types.iter().map(|(handle, _)| handle)) {
-        if let TypeInner::Array { base, size: size @ ArraySize::Pending(_), stride } =
-            ir.types[handle].inner
-            && let Ok(IndexableLength::Known(len)) = size.resolve(ir.to_ctx())
-            && let Some(len) = NonZeroU32::new(len)
-        {
-            // The name keeps it apart from an equal type, which the arena would not allow.
-            let name = Some(format!("compnode_array_{}", handle.index()));
-            let inner = TypeInner::Array { base, size: ArraySize::Constant(len), stride };
-            ir.types.replace(handle, naga::Type { name, inner });
-        }
-    }
 }
 
 /// The expression for a built-in input, in the terms of `folded.wgsl`.

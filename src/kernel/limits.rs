@@ -18,6 +18,10 @@ pub(crate) struct Limits {
     pub uniform_buffers: u32,
     pub uniform_bytes: usize,
     pub f16: bool,
+    /// Whether the driver compiles the WGSL itself, and so must be given core WGSL.
+    pub takes_wgsl: bool,
+    /// Whether the driver may silently end a long loop, as Mesa's software driver does.
+    pub cuts_loops_short: bool,
 }
 
 impl Limits {
@@ -32,6 +36,8 @@ impl Limits {
         uniform_buffers: 12,
         uniform_bytes: 64 << 10,
         f16: true,
+        takes_wgsl: false,
+        cuts_loops_short: false,
     };
 
     /// Of a device that runs only binaries, where one core does the work of a whole workgroup.
@@ -48,6 +54,8 @@ impl Limits {
             shared.map(|it| u64::from(module.ir.types[it.ty].inner.size(module.ir.to_ctx())));
         let bindings = || module.used_resources().map(|resource| resource.binding);
         let uniforms = bindings().filter(|binding| binding.space == Space::Uniform).count();
+        // The check for loops that are cut short takes a storage buffer.
+        let is_checked = self.cuts_loops_short && module.has_loop;
 
         for (what, wanted, limit) in [
             ("invocations along x in a workgroup", size[0], self.workgroup_size[0]),
@@ -74,7 +82,15 @@ impl Limits {
                 bindings().map(|it| u64::from(it.index) + 1).max().unwrap_or(0),
                 999,
             ),
-            ("storage buffers", (bindings().count() - uniforms) as u64, self.storage_buffers),
+            (
+                if is_checked {
+                    "storage buffers, in a kernel with loops"
+                } else {
+                    "storage buffers"
+                },
+                (bindings().count() - uniforms) as u64,
+                self.storage_buffers - u32::from(is_checked),
+            ),
             ("uniform buffers", uniforms as u64, self.uniform_buffers),
         ] {
             if wanted > limit.into() {

@@ -4,20 +4,26 @@ mod constants;
 #[cfg(all(any(feature = "cuda", feature = "rocm"), not(target_family = "wasm")))]
 pub(crate) mod cpp;
 pub(crate) mod cpu;
+mod evaluate;
 mod fold;
 mod host;
 mod layout;
 mod limits;
+mod loop_check;
 mod module;
 mod native;
+mod pointers;
 #[cfg(target_family = "wasm")]
 mod reflection;
+mod returns;
 mod shader;
 pub(crate) mod source;
 mod template;
 pub(crate) mod text;
 mod uniformity;
 mod user;
+mod visit;
+mod writer;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -35,7 +41,8 @@ pub(crate) use text::wgsl;
 pub(crate) use user::Fitted;
 pub use user::{Kernel, KernelBuilder};
 
-use crate::error::Error;
+use crate::error::{Error, Result, catch_panic, unsupported};
+use crate::platform::with_deep_stack;
 
 /// The invocations in a workgroup of the built-in kernels: WebGPU's guaranteed maximum.
 pub(crate) const WORKGROUP_SIZE: usize = 256;
@@ -45,6 +52,16 @@ pub(crate) const WORKGROUP_SIZE: usize = 256;
 pub(crate) fn grid(count: usize) -> [u32; 3] {
     let rows = count.div_ceil(65_535).max(1);
     [count.div_ceil(rows) as u32, rows as u32, 1]
+}
+
+/// Calls a shader compiler, on a stack that is deep enough, and turns its panic into an error.
+fn compiling<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    with_deep_stack(|| catch_compiler_panic(work)?)
+}
+
+/// Calls a shader compiler. naga panics at some valid WGSL, which must not end the user's program.
+pub(crate) fn catch_compiler_panic<T>(work: impl FnOnce() -> T) -> Result<T> {
+    catch_panic(work).map_err(|error| unsupported!("the shader compiler {error}"))
 }
 
 /// A place where a kernel can meet bad data. The kernel passes `id` and four integers to `raise`.

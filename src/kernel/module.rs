@@ -2,15 +2,17 @@
 
 use naga::back::pipeline_constants::process_overrides;
 use naga::compact::{KeepUnused, compact};
+use naga::front::wgsl::ParseError;
+use naga::proc::any_statement;
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::{
-    AddressSpace, Expression, GlobalVariable, Handle, Literal, ShaderStage, Span, StorageAccess,
-    TypeInner,
+    AddressSpace, Expression, GlobalVariable, Handle, Literal, ShaderStage, Span, Statement,
+    StorageAccess, TypeInner,
 };
 
-use super::{Binding, Space, layout};
+use super::{Binding, Space, compiling, layout, pointers, returns};
 use crate::error::{Error, Result, catch_panic, ensure, invalid, listed, unsupported};
-use crate::platform::{sort_by_key, with_deep_stack};
+use crate::platform::sort_by_key;
 
 /// One compute entry point and what it uses, with every override replaced by its value.
 ///
@@ -23,6 +25,9 @@ pub(crate) struct Module {
     pub resources: Vec<Resource>,
     /// Whether any of the source uses `f16`, which a driver then insists on having.
     pub enables_f16: bool,
+    pub has_loop: bool,
+    /// Whether naga cannot compile the source for a device, but only WGSL that is written from `ir`.
+    pub needs_rewriting: bool,
 }
 
 pub(crate) struct Resource {
@@ -37,19 +42,21 @@ pub(crate) struct Resource {
 impl Module {
     /// `overrides` are as in a [`Shader`](super::Shader).
     pub fn parse(source: &str, entry: &str, overrides: &[(String, u64)]) -> Result<Self> {
-        with_deep_stack(|| Self::parse_here(source, entry, overrides))
+        compiling(|| Self::parse_here(source, entry, overrides))
     }
 
     fn parse_here(source: &str, entry: &str, overrides: &[(String, u64)]) -> Result<Self> {
-        let whole = read(source)?;
+        let mut whole = read(source)?;
         layout::check_depth(source, &whole)?;
-        let info = validate(source, &whole)?;
-        layout::check_nested_alignment(source, &whole)?;
         let compute = || whole.entry_points.iter().filter(|it| it.stage == ShaderStage::Compute);
         if compute().all(|it| it.name != entry) {
             let names = listed(compute().map(|it| &it.name));
             return Err(invalid!("there is no compute entry point {entry:?}, only [{names}]"));
         }
+        let has_changed = returns::complete(source, &mut whole)?
+            | pointers::specialise(source, &mut whole, entry)?;
+        let info = validate(source, &whole)?;
+        layout::check_nested_alignment(source, &whole)?;
 
         let constants = overrides.iter().map(|(key, bits)| (key.clone(), f64::from_bits(*bits)));
         let chosen = Some((ShaderStage::Compute, entry));
@@ -71,7 +78,13 @@ impl Module {
         let is_half = |ty: &naga::Type| ty.inner.scalar() == Some(naga::Scalar::F16);
         let enables_f16 =
             whole.types.iter().any(|(_, ty)| is_half(ty)) || source.contains("enable f16");
-        Ok(Self { ir, info, resources, enables_f16 })
+        let functions =
+            || ir.functions.iter().map(|(_, it)| it).chain([&ir.entry_points[0].function]);
+        let has_loop = functions().any(|function| {
+            any_statement(&function.body, &mut |it| matches!(it, Statement::Loop { .. }))
+        });
+        let needs_rewriting = has_changed || functions().any(has_unevaluated_initializer);
+        Ok(Self { ir, info, resources, enables_f16, has_loop, needs_rewriting })
     }
 
     pub fn entry(&self) -> &naga::EntryPoint {
@@ -83,12 +96,27 @@ impl Module {
     }
 }
 
+/// naga takes `var x = bitcast<f32>(SOME_OVERRIDE)` for a constant initializer, and then cannot
+/// evaluate it, at which its SPIR-V writer panics. With the override's value in place, it does not.
+fn has_unevaluated_initializer(function: &naga::Function) -> bool {
+    let mut pending = Vec::from_iter(function.local_variables.iter().filter_map(|it| it.1.init));
+    while let Some(part) = pending.pop() {
+        match &function.expressions[part] {
+            Expression::Literal(_) | Expression::Constant(_) | Expression::ZeroValue(_) => {}
+            Expression::Splat { value, .. } => pending.push(*value),
+            Expression::Compose { components, .. } => pending.extend(components),
+            _ => return true,
+        }
+    }
+    false
+}
+
 /// Checks values for overrides, given by name, and keys them as a [`Shader`](super::Shader) does.
 pub(super) fn override_keys(source: &str, values: &[(String, f64)]) -> Result<Vec<(String, u64)>> {
     if values.is_empty() {
         return Ok(Vec::new());
     }
-    let module = with_deep_stack(|| read(source))?;
+    let module = compiling(|| read(source))?;
     let declared = || module.overrides.iter().map(|(_, declaration)| declaration);
     let key = |(name, value): &(String, f64)| {
         let declaration =
@@ -114,9 +142,14 @@ fn evaluating<T>(call: impl FnOnce() -> T) -> Result<T> {
     catch_panic(call).map_err(|_| invalid!("a constant expression cannot be evaluated"))
 }
 
+/// The outer error is a panic, and the inner one is naga's own.
+pub(super) fn parse(source: &str) -> Result<Result<naga::Module, ParseError>> {
+    evaluating(|| naga::front::wgsl::parse_str(source))
+}
+
 fn read(source: &str) -> Result<naga::Module> {
-    evaluating(|| naga::front::wgsl::parse_str(source))?.map_err(|error| {
-        let span = error.labels().next().map(|(span, _)| span).unwrap_or_default();
+    parse(source)?.map_err(|error| {
+        let span = error.labels().map(|(span, _)| span).find(Span::is_defined).unwrap_or_default();
         located(source, span, error.message())
     })
 }

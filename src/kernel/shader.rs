@@ -17,7 +17,18 @@ pub(crate) struct Shader {
     /// the device's fault record if `raises_faults`.
     pub bindings: Vec<Binding>,
     pub raises_faults: bool,
+    /// Whether it is a user's kernel with a loop, whose time its operands' sizes do not tell.
+    pub may_run_long: bool,
     pub native: Arc<NativeVariants>,
+}
+
+impl Shader {
+    /// A binding in group 0 that the shader does not use.
+    pub(super) fn spare_binding(&self, space: Space) -> Binding {
+        let is_free =
+            |&index: &u32| self.bindings.iter().all(|it| (it.group, it.index) != (0, index));
+        Binding { group: 0, index: (0..).find(is_free).unwrap_or_default(), space }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -75,9 +75,49 @@ pub(super) fn check_size(source: &str) -> Result<()> {
 
 /// Names, keywords and numbers.
 pub(super) fn words(code: &str) -> impl Iterator<Item = &str> {
-    let parts = |c: char| c.is_whitespace() || (c.is_ascii_punctuation() && c != '_');
-    code.split(move |c| parts(c) || matches!(c, '\u{200e}' | '\u{200f}'))
-        .filter(|it| !it.is_empty())
+    code.split(|c| !is_name_part(c)).filter(|it| !it.is_empty())
+}
+
+pub(super) fn is_name_part(c: char) -> bool {
+    let is_blank = c.is_whitespace() || matches!(c, '\u{200e}' | '\u{200f}');
+    c == '_' || !(is_blank || c.is_ascii_punctuation())
+}
+
+/// `code`, which has no comments, cut after each declaration at module scope.
+pub(super) fn declarations(code: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0;
+    code.split_inclusive(move |c| {
+        depth += isize::from(c == '{') - isize::from(c == '}');
+        depth == 0 && matches!(c, ';' | '}')
+    })
+}
+
+/// Spaces that take up the same lines and columns as `text`.
+pub(super) fn blanked(text: &str) -> String {
+    text.replace(|c| !LINE_BREAKS.contains(&c), " ")
+}
+
+/// Where the first of `stops` is in `code`, not counting those within parentheses.
+pub(super) fn find_outermost(code: &str, stops: &[u8]) -> Option<usize> {
+    let mut depth = 0;
+    code.bytes().position(|byte| {
+        let is_found = depth == 0 && stops.contains(&byte);
+        depth += isize::from(byte == b'(') - isize::from(byte == b')');
+        is_found
+    })
+}
+
+/// `code`, which has no comments, with a space for each `@name` and `@name(arguments)`.
+pub(super) fn without_attributes(code: &str) -> String {
+    let mut pieces = code.split('@');
+    let mut plain = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let rest = piece.trim_start().trim_start_matches(is_name_part).trim_start();
+        let arguments = rest.strip_prefix('(');
+        let after = arguments.and_then(|it| Some(&it[find_outermost(it, b")")? + 1..]));
+        plain.extend([" ", after.unwrap_or(rest)]);
+    }
+    plain
 }
 
 /// Spells `var x: T;` out as `var x: T = T();`. Without that, Chromium lets an array that is

@@ -120,6 +120,7 @@ impl Template {
                 .map(|(space, index)| Binding { group: 0, index, space })
                 .collect(),
             raises_faults: self.raises_faults,
+            may_run_long: false,
             native: Default::default(),
         }
     }

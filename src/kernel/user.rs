@@ -4,15 +4,15 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use super::host::HostVariant;
+use super::loop_check::with_loop_check;
 use super::module::{located, override_keys};
 use super::source::{check_size, with_explicit_zeros};
 use super::{
-    HostLaunch, KernelBinary, Limits, Module, NativeVariants, Resource, Shader, Space, fold, grid,
-    uniformity,
+    HostLaunch, KernelBinary, Limits, Module, NativeVariants, Resource, Shader, Space, compiling,
+    evaluate, fold, grid, pointers, uniformity, writer,
 };
 use crate::error::{Result, ensure};
 use crate::locator::DeviceType;
-use crate::platform::with_deep_stack;
 
 /// A compute shader in WGSL that runs on any node. Clones are the same kernel.
 ///
@@ -45,8 +45,9 @@ struct Inner {
     given: (Arc<str>, Vec<(String, f64)>),
     module: Module,
     shader: Shader,
-    /// Made for the first launch that is too long for its device.
-    folded: OnceLock<Result<Shader>>,
+    /// What devices are given that cannot take `shader`, each made when it is first needed. The
+    /// indices are whether the launch is folded, and whether loops are checked.
+    adapted: [[OnceLock<Result<Shader>>; 2]; 2],
     host: Option<Arc<HostVariant>>,
 }
 
@@ -145,20 +146,21 @@ impl KernelBuilder {
 
     /// Checks the WGSL. An error in it comes with its line and column.
     pub fn build(self) -> Result<Kernel> {
-        let Self { source, entry, constants, native, host } = self;
+        let Self { source: given, entry, constants, native, host } = self;
         native.check()?;
-        check_size(&source)?;
+        check_size(&given)?;
+        let source = compiling(|| evaluate::builtin_calls(&pointers::without_requirement(&given)))?;
         let overrides = override_keys(&source, &constants)?;
         let module = Module::parse(&source, &entry, &overrides)?;
         Limits::WIDEST
             .admit(&module)
             .map_err(|error| error.within(format_args!("the kernel `{entry}`")))?;
-        with_deep_stack(|| {
+        compiling(|| {
             uniformity::check(&module.ir)
                 .map_err(|(span, message)| located(&source, span, &message))
         })?;
 
-        let given = (source.clone(), constants);
+        let given = (given, constants);
         let source = with_explicit_zeros(&source, &module).into();
         let bindings = operands(&module).map(|resource| resource.binding).collect();
         let shader = Shader {
@@ -168,9 +170,10 @@ impl KernelBuilder {
             overrides,
             bindings,
             raises_faults: false,
+            may_run_long: module.has_loop,
             native: Arc::new(native),
         };
-        Ok(Kernel(Arc::new(Inner { given, module, shader, folded: OnceLock::new(), host })))
+        Ok(Kernel(Arc::new(Inner { given, module, shader, adapted: Default::default(), host })))
     }
 }
 
@@ -261,15 +264,30 @@ impl Kernel {
         Ok(counts.map(|count| count as u32))
     }
 
-    /// Checks the kernel against a device, and folds the launch if that is too long for it.
+    /// Checks the kernel against a device, and adapts it to what that device can take.
     pub(crate) fn fit(&self, limits: &Limits, workgroups: [u32; 3]) -> Result<Fitted<'_>> {
-        let Inner { module, shader, folded, .. } = &*self.0;
+        let Inner { module, shader, adapted, .. } = &*self.0;
         limits.admit(module)?;
-        if workgroups.into_iter().zip(limits.workgroups).all(|(count, limit)| count <= limit) {
+        let is_folded = workgroups.into_iter().zip(limits.workgroups).any(|(it, limit)| it > limit);
+        let is_checked = limits.cuts_loops_short && module.has_loop;
+        let is_rewritten = limits.takes_wgsl && module.needs_rewriting;
+        let adapt = || {
+            let shader = match (is_folded, is_rewritten) {
+                (true, _) => fold::fold(module, shader)?,
+                (false, true) => writer::rewritten(module, shader)?,
+                (false, false) => shader.clone(),
+            };
+            Ok(if is_checked { with_loop_check(&shader) } else { shader })
+        };
+        let shader = if is_folded || is_checked || is_rewritten {
+            let slot = &adapted[usize::from(is_folded)][usize::from(is_checked)];
+            slot.get_or_init(|| compiling(adapt)).as_ref().map_err(Clone::clone)?
+        } else {
+            shader
+        };
+        if !is_folded {
             return Ok(Fitted { shader, params: Vec::new(), workgroups });
         }
-        let shader = folded.get_or_init(|| with_deep_stack(|| fold::fold(module, shader)));
-        let shader = shader.as_ref().map_err(Clone::clone)?;
         let count = workgroups.into_iter().map(|count| count as usize).product();
         Ok(Fitted { shader, params: workgroups.into(), workgroups: grid(count) })
     }

@@ -13,7 +13,7 @@ use super::pipeline::Pipeline;
 use super::submission::Instruments;
 use crate::backend::{Executes, NodeFlags, Properties};
 use crate::error::{Error, Result, catch_panic};
-use crate::kernel::Shader;
+use crate::kernel::{Limits, Shader, catch_compiler_panic};
 use crate::platform::{HAS_THREADS, TaskChain};
 
 /// The driver's opinion of some calls: known at once natively, and only later in a browser.
@@ -81,6 +81,9 @@ impl Device {
             .max(limits.min_uniform_buffer_offset_alignment)
             .max(256) as usize;
         let whole = |bytes: u64| bytes.min(isize::MAX as u64) as usize / alignment * alignment;
+        // A browser does not say which software driver it has.
+        let cuts_loops_short = kind == wgpu::DeviceType::Cpu
+            && (cfg!(target_family = "wasm") || raw.adapter_info().name.contains("llvmpipe"));
         let properties = Properties {
             flags: NodeFlags::CAN_RECORD | NodeFlags::BOUNDED_QUEUE | NodeFlags::NO_THREAD,
             executes: Executes::Kernels,
@@ -97,7 +100,7 @@ impl Device {
             divisible: false,
             max_allocation: whole(limits.max_buffer_size),
             max_binding: whole(limits.max_storage_buffer_binding_size.min(MAX_BINDING)),
-            limits: kernel_limits(limits, raw.features()),
+            limits: Limits { cuts_loops_short, ..kernel_limits(limits, raw.features()) },
             inline: false,
             threads: 1,
         };
@@ -184,18 +187,19 @@ impl Device {
         if let Some(known) = pipelines.get(shader) {
             return Ok(known.clone());
         }
-        let create = || Pipeline::new(&self.raw, shader);
+        let create = || catch_compiler_panic(|| Pipeline::new(&self.raw, shader));
         let pipeline = if HAS_THREADS {
             // That is another thread, so it needs scopes of its own.
             let (pipeline, mut verdict) =
                 self.callers.compile(|| caught(&self.raw, &self.name, create))?;
+            let pipeline = pipeline?;
             let polled = verdict.as_mut().poll(&mut Context::from_waker(Waker::noop()));
             if let Poll::Ready(outcome) = polled {
                 self.unless_lost(outcome)?;
             }
             pipeline
         } else {
-            create()
+            create()?
         };
         pipelines.insert(shader.clone(), pipeline.clone());
         Ok(pipeline)

@@ -60,8 +60,12 @@ fn check(input: &[u8]) -> bool {
     assert_eq!(text.matches('{').count(), text.matches('}').count());
 
     let narrow = Limits { workgroups: [2; 3], ..Limits::WIDEST };
-    if let Some(folded) = accepted(kernel.fit(&narrow, WORKGROUPS)) {
-        parse(folded.shader).expect("a folded kernel is valid");
+    let software = Limits { takes_wgsl: true, cuts_loops_short: true, ..Limits::WIDEST };
+    for limits in [narrow, software] {
+        if let Some(fitted) = accepted(kernel.fit(&limits, WORKGROUPS)) {
+            let module = parse(fitted.shader).expect("an adapted kernel is valid");
+            assert!(!module.needs_rewriting, "naga could not compile the adapted kernel");
+        }
     }
 
     let shader = Shader { source: with_fuel(&shader.source).into(), ..shader.clone() };

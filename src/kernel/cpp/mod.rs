@@ -21,9 +21,8 @@ use naga::{Binding, BuiltIn, Handle, Type, TypeInner};
 use self::function::Body;
 use self::names::Names;
 use self::text::{Text, emit};
-use super::Module;
+use super::{Module, compiling};
 use crate::error::{Result, listed, unsupported};
-use crate::platform::with_deep_stack;
 
 /// What the compiler must be told, besides the architecture.
 pub(crate) const OPTIONS: &[&str] = &["--std=c++17"];
@@ -68,6 +67,10 @@ impl Dialect {
 /// For each of the module's resources it takes a pointer, aligned to 16 bytes, and a length in
 /// bytes as an `unsigned long long`. Launch it in blocks of the entry point's workgroup size.
 pub(crate) fn write(module: &Module, dialect: Dialect) -> Result<String> {
+    compiling(|| write_here(module, dialect))
+}
+
+fn write_here(module: &Module, dialect: Dialect) -> Result<String> {
     let writer = Writer { module, ir: &module.ir, names: Names::new(&module.ir) };
     let mut out = Text::default();
     emit!(out, "namespace wgsl {{");
@@ -75,7 +78,7 @@ pub(crate) fn write(module: &Module, dialect: Dialect) -> Result<String> {
     writer.write_structs(&mut out)?;
     writer.write_constants(&mut out)?;
     writer.write_workgroup_variables(&mut out)?;
-    with_deep_stack(|| writer.write_invocation(&mut out))?;
+    writer.write_invocation(&mut out)?;
     writer.write_kernel(&mut out)?;
     emit!(out, "}}  // namespace wgsl");
     Ok(format!("{}\n{out}", dialect.prelude().join("\n")))

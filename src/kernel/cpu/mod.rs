@@ -50,3 +50,15 @@ impl Program {
         &self.bindings
     }
 }
+
+/// Runs one workgroup of a kernel whose only buffer is `memory`, on this thread.
+pub(super) fn run_once(module: &Module, memory: &mut [u32]) -> Result<()> {
+    let bytes = std::ptr::from_mut(bytemuck::cast_slice_mut(memory));
+    let buffers = vec![Buffer { bytes, bound_size: bytes.len() }];
+    let grid = Grid::new(Arc::new(compile::compile(module)?), buffers, [1; 3])?;
+    let mut scratch = Scratch::default();
+    grid.reserve(&mut scratch)?;
+    // SAFETY: the one buffer is borrowed exclusively for the whole call.
+    unsafe { grid.run(0..grid.batches(), &mut scratch, true) };
+    Ok(())
+}

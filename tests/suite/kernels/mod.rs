@@ -3,6 +3,7 @@
 mod checks;
 mod expressions;
 mod graphs;
+mod language;
 mod pitfalls;
 mod programs;
 

@@ -18,13 +18,16 @@ use place::{Home, Place};
 use super::machine;
 use super::program::{Input, Instruction, Op, Program, Reg};
 use crate::error::{Result, unsupported};
-use crate::kernel::{Binding, Limits, Module, Space};
-use crate::platform::with_deep_stack;
+use crate::kernel::{Binding, Limits, Module, Space, compiling};
 
 /// Bounds the time and memory that compiling takes: roughly, the scalar operations in a kernel.
 const MAX_STEPS: usize = 1 << 20;
 
 pub(super) fn compile(module: &Module) -> Result<Program> {
+    compiling(|| compile_here(module))
+}
+
+fn compile_here(module: &Module) -> Result<Program> {
     Limits::WIDEST.admit(module)?;
     let mut compiler = Compiler {
         module,
@@ -38,7 +41,7 @@ pub(super) fn compile(module: &Module) -> Result<Program> {
         steps: 0,
         depth: 0,
     };
-    with_deep_stack(|| compiler.entry_point())?;
+    compiler.entry_point()?;
 
     let Compiler { code, bindings, workgroup_words, .. } = compiler;
     let allocate::Allocated { instructions, body, inputs, registers } = allocate::allocate(code);

@@ -1,0 +1,181 @@
+//! Constant expressions that naga cannot evaluate: `bitcast`, `mix`, `pack4x8unorm` and some more.
+//!
+//! naga can compile those built-in functions for run time. So when it stops at a call of one, that
+//! call is run as a kernel of its own on the CPU executor, and its value takes its place in the text.
+
+use std::ops::Range;
+
+use half::f16;
+use naga::common::wgsl::TypeContext;
+use naga::{Scalar, Span, TypeInner};
+
+use super::Module;
+use super::cpu::run_once;
+use super::module::{located, parse};
+use super::source::{blanked, declarations, find_outermost, is_name_part, without_comments, words};
+use crate::error::{Result, listed};
+
+/// `source` with a constant in place of each such call. All else keeps its line and column, and a
+/// source with another error is left for the checks to refuse.
+pub(super) fn builtin_calls(source: &str) -> Result<String> {
+    let (mut source, mut names) = (source.to_owned(), (0..).map(|n| format!("value{n}")));
+    while let Some(callee) = unevaluated_callee(&source)? {
+        let code = without_comments(&source);
+        let Some(call) = call_at(&code, callee) else { break };
+        let Some(value) = Scope::at(&code, &call).evaluate(&code[call.clone()]) else { break };
+        let value = value.write().ok_or_else(|| {
+            let span = Span::new(call.start as u32, call.end as u32);
+            located(&source, span, "a constant cannot be infinite or NaN")
+        })?;
+        let name = names.find(|name| !code.contains(name)).unwrap_or_default();
+        let blanks = blanked(&source[call.clone()]);
+        let spare = blanks.bytes().take(name.len()).take_while(|&byte| byte == b' ').count();
+        let (before, after) = (&source[..call.start], &source[call.end..]);
+        source = format!("{before}{name}{}{after}\nconst {name} = {value};", &blanks[spare..]);
+    }
+    Ok(source)
+}
+
+/// Where the name of the first function is that naga stops at.
+fn unevaluated_callee(source: &str) -> Result<Option<usize>> {
+    let error = parse(source)?.err();
+    let error = error.filter(|it| it.message().starts_with("Not implemented as constant"));
+    Ok(error.and_then(|it| Some(it.labels().next()?.0.to_range()?.start)))
+}
+
+/// The call that begins at `start`. It takes in a member that follows, since the structures that
+/// `modf` and `frexp` return cannot be spelt out.
+fn call_at(code: &str, start: usize) -> Option<Range<usize>> {
+    let arguments = start + code[start..].find('(')? + 1;
+    let end = arguments + find_outermost(&code[arguments..], b")")? + 1;
+    let Some(member) = code[end..].trim_start().strip_prefix('.') else { return Some(start..end) };
+    Some(start..code.len() - member.trim_start().trim_start_matches(is_name_part).len())
+}
+
+/// The declarations that a call in a constant expression may refer to.
+struct Scope {
+    globals: String,
+    /// The constants of the enclosing function, with a `{` for each block that is still open.
+    locals: String,
+}
+
+impl Scope {
+    fn at(code: &str, call: &Range<usize>) -> Self {
+        let (mut locals, mut blocks) = (String::new(), Vec::new());
+        for statement in code[..call.start].split_inclusive([';', '{', '}']) {
+            if statement.ends_with('{') {
+                blocks.push(locals.len());
+                locals.push('{');
+            } else if statement.ends_with('}') {
+                locals.truncate(blocks.pop().unwrap_or(0));
+            } else if statement.ends_with(';')
+                && !blocks.is_empty()
+                && words(statement).next() == Some("const")
+            {
+                locals.push_str(statement);
+            }
+        }
+
+        // Only what is referred to can be taken, since naga may stop at the rest too.
+        let mut unused = Vec::from_iter(declarations(code).filter_map(|text| {
+            let mut words = words(text);
+            let keyword = words.next().filter(|it| ["const", "alias", "struct"].contains(it));
+            keyword.and(words.next()).map(|name| (name, text))
+        }));
+        let (mut globals, mut unread) = (String::new(), vec![&code[call.clone()], &locals]);
+        while let Some(text) = unread.pop() {
+            for name in references(text) {
+                if let Some(index) = unused.iter().position(|it| it.0 == name) {
+                    let (_, declaration) = unused.swap_remove(index);
+                    globals.push_str(declaration);
+                    unread.push(declaration);
+                }
+            }
+        }
+        Self { globals, locals }
+    }
+
+    /// The value of `call`, unless it has an error.
+    fn evaluate(&self, call: &str) -> Option<Value> {
+        self.run(call).or_else(|| {
+            // Abstract numbers do not exist at run time. WGSL lets them be as inexact as `f32`.
+            let (callee, arguments) = call.split_once('(')?;
+            let (first, rest) = arguments.split_at(find_outermost(arguments, b",)")?);
+            let value = self.run(&format!("{callee}(1f * ({first}){rest}"))?;
+            Some(Value { is_abstract: true, ..value })
+        })
+    }
+
+    fn run(&self, call: &str) -> Option<Value> {
+        let typed = self.kernel("", &format!("let compnode_value = {call};"))?;
+        let (&handle, _) = typed.entry().function.named_expressions.last()?;
+        let ty = &typed.info.get_entry_point(0)[handle].ty;
+        let (name, ty) =
+            (typed.ir.types.type_resolution_to_string(ty), ty.inner_with(&typed.ir.types));
+
+        let buffer =
+            format!("@group(0) @binding(0) var<storage, read_write> compnode_value: {name};");
+        let mut memory = [0; 16];
+        run_once(&self.kernel(&buffer, &format!("compnode_value = {call};"))?, &mut memory).ok()?;
+        Some(Value { name, ty: ty.clone(), is_abstract: false, memory })
+    }
+
+    fn kernel(&self, buffer: &str, statement: &str) -> Option<Module> {
+        let Self { globals, locals } = self;
+        let ends = "}".repeat(locals.matches('{').count());
+        let source = format!(
+            "enable f16; {globals} {buffer}
+            @compute @workgroup_size(1) fn compnode_main() {{ {locals} {statement} {ends} }}"
+        );
+        Module::parse(&source, "compnode_main", &[]).ok()
+    }
+}
+
+/// The words of `text`, but for the names of members and of what is being given a type.
+fn references(text: &str) -> impl Iterator<Item = &str> {
+    words(text).filter(move |word| {
+        let start = word.as_ptr().addr() - text.as_ptr().addr();
+        !text[..start].trim_end().ends_with('.')
+            && !text[start + word.len()..].trim_start().starts_with(':')
+    })
+}
+
+/// A scalar, a vector or a matrix, as it lies in a buffer.
+struct Value {
+    name: String,
+    ty: TypeInner,
+    is_abstract: bool,
+    memory: [u32; 16],
+}
+
+impl Value {
+    /// The WGSL for it, unless it is not finite.
+    fn write(&self) -> Option<String> {
+        let (columns, rows, scalar) = match self.ty {
+            TypeInner::Matrix { columns, rows, scalar } => {
+                (columns as usize, rows as usize, scalar)
+            }
+            TypeInner::Vector { size, scalar } => (1, size as usize, scalar),
+            ref other => (1, 1, other.scalar()?),
+        };
+        let mut literals = Vec::new();
+        for element in 0..columns * rows {
+            // A column of three has room for four.
+            let at = element / rows * rows.next_power_of_two() + element % rows;
+            let word = self.memory[at];
+            let real = |it: f32| it.is_finite().then(|| format!("{:?}", f64::from(it)));
+            literals.push(match scalar {
+                Scalar::F16 => real(bytemuck::cast_slice::<_, f16>(&self.memory)[at].into())?,
+                Scalar::F32 => real(f32::from_bits(word))?,
+                Scalar::I32 => word.cast_signed().to_string(),
+                _ => word.to_string(),
+            });
+        }
+        // Without its scalar type, as in `vec2(0.5, 1.0)` or `(0.5)`, a value is abstract.
+        let name = match self.is_abstract && scalar == Scalar::F32 {
+            true => self.name.split_once('<').map_or("", |(shape, _)| shape),
+            false => &self.name,
+        };
+        Some(format!("{name}({})", listed(literals)))
+    }
+}
