@@ -10,11 +10,16 @@ pub(crate) mod adoption;
 mod browser;
 mod callers;
 mod device;
+mod encoder;
 mod limits;
 mod memory;
 mod pipeline;
 mod recording;
+mod report;
+mod staging;
 mod submission;
+#[cfg(test)]
+mod tests;
 mod transfer;
 
 use std::sync::Arc;

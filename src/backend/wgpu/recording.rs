@@ -6,6 +6,7 @@ use std::sync::Arc;
 use wgpu::BufferUsages as Usage;
 
 use super::device::{Device, create_buffer};
+use super::encoder::{Encoder, cost_of};
 use super::memory::{self, Owned};
 use super::transfer::{self, WORD};
 use crate::backend::{Dispatch, Op, Region};
@@ -23,12 +24,8 @@ pub(super) struct Steps {
 }
 
 enum Step {
-    /// Neighbouring dispatches, which share a compute pass.
-    Pass(Vec<Launch>),
-    Copy {
-        from: Words,
-        to: Words,
-    },
+    Launch(Launch),
+    Copy { from: Words, to: Words },
     Clear(Words),
 }
 
@@ -36,6 +33,7 @@ struct Launch {
     pipeline: wgpu::ComputePipeline,
     bindings: Vec<wgpu::BindGroup>,
     workgroups: [u32; 3],
+    cost: u64,
 }
 
 struct Words {
@@ -71,11 +69,7 @@ impl Steps {
                 (Op::Dispatch(dispatch), Some(params)) => {
                     fault_sites.extend(dispatch.fault.clone());
                     let params = binding(&params.0, index * PARAMS_STRIDE, PARAMS_STRIDE);
-                    let launch = Launch::new(device, dispatch, params)?;
-                    match steps.last_mut() {
-                        Some(Step::Pass(launches)) => launches.push(launch),
-                        _ => steps.push(Step::Pass(vec![launch])),
-                    }
+                    steps.push(Step::Launch(Launch::new(device, dispatch, params)?));
                 }
                 _ => return Err(Error::Execution("wgpu cannot record a host step".into())),
             }
@@ -83,30 +77,28 @@ impl Steps {
         Ok(Self { steps, fault_sites, _params: params, _memory: regions })
     }
 
-    pub fn encode(&self, encoder: &mut wgpu::CommandEncoder) {
+    pub fn encode(&self, encoder: &mut Encoder<'_>) {
+        let mut current = None;
         for step in &self.steps {
             match step {
-                Step::Pass(launches) => {
-                    let mut pass = encoder.begin_compute_pass(&Default::default());
-                    let mut current = None;
-                    for Launch { pipeline, bindings, workgroups: [x, y, z] } in launches {
-                        if current.replace(pipeline) != Some(pipeline) {
-                            pass.set_pipeline(pipeline);
-                        }
-                        (0..)
-                            .zip(bindings)
-                            .for_each(|(at, group)| pass.set_bind_group(at, group, &[]));
-                        pass.dispatch_workgroups(*x, *y, *z);
+                Step::Launch(Launch { pipeline, bindings, workgroups: [x, y, z], cost }) => {
+                    let (pass, is_new) = encoder.for_dispatch(*cost);
+                    if current.replace(pipeline) != Some(pipeline) || is_new {
+                        pass.set_pipeline(pipeline);
                     }
+                    (0..).zip(bindings).for_each(|(at, group)| pass.set_bind_group(at, group, &[]));
+                    pass.dispatch_workgroups(*x, *y, *z);
                 }
-                Step::Copy { from, to } => encoder.copy_buffer_to_buffer(
+                Step::Copy { from, to } => encoder.for_copy(to.len).copy_buffer_to_buffer(
                     &from.buffer,
                     from.offset,
                     &to.buffer,
                     to.offset,
                     to.len,
                 ),
-                Step::Clear(to) => encoder.clear_buffer(&to.buffer, to.offset, Some(to.len)),
+                Step::Clear(to) => {
+                    encoder.for_copy(to.len).clear_buffer(&to.buffer, to.offset, Some(to.len));
+                }
             }
         }
     }
@@ -136,9 +128,11 @@ impl Launch {
         if dispatch.shader.raises_faults {
             resources.push(device.instruments.faults.as_entire_binding());
         }
-        let pipeline = device.pipeline(&dispatch.shader)?;
+        let pipeline =
+            device.pipeline(&dispatch.shader).map_err(|it| it.within(&dispatch.label))?;
         let bindings = pipeline.bind(&device.raw, &dispatch.shader, &resources);
-        Ok(Self { pipeline: pipeline.raw, bindings, workgroups: dispatch.workgroups })
+        let (workgroups, cost) = (dispatch.workgroups, cost_of(dispatch));
+        Ok(Self { pipeline: pipeline.raw, bindings, workgroups, cost })
     }
 }
 

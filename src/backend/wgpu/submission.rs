@@ -1,78 +1,52 @@
 //! Encoding a batch, and reading back what it produced.
 //!
-//! Every batch ends by mapping a small report. Unlike `on_submitted_work_done`, mapping fails when
-//! the device is lost, so a lost batch can never pass for a finished one.
+//! Every batch ends by mapping a small [`Report`], which shows whether all of it ran. Unlike
+//! `on_submitted_work_done`, mapping also fails when the device is lost.
 
 use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_channel::oneshot;
-use parking_lot::Mutex;
 use wgpu::BufferUsages as Usage;
 
 use super::device::{Device, Verdict, create_buffer};
+use super::encoder::Encoder;
 use super::memory::{self, Owned};
 use super::recording::Steps;
+use super::report::{Report, Tally};
+use super::staging::{self, Mapped, Staging};
 use super::transfer::{WORD, leading_words};
 use crate::backend::faults::{self, FaultRecord};
 use crate::backend::{Batch, Op, Region, TimeSpan};
 use crate::error::Result;
 use crate::platform;
 
-/// The report is the fault record (see `faults.wgsl`), then two timestamps.
-const FAULTS_LEN: usize = size_of::<FaultRecord>();
-const TIMES_LEN: usize = 16;
-const REPORT_LEN: usize = FAULTS_LEN + TIMES_LEN;
+/// When a batch started and ended, in the device's ticks.
+type Timestamps = [u64; 2];
 
 /// What a device keeps for observing its batches.
 pub(super) struct Instruments {
+    /// See `faults.wgsl`.
     pub faults: wgpu::Buffer,
+    pub tally: Tally,
+    pub staging: Staging,
     clock: Option<Clock>,
-    /// Mappable buffers that are free for reuse, each a power of two in size.
-    staging: Mutex<Vec<Owned>>,
-    largest_kept: usize,
 }
 
 struct Clock {
     queries: wgpu::QuerySet,
     resolved: wgpu::Buffer,
-    /// Some drivers skip an empty pass, timestamps and all.
-    no_op: wgpu::ComputePipeline,
 }
 
 impl Instruments {
-    const STAGING_KEPT: usize = 16;
-    const LARGEST_STAGING_KEPT: usize = 4 << 20;
-
     pub fn new(device: &wgpu::Device, max_allocation: usize) -> Self {
         let usage = Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST;
         let has_clock = device.features().contains(wgpu::Features::TIMESTAMP_QUERY);
         Self {
-            faults: create_buffer(device, FAULTS_LEN, usage),
+            faults: create_buffer(device, size_of::<FaultRecord>(), usage),
+            tally: Tally::new(device),
+            staging: Staging::new(max_allocation),
             clock: has_clock.then(|| Clock::new(device)),
-            staging: Mutex::default(),
-            largest_kept: Self::LARGEST_STAGING_KEPT.min(1 << max_allocation.ilog2()),
-        }
-    }
-
-    fn take_staging(&self, device: &wgpu::Device, len: usize) -> Owned {
-        let size = if len > self.largest_kept { len } else { len.next_power_of_two() };
-        let mut free = self.staging.lock();
-        match free.iter().position(|buffer| buffer.0.size() == size as u64) {
-            Some(index) => free.remove(index),
-            None => Owned(create_buffer(device, size, Usage::MAP_READ | Usage::COPY_DST)),
-        }
-    }
-
-    fn return_staging(&self, buffer: Owned) {
-        buffer.0.unmap();
-        if buffer.0.size() <= self.largest_kept as u64 {
-            let mut free = self.staging.lock();
-            if free.len() == Self::STAGING_KEPT {
-                free.remove(0);
-            }
-            free.push(buffer);
         }
     }
 }
@@ -80,33 +54,11 @@ impl Instruments {
 impl Clock {
     fn new(device: &wgpu::Device) -> Self {
         let (label, ty) = (Some("clock"), wgpu::QueryType::Timestamp);
-        let source = wgpu::ShaderSource::Wgsl("@compute @workgroup_size(1) fn main() {}".into());
+        let usage = Usage::QUERY_RESOLVE | Usage::COPY_SRC;
         Self {
             queries: device.create_query_set(&wgpu::QuerySetDescriptor { label, ty, count: 2 }),
-            resolved: create_buffer(device, TIMES_LEN, Usage::QUERY_RESOLVE | Usage::COPY_SRC),
-            no_op: device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-                label,
-                layout: None,
-                module: &device
-                    .create_shader_module(wgpu::ShaderModuleDescriptor { label, source }),
-                entry_point: None,
-                compilation_options: Default::default(),
-                cache: None,
-            }),
+            resolved: create_buffer(device, size_of::<Timestamps>(), usage),
         }
-    }
-
-    fn stamp(&self, encoder: &mut wgpu::CommandEncoder, index: u32) {
-        let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor {
-            label: None,
-            timestamp_writes: Some(wgpu::ComputePassTimestampWrites {
-                query_set: &self.queries,
-                beginning_of_pass_write_index: None,
-                end_of_pass_write_index: Some(index),
-            }),
-        });
-        pass.set_pipeline(&self.no_op);
-        pass.dispatch_workgroups(1, 1, 1);
     }
 }
 
@@ -145,7 +97,7 @@ struct Encoding<'a> {
     device: &'a Device,
     clock: Option<&'a Clock>,
     clock_started: bool,
-    encoder: Option<wgpu::CommandEncoder>,
+    encoder: Encoder<'a>,
     /// Kept until they are submitted, with the memory that they use.
     encoded: Vec<Arc<Steps>>,
     sources: Vec<Region>,
@@ -161,7 +113,8 @@ struct Download {
 
 impl<'a> Encoding<'a> {
     fn new(device: &'a Device, clock: Option<&'a Clock>) -> Self {
-        let (encoder, encoded, sources, downloads) = Default::default();
+        let encoder = Encoder::new(device);
+        let (encoded, sources, downloads) = Default::default();
         Self { device, clock, clock_started: false, encoder, encoded, sources, downloads }
     }
 
@@ -176,26 +129,29 @@ impl<'a> Encoding<'a> {
                 other => self.encode(Steps::new(self.device, vec![other])?.into()),
             }
         }
-        let report = self.report();
-        let index = self.flush();
-        let staged = self.downloads.iter().map(|download| &download.staging).chain([&report]);
-        let mapped = staged.map(map_for_reading).collect();
-        let (timed, encoded, downloads) = (self.clock.is_some(), self.encoded, self.downloads);
-        Ok(Submitted { index, started, timed, encoded, downloads, report, mapped })
+        let (faults, clock) = (&self.device.instruments.faults, self.clock);
+        let encoder = self.encoder();
+        let times_at = clock.map(|Clock { queries, resolved }| {
+            encoder.timestamp(queries, 1);
+            encoder.for_copy(0).resolve_query_set(queries, 0..2, resolved, 0);
+            encoder.report(resolved)
+        });
+        let faults_at = encoder.report(faults);
+        encoder.for_copy(0).clear_buffer(faults, 0, None);
+
+        let Self { encoder, encoded, downloads, .. } = self;
+        let (report, index) = encoder.finish();
+        let staged = downloads.iter().map(|download| &download.staging).chain(&report.pages);
+        let mapped = staged.map(staging::map_for_reading).collect();
+        Ok(Submitted { index, started, encoded, downloads, report, faults_at, times_at, mapped })
     }
 
-    fn encoder(&mut self) -> &mut wgpu::CommandEncoder {
-        let create = || self.device.raw.create_command_encoder(&Default::default());
-        let encoder = self.encoder.get_or_insert_with(create);
+    fn encoder(&mut self) -> &mut Encoder<'a> {
         if let Some(clock) = self.clock.filter(|_| !self.clock_started) {
-            clock.stamp(encoder, 0);
+            self.encoder.timestamp(&clock.queries, 0);
             self.clock_started = true;
         }
-        encoder
-    }
-
-    fn flush(&mut self) -> Option<wgpu::SubmissionIndex> {
-        self.device.queue.submit([self.encoder.take()?.finish()])
+        &mut self.encoder
     }
 
     fn encode(&mut self, steps: Arc<Steps>) {
@@ -209,7 +165,7 @@ impl<'a> Encoding<'a> {
         let (bulk, rest) = bytes.split_at(leading_words(to, true));
         if !bulk.is_empty() {
             // `write_buffer` overtakes commands that are not yet submitted.
-            self.flush();
+            self.encoder.flush();
             self.device.queue.write_buffer(memory::buffer(to)?, to.offset as u64, bulk);
             self.sources.push(to.clone());
         }
@@ -227,37 +183,14 @@ impl<'a> Encoding<'a> {
     fn download(&mut self, from: Region, to: Region) -> Result<()> {
         let skip = from.offset % WORD;
         let len = (skip + from.len).next_multiple_of(WORD);
-        let staging = self.device.instruments.take_staging(&self.device.raw, len);
+        let staging = self.device.instruments.staging.take(&self.device.raw, len);
         let (source, start) = (memory::buffer(&from)?, (from.offset - skip) as u64);
-        self.encoder().copy_buffer_to_buffer(source, start, &staging.0, 0, len as u64);
+        let encoder = self.encoder().for_copy(len as u64);
+        encoder.copy_buffer_to_buffer(source, start, &staging.0, 0, len as u64);
         self.downloads.push(Download { staging, skip, to });
         self.sources.push(from);
         Ok(())
     }
-
-    fn report(&mut self) -> Owned {
-        let Instruments { faults, .. } = &self.device.instruments;
-        let report = self.device.instruments.take_staging(&self.device.raw, REPORT_LEN);
-        let clock = self.clock;
-        let encoder = self.encoder();
-        encoder.copy_buffer_to_buffer(faults, 0, &report.0, 0, FAULTS_LEN as u64);
-        encoder.clear_buffer(faults, 0, None);
-        if let Some(clock) = clock {
-            clock.stamp(encoder, 1);
-            encoder.resolve_query_set(&clock.queries, 0..2, &clock.resolved, 0);
-            let (at, len) = (FAULTS_LEN as u64, TIMES_LEN as u64);
-            encoder.copy_buffer_to_buffer(&clock.resolved, 0, &report.0, at, len);
-        }
-        report
-    }
-}
-
-type Mapped = oneshot::Receiver<Result<(), wgpu::BufferAsyncError>>;
-
-fn map_for_reading(buffer: &Owned) -> Mapped {
-    let (sender, mapped) = oneshot::channel();
-    buffer.0.map_async(wgpu::MapMode::Read, .., |outcome| _ = sender.send(outcome));
-    mapped
 }
 
 /// A batch that the device has been given.
@@ -265,10 +198,12 @@ struct Submitted {
     /// Absent in a browser, which makes progress without being polled.
     index: Option<wgpu::SubmissionIndex>,
     started: Duration,
-    timed: bool,
     encoded: Vec<Arc<Steps>>,
     downloads: Vec<Download>,
-    report: Owned,
+    report: Report,
+    /// Where the fault record is in the report, and the timestamps if the batch is timed.
+    faults_at: usize,
+    times_at: Option<usize>,
     mapped: Vec<Mapped>,
 }
 
@@ -285,33 +220,27 @@ impl Submitted {
             }
         }
 
-        let mut report = [0u32; REPORT_LEN / WORD];
-        read(device, self.report, 0, bytemuck::cast_slice_mut(&mut report))?;
+        // This comes first, so that nothing is downloaded from a batch that was cut short.
+        let report = self.report.read(device)?;
         for Download { staging, skip, to } in self.downloads {
             // SAFETY: the region keeps its memory alive, and is this batch's until it completes.
-            read(device, staging, skip, unsafe {
+            staging::read(device, staging, skip, unsafe {
                 &mut *to.as_host().expect("checked on encoding")
             })?;
         }
 
-        let [record @ .., a, b, c, d] = report;
+        let record = value_at(&report, self.faults_at);
         faults::check(record, self.encoded.iter().flat_map(|steps| &steps.fault_sites))?;
-        if !self.timed {
+        let Some(times_at) = self.times_at else {
             return Ok(TimeSpan { start: self.started, end: platform::now() });
-        }
+        };
         let tick = f64::from(device.queue.get_timestamp_period());
-        let [start, end] = bytemuck::cast::<_, [u64; 2]>([a, b, c, d])
+        let [start, end] = value_at::<Timestamps>(&report, times_at)
             .map(|ticks| Duration::from_nanos((ticks as f64 * tick) as u64));
         Ok(TimeSpan { start, end })
     }
 }
 
-fn read(device: &Device, staging: Owned, skip: usize, to: &mut [u8]) -> Result<()> {
-    let len = (skip + to.len()).next_multiple_of(WORD) as u64;
-    match staging.0.get_mapped_range(..len) {
-        Ok(view) => to.copy_from_slice(&view[skip..][..to.len()]),
-        Err(error) => device.lose(error)?,
-    }
-    device.instruments.return_staging(staging);
-    Ok(())
+fn value_at<T: bytemuck::Pod>(words: &[u32], index: usize) -> T {
+    bytemuck::pod_read_unaligned(&bytemuck::cast_slice(&words[index..])[..size_of::<T>()])
 }
