@@ -42,8 +42,7 @@ macro_rules! device_tests {
 device_tests!(
     a_dropped_submission_never_gives_earlier_results,
     every_submission_of_a_long_batch_is_proved,
-    a_report_may_take_several_pages,
-    a_panic_in_the_shader_compiler_is_an_error
+    a_report_may_take_several_pages
 );
 
 /// A word on a device, to count in.
@@ -162,7 +161,15 @@ async fn a_report_may_take_several_pages() -> Result<()> {
     Ok(())
 }
 
-async fn a_panic_in_the_shader_compiler_is_an_error() -> Result<()> {
+/// A browser compiles shaders in a process of its own.
+#[cfg(not(target_family = "wasm"))]
+#[test]
+fn a_panic_in_the_shader_compiler_is_an_error() {
+    pollster::block_on(survive_a_panic()).unwrap();
+}
+
+#[cfg(not(target_family = "wasm"))]
+async fn survive_a_panic() -> Result<()> {
     let Some(counter) = Counter::on_a_new_device().await? else { return Ok(()) };
     // naga's SPIR-V writer panics at this. Other compilers may be able to take it.
     let body = "var pair = array(word, 2u); bump(&pair[1]); word = pair[1];";
