@@ -99,6 +99,9 @@ build_libraries() {
   link "$lib" libcublas.so.12 "${units[cublas]}" "$lib/libcuda.so"
   link "$lib" libnccl.so.2 "${units[nccl]}" "$lib/libcuda.so"
   link "$lib" libnvrtc.so.12 "${units[nvrtc]}" "${units[compiler]}"
+  link "$lib" libnvrtc-builtins.so.12.8
+  link "$out/nvrtc-13" libnvrtc.so.13 "${units[nvrtc]}" "${units[compiler]}"
+  link "$out/nvrtc-13" libnvrtc-builtins.so.13.0
   link_rocm "$lib" 7
   link_rocm "$out/rocm-6" 6
   link "$lib" libcndrv.so.2 "${units[cndrv]}"

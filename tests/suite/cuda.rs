@@ -1,11 +1,13 @@
 //! What is particular to CUDA, on a real card or a simulated one.
 
+mod installation;
 mod pieces;
 mod simulated;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, SystemTime};
 use std::{env, fs};
 
 use compnode::cuda::ForkPolicy;
@@ -20,6 +22,7 @@ tests!(
     without_nvrtc_there_is_no_device,
     without_cublas_products_are_still_right,
     compiled_kernels_are_kept_on_disk_and_rebuilt_if_damaged,
+    kernels_on_disk_are_kept_within_a_limit,
     memory_is_reserved_on_request,
     a_bad_reservation_is_refused,
     the_queries_describe_the_installation,
@@ -35,7 +38,8 @@ fn run_without(library: &str) -> Result<()> {
         fs::write(folder.path().join(format!("lib{library}.so{version}")), "")?;
     }
     let rest = env::var("LD_LIBRARY_PATH").unwrap_or_default();
-    run_in_child(&[("LD_LIBRARY_PATH", format!("{}:{rest}", folder.path().display()))]);
+    let path = format!("{}:{rest}", folder.path().display());
+    run_in_child(&[("LD_LIBRARY_PATH", &*path), ("COMPNODE_CUDA_SEARCH", "0")]);
     Ok(())
 }
 
@@ -93,7 +97,7 @@ async fn without_nvrtc_there_is_no_device() -> Result<()> {
     if !is_child() {
         return if cuda_is_present().await { run_without("nvrtc") } else { Ok(()) };
     }
-    assert!(cuda::driver_version()? >= 12080);
+    assert!(cuda::driver_version()? >= 12000);
     assert_fails!(cuda::version(), Unsupported, "libnvrtc");
     assert_absent(&["libnvrtc.so.12"]).await
 }
@@ -133,6 +137,27 @@ async fn compiled_kernels_are_kept_on_disk_and_rebuilt_if_damaged() -> Result<()
         assert_ne!(std::mem::replace(&mut written, run()?.1), written);
         assert_eq!(run()?.1, written, "a rebuilt kernel was compiled again");
     }
+    Ok(())
+}
+
+async fn kernels_on_disk_are_kept_within_a_limit() -> Result<()> {
+    let Some(node) = cuda().await else { return Ok(()) };
+    if is_child() {
+        return assert_doubles(&node).await;
+    }
+    let cache = tempdir()?;
+    let kernels = cache.path().join("kernels");
+    fs::create_dir(&kernels)?;
+    // The files are sparse, so they take no room.
+    let paths = ["00000000000000aa", "00000000000000bb"].map(|name| kernels.join(name));
+    for (path, days) in paths.iter().zip([1, 2]) {
+        let file = fs::File::create(path)?;
+        file.set_len(600 << 20)?;
+        file.set_modified(SystemTime::now() - Duration::from_hours(24 * days))?;
+    }
+    run_in_child(&[("COMPNODE_CACHE", cache.path())]);
+    assert_eq!(paths.map(|path| path.exists()), [true, false]);
+    assert_eq!(fs::read_dir(kernels)?.count(), 2);
     Ok(())
 }
 
@@ -180,7 +205,7 @@ async fn the_queries_describe_the_installation() -> Result<()> {
         assert_eq!(cuda::include_paths()?, ["", "..", "../include"].map(|it| libraries.join(it)));
     }
 
-    assert!(cuda::driver_version()? >= 12080);
+    assert!(cuda::driver_version()? >= 12000);
     assert!((12..=cuda::driver_version()? / 1000).contains(&(cuda::version()? / 1000)));
     let capabilities = Vec::from_iter(cuda::gencode()?.split(' ').map(|it| it.parse().unwrap()));
     assert!(capabilities.is_sorted_by(|a: &u32, b| a < b) && capabilities[0] >= 50);

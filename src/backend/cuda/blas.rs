@@ -1,12 +1,13 @@
 //! Matrix products by cuBLAS, which is optional.
 
+use std::collections::BTreeMap;
 use std::ptr::{null_mut, without_provenance_mut};
-use std::sync::OnceLock;
 
 use cudarc::cublas::sys::{cublasMath_t, cublasOperation_t, cublasStatus_t};
+use parking_lot::Mutex;
 
-use super::compiler::Nvrtc;
-use super::runtime::{Cuda, Gpu};
+use super::runtime::{Gpu, Version};
+use super::search;
 use super::symbols::BlasApi;
 use crate::backend::Region;
 use crate::backend::vendor::blas::{Blas, Matrices, Product};
@@ -16,20 +17,19 @@ use crate::backend::vendor::library::{self, Status};
 use crate::backend::vendor::memory::{self, Allocator};
 use crate::error::{Error, Result};
 
-/// The library, if there is one that suits the driver and the cards.
-pub(super) fn library(driver: &Cuda) -> Option<&'static BlasApi> {
-    static API: OnceLock<Option<BlasApi>> = OnceLock::new();
-    let open = || {
+/// The library for a card whose kernels are compiled by NVRTC of the version `toolkit`, if any.
+pub(super) fn library(toolkit: Version) -> Option<&'static BlasApi> {
+    static BY_TOOLKIT: Mutex<BTreeMap<u32, Option<&'static BlasApi>>> = Mutex::new(BTreeMap::new());
+    *BY_TOOLKIT.lock().entry(toolkit.major).or_insert_with(|| {
         // A toolkit no newer than NVRTC's is known to suit. A name without a version could be any.
-        let toolkit = Nvrtc::get(driver).ok()?.version;
         let mut names = toolkit.library_names("cublas", |it| format!("cublas64_{it}.dll"));
         names.retain(|name| !name.ends_with(".so"));
         // SAFETY: these are the names of cuBLAS.
-        unsafe { library::open_first(&names, |library| BlasApi::resolve(library)) }
+        unsafe { library::open_first(&search::candidates(&names), |it| BlasApi::resolve(it)) }
             .inspect_err(|reason| log::info!("matrix products will not use cuBLAS: {reason}"))
             .ok()
-    };
-    API.get_or_init(open).as_ref()
+            .map(|api| &*Box::leak(Box::new(api)))
+    })
 }
 
 pub(super) fn create_handle(cx: &Current<'_>, api: &'static BlasApi) -> Result<Owned<Raw>> {

@@ -1,8 +1,12 @@
 //! NVRTC, which compiles CUDA C++ while the program runs.
 
-use std::sync::OnceLock;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use parking_lot::Mutex;
 
 use super::runtime::{Cuda, Gpu, Version};
+use super::search;
 use super::symbols::NvrtcApi;
 use crate::backend::vendor::compiler::{Compiler, Output};
 use crate::backend::vendor::library::{self, Library, Status};
@@ -15,6 +19,8 @@ pub(super) struct Nvrtc {
     ptx: Output,
     pub version: Version,
     architectures: Vec<u32>,
+    /// The newest version of CUDA that the driver supports.
+    driver: Version,
 }
 
 /// What to compile for.
@@ -26,9 +32,17 @@ enum Target {
 }
 
 impl Target {
-    fn choose(known: &[u32], capability: u32) -> Option<Self> {
+    /// `known` are the compiler's architectures. A driver `takes_ptx` only from a compiler that is
+    /// no newer than itself, but it takes cubins from any of its own major version.
+    fn choose(known: &[u32], capability: u32, takes_ptx: bool) -> Option<Self> {
         let nearest = known.iter().copied().filter(|&it| it <= capability).max()?;
-        Some(if nearest == capability { Self::Cubin(nearest) } else { Self::Ptx(nearest) })
+        // A cubin for compute capability X.0 runs on every X.Y.
+        let family = capability / 10 * 10;
+        match nearest == capability {
+            true => Some(Self::Cubin(nearest)),
+            false if takes_ptx => Some(Self::Ptx(nearest)),
+            false => known.contains(&family).then_some(Self::Cubin(family)),
+        }
     }
 
     fn option(self) -> String {
@@ -40,22 +54,41 @@ impl Target {
 }
 
 impl Nvrtc {
-    /// The newest NVRTC whose code the driver and all its cards can run.
-    pub fn get(driver: &Cuda) -> Result<&'static Self, String> {
-        static NVRTC: OnceLock<Result<Nvrtc, String>> = OnceLock::new();
-        let gpus = driver.gpus().unwrap_or_default();
+    /// The first NVRTC to be found whose code the driver can run on `gpu`. Cards of different ages
+    /// may need different ones.
+    pub fn for_card(driver: &Cuda, gpu: &Gpu) -> Result<&'static Self, String> {
+        Self::get(driver, Some(gpu))
+    }
+
+    /// That of the first card that has one; or if there are no cards, any that suits the driver.
+    pub fn first(driver: &Cuda) -> Result<&'static Self, String> {
+        let each = driver.gpus().unwrap_or_default().iter().map(|gpu| Self::for_card(driver, gpu));
+        let first = each.reduce(|first, next| first.or_else(|reason| next.or(Err(reason))));
+        first.unwrap_or_else(|| Self::get(driver, None))
+    }
+
+    fn get(driver: &Cuda, gpu: Option<&Gpu>) -> Result<&'static Self, String> {
+        type Found = Result<&'static Nvrtc, String>;
+        static BY_CAPABILITY: Mutex<BTreeMap<Option<u32>, Found>> = Mutex::new(BTreeMap::new());
+        let capability = gpu.map(|gpu| gpu.capability);
         let open = || {
             let names = driver.version.library_names("nvrtc", |it| format!("nvrtc64_{it}0_0.dll"));
             // SAFETY: these are the names of NVRTC.
-            unsafe { library::open_first(&names, |library| Self::new(library)?.suit(driver, gpus)) }
-                .map_err(|reason| format!("no usable NVRTC: {reason}"))
+            let found = unsafe {
+                library::open_first_named(&search::candidates(&names), |library, name| {
+                    Self::new(library, driver.version)?.suit(name, gpu)
+                })
+            };
+            found.map(|nvrtc| &*Box::leak(Box::new(nvrtc))).map_err(|reason| {
+                format!("no usable NVRTC: {reason}; {}", how_to_install(driver.version, capability))
+            })
         };
-        NVRTC.get_or_init(open).as_ref().map_err(Clone::clone)
+        BY_CAPABILITY.lock().entry(capability).or_insert_with(open).clone()
     }
 
     /// # Safety
     /// `library` must be NVRTC.
-    unsafe fn new(library: &'static Library) -> Result<Self, String> {
+    unsafe fn new(library: &'static Library, driver: Version) -> Result<Self, String> {
         let (mut major, mut minor, mut count) = (0, 0, 0);
         // SAFETY: the caller vouches for the library, and the list is as long as it asks.
         unsafe {
@@ -73,23 +106,51 @@ impl Nvrtc {
                 Output::resolve(library, "nvrtcGetCUBIN")?,
                 Output::resolve(library, "nvrtcGetPTX")?,
             );
-            Ok(Self { compiler, cubin, ptx, version, architectures })
+            Ok(Self { compiler, cubin, ptx, version, architectures, driver })
         }
     }
 
-    fn suit(self, driver: &Cuda, gpus: &[Gpu]) -> Result<Self, String> {
-        let version = self.version;
-        if driver.version.toolkits().all(|major| major != version.major) {
-            return Err(format!("is version {version}, and the driver {}", driver.version));
+    /// Checks that the library, which was opened as `name`, can compile for the driver and `gpu`.
+    fn suit(self, name: &Path, gpu: Option<&Gpu>) -> Result<Self, String> {
+        let Self { version, driver, .. } = self;
+        if driver.toolkits().all(|major| major != version.major) {
+            return Err(format!("is version {version}, and the driver {driver}"));
         }
-        gpus.iter().try_for_each(|gpu| self.target(gpu).map(drop))?;
+        let Some(gpu) = gpu else { return Ok(self) };
+        let target = self.target(gpu)?;
+        if !self.load_builtins(name) {
+            // It may have its own way to them, which only compiling shows.
+            let source = r#"extern "C" __global__ void compnode_main() {}"#;
+            let trial = self.compiler.compile(source, &[&target.option()], &self.ptx);
+            trial.map_err(|error| format!("cannot compile: {error}").replace('\n', " "))?;
+        }
         Ok(self)
     }
 
+    /// NVRTC opens a second library by its bare name when it first compiles. On Windows, and from
+    /// some wheels, it does not look in its own folder; but it finds one that is already loaded.
+    fn load_builtins(&self, name: &Path) -> bool {
+        let Version { major, minor } = self.version;
+        let builtins = match cfg!(windows) {
+            true => format!("nvrtc-builtins64_{major}{minor}.dll"),
+            false => format!("libnvrtc-builtins.so.{major}.{minor}"),
+        };
+        let beside = self.compiler.file.as_deref().unwrap_or(name).with_file_name(builtins);
+        // SAFETY: this is the name of a part of NVRTC.
+        unsafe { library::open(&beside) }.is_ok()
+    }
+
     fn target(&self, gpu: &Gpu) -> Result<Target, String> {
-        Target::choose(&self.architectures, gpu.capability).ok_or_else(|| {
-            let (name, capability) = (&gpu.card.name, gpu.capability);
-            format!("is version {}, too new for the {name} (sm_{capability})", self.version)
+        let (version, capability) = (self.version, gpu.capability);
+        Target::choose(&self.architectures, capability, version <= self.driver).ok_or_else(|| {
+            match self.architectures.iter().all(|&oldest| capability < oldest) {
+                true => format!("is version {version}, too new for a card of sm_{capability}"),
+                false => format!(
+                    "is version {version}, which has no cubins for sm_{capability} and whose PTX is \
+                     too new for a driver of {}",
+                    self.driver
+                ),
+            }
         })
     }
 
@@ -106,6 +167,22 @@ impl Nvrtc {
     }
 }
 
+/// How to get an NVRTC that is no newer than the driver, and that still supports the card.
+fn how_to_install(driver: Version, capability: Option<u32>) -> String {
+    // CUDA 13 dropped the cards before Turing.
+    let is_old = capability.is_some_and(|it| it < 75);
+    let Version { major, minor } = match is_old {
+        true => driver.min(Version { major: 12, minor: 9 }),
+        false => driver,
+    };
+    let wheel = if major == 12 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" };
+    let versions = format!(">={major},<{major}.{}", minor + 1);
+    format!(
+        "run `pip install \"{wheel}{versions}\"` or `conda install -c conda-forge \
+         \"cuda-nvrtc{versions}\"` in the active environment, or set CUDA_HOME to a CUDA {major} toolkit"
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -118,7 +195,16 @@ mod tests {
             (88, Some(Target::Ptx(80))),
             (130, Some(Target::Ptx(120))),
         ] {
-            assert_eq!(Target::choose(&[75, 120, 80, 90], capability), expected);
+            assert_eq!(Target::choose(&[75, 120, 80, 90], capability, true), expected);
+        }
+    }
+
+    #[test]
+    fn a_compiler_newer_than_the_driver_gives_only_cubins() {
+        for (capability, expected) in
+            [(87, Some(Target::Cubin(87))), (88, Some(Target::Cubin(80))), (110, None)]
+        {
+            assert_eq!(Target::choose(&[80, 87, 90], capability, false), expected);
         }
     }
 }

@@ -40,11 +40,12 @@ impl CudaDriver {
     pub fn open(index: usize) -> Result<Self, Failure> {
         let cuda = Cuda::get().map_err(Failure::Other)?;
         let gpu = &cuda.gpus().map_err(Failure::Other)?[index];
-        let nvrtc = Nvrtc::get(cuda).map_err(Failure::Other)?;
+        let nvrtc = Nvrtc::for_card(cuda, gpu).map_err(Failure::Other)?;
         let (api, mut context) = (&cuda.api, null_mut());
         // SAFETY: the pointer is to a local.
         cuda.check(unsafe { api.cuDevicePrimaryCtxRetain(&mut context, gpu.raw) })?;
-        Ok(Self { cuda, api, gpu, nvrtc, blas: blas::library(cuda), context: Handle::new(context) })
+        let blas = blas::library(nvrtc.version);
+        Ok(Self { cuda, api, gpu, nvrtc, blas, context: Handle::new(context) })
     }
 }
 
@@ -224,9 +225,7 @@ impl Driver for CudaDriver {
     unsafe fn time_between(&self, cx: &Current<'_>, start: Raw, end: Raw) -> Result<Duration> {
         let mut elapsed = 0.0;
         // SAFETY: the caller's contract is the same, and the pointer is to a local.
-        cx.check(unsafe {
-            self.api.cuEventElapsedTime_v2(&mut elapsed, start.cast(), end.cast())
-        })?;
+        cx.check(unsafe { self.api.cuEventElapsedTime(&mut elapsed, start.cast(), end.cast()) })?;
         Ok(from_milliseconds(elapsed))
     }
 

@@ -47,5 +47,5 @@ fn driver() -> Result<&'static Cuda> {
 }
 
 fn nvrtc() -> Result<&'static Nvrtc> {
-    Nvrtc::get(driver()?).map_err(Error::Unsupported)
+    Nvrtc::first(driver()?).map_err(Error::Unsupported)
 }

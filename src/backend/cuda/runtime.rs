@@ -1,5 +1,6 @@
 //! The driver: its version, its errors, and the cards that it lists. Nothing here makes a context.
 
+use std::cell::Cell;
 use std::fmt;
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
@@ -8,6 +9,7 @@ use cudarc::driver::sys::{
     CUctx_flags, CUdevice, CUdevice_attribute as Attribute, CUresult, CUuuid,
 };
 
+use super::presence::{self, GET_A_DRIVER, MEND_THE_DRIVER};
 use super::symbols::DriverApi;
 use crate::backend::vendor::driver::{Card, Failure};
 use crate::backend::vendor::guard_process;
@@ -15,7 +17,7 @@ use crate::backend::vendor::library::{self, Library, Status};
 use crate::backend::vendor::listing::uuid_text;
 use crate::kernel::Limits;
 
-const OLDEST: Version = Version { major: 12, minor: 8 };
+const OLDEST: Version = Version { major: 12, minor: 0 };
 const MAX_GPUS: i32 = 64;
 
 /// Of CUDA itself.
@@ -77,17 +79,25 @@ impl Cuda {
         let names: &[&str] =
             if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so.1", "libcuda.so"] };
         let open = || {
-            let names: Vec<_> = names.iter().map(ToString::to_string).collect();
+            let is_installed = Cell::new(false);
             // SAFETY: these are the names of NVIDIA's driver.
-            unsafe { library::open_first(&names, |library| Self::new(library)) }
-                .map_err(|reason| format!("no usable CUDA driver: {reason}"))
+            let opened = unsafe { library::open_first(names, |it| Self::new(it, &is_installed)) };
+            opened.map_err(|reason| {
+                let reason = format!("no usable CUDA driver: {reason}");
+                match is_installed.get() || presence::is_on_the_bus() {
+                    true => presence::report(reason, GET_A_DRIVER),
+                    false => reason,
+                }
+            })
         };
         DRIVER.get_or_init(open).as_ref().map_err(Clone::clone)
     }
 
+    /// Sets `is_installed` unless the library is only a stub, since that is a sign of a card.
+    ///
     /// # Safety
     /// `library` must be the driver.
-    unsafe fn new(library: &'static Library) -> Result<Self, String> {
+    unsafe fn new(library: &'static Library, is_installed: &Cell<bool>) -> Result<Self, String> {
         // The version comes first, since it is the better explanation of a missing symbol.
         let mut number = 0;
         // SAFETY: every version of the driver has this signature.
@@ -97,6 +107,7 @@ impl Cuda {
             get(&mut number)
         };
         let version = Version::from_number(number as u32);
+        is_installed.update(|it| it || code != STUB);
         match code {
             // SAFETY: the caller's contract is the same.
             0 if version >= OLDEST => unsafe {
@@ -115,11 +126,17 @@ impl Cuda {
 
     fn list(&self) -> Result<Vec<Gpu>, String> {
         let mut count = 0;
+        // SAFETY: it takes only a number.
+        let started = unsafe { self.api.cuInit(0) };
+        self.check(started).map_err(|failure| {
+            let is_chosen = std::env::var_os("CUDA_VISIBLE_DEVICES").is_some();
+            match started.code {
+                NO_DEVICE if is_chosen || !presence::is_on_the_bus() => failure.into(),
+                _ => presence::report(failure.into(), MEND_THE_DRIVER),
+            }
+        })?;
         // SAFETY: the pointer is to a local.
-        unsafe {
-            self.check(self.api.cuInit(0))?;
-            self.check(self.api.cuDeviceGetCount(&mut count))?;
-        }
+        self.check(unsafe { self.api.cuDeviceGetCount(&mut count) })?;
         if count <= 0 {
             return Err("the CUDA driver finds no device".into());
         }
@@ -248,6 +265,7 @@ impl Cuda {
 }
 
 const OUT_OF_MEMORY: u32 = CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32;
+const NO_DEVICE: u32 = CUresult::CUDA_ERROR_NO_DEVICE as u32;
 const STUB: u32 = CUresult::CUDA_ERROR_STUB_LIBRARY as u32;
 
 /// Whether an error leaves the context unusable, so that every later call fails too.
@@ -283,7 +301,7 @@ mod tests {
     #[test]
     fn versions_are_read_from_their_numbers() {
         for (number, text, supported) in
-            [(11_080, "11.8", false), (12_060, "12.6", false), (12_080, "12.8", true)]
+            [(11_080, "11.8", false), (12_000, "12.0", true), (12_080, "12.8", true)]
         {
             let version = Version::from_number(number);
             assert_eq!((version.number(), &*version.to_string()), (number, text));

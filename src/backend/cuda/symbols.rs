@@ -1,4 +1,4 @@
-//! Every function that is called in NVIDIA's libraries. Each is in both CUDA 12.8 and 13.
+//! Every function that is called in NVIDIA's libraries. Each is in every CUDA from 12.0 on.
 //!
 //! cudarc supplies the types and vouches for the signatures. Its own loader is not used: it
 //! panics, and picks a library by the version that it was built for, not by the driver's.
@@ -62,7 +62,8 @@ symbols! {
         fn cuEventRecord(event: CUevent, on: CUstream);
         fn cuEventQuery(event: CUevent);
         fn cuEventSynchronize(event: CUevent);
-        fn cuEventElapsedTime_v2(milliseconds: *mut f32, start: CUevent, end: CUevent);
+        // Its `_v2` came with 12.8. Later drivers keep this one, for programs built before then.
+        fn cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent);
 
         fn cuModuleLoadData(module: *mut CUmodule, image: *const c_void);
         fn cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);

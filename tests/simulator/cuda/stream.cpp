@@ -103,9 +103,9 @@ CUresult cuEventSynchronize(CUevent handle) {
   return synchronize(call, *event->context, work_of(*event));
 }
 
-CUresult cuEventElapsedTime_v2(float* milliseconds, CUevent from, CUevent to) {
+// Its `_v2` is left out, since drivers before 12.8 lack it.
+CUresult cuEventElapsedTime(float* milliseconds, CUevent from, CUevent to) {
   ENTER(context);
-  SIM_REQUIRE(driver_version() >= 12080, "drivers before 12.8 lack this function");
   auto time = elapsed(*objects().events[from], *objects().events[to]);
   if (!time) return CUDA_ERROR_NOT_READY;
   out(milliseconds) = std::chrono::duration<float, std::milli>(*time).count();

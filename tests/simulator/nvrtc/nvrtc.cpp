@@ -1,6 +1,6 @@
 // A simulated NVRTC. It compiles a kernel for the host, and returns that as both cubin and PTX.
 //
-//   COMPNODE_SIM_CUDA_VERSION  the version to be; 12080 unless set
+//   COMPNODE_SIM_CUDA_VERSION  the version for libnvrtc.so.12 to be; 12080 unless set
 //   COMPNODE_SIM_REAL_NVRTC    NVIDIA's library (12.9 on), to compile each source for sm_90 too
 
 #include <dlfcn.h>
@@ -28,7 +28,22 @@ struct _nvrtcProgram {
 
 namespace {
 
+// Whether this copy was linked as libnvrtc.so.13.
+bool is_version_13() {
+    Dl_info self;
+    return dladdr(reinterpret_cast<void*>(&is_version_13), &self) && strstr(self.dli_fname, ".so.13");
+}
+
+// Like NVIDIA's wheel of 13.0, that copy opens its builtins by name and has no path to its own folder.
+void open_builtins() {
+    const string name = "libnvrtc-builtins.so.13.0";
+    if (is_version_13() && !dlopen(name.c_str(), RTLD_NOW)) {
+        throw Failure{Failure::internal, "nvrtc: error: failed to open " + name};
+    }
+}
+
 int version() {
+    if (is_version_13()) return 13000;
     const char* text = getenv("COMPNODE_SIM_CUDA_VERSION");
     return text ? atoi(text) : 12080;
 }
@@ -244,6 +259,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
     }
     program->was_compiled = true;
     try {
+        open_builtins();
         compile(*program, Strings(options, options + count));
         return NVRTC_SUCCESS;
     } catch (const Failure& failure) {

@@ -1,6 +1,5 @@
 //! What only the simulated driver shows: the calls that it gets, and failures on demand.
 
-use super::assert_absent;
 use crate::harness::*;
 use crate::vendors::tools::*;
 
@@ -11,7 +10,6 @@ tests!(
     tf32_is_used_only_on_request,
     a_refused_launch_names_its_operator,
     a_fault_fails_every_wait_on_its_device,
-    an_old_driver_is_refused,
     a_newer_driver_works,
 );
 
@@ -143,14 +141,6 @@ async fn a_fault_fails_every_wait_on_its_device() -> Result<()> {
     drop((host, buffer, event, node));
     finalize().await?;
     assert_eq!(simulator.count("live contexts"), 0);
-    Ok(())
-}
-
-async fn an_old_driver_is_refused() -> Result<()> {
-    if is_child() {
-        return assert_absent(&["12.4", "12.8"]).await;
-    }
-    alone(&[("COMPNODE_SIM_DRIVER_VERSION", "12040")]).await;
     Ok(())
 }
 

@@ -110,8 +110,9 @@ impl Simulator {
         (self.delay)(seed.map_or(-1, i64::from));
     }
 
-    /// `LD_LIBRARY_PATH` for a child with other libraries. A variant is `rocm-6`, or `no-` and a
-    /// library's name without its `lib`. The first wins. To hide symbols, set `COMPNODE_SIM_HIDE`.
+    /// `LD_LIBRARY_PATH` for a child with other libraries. A variant is `rocm-6`, `nvrtc-13`, or
+    /// `no-` and a library's name without its `lib`. The first wins. To hide symbols, set
+    /// `COMPNODE_SIM_HIDE`.
     pub fn library_path(&self, variants: &[&str]) -> String {
         let root = env::var("COMPNODE_SIM_LIBRARIES").unwrap();
         let mut folders: Vec<_> = variants.iter().map(|it| format!("{root}/{it}")).collect();
