@@ -103,12 +103,13 @@ impl Group {
         }
         cfg_select! {
             feature = "cuda" => {
-                use crate::backend::cuda::Nccl;
+                use crate::backend::{collective::Communicator, cuda::Nccl};
                 let share = |id: &[u8]| Ok(rendezvous.exchange_blocking(key, size, rank, id)?.remove(0));
                 // The exchange refuses a size that does not fit.
                 let place = [size as i32, rank as i32];
                 let nccl = Nccl::join(node.backend(), place, rendezvous.timeout, share)?;
-                Ok(Self { engine: Engine::Device(std::sync::Arc::new(nccl), node.clone()), size, rank })
+                let communicator = Communicator::new(nccl, size, rank).into();
+                Ok(Self { engine: Engine::Device(communicator, node.clone()), size, rank })
             }
             _ => unreachable!("without CUDA there is no node for {key} at {rendezvous:?}"),
         }

@@ -149,6 +149,8 @@ impl<'a> Job<'a> {
         // The stream's own order covers its own markers.
         let after: Vec<_> =
             after.unfinished().filter(|it| it.stream() != stream.id).cloned().collect();
+        #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+        let after = guard_collectives(&mut commands, &sources, after);
         if stream.backend.properties().executes == Executes::HostTasks
             && !sources.is_empty()
             && !commands.is_empty()
@@ -202,4 +204,26 @@ fn unless_failed(sources: Vec<Marker>) -> Op {
         sources.iter().find_map(Marker::failure).map_or(Ok(()), |failure| Err((**failure).clone()))
     });
     Op::Host(HostTask { label: "a job".into(), run, inputs: vec![], outputs: vec![] })
+}
+
+/// The same for a card's collectives, which must tell the other ranks of such a failure. They can do
+/// so only once the sources have ended, so the job is to wait `after` those of its own stream too.
+#[cfg(all(feature = "dist", not(target_family = "wasm")))]
+fn guard_collectives(
+    commands: &mut [Op],
+    sources: &[Marker],
+    mut after: Vec<Marker>,
+) -> Vec<Marker> {
+    let mut guard = None;
+    for command in commands {
+        if let Op::Collective(collective) = command {
+            let guard = guard.get_or_insert_with(|| {
+                after.extend_from_slice(sources);
+                let sources = sources.to_vec();
+                Arc::new(move || sources.iter().any(|source| source.failure().is_some()))
+            });
+            collective.follows_failure = Some(guard.clone());
+        }
+    }
+    after
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Lowering, Operand, Operator, Precision, Slot};
-use crate::backend::collective::{self, Communicator, Pattern};
+use crate::backend::collective::{self, Call, Communicator, Pattern};
 use crate::backend::cpu::Args;
 use crate::backend::{HostTask, Op};
 use crate::dtype::DType;
@@ -21,7 +21,7 @@ pub(crate) enum Engine {
     #[cfg_attr(not(all(feature = "mpi", unix)), allow(dead_code, reason = "only MPI is one"))]
     Host(Arc<dyn HostEngine>),
     /// One that works on this node's memory, in its stream.
-    Device(Arc<dyn Communicator>, CompNode),
+    Device(Arc<Communicator>, CompNode),
 }
 
 impl Engine {
@@ -31,7 +31,7 @@ impl Engine {
         match self {
             Self::Alone => {}
             Self::Host(engine) => engine.abandon(failure),
-            Self::Device(communicator, _) => communicator.abort(failure),
+            Self::Device(communicator, _) => communicator.abandon(failure),
         }
     }
 
@@ -48,15 +48,9 @@ pub(crate) trait HostEngine: Send + Sync {
     /// As [`Engine::abandon`], unless every rank has failed at the same call.
     fn abandon(&self, failure: &Error);
 
-    /// Communicates the tensors of `types`, which lie one after another. With no `input`, the
+    /// Communicates the tensors of `call`, which lie one after another. With no `input`, the
     /// `output` holds what this rank brings, if it brings anything.
-    fn run(
-        &self,
-        pattern: Pattern,
-        types: &[TensorType],
-        input: Option<&[u8]>,
-        output: &mut [u8],
-    ) -> Result<()>;
+    fn run(&self, call: &Call, input: Option<&[u8]>, output: &mut [u8]) -> Result<()>;
 }
 
 #[derive(Clone)]
@@ -98,26 +92,22 @@ impl Collective {
     }
 
     fn on_host(&self, cx: &mut Lowering<'_>, engine: &Arc<dyn HostEngine>, pack: Range<usize>) {
-        let (engine, pattern, count) = (engine.clone(), self.pattern, pack.len());
+        let (engine, call, count) = (engine.clone(), self.call(cx, &pack), pack.len());
         let (inputs, mut outputs) = self.slots(&pack);
-        let types = match &self.received {
-            Some(ty) => vec![ty.clone()],
-            None => cx.inputs[pack].iter().map(|input| input.ty.clone()).collect(),
-        };
         if count > 1 {
-            outputs.insert(0, cx.scratch(types.iter().map(TensorType::bytes).sum()));
+            outputs.insert(0, cx.scratch(call.types.iter().map(TensorType::bytes).sum()));
         }
         let run = Arc::new(move |args: &mut Args<'_>| {
             let (mut inputs, mut outputs) = args.all();
             let first = outputs.next().expect("there is an output");
             if count == 1 {
-                return engine.run(pattern, &types, inputs.next(), first);
+                return engine.run(&call, inputs.next(), first);
             }
             let mut rest = &mut *first;
             for input in inputs {
                 rest.split_off_mut(..input.len()).expect("it fits").copy_from_slice(input);
             }
-            engine.run(pattern, &types, None, first)?;
+            engine.run(&call, None, first)?;
             let mut rest = &*first;
             for output in outputs {
                 output.copy_from_slice(rest.split_off(..output.len()).expect("it fits"));
@@ -125,6 +115,14 @@ impl Collective {
             Ok(())
         });
         cx.push(Op::Host(HostTask { label: cx.label.clone(), run, inputs, outputs }));
+    }
+
+    fn call(&self, cx: &Lowering<'_>, pack: &Range<usize>) -> Call {
+        let types = match &self.received {
+            Some(ty) => [ty.clone()].into(),
+            None => cx.inputs[pack.clone()].iter().map(|input| input.ty.clone()).collect(),
+        };
+        Call { pattern: self.pattern, types }
     }
 
     fn slots(&self, pack: &Range<usize>) -> (Vec<Slot>, Vec<Slot>) {
@@ -207,10 +205,10 @@ impl Operator for Collective {
                     cx.push(Op::Collective(collective::Collective {
                         label: cx.label.clone(),
                         communicator: communicator.clone(),
-                        pattern: self.pattern,
-                        dtype: cx.output().dtype(),
+                        call: self.call(cx, &pack),
                         inputs,
                         outputs,
+                        follows_failure: None,
                     }));
                 }
             }

@@ -12,7 +12,8 @@ use cudarc::nccl::sys::{
 };
 use parking_lot::Mutex;
 
-use crate::backend::collective::{Collective, Communicator, Pattern, Reduction};
+use super::search;
+use crate::backend::collective::{CollectiveLibrary, Message, Pattern, Reduction};
 use crate::backend::vendor::context::Owned;
 use crate::backend::vendor::library::{self, Library, Status, symbol, symbols};
 use crate::backend::vendor::{self, memory};
@@ -74,9 +75,11 @@ pub(crate) struct Nccl {
 impl Nccl {
     fn api() -> Result<&'static NcclApi> {
         static API: OnceLock<Result<NcclApi, String>> = OnceLock::new();
-        // SAFETY: this is the name of NCCL.
-        let open =
-            || unsafe { library::open_first(&["libnccl.so.2".into()], |it| NcclApi::resolve(it)) };
+        let open = || {
+            let candidates = search::candidates(&["libnccl.so.2".into()]);
+            // SAFETY: this is the name of NCCL.
+            unsafe { library::open_first(&candidates, |it| NcclApi::resolve(it)) }
+        };
         API.get_or_init(open).as_ref().map_err(|reason| unsupported!("there is no NCCL: {reason}"))
     }
 
@@ -115,15 +118,10 @@ impl Nccl {
     }
 
     /// # Safety
-    /// As for [`Communicator::issue`], and the communicator must be alive and locked.
-    unsafe fn issue_one(
-        &self,
-        on: cudaStream_t,
-        Collective { pattern, dtype, .. }: &Collective,
-        input: Option<&Region>,
-        output: &Region,
-    ) -> Result<()> {
-        let (api, comm, input) = (self.api, self.comm.raw(), input.unwrap_or(output));
+    /// As for [`CollectiveLibrary::issue`], and the communicator must be alive and locked.
+    unsafe fn issue_one(&self, on: cudaStream_t, message: &Message) -> Result<()> {
+        let Message { pattern, dtype, from: input, to: output } = message;
+        let (api, comm) = (self.api, self.comm.raw());
         if input.len == 0 {
             return Ok(());
         }
@@ -165,15 +163,13 @@ impl Nccl {
     }
 }
 
-impl Communicator for Nccl {
-    unsafe fn issue(&self, stream: *mut c_void, collective: &Collective) -> Result<()> {
+impl CollectiveLibrary for Nccl {
+    unsafe fn issue(&self, stream: *mut c_void, messages: &[Message]) -> Result<()> {
         let (api, mut failure) = (self.api, self.failure.lock());
         failure.clone().map_or(Ok(()), Err)?;
         // SAFETY: the caller's contract is the same. NCCL launches a group as one kernel.
         let issued = check(api, unsafe { api.ncclGroupStart() }).and_then(|()| unsafe {
-            let issued = collective.outputs.iter().enumerate().try_for_each(|(index, output)| {
-                self.issue_one(stream.cast(), collective, collective.inputs.get(index), output)
-            });
+            let issued = messages.iter().try_for_each(|it| self.issue_one(stream.cast(), it));
             issued.and(check(api, api.ncclGroupEnd()))
         });
         // This rank's next call would meet the one that the others are still making.

@@ -10,11 +10,10 @@ use std::time::Duration;
 use library::{Api, Handle};
 use world::{DATA_TAG, World};
 
-use crate::backend::collective::{Pattern, Reduction};
+use crate::backend::collective::{Call, Pattern, Reduction};
 use crate::dtype::DType;
-use crate::error::{Error, Result, ensure, unsupported};
+use crate::error::{Error, Result, unsupported};
 use crate::ops::collective::HostEngine;
-use crate::tensor::TensorType;
 
 pub(super) struct Mpi {
     world: &'static World,
@@ -88,36 +87,23 @@ impl HostEngine for Mpi {
         }
     }
 
-    fn run(
-        &self,
-        pattern: Pattern,
-        types: &[TensorType],
-        input: Option<&[u8]>,
-        output: &mut [u8],
-    ) -> Result<()> {
+    fn run(&self, call: &Call, input: Option<&[u8]>, output: &mut [u8]) -> Result<()> {
+        let (pattern, types) = (call.pattern, &call.types);
         let (world, timeout, dtype) = (self.world, self.timeout, types[0].dtype());
-        let mut state = world.state.lock();
-        let own = signature(pattern, types);
-        let mut answers = |peer: usize, call: Pattern| {
-            let theirs = world.swap(&mut state, peer as c_int, own, timeout);
-            theirs.map(|theirs| theirs == signature(call, types))
-        };
-        let agree = match pattern {
-            Pattern::Send { to } => answers(to, Pattern::Receive { from: world.rank })?,
-            Pattern::Receive { from } => answers(from, Pattern::Send { to: world.rank })?,
-            _ => {
+        let (mut state, own) = (world.state.lock(), call.signature());
+        let agree = match call.counterpart(world.rank) {
+            Some((peer, theirs)) => {
+                world.swap(&mut state, peer as c_int, own, timeout)? == theirs.signature()
+            }
+            None => {
                 let agree = world.all_agree(&mut state, Some(own), timeout)?;
                 self.all_fail.store(!agree, SeqCst);
                 agree
             }
         };
-        ensure!(
-            agree,
-            "the ranks disagree: rank {} is at {pattern} of {}{}, and another has no call to match",
-            world.rank,
-            types[0],
-            if types.len() > 1 { format!(" and {} more", types.len() - 1) } else { String::new() }
-        );
+        if !agree {
+            return Err(call.disagreement(world.rank));
+        }
 
         // MPI counts in an `int`: elements where it computes, and otherwise bytes.
         let computes = matches!(pattern, Pattern::AllReduce(_) | Pattern::ReduceScatter(_));
@@ -132,23 +118,6 @@ impl HostEngine for Mpi {
         // SAFETY: the world is locked, and the ranks agree.
         state.guard(|| unsafe { self.call(pattern, dtype, input, output) })
     }
-}
-
-/// A hash of a call, by FNV-1a over words, which is the same in every build.
-fn signature(pattern: Pattern, types: &[TensorType]) -> i64 {
-    let call = match pattern {
-        Pattern::AllReduce(how) => [0, how as usize],
-        Pattern::ReduceScatter(how) => [1, how as usize],
-        Pattern::AllGather => [2, 0],
-        Pattern::Broadcast { root } => [3, root],
-        Pattern::Send { to } => [4, to],
-        Pattern::Receive { from } => [5, from],
-    };
-    let types = types.iter().flat_map(|ty| {
-        [ty.dtype() as usize, ty.rank()].into_iter().chain(ty.shape().iter().copied())
-    });
-    let mix = |hash: u64, word: usize| (hash ^ word as u64).wrapping_mul(0x100_0000_01b3);
-    call.into_iter().chain(types).fold(0xcbf2_9ce4_8422_2325, mix) as i64
 }
 
 fn datatype(api: &Api, dtype: DType) -> Result<Handle> {

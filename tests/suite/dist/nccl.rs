@@ -1,13 +1,14 @@
 //! Two ranks on the simulated NCCL, with a card and a thread each.
 
+mod agreement;
+
 use std::io::ErrorKind;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use compnode::dist::{Group, Reduction, Rendezvous, Server, ServerOptions};
 
-use super::collectives::{PACKINGS, check_all, packed_calls, summing_lookups};
+use super::collectives::{PACKINGS, check_all, packed_calls};
 use super::{LONG, assert_io, on_threads};
-use crate::frozen::at;
 use crate::harness::*;
 
 tests!(
@@ -15,7 +16,7 @@ tests!(
     collectives_run_once_in_each_run_and_in_the_stream,
     a_rank_that_never_comes_is_an_error,
     a_failed_call_ends_the_group_for_both,
-    a_failed_run_ends_the_group_for_both,
+    a_run_that_cannot_be_launched_is_not_replaced_by_the_next,
     unsuitable_nodes_are_refused,
     without_the_library_there_is_no_group,
 );
@@ -29,6 +30,14 @@ fn join(locators: [&str; 2], timeout: Duration) -> Result<Vec<(Group, CompNode)>
     on_threads(2, |rank| {
         Ok((Group::nccl_blocking(&nodes[rank], &rendezvous, "key", 2, rank)?, nodes[rank].clone()))
     })
+}
+
+fn wait_until(condition: impl Fn() -> bool) {
+    let deadline = Instant::now() + LONG;
+    while !condition() {
+        assert!(Instant::now() < deadline, "it did not happen");
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 /// It sums a constant, which must not tempt anything to compute it early.
@@ -47,7 +56,8 @@ async fn two_ranks_agree() -> Result<()> {
         let before = simulator.count("ncclGroupEnd");
         let planned = on_threads(2, |rank| packed_calls(&ranks[rank].0, &ranks[rank].1, options))?;
         assert_eq!(planned, [calls; 2], "{options:?}");
-        assert_eq!(simulator.count("ncclGroupEnd") - before, 2 * calls as i64);
+        // One more launch on each rank compares their calls.
+        assert_eq!(simulator.count("ncclGroupEnd") - before, 2 * (calls as i64 + 1));
     }
     drop(ranks);
     finalize().await?;
@@ -68,7 +78,8 @@ async fn collectives_run_once_in_each_run_and_in_the_stream() -> Result<()> {
     for run in runs.into_iter().flatten() {
         assert_eq!(run.await?["y"], vector(&[4.0f32]));
     }
-    assert_eq!(simulator.count("ncclAllReduce") - before, 2 * 3 * 2);
+    // A run opens with a report, and each of its two calls carries another.
+    assert_eq!(simulator.count("ncclAllReduce") - before, 2 * 3 * (1 + 2 * 2));
     Ok(())
 }
 
@@ -96,22 +107,38 @@ async fn a_rank_that_never_comes_is_an_error() -> Result<()> {
 async fn a_failed_call_ends_the_group_for_both() -> Result<()> {
     let Some(simulator) = Simulator::find().await else { return Ok(()) };
     let ranks = join(["gpu0", "gpu1"], LONG)?;
-    simulator.fail("ncclAllReduce", 1, 3);
+    simulator.fail("ncclAllReduce", 0, 3);
     assert_fails!(summing(&ranks[0])?.run(NO_INPUTS).await, Execution, "ncclAllReduce failed");
     assert_fails!(summing(&ranks[1])?.run(NO_INPUTS).await, Execution, "another rank has gone");
     Ok(())
 }
 
-async fn a_failed_run_ends_the_group_for_both() -> Result<()> {
-    let Some(_) = Simulator::find().await else { return Ok(()) };
+async fn a_run_that_cannot_be_launched_is_not_replaced_by_the_next() -> Result<()> {
+    const LAUNCH_OUT_OF_RESOURCES: i32 = 701;
+    let Some(simulator) = Simulator::find().await else { return Ok(()) };
     let ranks = join(["gpu0", "gpu1"], LONG)?;
-    let [mut failing, mut other] =
-        [&ranks[0], &ranks[1]].map(|(group, node)| summing_lookups(group, node).unwrap());
-    let (failed, in_flight) = (failing.run(at(&[9])), other.run(at(&[0])));
-    assert_fails!(failed.await, Execution, "Gather");
-    _ = in_flight.await;
-    assert_fails!(failing.run(at(&[0])).await, Execution, "the group has ended");
-    assert_fails!(other.run(at(&[0])).await, Execution, "another rank has gone");
+    let mut sequences = [&ranks[0], &ranks[1]].map(|(group, node)| {
+        let graph = Graph::new(node);
+        graph.set_option("var_sanity_check_first_run", 0).unwrap();
+        let x = graph.input("x", DType::F32, [1]).unwrap().neg().unwrap();
+        graph.compile([("y", group.all_reduce(&x, Reduction::Sum).unwrap())]).unwrap()
+    });
+    let mut run = |rank: usize, x: f32| sequences[rank].run([("x", vector(&[x]))]);
+    for warm_up in [run(0, 1.0), run(1, 1.0)] {
+        warm_up.await?;
+    }
+    // With the stream held, the second run is launched before the first has ended.
+    let launches = simulator.count("cuGraphLaunch");
+    simulator.hold(true);
+    ranks[0].1.alloc(4)?.fill(0, ..)?;
+    simulator.fail("cuGraphLaunch", 0, LAUNCH_OUT_OF_RESOURCES);
+    let (failed, next) = (run(0, 1.0), run(0, 100.0));
+    wait_until(|| simulator.count("cuGraphLaunch") == launches + 2);
+    let other = run(1, 1.0);
+    simulator.hold(false);
+    assert_fails!(failed.await, Execution, "cuGraphLaunch");
+    assert_fails!(next.await, Execution, "the group has ended");
+    assert_fails!(other.await, Execution, "another rank has gone");
     Ok(())
 }
 
