@@ -42,7 +42,7 @@ use crate::dtype::DType;
 use crate::error::{Result, ensure, unsupported};
 use crate::limits::MAX_OPERATORS;
 use crate::node::CompNode;
-use crate::ops::{self, KernelCall, Operand, Operator, Tuning};
+use crate::ops::{KernelCall, Operand, Operator, Tuning};
 use crate::tensor::Tensor;
 
 /// Operators and the values between them, to be compiled into a [`Sequence`](crate::Sequence).
