@@ -16,14 +16,12 @@
 //! The conformance suite, `tests/suite`, defines what a backend must do.
 
 #[cfg(all(feature = "dist", not(target_family = "wasm")))]
-#[cfg_attr(not(feature = "_vendor"), allow(dead_code, reason = "only a card takes collectives"))]
 mod agreement;
 #[cfg(all(feature = "atlas", not(target_family = "wasm")))]
 mod atlas;
 #[cfg(all(feature = "cambricon", not(target_family = "wasm")))]
 mod cambricon;
 #[cfg(all(feature = "dist", not(target_family = "wasm")))]
-#[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only CUDA has a communicator"))]
 pub(crate) mod collective;
 mod command;
 pub(crate) mod cpu;

@@ -127,15 +127,21 @@ async fn a_run_that_cannot_be_launched_is_not_replaced_by_the_next() -> Result<(
     for warm_up in [run(0, 1.0), run(1, 1.0)] {
         warm_up.await?;
     }
-    // With the stream held, the second run is launched before the first has ended.
-    let launches = simulator.count("cuGraphLaunch");
+    let buffer = ranks[0].1.alloc(4)?;
+    ranks[0].1.sync().await?;
+
+    // Behind a fill that is held, nothing ends. Once a second fill is launched, so are both runs.
+    let [fills, calls] = ["cuMemsetD8Async", "ncclAllReduce"].map(|it| simulator.count(it));
     simulator.hold(true);
-    ranks[0].1.alloc(4)?.fill(0, ..)?;
+    buffer.fill(0, ..)?;
     simulator.fail("cuGraphLaunch", 0, LAUNCH_OUT_OF_RESOURCES);
     let (failed, next) = (run(0, 1.0), run(0, 100.0));
-    wait_until(|| simulator.count("cuGraphLaunch") == launches + 2);
+    buffer.fill(0, ..)?;
+    wait_until(|| simulator.count("cuMemsetD8Async") >= fills + 2);
+    let later_calls = simulator.count("ncclAllReduce") - calls;
     let other = run(1, 1.0);
     simulator.hold(false);
+    assert_eq!(later_calls, 0);
     assert_fails!(failed.await, Execution, "cuGraphLaunch");
     assert_fails!(next.await, Execution, "the group has ended");
     assert_fails!(other.await, Execution, "another rank has gone");
