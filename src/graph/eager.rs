@@ -87,7 +87,7 @@ impl Graph {
         inputs: &[&Var],
     ) -> Result<Vec<Var>> {
         let given = inputs.iter().map(|input| input.computed()).collect::<Result<Vec<_>>>()?;
-        let results = if operator.operator.downcast::<Narrow>().is_some() {
+        let results = if operator.operator.is::<Narrow>() {
             given
         } else {
             let is_wide = |(var, it): (&&Var, &Computed)| it.operand().ty.dtype() != var.dtype();

@@ -155,7 +155,7 @@ impl Exporter<'_> {
                 self.describe(13, name, id, self.fixed_dims(id).as_deref());
             }
         }
-        if node.operator.downcast::<Narrow>().is_some() {
+        if node.operator.is::<Narrow>() {
             let key = format!("{UNROUNDED}{}", outputs[0]);
             self.export.model.message(14, &writer::entry(&key, ""));
         }

@@ -229,6 +229,10 @@ pub(crate) trait Operator: Any + Send + Sync {
 }
 
 impl dyn Operator {
+    pub fn is<T: Operator>(&self) -> bool {
+        (self as &dyn Any).is::<T>()
+    }
+
     /// The operator, if it is a `T`.
     pub fn downcast<T: Operator>(&self) -> Option<&T> {
         (self as &dyn Any).downcast_ref()

@@ -15,7 +15,7 @@ pub(super) fn is_recorded(program: &Program) -> bool {
     is_wanted && obstacle.is_none()
 }
 
-/// The sanity check is no obstacle, since whether it is on depends on the build.
+/// The sanity check is no obstacle: a frozen sequence does it too.
 pub(super) fn check_freezable(program: &Program, fakes_next: bool) -> Result<()> {
     let has_param = |node: &&Node| node.operator.downcast().is_some_and(Extern::has_param);
     let with_param = program.nodes.iter().find(has_param);

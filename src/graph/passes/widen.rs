@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::dtype::DType::{self, F16, F32};
 use crate::error::Result;
 use crate::graph::{Node, Program, ValueId};
-use crate::ops::{Cast, Narrow, Operand};
+use crate::ops::{Cast, Narrow, Operand, Role};
 use crate::tensor::TensorType;
 
 #[derive(Clone, Copy)]
@@ -25,13 +25,13 @@ impl Program {
         if self.values.iter().all(|value| value.dtype != F16) {
             return Ok(());
         }
-        let mut twins = vec![None; self.values.len()];
-        for node in std::mem::take(&mut self.nodes) {
+        let (mut twins, profits) = (vec![None; self.values.len()], self.profit_from_f32());
+        for (node, profits) in std::mem::take(&mut self.nodes).into_iter().zip(profits) {
             let has_wide_input = node.inputs.iter().any(|&id| original(&twins, id).is_some());
-            if node.operator.downcast::<Narrow>().is_some() {
+            if node.operator.is::<Narrow>() {
                 twins[node.outputs[0]] = Some(Twin::Original(node.inputs[0]));
                 self.add_cast(&node, node.inputs[0], node.outputs[0]);
-            } else if node.operator.precision().widens(has_wide_input) {
+            } else if node.operator.precision().widens(has_wide_input && profits) {
                 self.add_widened(node, &mut twins)?;
             } else {
                 self.nodes.push(node);
@@ -48,6 +48,21 @@ impl Program {
         }
         self.prune();
         Ok(())
+    }
+
+    /// For each operator, whether unrounded inputs can change a result. They cannot if it only moves
+    /// them to where they are stored, and widening the rest of a KV cache for that would be a waste.
+    fn profit_from_f32(&self) -> Vec<bool> {
+        let mut is_used_wide = Vec::from_iter(self.values.iter().map(|it| it.dtype != F16));
+        let mut profits = vec![false; self.nodes.len()];
+        for (node, profits) in self.nodes.iter().zip(&mut profits).rev() {
+            *profits =
+                node.operator.precision().widens(node.outputs.iter().any(|&id| is_used_wide[id]));
+            for (id, role) in node.roles() {
+                is_used_wide[id] |= *profits && role != Role::ShapeOnly;
+            }
+        }
+        profits
     }
 
     fn add_widened(&mut self, declared: Node, twins: &mut [Option<Twin>]) -> Result<()> {

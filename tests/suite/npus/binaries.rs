@@ -189,7 +189,6 @@ async fn sandwich(npu: &Npu) -> Result<Sequence> {
     let kernel = npu.kernel(AXPB, npu.compile(AXPB_SOURCES, "axpb"))?;
     let call = KernelCall::new(&kernel, [Size::elements(1)]).output_like(1);
     let graph = Graph::new(&npu.node(0).await?);
-    // A checked run is not a replay.
     let (a, x) = (graph.input("a", DType::F32, dims![])?, graph.input("x", DType::F32, ["n"])?);
     let mut y = x.add(&x)?.relu()?;
     for _ in 0..2 {

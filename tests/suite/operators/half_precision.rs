@@ -3,7 +3,11 @@
 use super::from_floats;
 use crate::harness::*;
 
-tests!(a_saved_copy_rounds_no_more, a_normalisation_is_recognised_in_f16_too);
+tests!(
+    a_saved_copy_rounds_no_more,
+    a_normalisation_is_recognised_in_f16_too,
+    a_cache_that_is_only_stored_is_not_widened
+);
 
 conformance!(
     a_spelt_out_normalisation_does_not_overflow,
@@ -110,5 +114,14 @@ async fn a_normalisation_is_recognised_in_f16_too() -> Result<()> {
     let sequence = graph.compile([("y", y)])?;
     let steps = Vec::from_iter(sequence.steps().map(|step| step.operator));
     assert_eq!(steps, ["Cast", "RMSNormalization", "Cast"]);
+    Ok(())
+}
+
+async fn a_cache_that_is_only_stored_is_not_widened() -> Result<()> {
+    let graph = Graph::new(&CompNode::load("cpu0").await?);
+    let (past, x) =
+        (graph.input("past", DType::F16, [999, 4])?, graph.input("x", DType::F16, [1, 4])?);
+    let sequence = graph.compile([("present", Var::concat([&past, &x.mul(&x)?], 0)?)])?;
+    assert_eq!(Vec::from_iter(sequence.steps().map(|step| step.operator)), ["Fused", "Concat"]);
     Ok(())
 }

@@ -46,7 +46,8 @@ async fn masks_and_whole_numbers_are_summed_directly() -> Result<()> {
         [&mask, &mapped(&FILTERS, 3, |_, _| 1.0f32)],
         [&mask, &mapped(&FILTERS, 3, |_, _| 1.0f32 / 144.0)],
         [&counts, &mapped(&FILTERS, 3, |_, x| (x * 100.0).round())],
-        [&counts, &mapped(&FILTERS, 3, |_, x| (x * 100.0).round() / 16.0)],
+        [&counts, &mapped(&FILTERS, 3, |_, x| (x * 100.0).round() / 1024.0)],
+        [&mask, &mapped(&FILTERS, 3, |index, x| if index < 144 { 1.0 } else { x })],
         [&mapped(&DATA, 1, |_, x| x > 0.0), &random(&FILTERS, 3)],
     ]
     .into_iter()
@@ -59,10 +60,12 @@ async fn masks_and_whole_numbers_are_summed_directly() -> Result<()> {
 
 async fn what_feeds_a_root_a_comparison_or_a_cast_is_summed_directly() -> Result<()> {
     // Each keeps all of the sums' bits in its result.
-    let stages: [Stage; 4] = [
+    let stages: [Stage; 6] = [
         |y| y.abs()?.sqrt(),
         |y| y.transpose([0, 2, 3, 1])?.relu()?.log(),
         |y| y.greater(&y.neg()?)?.select(y, y),
+        |y| y.add(&y.arg_max(-1, true)?.cast(DType::F32)?),
+        |y| y.add(&y.max([1], true)?.floor()?),
         |y| y.add(&y.cast(DType::I32)?.cast(DType::F32)?),
     ];
     for (index, after) in stages.into_iter().enumerate() {
@@ -93,6 +96,8 @@ async fn learned_layers_use_it_whatever_the_threads() -> Result<()> {
     for after in stages {
         assert!(!is_direct([&random(&DATA, 1), &random(&FILTERS, 2)], after).await?);
     }
+    let one_dead = mapped(&FILTERS, 2, |index, x| if index < 144 { 0.0 } else { x });
+    assert!(!is_direct([&random(&DATA, 1), &one_dead], |y| Ok(y.clone())).await?);
     // These sizes are on either side of where the method starts to pay.
     for (side, filters) in (7..=12).flat_map(|side| [(side, 16), (side, 72)]) {
         let operands = [&random(&[1, 16, side, side], 1), &random(&[filters, 16, 3, 3], 2)];

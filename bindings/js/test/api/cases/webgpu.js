@@ -66,9 +66,7 @@ export const once = {
       mapped.push(this.size);
       return original.apply(this, args);
     };
-    const sequence = compiled(node, "f32", [64, 64], (x, graph) => {
-      return x.relu();
-    });
+    const sequence = compiled(node, "f32", [64, 64], (x) => x.relu());
     const first = sequence.execute({ x: f32(Array(4096).fill(1), [64, 64]) });
     await drawTensor(document.createElement("canvas"), sequence.execute({ x: first.y }).y);
     GPUBuffer.prototype.mapAsync = original;
