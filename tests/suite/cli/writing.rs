@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::symlink;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 
 use super::files::listing;
 use super::*;
@@ -15,6 +15,8 @@ tests!(
     an_interrupt_leaves_the_former_outputs,
     the_next_run_clears_up_after_a_killed_one,
     runs_take_turns_at_a_folder,
+    the_callers_lock_on_the_folder_is_not_waited_for,
+    two_paths_may_lead_to_one_folder,
 );
 
 const RUN: &str = "run m.onnx --on cpu0 --input x=x.npy --out out";
@@ -120,22 +122,64 @@ async fn an_interrupt_leaves_the_former_outputs() -> Result<()> {
 async fn the_next_run_clears_up_after_a_killed_one() -> Result<()> {
     let scratch = with_former_outputs(LONG);
     signal_while_writing(&scratch, libc::SIGKILL, libc::SIG_DFL);
+    // A container has another host name each time.
+    fs::create_dir_all(scratch.0.path().join("out/.compnode-staged@elsewhere@1/new"))?;
     scratch.json(RUN, &[]);
     assert_eq!(count_former(&scratch), 0);
     Ok(())
 }
 
-async fn runs_take_turns_at_a_folder() -> Result<()> {
-    let scratch = with_former_outputs(1);
-    let other_run = fs::File::open(scratch.0.path().join("out"))?;
-    other_run.lock()?;
-    let mut child = scratch.command(RUN).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+/// Starts a command, and gives its first note, which is empty if it ends without one.
+fn start(scratch: &Scratch, line: &str) -> Result<(Child, String)> {
+    let mut child = scratch.command(line).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
     let mut note = String::new();
     BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut note)?;
+    Ok((child, note))
+}
+
+async fn runs_take_turns_at_a_folder() -> Result<()> {
+    let scratch = with_former_outputs(1);
+    let lock = scratch.0.path().join("out/.compnode.lock");
+    let other_run = fs::File::create(&lock)?;
+    other_run.lock()?;
+    let [(mut patient, note), (mut stopped, _)] = [start(&scratch, RUN)?, start(&scratch, RUN)?];
     assert!(note.contains("waiting for another process"), "{note}");
-    assert_eq!(count_former(&scratch), 2);
+    // SAFETY: the child has not been waited for, so the number is still its own.
+    unsafe { libc::kill(stopped.id() as i32, libc::SIGTERM) };
+    assert_eq!(stopped.wait()?.signal(), Some(libc::SIGTERM));
+    assert_eq!(listing(&scratch.0.path().join("out")), [".compnode.lock", "a.npy", "b.npy"]);
+    assert_eq!(fs::read(scratch.0.path().join("out/a.npy"))?, b"former");
     drop(other_run);
-    assert!(child.wait()?.success());
+    assert!(patient.wait()?.success());
     assert_eq!(count_former(&scratch), 0);
+    Ok(())
+}
+
+fn assert_runs_without_waiting(scratch: &Scratch, line: &str) -> Result<()> {
+    let (mut child, note) = start(scratch, line)?;
+    if !note.is_empty() {
+        child.kill()?;
+    }
+    assert!(child.wait()?.success() && note.is_empty(), "{note}");
+    Ok(())
+}
+
+async fn the_callers_lock_on_the_folder_is_not_waited_for() -> Result<()> {
+    let scratch = with_former_outputs(1);
+    // This is what `flock out compnode ...` does.
+    let folder = fs::File::open(scratch.0.path().join("out"))?;
+    folder.lock()?;
+    assert_runs_without_waiting(&scratch, RUN)?;
+    assert_eq!(count_former(&scratch), 0);
+    Ok(())
+}
+
+async fn two_paths_may_lead_to_one_folder() -> Result<()> {
+    let scratch = with_former_outputs(1);
+    // Like a mount, a link to a folder that is yet to be made cannot be told from its path.
+    symlink("new", scratch.0.path().join("link"))?;
+    let line = "run m.onnx --on cpu0 --input x=x.npy --out new --trace link/t.json";
+    assert_runs_without_waiting(&scratch, line)?;
+    assert_eq!(listing(&scratch.0.path().join("new")), ["a.npy", "b.npy", "t.json"]);
     Ok(())
 }

@@ -89,7 +89,7 @@ fn resolve(path: &Path) -> Result<PathBuf> {
 }
 
 #[cfg(unix)]
-fn identity(metadata: std::io::Result<fs::Metadata>) -> Option<(u64, u64)> {
+pub(super) fn identity(metadata: std::io::Result<fs::Metadata>) -> Option<(u64, u64)> {
     use std::os::unix::fs::MetadataExt;
     metadata.ok().map(|it| (it.dev(), it.ino()))
 }

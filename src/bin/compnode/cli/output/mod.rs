@@ -8,7 +8,6 @@ mod staged;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
-use std::path::Path;
 
 use anyhow::{Context, Result};
 use compnode::Tensor;
@@ -42,24 +41,31 @@ pub fn write(files: impl IntoIterator<Item = (Destination, Contents)>) -> Result
         write().with_context(|| to.failure())?;
     }
 
-    // Every command locks its folders in the same order, so that two never wait for each other.
-    let folders = BTreeMap::from_iter(files.iter().map(|(to, _)| (to.folder(), to)));
-    let locks = Vec::from_iter(folders.keys().filter_map(|&it| Some((it, FolderLock::take(it)?))));
-    // The staged files are dropped first, so they are gone when an interrupt takes effect.
-    let interrupts = Interrupts::defer();
-    let mut staged = BTreeMap::<&Path, Staged>::new();
-    for (folder, to) in folders {
-        if locks.iter().any(|(locked, _)| *locked == folder) {
-            staged::remove_abandoned(folder);
-        }
-        staged.insert(folder, Staged::new(folder).with_context(|| to.failure())?);
-    }
+    let mut folders = BTreeMap::<_, Vec<_>>::new();
     for (to, contents) in &files {
-        let folder = staged.get_mut(to.folder()).expect("each folder was added above");
-        let added = folder.add(&to.place, |file| contents.write(interrupts.watch(file)));
-        added.with_context(|| to.failure())?;
+        let id = lock::folder_id(to.folder()).with_context(|| to.failure())?;
+        folders.entry(id).or_default().push((to, contents));
+    }
+    // These are dropped in reverse order, so nothing is left behind when an interrupt takes effect.
+    let interrupts = Interrupts::defer();
+    let mut locks = Vec::new();
+    let mut staged = Vec::new();
+    // Every command locks its folders in the same order, so that two never wait for each other.
+    for files in folders.values() {
+        let (first, _) = files[0];
+        if let Some(lock) = FolderLock::take(first.folder(), &interrupts)? {
+            locks.push(lock);
+            staged::remove_abandoned(first.folder());
+        }
+        let mut folder = Staged::new(first.folder()).with_context(|| first.failure())?;
+        for (to, contents) in files {
+            let name = to.place.file_name().context("this is not a file");
+            let write = |file: &mut _| contents.write(interrupts.watch(file));
+            name.and_then(|it| folder.add(it.as_ref(), write)).with_context(|| to.failure())?;
+        }
+        staged.push(folder);
     }
     interrupts.check()?;
-    let committed = staged.values_mut().try_for_each(Staged::commit);
-    committed.inspect_err(|_| staged.values().for_each(Staged::roll_back))
+    let committed = staged.iter_mut().try_for_each(Staged::commit);
+    committed.inspect_err(|_| staged.iter().for_each(Staged::roll_back))
 }

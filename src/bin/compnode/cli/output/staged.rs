@@ -7,8 +7,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
+/// What the name of a staging folder starts with. No output's file has an `@` in its name.
+const PREFIX: &str = ".compnode-staged@";
+
 /// The new files of one folder. A link that is in a file's place is replaced, not followed.
 pub struct Staged {
+    folder: PathBuf,
     /// Unlike a temporary file, one in a temporary folder has the usual permissions.
     aside: TempDir,
     /// Where each file is, and where it is to go.
@@ -20,18 +24,18 @@ pub struct Staged {
 impl Staged {
     pub fn new(folder: &Path) -> Result<Self> {
         // The library's message would name the temporary folder, which means nothing to the user.
-        let aside = tempfile::Builder::new().prefix(&prefix()).tempdir_in(folder);
+        let aside = tempfile::Builder::new().prefix(PREFIX).tempdir_in(folder);
         let aside = aside.map_err(|it| io::Error::from(it.kind()))?;
         fs::create_dir(aside.path().join("new"))?;
-        Ok(Self { aside, files: Vec::new(), committed: 0 })
+        Ok(Self { folder: folder.into(), aside, files: Vec::new(), committed: 0 })
     }
 
     pub fn add(
         &mut self,
-        place: &Path,
+        name: &Path,
         write: impl FnOnce(&mut BufWriter<File>) -> Result<()>,
     ) -> Result<()> {
-        let name = Path::new(place.file_name().context("this is not a file")?);
+        let place = self.folder.join(name);
         let new = self.aside.path().join("new").join(name);
         // Only the file system knows whether it tells capitals apart.
         let file = match File::create_new(&new) {
@@ -40,7 +44,7 @@ impl Staged {
             }
             created => created?,
         };
-        if let Ok(former) = fs::symlink_metadata(place) {
+        if let Ok(former) = fs::symlink_metadata(&place) {
             ensure!(!former.is_dir(), "{} is a folder", name.display());
             if former.is_file() {
                 file.set_permissions(former.permissions())?;
@@ -49,7 +53,7 @@ impl Staged {
         let mut file = BufWriter::new(file);
         write(&mut file)?;
         file.into_inner()?.sync_all()?;
-        self.files.push((new, place.into()));
+        self.files.push((new, place));
         Ok(())
     }
 
@@ -85,18 +89,11 @@ impl Staged {
 }
 
 /// Removes what commands that were killed outright had staged in a folder. The caller holds the
-/// folder's lock, so no command of this machine is still at work there.
+/// folder's lock, so no other command is still at work there.
 pub fn remove_abandoned(folder: &Path) {
-    let prefix = prefix();
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) {
+        if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()) {
             _ = fs::remove_dir_all(entry.path());
         }
     }
-}
-
-/// It names the machine, since a lock on a network's folder may not be seen by the others.
-fn prefix() -> String {
-    let host = sysinfo::System::host_name().unwrap_or_default();
-    format!(".compnode-staged@{}@", host.replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
 }
