@@ -66,9 +66,16 @@ pub struct InputInfo {
     pub dtype: DType,
     /// Its dimensions, unless a model leaves even their number open.
     pub dims: Option<Vec<Dim>>,
+    /// Whether a model declares it as float64, and only casts it. A run then gives the result of
+    /// casting its values to `dtype`.
+    pub is_float64: bool,
 }
 
 impl InputInfo {
+    pub(crate) fn new(name: String, dtype: DType, dims: Option<Vec<Dim>>) -> Self {
+        Self { name, dtype, dims, is_float64: false }
+    }
+
     /// The type, if there is only one that fits.
     pub(crate) fn fixed_type(&self) -> Result<Option<TensorType>> {
         let size = |dim: &Dim| if let Dim::Fixed(size) = dim { Some(*size) } else { None };

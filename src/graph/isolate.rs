@@ -26,7 +26,7 @@ impl Graph {
         let mut inputs = Vec::new();
         for (index, (operand, is_input)) in operands.iter().zip(is_input).enumerate() {
             let dims = Some(operand.shape().iter().map(|&size| Dim::Fixed(size)).collect());
-            let info = InputInfo { name: index.to_string(), dtype: operand.dtype(), dims };
+            let info = InputInfo::new(index.to_string(), operand.dtype(), dims);
             let var = if *is_input { graph.declare(info) } else { graph.constant(operand.clone()) };
             inputs.push(var?.id);
         }

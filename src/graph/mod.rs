@@ -152,7 +152,7 @@ impl Graph {
         dims: impl IntoIterator<Item = impl Into<Dim>>,
     ) -> Result<Var> {
         let dims = Some(dims.into_iter().map(Into::into).collect());
-        self.declare(InputInfo { name: name.into(), dtype, dims })
+        self.declare(InputInfo::new(name.into(), dtype, dims))
     }
 
     /// Adds a constant. Its data is shared, not copied.
@@ -191,6 +191,13 @@ impl Graph {
     #[cfg(feature = "onnx")]
     pub(crate) fn take_dim_names_as_hints(&self) {
         self.0.program.lock().dim_names_are_hints = true;
+    }
+
+    /// Notes an input of a model that the graph lacks. A run that gives it fails for the reason in
+    /// `refusal`, and without one ignores it.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn omit_input(&self, name: &str, refusal: Option<&'static str>) {
+        self.0.program.lock().omitted_inputs.push((name.into(), refusal));
     }
 
     /// Adds an operator with one output.

@@ -21,6 +21,8 @@ pub(crate) struct Program {
     /// Each after those that it depends on.
     pub nodes: Vec<Node>,
     pub inputs: Vec<(InputInfo, ValueId)>,
+    /// The inputs of a model that are not among those, each with why a run may not give it, if so.
+    pub omitted_inputs: Vec<(String, Option<&'static str>)>,
     /// Whether a run's inputs may disagree on the size of a named dimension.
     pub dim_names_are_hints: bool,
     /// The constants that a run may override, each with the input that would take its place.

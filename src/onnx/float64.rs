@@ -30,25 +30,108 @@ const MOVERS: [&str; 10] = [
 ];
 
 /// How well a stand-in holds its value.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) enum StandIn {
     Exact,
     /// It is rounded to f32. The original is kept if it is a constant.
     Rounded(Option<Rc<[f64]>>),
+    /// It is already cast to this integer or bool, and can stand for nothing else.
+    Cast(DType),
 }
 
 /// A model's float64 values, by name.
 #[derive(Default)]
-pub(super) struct Float64s(HashMap<String, StandIn>);
+pub(super) struct Float64s {
+    held: HashMap<String, StandIn>,
+    /// For a value of any type, the loosest stand-in that would serve all its uses.
+    needed: HashMap<String, StandIn>,
+}
 
 impl Float64s {
+    /// Finds what each value is cast to in the end, by going back from the outputs. `declared`
+    /// gives the code of a value's element type, if the model states it.
+    pub fn survey(
+        operations: &[Operation],
+        outputs: &[proto::ValueInfo],
+        declared: impl Fn(&str) -> Option<i32>,
+    ) -> Self {
+        let mut needed = HashMap::new();
+        outputs.iter().for_each(|it| _ = needed.insert(it.name.clone(), StandIn::Exact));
+        for Operation { node, .. } in operations.iter().rev() {
+            let ([input, others @ ..], [output, ..]) = (&*node.inputs, &*node.outputs) else {
+                continue;
+            };
+            let to = match &*node.op_type {
+                "Cast" => node.attributes.iter().find(|it| it.name == "to").map(|it| it.int),
+                "CastLike" => declared(output).or_else(|| declared(others.first()?)).map(i64::from),
+                op_type if MOVERS.contains(&op_type) => Some(tensor::FLOAT64.into()),
+                _ => continue,
+            };
+            let need = match to.map(tensor::dtype) {
+                _ if to == Some(tensor::FLOAT64.into()) => needed.get(output).cloned(),
+                Some(Ok(dtype)) if dtype.is_float() => Some(StandIn::Rounded(None)),
+                Some(Ok(dtype)) => Some(StandIn::Cast(dtype)),
+                _ => Some(StandIn::Exact),
+            };
+            if let Some(need) = need {
+                let agrees = needed.get(input).is_none_or(|other| *other == need);
+                needed.insert(input.clone(), if agrees { need } else { StandIn::Exact });
+            }
+        }
+        Self { held: HashMap::new(), needed }
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.held.contains_key(name)
+    }
+
+    /// Whether a value that runs give can serve all the uses of `name`.
+    pub fn may_vary(&self, name: &str) -> bool {
+        self.needed.get(name) != Some(&StandIn::Exact)
+    }
+
+    /// Notes that runs give the float64 `name`, and says in which dtype: the integer or bool that
+    /// the model casts it to, or else f32.
+    pub fn add_input(&mut self, name: &str) -> DType {
+        let (dtype, stand_in) = match self.needed.get(name) {
+            Some(&StandIn::Cast(dtype)) => (dtype, StandIn::Cast(dtype)),
+            _ => (DType::F32, StandIn::Rounded(None)),
+        };
+        self.insert(name, Some(stand_in));
+        dtype
+    }
+
+    /// Turns the constant `name` into its stand-in if it is a float64, and says how that is held.
+    pub fn narrow(&self, name: &str, tensor: &mut proto::Tensor) -> Result<Option<StandIn>> {
+        if tensor.data_type != tensor::FLOAT64 || tensor.data_location == proto::EXTERNAL {
+            return Ok(None);
+        }
+        let values = match tensor.raw_data.take() {
+            Some(raw) => {
+                let len = tensor::layout(tensor)?.bytes();
+                ensure!(raw.len() == len, "it takes {len} bytes, not {}", raw.len());
+                raw.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes)).collect()
+            }
+            None => std::mem::take(&mut tensor.double_data),
+        };
+        if let Some(&StandIn::Cast(dtype)) = self.needed.get(name) {
+            tensor.data_type = tensor::code(dtype) as i32;
+            tensor.raw_data = Some(truncated(&values, dtype).into());
+            return Ok(Some(StandIn::Cast(dtype)));
+        }
+        tensor.data_type = tensor::code(DType::F32) as i32;
+        tensor.float_data = values.iter().map(|&it| it as f32).collect();
+        let is_exact = values.iter().all(|&it| f64::from(it as f32) == it || it.is_nan());
+        Ok(Some(if is_exact { StandIn::Exact } else { StandIn::Rounded(Some(values.into())) }))
+    }
+
     pub fn insert(&mut self, name: &str, stand_in: Option<StandIn>) {
-        self.0.extend(stand_in.map(|it| (name.into(), it)));
+        self.held.extend(stand_in.map(|it| (name.into(), it)));
     }
 
     /// Readies a node to work on stand-ins. If its result is a float64, says how that is held.
     pub fn adapt(&self, source: &proto::Node, node: &mut Node<'_>) -> Result<Option<StandIn>> {
-        let input = |index: usize| self.0.get(source.inputs.get(index)?);
+        let input = |index: usize| self.held.get(source.inputs.get(index)?);
         match &*source.op_type {
             "Cast" | "CastLike" => {
                 let Some(Some(x)) = node.inputs.first().cloned() else { return Ok(None) };
@@ -68,17 +151,28 @@ impl Float64s {
                 };
                 match (input(0), dtype) {
                     (stand_in, None) => return Ok(stand_in.cloned().or(Some(StandIn::Exact))),
-                    (Some(StandIn::Rounded(original)), Some(dtype)) if !dtype.is_float() => {
-                        let original = original.as_deref().ok_or_else(refusal)?;
-                        node.inputs[0] = Some(truncated(&x, original, dtype)?);
+                    (None | Some(StandIn::Exact), _) => {}
+                    (Some(StandIn::Cast(own)), Some(dtype)) if *own == dtype => {}
+                    (Some(StandIn::Rounded(_)), Some(dtype)) if dtype.is_float() => {}
+                    (Some(StandIn::Rounded(Some(original))), Some(dtype)) => {
+                        let shape = x.static_shape().ok_or_else(refusal)?;
+                        let cast = Tensor::from_bytes(dtype, &shape, &truncated(original, dtype))?;
+                        node.inputs[0] = Some(x.graph().constant(cast)?);
                     }
-                    _ => {}
+                    (_, Some(dtype)) => {
+                        return Err(unsupported!(
+                            "this float64 is held as {}, so its cast to {dtype} would not be \
+                             exact; a Cast to {dtype} would have to be its only use",
+                            x.dtype()
+                        ));
+                    }
                 }
                 Ok(None)
             }
             "Constant" | "ConstantOfShape" => {
                 let value = node.attributes.iter_mut().find_map(|it| it.tensor.as_deref_mut());
-                let stand_in = value.map_or(Ok(None), narrow)?;
+                let name = source.outputs.first().map_or("", String::as_str);
+                let stand_in = value.map_or(Ok(None), |it| self.narrow(name, it))?;
                 Ok(if source.inputs.is_empty() { stand_in } else { stand_in.as_ref().map(moved) })
             }
             "Shape" | "Size" => Ok(None),
@@ -94,9 +188,9 @@ impl Float64s {
 
     /// What a run gives for the output `name`, whose value or stand-in is `var`.
     pub fn output(&self, name: &str, var: Var) -> Result<Var> {
-        let var = match self.0.get(name) {
+        let var = match self.held.get(name) {
             None => return Ok(var),
-            Some(StandIn::Rounded(_)) => {
+            Some(StandIn::Rounded(_) | StandIn::Cast(_)) => {
                 return Err(refusal().within(format_args!("the output {name:?}")));
             }
             // An f32 holds every value of the narrower dtypes.
@@ -108,51 +202,16 @@ impl Float64s {
     }
 }
 
-/// Turns a tensor of float64 into its stand-in, and leaves any other as it is.
-pub(super) fn narrow(tensor: &mut proto::Tensor) -> Result<Option<StandIn>> {
-    if tensor.data_type != tensor::FLOAT64 || tensor.data_location == proto::EXTERNAL {
-        return Ok(None);
-    }
-    let values = match tensor.raw_data.take() {
-        Some(raw) => {
-            let len = tensor::layout(tensor)?.bytes();
-            ensure!(raw.len() == len, "it takes {len} bytes, not {}", raw.len());
-            raw.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes)).collect()
-        }
-        None => std::mem::take(&mut tensor.double_data),
-    };
-    tensor.data_type = tensor::code(DType::F32) as i32;
-    tensor.float_data = values.iter().map(|&it| it as f32).collect();
-    let is_exact = values.iter().all(|&it| f64::from(it as f32) == it || it.is_nan());
-    Ok(Some(if is_exact { StandIn::Exact } else { StandIn::Rounded(Some(values.into())) }))
-}
-
-/// The dtype in which runs give a float64 input: the one that the model casts it to, or else f32.
-pub(super) fn input(name: &str, operations: &[Operation]) -> (DType, StandIn) {
-    let nodes = operations.iter().map(|it| &it.node);
-    let readers = nodes.filter(|node| node.inputs.iter().any(|it| it == name));
-    let mut targets = readers.filter(|node| node.op_type != "Shape").map(|node| {
-        let to = node.attributes.iter().find(|it| node.op_type == "Cast" && it.name == "to")?;
-        tensor::dtype(to.int).ok()
-    });
-    match targets.next().flatten() {
-        Some(dtype) if !dtype.is_float() && targets.all(|it| it == Some(dtype)) => {
-            (dtype, StandIn::Exact)
-        }
-        _ => (DType::F32, StandIn::Rounded(None)),
-    }
-}
-
 /// The stand-in of the same elements in other places.
 fn moved(stand_in: &StandIn) -> StandIn {
     match stand_in {
-        StandIn::Exact => StandIn::Exact,
         StandIn::Rounded(_) => StandIn::Rounded(None),
+        other => other.clone(),
     }
 }
 
-/// An i64 constant that holds what casting `original` to an integer or a bool gives.
-fn truncated(stand_in: &Var, original: &[f64], dtype: DType) -> Result<Var> {
+/// The bytes of what casting `original` to an integer or a bool gives.
+fn truncated(original: &[f64], dtype: DType) -> Vec<u8> {
     let cast = |&x: &f64| match dtype {
         DType::Bool => i64::from(x != 0.0),
         DType::U8 => i64::from(x as u8),
@@ -162,8 +221,9 @@ fn truncated(stand_in: &Var, original: &[f64], dtype: DType) -> Result<Var> {
         DType::U32 => i64::from(x as u32),
         _ => x as i64,
     };
-    let shape = stand_in.static_shape().ok_or_else(refusal)?;
-    stand_in.graph().constant(Tensor::from_vec(shape, original.iter().map(cast).collect())?)
+    let mut bytes = Vec::new();
+    original.iter().for_each(|x| bytes.extend_from_slice(&cast(x).to_le_bytes()[..dtype.size()]));
+    bytes
 }
 
 fn refusal() -> Error {

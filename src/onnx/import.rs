@@ -30,24 +30,27 @@ pub(super) fn import(node: &CompNode, mut model: proto::Model) -> Result<Model> 
     ensure!(!model.opsets.is_empty(), "{}", damaged("opset"));
     drop_repeats(&mut body);
     let operations = operations(&mut body, &model)?;
-    if !body.sparse_initializers.is_empty() {
-        return Err(unsupported!("sparse initializers are not supported"));
-    }
 
     let infos = body.inputs.iter().chain(&body.value_infos).chain(&body.outputs);
     let mut scope = Scope::new(Graph::new(node), infos);
     scope.graph.take_dim_names_as_hints();
+    scope.survey(&operations, &body.outputs);
     let states = state::declared(&model.metadata);
     for initializer in body.initializers {
         let is_state = states.contains_key(&*initializer.name);
         scope.add_initializer(initializer, is_state)?;
     }
+    body.sparse_initializers.into_iter().try_for_each(|it| scope.add_sparse_initializer(it))?;
     let (weights, inputs): (Vec<_>, Vec<_>) =
         body.inputs.iter().partition(|input| scope.contains(&input.name));
     if model.ir_version >= FIRST_IR_WITH_DEFAULTS {
         weights.into_iter().for_each(|input| scope.allow_override(input));
     }
-    inputs.into_iter().try_for_each(|input| scope.add_input(input, &operations))?;
+    inputs.into_iter().try_for_each(|input| scope.add_input(input))?;
+    // The import fails if an output needs one of these, so runs may give anything for them.
+    for input in body.inputs.iter().filter(|input| scope.refused.contains_key(&input.name)) {
+        scope.graph.omit_input(&input.name, None);
+    }
     operations.into_iter().try_for_each(|operation| scope.add_operation(operation))?;
 
     let is_result = |info: &&proto::ValueInfo| !states.values().any(|next| *next == info.name);

@@ -81,7 +81,14 @@ pub(crate) struct Graph {
     #[prost(message, repeated, tag = "13")]
     pub value_infos: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "15")]
-    pub sparse_initializers: Vec<()>,
+    pub sparse_initializers: Vec<SparseTensor>,
+}
+
+/// None is supported, so only the part that has its name is read.
+#[derive(Message)]
+pub(crate) struct SparseTensor {
+    #[prost(message, optional, tag = "1")]
+    pub values: Option<Tensor>,
 }
 
 /// A graph within an attribute. None is run, so only its operators are read, to be listed.

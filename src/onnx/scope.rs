@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::float64::{self, Float64s};
+use super::float64::Float64s;
 use super::inline::Operation;
 use super::node::Node;
 use super::operators::Importer;
@@ -29,6 +29,12 @@ impl<'a> Scope<'a> {
         Self { graph, vars, refused, float64s, types }
     }
 
+    /// Looks ahead at how values are used, which decides how those of float64 are held.
+    pub fn survey(&mut self, operations: &[Operation], outputs: &[proto::ValueInfo]) {
+        let declared = |name: &str| self.types.get(name).map(|ty| ty.data_type);
+        self.float64s = Float64s::survey(operations, outputs, declared);
+    }
+
     pub fn contains(&self, name: &str) -> bool {
         self.vars.contains_key(name) || self.refused.contains_key(name)
     }
@@ -42,7 +48,7 @@ impl<'a> Scope<'a> {
 
     pub fn add_initializer(&mut self, mut source: proto::Tensor, is_state: bool) -> Result<()> {
         let name = std::mem::take(&mut source.name);
-        let value = float64::narrow(&mut source).and_then(|stand_in| {
+        let value = self.float64s.narrow(&name, &mut source).and_then(|stand_in| {
             self.float64s.insert(&name, stand_in);
             tensor::decode(source)
         });
@@ -53,24 +59,42 @@ impl<'a> Scope<'a> {
         self.settle(name, var)
     }
 
-    pub fn add_input(&mut self, input: &proto::ValueInfo, readers: &[Operation]) -> Result<()> {
+    pub fn add_sparse_initializer(&mut self, source: proto::SparseTensor) -> Result<()> {
+        let name = source.values.map(|it| it.name).unwrap_or_default();
+        let reason = tensor::within(unsupported!("sparse initializers are not supported"), &name);
+        self.settle(name, Err(reason))
+    }
+
+    pub fn add_input(&mut self, input: &proto::ValueInfo) -> Result<()> {
         let name = &input.name;
-        let info = match input.tensor_type() {
-            Some(ty) if ty.data_type == tensor::FLOAT64 => {
-                let (dtype, stand_in) = float64::input(name, readers);
-                self.float64s.insert(name, Some(stand_in));
-                Ok(InputInfo { name: name.clone(), dtype, dims: dims(ty) })
-            }
-            _ => describe(input).map_err(|it| it.within(format_args!("the input {name:?}"))),
-        };
+        let info = self.describe(input).map_err(|it| it.within(format_args!("the input {name:?}")));
         self.settle(name.clone(), info.and_then(|info| self.graph.declare(info)))
     }
 
     /// Lets runs override the initializer that `input` lists, if the two agree on its type.
     pub fn allow_override(&mut self, input: &proto::ValueInfo) {
-        if let (Ok(info), Some(constant)) = (describe(input), self.vars.get(&input.name)) {
+        let name = &input.name;
+        if self.float64s.contains(name) != is_float64(input) {
+            return;
+        }
+        if is_float64(input) && !self.float64s.may_vary(name) {
+            let why = "it is a float64 that is not just cast to floats, or to one other dtype";
+            return self.graph.omit_input(name, Some(why));
+        }
+        if let (Ok(info), Some(constant)) = (self.describe(input), self.vars.get(name)) {
             self.graph.allow_override(info, constant);
         }
+    }
+
+    /// How runs are to give an input.
+    fn describe(&mut self, input: &proto::ValueInfo) -> Result<InputInfo> {
+        let ty = input.tensor_type().ok_or_else(|| unsupported!("only tensors are supported"))?;
+        let (name, is_float64) = (input.name.clone(), is_float64(input));
+        let dtype = match is_float64 {
+            true => self.float64s.add_input(&name),
+            false => tensor::dtype(ty.data_type.into())?,
+        };
+        Ok(InputInfo { name, dtype, dims: dims(ty), is_float64 })
     }
 
     pub fn add_operation(&mut self, operation: Operation) -> Result<()> {
@@ -140,10 +164,8 @@ impl<'a> Scope<'a> {
     }
 }
 
-fn describe(input: &proto::ValueInfo) -> Result<InputInfo> {
-    let ty = input.tensor_type().ok_or_else(|| unsupported!("only tensors are supported"))?;
-    let dtype = tensor::dtype(ty.data_type.into())?;
-    Ok(InputInfo { name: input.name.clone(), dtype, dims: dims(ty) })
+fn is_float64(input: &proto::ValueInfo) -> bool {
+    input.tensor_type().is_some_and(|ty| ty.data_type == tensor::FLOAT64)
 }
 
 pub(super) fn dims(ty: &proto::TensorType) -> Option<Vec<Dim>> {

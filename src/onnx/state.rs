@@ -22,7 +22,7 @@ pub(super) fn unfold(program: &mut Program, stated: &mut Vec<Option<Vec<Dim>>>) 
     stated.resize(program.outputs.len(), None);
     for state in &states {
         let dims = Some(state.initial.shape().iter().map(|&size| Dim::Fixed(size)).collect());
-        let info = InputInfo { name: state.name.clone(), dtype: state.initial.dtype(), dims };
+        let info = InputInfo::new(state.name.clone(), state.initial.dtype(), dims);
         stated.push(info.dims.clone());
         program.inputs.push((info, state.value));
     }

@@ -52,7 +52,7 @@ fn takes(cpu: &CompNode, importer: Importer, slots: [Slot; 5], dtype: DType) -> 
             Slot::Of(other) => other,
             Slot::Omitted => return None,
         };
-        Some(graph.declare(InputInfo { name: index.to_string(), dtype, dims: None }).unwrap())
+        Some(graph.declare(InputInfo::new(index.to_string(), dtype, None)).unwrap())
     };
     let mut node = Node {
         graph: &graph,

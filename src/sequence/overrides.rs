@@ -14,6 +14,12 @@ impl Sequence {
         self.signature.optional()
     }
 
+    /// The names of a model's inputs whose type is unsupported, and that no output needs. A run may
+    /// give any tensor for them.
+    pub fn ignored_inputs(&self) -> impl Iterator<Item = &str> {
+        self.signature.ignored()
+    }
+
     /// Checks a run's inputs and puts them in the program's order, once that takes them all.
     pub(super) fn arrange(
         &mut self,

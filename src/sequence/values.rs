@@ -204,6 +204,8 @@ pub(super) struct Signature {
     defaults: Vec<Option<Tensor>>,
     /// Those that it takes only once it has been compiled again.
     folded: Vec<InputInfo>,
+    /// As [`Program::omitted_inputs`].
+    omitted: Vec<(String, Option<&'static str>)>,
     dim_names_are_hints: bool,
 }
 
@@ -230,6 +232,7 @@ impl Signature {
             by_name,
             defaults: program.inputs.iter().map(|&(_, id)| default(id)).collect(),
             folded: program.overridable.iter().map(|(info, _)| info.clone()).collect(),
+            omitted: program.omitted_inputs.clone(),
             dim_names_are_hints: program.dim_names_are_hints,
         }
     }
@@ -248,6 +251,26 @@ impl Signature {
     pub fn optional(&self) -> impl Iterator<Item = &InputInfo> {
         let unfolded = self.inputs.iter().zip(&self.defaults).filter(|(_, it)| it.is_some());
         unfolded.map(|((info, _), _)| info).chain(&self.folded)
+    }
+
+    pub fn ignored(&self) -> impl Iterator<Item = &str> {
+        self.omitted.iter().filter(|(_, refusal)| refusal.is_none()).map(|(name, _)| &**name)
+    }
+
+    /// The place of the input that a run calls `name`, unless that is to be ignored.
+    fn look_up(&self, name: &str) -> Result<Option<usize>> {
+        if let Some(index) = self.index_of(name) {
+            return Ok(Some(index));
+        }
+        ensure!(!self.is_folded(name), "the input {name:?} is frozen at its default value");
+        match self.omitted.iter().find(|(other, _)| other == name) {
+            Some((_, None)) => Ok(None),
+            Some((_, Some(why))) => Err(unsupported!("the input {name:?} cannot be given: {why}")),
+            None => Err(invalid!(
+                "there is no input {name:?}; the inputs are: {}",
+                listed(self.required())
+            )),
+        }
     }
 
     /// The names among those `given` that a run may override, but that were compiled as constants.
@@ -355,12 +378,7 @@ impl Signature {
         let mut bound = HashMap::new();
         for (name, input) in given {
             let name = name.as_ref();
-            let index = self.index_of(name).ok_or_else(|| {
-                if self.is_folded(name) {
-                    return invalid!("the input {name:?} is frozen at its default value");
-                }
-                invalid!("there is no input {name:?}; the inputs are: {}", listed(self.required()))
-            })?;
+            let Some(index) = self.look_up(name)? else { continue };
             let (ty, input) = typed(&self.inputs[index].0, input)?;
             self.inputs[index].0.check(&ty)?;
             if !self.dim_names_are_hints {

@@ -115,6 +115,11 @@ impl Comparer {
         self.signature.optional()
     }
 
+    /// As [`Sequence::ignored_inputs`].
+    pub fn ignored_inputs(&self) -> impl Iterator<Item = &str> {
+        self.signature.ignored()
+    }
+
     /// Compares the operators as they were built, and then those that compiling makes of them, such
     /// as fused ones. Only the values that later operators need are kept. States have their
     /// initial values.

@@ -1,7 +1,7 @@
 //! Files as people save and name them, and names as models have them.
 
 use super::*;
-use crate::protobuf::{Message, float_input, message};
+use crate::protobuf::{Message, float_input, input, message};
 
 tests!(
     numpys_files_give_their_values,
@@ -9,6 +9,7 @@ tests!(
     damaged_tensor_files_are_refused,
     an_unused_input_may_be_given,
     an_initializer_may_be_overridden,
+    a_float64_input_is_cast_as_the_model_casts_it,
     names_and_paths_may_hold_anything,
     outputs_stay_in_their_folder,
     a_failure_keeps_the_former_outputs,
@@ -183,8 +184,12 @@ pub fn listing(folder: &Path) -> Vec<String> {
 
 async fn an_unused_input_may_be_given() -> Result<()> {
     let scratch = with_outputs(&["y"]);
+    let unused = [float_input("unused"), input("text", 8, &[])];
+    scratch
+        .write("m.onnx", model(13, graph(&[node("Relu", &["x"], "y")], &["y"]).each(11, &unused)));
     scratch.write("unused.npy", from_numpy("float64"));
-    scratch.json(RUN, &["--input", "unused=unused.npy"]);
+    scratch.write("text.npy", npy("|S3", "False", "", b"cat"));
+    scratch.json(RUN, &["--input", "unused=unused.npy", "text=text.npy"]);
     assert_eq!(scratch.read_npy("out/y.npy"), Tensor::scalar(2f32));
     Ok(())
 }
@@ -196,6 +201,29 @@ async fn an_initializer_may_be_overridden() -> Result<()> {
     scratch.write("gain.npy", npy("<i8", "False", "", &10i64.to_le_bytes()));
     scratch.json(RUN, &["--input", "gain=gain.npy"]);
     assert_eq!(scratch.read_npy("out/y.npy"), Tensor::scalar(20f32));
+    Ok(())
+}
+
+async fn a_float64_input_is_cast_as_the_model_casts_it() -> Result<()> {
+    let scratch = with_outputs(&[]);
+    let values = [1.5, -2.7, 0.999_999_999_9, 1e-60, 0.0, 1e300];
+    scratch.write("w.npy", npy("<f8", "False", "6,", &values.map(f64::to_le_bytes).concat()));
+    for (code, expected) in [
+        (7, [1.0, -2.0, 0.0, 0.0, 0.0, i64::MAX as f32]),
+        (3, [1.0, -2.0, 0.0, 0.0, 0.0, 127.0]),
+        (2, [1.0, 0.0, 0.0, 0.0, 0.0, 255.0]),
+        (9, [1.0, 1.0, 1.0, 1.0, 0.0, 1.0]),
+        (1, [1.5, -2.7, 1.0, 0.0, 0.0, f32::INFINITY]),
+    ] {
+        let nodes = [
+            node("Identity", &["w"], "moved"),
+            node("Cast", &["moved"], "cast").with_int("to", code),
+            node("Cast", &["cast"], "y").with_int("to", 1),
+        ];
+        scratch.write("m.onnx", model(13, graph(&nodes, &["y"]).bytes(11, input("w", 11, &["n"]))));
+        scratch.json(RUN, &["--input", "w=w.npy"]);
+        assert_eq!(scratch.read_npy("out/y.npy"), vector(&expected), "{code}");
+    }
     Ok(())
 }
 

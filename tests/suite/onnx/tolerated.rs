@@ -97,15 +97,20 @@ async fn what_no_output_needs_may_be_unsupported() -> Result<()> {
         node("Relu", &["x"], "y"),
     ];
     let labels = message().int(1, 1).int(2, 8).bytes(8, "labels").bytes(6, "cat");
-    let graph = graph(&nodes, &["y"]).bytes(5, labels).bytes(11, input("words", 8, &[]));
-    let model = Model::from_onnx(&CompNode::load("cpu0").await?, &model(17, graph))?;
+    let sparse = message().bytes(1, initializer("sparse", &vector(&[1f32]))).int(3, 4);
+    let graph = |output| {
+        let inputs = [input("words", 8, &[]), input("counts", 4, &["n"])];
+        graph(&nodes, &[output]).bytes(5, &labels).bytes(15, &sparse).each(11, &inputs)
+    };
+    let model = Model::from_onnx(&CompNode::load("cpu0").await?, &model(17, graph("y")))?;
     assert_fails!(model.value("negated"), Unsupported, "NonZero (opset 17)");
     assert_fails!(model.value("labels"), Unsupported, "string");
     model.value("spare")?;
-    assert_eq!(
-        floats(&model.compile()?.run([("x", vector(&[-1f32, 2.0]))]).await?["y"]),
-        [0.0, 2.0]
-    );
+    let (mut sequence, x) = (model.compile()?, vector(&[-1f32, 2.0]));
+    assert_eq!(floats(&sequence.run([("x", &x)]).await?["y"]), [0.0, 2.0]);
+    assert_eq!(floats(&sequence.run([("x", &x), ("counts", &x)]).await?["y"]), [0.0, 2.0]);
+    assert_fails!(sequence.run([("x", &x), ("text", &x)]).await, Invalid, "there is no input");
+    assert_fails!(load(17, graph("sparse")).await, Unsupported, "sparse initializers");
     Ok(())
 }
 

@@ -35,7 +35,8 @@ impl Compare {
         if let Some(tolerance) = self.tolerance {
             comparer = comparer.with_tolerance(tolerance)?;
         }
-        let given = self.model.inputs(comparer.inputs().chain(comparer.optional_inputs()))?;
+        let declared = comparer.inputs().chain(comparer.optional_inputs());
+        let given = self.model.inputs(declared, comparer.ignored_inputs())?;
         let inputs = self.made_up.only_turn(given, comparer.inputs())?;
         let Comparison { agreed, difference, .. } =
             comparer.run_blocking(&against, borrowed(&inputs))?;

@@ -83,18 +83,24 @@ impl Model {
 
     /// As [`inputs`](Self::inputs), for those that a sequence needs or has defaults for.
     pub fn inputs_of(&self, sequence: &Sequence) -> Result<Inputs> {
-        self.inputs(sequence.inputs().chain(sequence.optional_inputs()))
+        self.inputs(sequence.inputs().chain(sequence.optional_inputs()), sequence.ignored_inputs())
     }
 
-    /// The inputs that were given as files, each in the dtype that the model declares for it.
-    pub fn inputs<'a>(&self, declared: impl Iterator<Item = &'a InputInfo>) -> Result<Inputs> {
-        let declared = Vec::from_iter(declared);
-        let read = |file: &InputFile| {
-            let (name, path) = file.split(&declared);
-            let dtype = declared.iter().find(|it| it.name == name).map(|it| it.dtype);
-            Ok((name, tensor_file::read(path, dtype)?))
+    /// The inputs that were given as files, each in the dtype that the model declares for it. The
+    /// files of those that are `ignored` are not read, as they may hold any type.
+    pub fn inputs<'a>(
+        &self,
+        declared: impl Iterator<Item = &'a InputInfo>,
+        ignored: impl Iterator<Item = &'a str>,
+    ) -> Result<Inputs> {
+        let (declared, ignored) = (Vec::from_iter(declared), Vec::from_iter(ignored));
+        let names = Vec::from_iter(declared.iter().map(|it| &*it.name).chain(ignored.clone()));
+        let read = |(name, path): (String, &Path)| {
+            let input = declared.iter().copied().find(|it| it.name == name);
+            Ok((name, tensor_file::read(path, input)?))
         };
-        self.input.iter().chain(&self.further_inputs).map(read).collect()
+        let files = self.input.iter().chain(&self.further_inputs).map(|it| it.split(&names));
+        files.filter(|(name, _)| !ignored.contains(&name.as_str())).map(read).collect()
     }
 }
 
@@ -126,8 +132,8 @@ impl InputFile {
     }
 
     /// Splits after the longest declared name that fits, or else at the first `=`.
-    fn split(&self, declared: &[&InputInfo]) -> (String, &Path) {
-        let is_declared = |name| declared.iter().any(|it| it.name.as_bytes() == name);
+    fn split(&self, declared: &[&str]) -> (String, &Path) {
+        let is_declared = |name| declared.iter().any(|it| it.as_bytes() == name);
         let split = self.splits().rfind(|&(name, _)| is_declared(name)).or(self.splits().next());
         let (name, path) = split.expect("the parser has seen one");
         (String::from_utf8_lossy(name).into(), path)

@@ -5,13 +5,16 @@ use std::path::Path;
 use std::{fmt, fs};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use compnode::{DType, Element, Tensor, f16};
+use compnode::{DType, Element, InputInfo, Tensor, f16};
 use npyz::{AutoSerialize, Endianness, TypeChar, TypeStr, WriterBuilder};
 use prost::Message;
 
-/// Reads a tensor, with a note if it has to be converted.
-pub fn read(path: &Path, wanted: Option<DType>) -> Result<Tensor> {
-    let read = || decode(&fs::read(path)?, wanted);
+/// Reads a tensor for `input`, with a note if it has to be converted.
+pub fn read(path: &Path, input: Option<&InputInfo>) -> Result<Tensor> {
+    let read = || match input {
+        Some(input) if input.is_float64 => decode_with(&fs::read(path)?, |it| it.cast(input.dtype)),
+        _ => decode(&fs::read(path)?, input.map(|it| it.dtype)),
+    };
     let (tensor, stored) = read().with_context(|| path.display().to_string())?;
     if stored != Number::of(tensor.dtype())? {
         log::warn!("{} holds {stored}, which was converted to {}", path.display(), tensor.dtype());
@@ -20,8 +23,16 @@ pub fn read(path: &Path, wanted: Option<DType>) -> Result<Tensor> {
 }
 
 /// A tensor of the dtype that is `wanted`, or else of the nearest to its own, and what it was stored
-/// as. The contents tell the two formats apart.
+/// as.
 pub fn decode(bytes: &[u8], wanted: Option<DType>) -> Result<(Tensor, Number)> {
+    decode_with(bytes, |array| array.to_tensor(wanted.unwrap_or(array.number.nearest())))
+}
+
+/// The contents tell the two formats apart.
+fn decode_with(
+    bytes: &[u8],
+    convert: impl FnOnce(&Array<'_>) -> Result<Tensor>,
+) -> Result<(Tensor, Number)> {
     ensure!(
         !bytes.starts_with(b"PK\x03\x04"),
         "this is a zip archive, such as .npz or .pt; save the one array with `numpy.save`"
@@ -36,7 +47,7 @@ pub fn decode(bytes: &[u8], wanted: Option<DType>) -> Result<(Tensor, Number)> {
         tensor = Tensor::from_onnx(bytes).context("not a .npy file")?;
         Array::of(&tensor)?
     };
-    Ok((array.to_tensor(wanted.unwrap_or(array.number.nearest()))?, array.number))
+    Ok((convert(&array)?, array.number))
 }
 
 /// An element type as a file has it, which need not be one of ours: a kind, and a size in bytes.
@@ -102,9 +113,8 @@ impl Number {
             Value::Float(it) => (it, it as i128),
             Value::Integer(it) => (it as f64, it),
         };
-        let bits = match self {
-            Self(TypeChar::Float, 2) => f16::from_f64(float).to_bits().into(),
-            Self(TypeChar::Float, _) => (float as f32).to_bits().into(),
+        let bits = match self.0 {
+            TypeChar::Float => self.cast(float),
             _ => integer as u64 & u64::MAX >> (64 - 8 * self.1),
         };
         let fits = match (value, self.value(bits)) {
@@ -113,6 +123,20 @@ impl Number {
             (_, Value::Integer(kept)) => kept == integer && float.fract() == 0.0,
         };
         fits.then_some(bits)
+    }
+
+    /// The bits that a model's Cast to one of our dtypes gives. An integer is truncated, and saturates.
+    fn cast(self, float: f64) -> u64 {
+        let spare = 64 - 8 * self.1;
+        match self {
+            Self(TypeChar::Float, 2) => f16::from_f64(float).to_bits().into(),
+            Self(TypeChar::Float, _) => (float as f32).to_bits().into(),
+            Self(TypeChar::Bool, _) => (float != 0.0).into(),
+            Self(TypeChar::Int, _) => {
+                (float as i64).clamp(i64::MIN >> spare, i64::MAX >> spare) as u64
+            }
+            _ => (float as u64).min(u64::MAX >> spare),
+        }
     }
 }
 
@@ -216,18 +240,35 @@ impl<'a> Array<'a> {
         if self.data.is_empty() || keeps_bits && !self.is_big_endian && !self.is_column_major {
             return Ok(Tensor::from_bytes(dtype, &self.shape, self.data)?);
         }
+        self.map(
+            dtype,
+            |bits| if keeps_bits { Some(bits) } else { wanted.bits(stored.value(bits)) },
+        )
+    }
+
+    /// Does the cast that a model applies to a float64 input, which the run itself cannot do.
+    fn cast(&self, dtype: DType) -> Result<Tensor> {
+        if self.number.0 != TypeChar::Float {
+            return self.to_tensor(dtype);
+        }
+        let wanted = Number::of(dtype)?;
+        self.map(dtype, |bits| match self.number.value(bits) {
+            Value::Float(float) => Some(wanted.cast(float)),
+            integer => wanted.bits(integer),
+        })
+    }
+
+    /// Converts the bits of each element, and fails for one that `convert` gives nothing for.
+    fn map(&self, dtype: DType, convert: impl Fn(u64) -> Option<u64>) -> Result<Tensor> {
         let mut data = Vec::new();
-        data.try_reserve_exact(self.data.len() / stored.1 * wanted.1).context("out of memory")?;
-        for (index, mut bits) in self.elements().enumerate() {
-            if !keeps_bits {
-                let value = stored.value(bits);
-                bits = wanted.bits(value).with_context(|| {
-                    format!(
-                        "its element {index} is {value}, which does not fit the model's {dtype}"
-                    )
-                })?;
-            }
-            data.extend(&bits.to_le_bytes()[..wanted.1]);
+        let len = self.data.len() / self.number.1 * dtype.size();
+        data.try_reserve_exact(len).context("out of memory")?;
+        for (index, bits) in self.elements().enumerate() {
+            let converted = convert(bits).with_context(|| {
+                let value = self.number.value(bits);
+                format!("its element {index} is {value}, which does not fit the model's {dtype}")
+            })?;
+            data.extend(&converted.to_le_bytes()[..dtype.size()]);
         }
         Ok(Tensor::from_bytes(dtype, &self.shape, &data)?)
     }
