@@ -68,7 +68,7 @@ impl Float64s {
                 _ => continue,
             };
             let need = match to.map(tensor::dtype) {
-                _ if to == Some(tensor::FLOAT64.into()) => needed.get(output).cloned(),
+                _ if to == Some(i64::from(tensor::FLOAT64)) => needed.get(output).cloned(),
                 Some(Ok(dtype)) if dtype.is_float() => Some(StandIn::Rounded(None)),
                 Some(Ok(dtype)) => Some(StandIn::Cast(dtype)),
                 _ => Some(StandIn::Exact),
@@ -137,7 +137,7 @@ impl Float64s {
                 let Some(Some(x)) = node.inputs.first().cloned() else { return Ok(None) };
                 let to = node.attributes.iter_mut().find(|it| it.name == "to");
                 let dtype = match (to, node.inputs.get_mut(1)) {
-                    (Some(to), _) if to.int == tensor::FLOAT64.into() => {
+                    (Some(to), _) if to.int == i64::from(tensor::FLOAT64) => {
                         to.int = tensor::code(x.dtype());
                         None
                     }
