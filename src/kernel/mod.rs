@@ -10,6 +10,7 @@ mod host;
 mod layout;
 mod limits;
 mod loop_check;
+mod messages;
 mod module;
 mod native;
 mod pointers;

@@ -10,7 +10,7 @@ use naga::{
     StorageAccess, TypeInner,
 };
 
-use super::{Binding, Space, compiling, layout, pointers, returns};
+use super::{Binding, Space, compiling, layout, messages, pointers, returns};
 use crate::error::{Error, Result, catch_panic, ensure, invalid, listed, unsupported};
 use crate::platform::sort_by_key;
 
@@ -62,7 +62,7 @@ impl Module {
         let chosen = Some((ShaderStage::Compute, entry));
         let (ir, _) =
             evaluating(|| process_overrides(&whole, &info, chosen, &constants.collect()))?
-                .map_err(|error| invalid!("{}", causes(&error)))?;
+                .map_err(|error| invalid!("{}", messages::causes(&error)))?;
         let mut ir = ir.into_owned();
         compact(&mut ir, KeepUnused::No);
         let info = validate(source, &ir)?;
@@ -150,7 +150,7 @@ pub(super) fn parse(source: &str) -> Result<Result<naga::Module, ParseError>> {
 fn read(source: &str) -> Result<naga::Module> {
     parse(source)?.map_err(|error| {
         let span = error.labels().map(|(span, _)| span).find(Span::is_defined).unwrap_or_default();
-        located(source, span, error.message())
+        located(source, span, &messages::of_parsing(&error))
     })
 }
 
@@ -160,7 +160,7 @@ pub(super) fn validate(source: &str, module: &naga::Module) -> Result<ModuleInfo
     Validator::new(ValidationFlags::all(), capabilities).validate(module).map_err(|error| {
         // The spans run from the enclosing function to the very expression.
         let span = error.spans().last().map(|&(span, _)| span).unwrap_or_default();
-        located(source, span, &causes(error.as_inner()))
+        located(source, span, &messages::of_validation(error.as_inner(), &module.types))
     })
 }
 
@@ -218,9 +218,4 @@ pub(super) fn position(source: &str, span: Span) -> String {
     let column = before.chars().rev().take_while(|c| !LINE_BREAKS.contains(c)).count() + 1;
     let line = before.matches(LINE_BREAKS).count() - before.matches("\r\n").count() + 1;
     format!("line {line}, column {column}: ")
-}
-
-fn causes(error: &dyn std::error::Error) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(|error| error.to_string()).collect::<Vec<_>>().join(": ")
 }

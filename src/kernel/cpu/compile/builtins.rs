@@ -24,7 +24,7 @@ pub(super) fn call(
     of_vectors(code, function, ty, [a, b, c])
         .or_else(|| packing::call(code, function, a, b))
         .or_else(|| componentwise(code))
-        .ok_or_else(|| unsupported!("the CPU has no function {function:?}"))
+        .ok_or_else(|| unsupported!("the CPU lacks one of the built-in functions"))
 }
 
 fn of_vectors(

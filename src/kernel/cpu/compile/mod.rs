@@ -156,7 +156,7 @@ impl<'a> Compiler<'a> {
                 self.bindings.push(resource.binding);
                 Ok(Place::new(Home::Buffer { buffer, read_only }, 0))
             }
-            (space, None) => Err(unsupported!("the CPU has no {space:?} address space")),
+            (_, None) => Err(unsupported!("the CPU lacks the address space of a variable")),
         }
     }
 
@@ -185,7 +185,7 @@ impl<'a> Compiler<'a> {
             }
             BuiltIn::WorkGroupId => vec![scale_and_add(first[0], 1, in_batch), first[1], first[2]],
             BuiltIn::NumWorkGroups => (0..3).map(|it| code.input(Input::GroupCount(it))).collect(),
-            other => return Err(unsupported!("the CPU has no built-in value {other:?}")),
+            _ => return Err(unsupported!("the CPU lacks one of the built-in values")),
         })
     }
 
