@@ -27,6 +27,8 @@ pub(crate) mod wgsl {
     pub const MAX_BYTES: usize = 1 << 20;
     /// Names and numbers, with each use of a constant counting as its value does.
     pub const MAX_WORDS: usize = 1 << 21;
+    /// Of the source, counted again for each constant expression that is evaluated on its own.
+    pub const MAX_REPARSED_BYTES: usize = 16 << 20;
     /// Those at module scope, and every `array`. naga recurses on chains of them.
     pub const MAX_DECLARATIONS: usize = 2048;
     pub const MAX_CHAINED_OPERATORS: usize = 400;

@@ -2,7 +2,10 @@
 //!
 //! naga can compile those built-in functions for run time. So when it stops at a call of one, that
 //! call is run as a kernel of its own on the CPU executor, and its value takes its place in the text.
+//! naga reports one call for each parse, so the other calls of the same functions in constants are
+//! looked for in the text, and evaluated along with it.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use half::f16;
@@ -13,27 +16,88 @@ use super::Module;
 use super::cpu::run_once;
 use super::module::{located, parse};
 use super::source::{blanked, declarations, find_outermost, is_name_part, without_comments, words};
-use crate::error::{Result, listed};
+use crate::error::{Result, listed, unsupported};
+use crate::limits::wgsl::MAX_REPARSED_BYTES;
 
 /// `source` with a constant in place of each such call. All else keeps its line and column, and a
 /// source with another error is left for the checks to refuse.
 pub(super) fn builtin_calls(source: &str) -> Result<String> {
-    let (mut source, mut names) = (source.to_owned(), (0..).map(|n| format!("value{n}")));
+    let taken: HashMap<_, _> = words(source).map(|word| (word, word)).collect();
+    let mut names = (0..).map(|n| format!("value{n}")).filter(|it| !taken.contains_key(&**it));
+    let (mut source, mut callees) = (source.to_owned(), Vec::new());
+    let (mut round, mut parsed) = (0usize, 0);
     while let Some(callee) = unevaluated_callee(&source)? {
+        (round, parsed) = (round + 1, parsed + source.len());
+        if parsed > MAX_REPARSED_BYTES {
+            return Err(unsupported!(
+                "its constants call built-in functions in too many steps: evaluating them would \
+                parse over {MAX_REPARSED_BYTES} bytes"
+            ));
+        }
         let code = without_comments(&source);
         let Some(call) = call_at(&code, callee) else { break };
-        let Some(value) = Scope::at(&code, &call).evaluate(&code[call.clone()]) else { break };
+        let (text, globals) = (&code[call.clone()], global_declarations(&code));
+        let scope = Scope::new(&globals, local_constants(&code[..call.start]), text);
+        let Some(value) = scope.evaluate(text) else { break };
         let value = value.write().ok_or_else(|| {
             let span = Span::new(call.start as u32, call.end as u32);
             located(&source, span, "a constant cannot be infinite or NaN")
         })?;
-        let name = names.find(|name| !code.contains(name)).unwrap_or_default();
-        let blanks = blanked(&source[call.clone()]);
-        let spare = blanks.bytes().take(name.len()).take_while(|&byte| byte == b' ').count();
-        let (before, after) = (&source[..call.start], &source[call.end..]);
-        source = format!("{before}{name}{}{after}\nconst {name} = {value};", &blanks[spare..]);
+        callees.extend(words(text).next().map(String::from).filter(|it| !callees.contains(it)));
+
+        // A search takes long over the calls that have to wait for others, so few rounds make one.
+        let mut values = match round.is_power_of_two() {
+            true => evaluate_all(&code, &globals, &callees),
+            false => Vec::new(),
+        };
+        values.retain(|(other, _)| other.end <= call.start || call.end <= other.start);
+        values.insert(values.partition_point(|it| it.0.start < call.start), (call, value));
+
+        let (mut replaced, mut constants, mut done) = (String::new(), String::new(), 0);
+        for ((call, value), name) in values.into_iter().zip(&mut names) {
+            let blanks = blanked(&source[call.clone()]);
+            let spare = blanks.bytes().take(name.len()).take_while(|&byte| byte == b' ').count();
+            replaced.extend([&source[done..call.start], &name, &blanks[spare..]]);
+            constants.push_str(&format!("\nconst {name} = {value};"));
+            done = call.end;
+        }
+        source = replaced + &source[done..] + &constants;
     }
     Ok(source)
+}
+
+/// The place and the value of each innermost call of `callees` in a constant expression, in order.
+/// A call that fails is left for naga to stop at, and so is one in a function that uses any
+/// declaration, since a local one may hide it.
+fn evaluate_all(
+    code: &str,
+    globals: &Declarations<'_>,
+    callees: &[String],
+) -> Vec<(Range<usize>, String)> {
+    let is_callee = |word: &&str| callees.iter().any(|it| it == word);
+    let (mut values, mut depth, nothing) = (Vec::new(), 0, Declarations::new());
+    for statement in code.split_inclusive([';', '{', '}']) {
+        let visible = if depth == 0 { globals } else { &nothing };
+        let is_constant = depth == 0 || words(statement).next() == Some("const");
+        depth += isize::from(statement.ends_with('{')) - isize::from(statement.ends_with('}'));
+        for callee in words(statement).filter(|_| is_constant).filter(is_callee) {
+            let Some(call) = call_at(statement, offset(statement, callee)) else { continue };
+            let text = &statement[call];
+            if words(text).filter(is_callee).count() == 1
+                && let Some(value) = Scope::new(visible, String::new(), text).evaluate(text)
+                && let Some(value) = value.write()
+            {
+                let start = offset(code, text);
+                values.push((start..start + text.len(), value));
+            }
+        }
+    }
+    values
+}
+
+/// Where `part`, which is a slice of `whole`, begins in it.
+fn offset(whole: &str, part: &str) -> usize {
+    part.as_ptr().addr() - whole.as_ptr().addr()
 }
 
 /// Where the name of the first function is that naga stops at.
@@ -46,10 +110,42 @@ fn unevaluated_callee(source: &str) -> Result<Option<usize>> {
 /// The call that begins at `start`. It takes in a member that follows, since the structures that
 /// `modf` and `frexp` return cannot be spelt out.
 fn call_at(code: &str, start: usize) -> Option<Range<usize>> {
+    code[start..].trim_start_matches(is_name_part).trim_start().strip_prefix(['(', '<'])?;
     let arguments = start + code[start..].find('(')? + 1;
     let end = arguments + find_outermost(&code[arguments..], b")")? + 1;
     let Some(member) = code[end..].trim_start().strip_prefix('.') else { return Some(start..end) };
     Some(start..code.len() - member.trim_start().trim_start_matches(is_name_part).len())
+}
+
+/// The text of each, by its name.
+type Declarations<'a> = HashMap<&'a str, &'a str>;
+
+/// Those that a constant expression can use.
+fn global_declarations(code: &str) -> Declarations<'_> {
+    HashMap::from_iter(declarations(code).filter_map(|text| {
+        let mut words = words(text);
+        let keyword = words.next().filter(|it| ["const", "alias", "struct"].contains(it));
+        keyword.and(words.next()).map(|name| (name, text))
+    }))
+}
+
+/// The [`Scope::locals`] at the end of `code`.
+fn local_constants(code: &str) -> String {
+    let (mut locals, mut blocks) = (String::new(), Vec::new());
+    for statement in code.split_inclusive([';', '{', '}']) {
+        if statement.ends_with('{') {
+            blocks.push(locals.len());
+            locals.push('{');
+        } else if statement.ends_with('}') {
+            locals.truncate(blocks.pop().unwrap_or(0));
+        } else if statement.ends_with(';')
+            && !blocks.is_empty()
+            && words(statement).next() == Some("const")
+        {
+            locals.push_str(statement);
+        }
+    }
+    locals
 }
 
 /// The declarations that a call in a constant expression may refer to.
@@ -60,33 +156,15 @@ struct Scope {
 }
 
 impl Scope {
-    fn at(code: &str, call: &Range<usize>) -> Self {
-        let (mut locals, mut blocks) = (String::new(), Vec::new());
-        for statement in code[..call.start].split_inclusive([';', '{', '}']) {
-            if statement.ends_with('{') {
-                blocks.push(locals.len());
-                locals.push('{');
-            } else if statement.ends_with('}') {
-                locals.truncate(blocks.pop().unwrap_or(0));
-            } else if statement.ends_with(';')
-                && !blocks.is_empty()
-                && words(statement).next() == Some("const")
-            {
-                locals.push_str(statement);
-            }
-        }
-
-        // Only what is referred to can be taken, since naga may stop at the rest too.
-        let mut unused = Vec::from_iter(declarations(code).filter_map(|text| {
-            let mut words = words(text);
-            let keyword = words.next().filter(|it| ["const", "alias", "struct"].contains(it));
-            keyword.and(words.next()).map(|name| (name, text))
-        }));
-        let (mut globals, mut unread) = (String::new(), vec![&code[call.clone()], &locals]);
+    /// Takes only what is referred to, since naga may stop at the rest too.
+    fn new(declared: &Declarations<'_>, locals: String, call: &str) -> Self {
+        let (mut globals, mut unread) = (String::new(), vec![call, &locals]);
+        let mut taken = Declarations::new();
         while let Some(text) = unread.pop() {
             for name in references(text) {
-                if let Some(index) = unused.iter().position(|it| it.0 == name) {
-                    let (_, declaration) = unused.swap_remove(index);
+                if let Some(&declaration) = declared.get(name)
+                    && taken.insert(name, declaration).is_none()
+                {
                     globals.push_str(declaration);
                     unread.push(declaration);
                 }
@@ -134,7 +212,7 @@ impl Scope {
 /// The words of `text`, but for the names of members and of what is being given a type.
 fn references(text: &str) -> impl Iterator<Item = &str> {
     words(text).filter(move |word| {
-        let start = word.as_ptr().addr() - text.as_ptr().addr();
+        let start = offset(text, word);
         !text[..start].trim_end().ends_with('.')
             && !text[start + word.len()..].trim_start().starts_with(':')
     })

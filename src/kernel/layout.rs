@@ -73,12 +73,8 @@ fn stated_alignments(text: &str) -> impl Iterator<Item = u32> {
 /// Gives every member of a structure its `@size` again, in the text that naga wrote for `module`.
 /// That has the structures in the module's order, with a line for each member.
 pub(super) fn restore_sizes(written: &str, module: &naga::Module) -> String {
-    let is_predeclared =
-        |handle| module.special_types.predeclared_types.values().any(|&it| it == handle);
-    let mut structures = module.types.iter().filter_map(|(handle, ty)| match &ty.inner {
-        TypeInner::Struct { members, span } if !is_predeclared(handle) => {
-            Some((&members[..], *span))
-        }
+    let mut structures = module.types.iter().filter_map(|(_, ty)| match &ty.inner {
+        TypeInner::Struct { members, span } => Some((&members[..], *span)),
         _ => None,
     });
     let (mut members, mut size): (&[StructMember], u32) = (&[], 0);

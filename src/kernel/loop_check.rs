@@ -24,6 +24,16 @@ pub(super) fn with_loop_check(original: &Shader) -> Shader {
     Shader { source: (source + &check).into(), bindings, raises_faults: true, ..original.clone() }
 }
 
+/// Whether `source` gives its own meaning to one of WGSL's names that the check uses. Such a kernel
+/// has to be rewritten first, which renames what it declares.
+pub(super) fn hides_names(source: &str) -> bool {
+    const NEEDED: [&str; 6] = ["atomic", "atomicAdd", "atomicLoad", "read_write", "storage", "u32"];
+    declarations(&without_attributes(&without_comments(source))).any(|declaration| {
+        let head = declaration.split([':', '=', '(', '{']).next().unwrap_or_default();
+        words(head).last().is_some_and(|name| NEEDED.contains(&name))
+    })
+}
+
 /// `header` and `body` are what an entry point has before and after its opening brace.
 fn wrapped(header: &str, body: &str) -> String {
     let plain = without_attributes(header);

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use super::host::HostVariant;
-use super::loop_check::with_loop_check;
+use super::loop_check::{hides_names, with_loop_check};
 use super::module::{located, override_keys};
 use super::source::{check_size, with_explicit_zeros};
 use super::{
@@ -173,7 +173,11 @@ impl KernelBuilder {
             may_run_long: module.has_loop,
             native: Arc::new(native),
         };
-        Ok(Kernel(Arc::new(Inner { given, module, shader, adapted: Default::default(), host })))
+        let inner = Inner { given, module, shader, adapted: Default::default(), host };
+        let kernel = Kernel(Arc::new(inner));
+        // What cannot be rewritten for WebGPU is refused on every node.
+        kernel.fit(&Limits { takes_wgsl: true, ..Limits::WIDEST }, [1; 3])?;
+        Ok(kernel)
     }
 }
 
@@ -272,12 +276,12 @@ impl Kernel {
         let is_checked = limits.cuts_loops_short && module.has_loop;
         let is_rewritten = limits.takes_wgsl && module.needs_rewriting;
         let adapt = || {
-            let shader = match (is_folded, is_rewritten) {
+            let shader = match (is_folded, is_rewritten || hides_names(&shader.source)) {
                 (true, _) => fold::fold(module, shader)?,
                 (false, true) => writer::rewritten(module, shader)?,
                 (false, false) => shader.clone(),
             };
-            Ok(if is_checked { with_loop_check(&shader) } else { shader })
+            writer::checked(if is_checked { with_loop_check(&shader) } else { shader })
         };
         let shader = if is_folded || is_checked || is_rewritten {
             let slot = &adapted[usize::from(is_folded)][usize::from(is_checked)];

@@ -8,6 +8,8 @@ tests!(
     wrong_constants_are_refused_with_their_line,
     evaluated_constants_keep_their_bits_and_types,
     wrong_pointers_are_refused_with_their_line,
+    large_tables_of_constants_are_evaluated,
+    what_cannot_be_rewritten_is_refused_when_it_is_built,
 );
 
 conformance!(
@@ -16,6 +18,8 @@ conformance!(
     the_end_of_a_function_may_be_unreachable,
     constants_may_call_any_built_in_function,
     long_loops_are_right_or_refused,
+    variables_may_hold_what_built_in_functions_return,
+    a_kernel_with_a_loop_may_hide_built_in_names,
 );
 
 /// A kernel with `declarations` from line 2, whose `zero` is not known to any compiler.
@@ -246,5 +250,84 @@ async fn long_loops_are_right_or_refused(node: CompNode) -> Result<()> {
             result => assert_eq!(result?, [(0..outer).fold(1, scramble)], "{passes:?}"),
         }
     }
+    Ok(())
+}
+
+async fn variables_may_hold_what_built_in_functions_return(node: CompNode) -> Result<()> {
+    let kernel = Kernel::from_wgsl(
+        "@group(0) @binding(0) var<storage, read_write> out: array<f32>;
+        override START = 6.25;
+        var<workgroup> signed: atomic<i32>;
+        var<workgroup> unsigned: atomic<u32>;
+        fn bump(p: ptr<function, f32>) { *p += 1; }
+        fn exponent(x: f32) -> f32 { var parts = frexp(vec2(x)); return f32(parts.exp.y); }
+        @compute @workgroup_size(1) fn main(@builtin(workgroup_id) group: vec3u) {
+            if group.x > 0 { return; }
+            var z = array<f32, 2>();
+            bump(&z[1]);
+            var parts = modf(z[1] + 0.5);
+            out[0] = parts.fract;
+            parts = modf(z[1] + 2.25);
+            var both = array(parts, modf(z[1] * 7));
+            out[1] = 10 * both[0].whole + both[1].whole + modf(z[1] / 4).fract;
+            out[2] = exponent(8 * z[1]);
+            atomicStore(&signed, -3);
+            atomicStore(&unsigned, 5);
+            var first = atomicCompareExchangeWeak(&signed, 1, 2);
+            var second = atomicCompareExchangeWeak(&unsigned, 1, 2);
+            out[3] = f32(first.old_value) * f32(second.old_value) + f32(second.exchanged);
+            var fixed = modf(START);
+            out[4] = fixed.whole;
+        }",
+    )?;
+    // The second launch is folded on wgpu.
+    for workgroups in [1, 65_536] {
+        let result = launch(&node, &kernel, &[workgroups], &[], &[0f32; 5]).await?;
+        assert_eq!(result, [0.5, 37.25, 4.0, -15.0, 6.0]);
+    }
+    Ok(())
+}
+
+async fn what_cannot_be_rewritten_is_refused_when_it_is_built() -> Result<()> {
+    let body = "var all = array(modf(START)); out[0] = all[zero].whole;";
+    assert_fails!(kernel("override START = 1.5;", body), Unsupported, "rewritten");
+    Ok(())
+}
+
+async fn a_kernel_with_a_loop_may_hide_built_in_names(node: CompNode) -> Result<()> {
+    for (declaration, two) in [
+        ("const atomicAdd = 2.0;", "atomicAdd"),
+        ("fn atomicLoad() -> f32 { return 2; }", "atomicLoad()"),
+        ("struct atomic { a: f32 }", "atomic(2).a"),
+        ("var<private> u32 = 2f;", "u32"),
+        ("@id(1) override atomicAdd = 0.0;", "2"),
+    ] {
+        let body = format!("for (var n = zero; n < 3; n++) {{ out[0] += {two}; }}");
+        assert_gives(&node, &kernel(declaration, &body)?, &[6.0]).await?;
+    }
+    Ok(())
+}
+
+/// With a parse of the source for each call, these would pass the limit on parsing again.
+async fn large_tables_of_constants_are_evaluated() -> Result<()> {
+    let padding = format!("/*{}*/", " ".repeat(500_000));
+    let entries =
+        |entry: &str| String::from_iter((0..100).map(|n| entry.replace('#', &n.to_string())));
+    let nested = entries("bitcast<u32>(bitcast<i32>(BASE + #) + 1), pack4xU8(vec4(#u, 1, 0, 0)),");
+    let declarations = format!(
+        "{padding} const BASE = 7u; const TABLE = array({nested}); {}
+        const_assert TABLE[198] == 107 && TABLE[199] == 355 && c42 == 42;",
+        entries("const c# = bitcast<i32>(#u);")
+    );
+    let body = format!(
+        "const BASE = 1u; const OWN = array({} bitcast<i32>(BASE));
+        const_assert OWN[99] == 99 && OWN[100] == 1;",
+        entries("bitcast<i32>(#u),")
+    );
+    kernel(&declarations, &body)?;
+
+    let links = (0..100).map(|n| format!("const c{} = bitcast<u32>(c{n});", n + 1));
+    let chain = format!("{padding} const c0 = 1u; {}", String::from_iter(links));
+    assert_fails!(kernel(&chain, ""), Unsupported, "too many steps");
     Ok(())
 }
