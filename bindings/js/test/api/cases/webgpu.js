@@ -70,7 +70,8 @@ export const once = {
     const first = sequence.execute({ x: f32(Array(4096).fill(1), [64, 64]) });
     await drawTensor(document.createElement("canvas"), sequence.execute({ x: first.y }).y);
     GPUBuffer.prototype.mapAsync = original;
-    ok(mapped.length > 0 && Math.max(...mapped) <= 64, `mapped ${mapped} bytes`);
+    // Each batch maps its report, of 1 KiB. An output has 16 KiB.
+    ok(mapped.length > 0 && Math.max(...mapped) <= 1024, `mapped ${mapped} bytes`);
   },
 
   async "after the device is lost, every promise rejects and the node loads again"() {
