@@ -6,6 +6,7 @@ tests!(
     masks_and_whole_numbers_are_summed_directly,
     what_feeds_a_root_a_comparison_or_a_cast_is_summed_directly,
     zeros_and_small_values_survive_learned_filters,
+    zeros_survive_filters_that_cancel_across_channels,
     learned_layers_use_it_whatever_the_threads,
 );
 
@@ -88,6 +89,19 @@ async fn zeros_and_small_values_survive_learned_filters() -> Result<()> {
             assert!((a - d).abs() <= 1e-4 * d, "element {index} is {a}, not {d}");
         }
     }
+    Ok(())
+}
+
+async fn zeros_survive_filters_that_cancel_across_channels() -> Result<()> {
+    let mut weights = random(&FILTERS, 1).as_slice::<f32>()?.to_vec();
+    for filter in weights.chunks_mut(144) {
+        for tap in 0..9 {
+            filter[135 + tap] = -filter[tap..135].iter().step_by(9).sum::<f32>();
+        }
+    }
+    let x = mapped(&DATA, 2, |at, _| f32::from(at % 16 < 6));
+    let y = convolve("cpu0", 2, [&x, &tensor(&FILTERS, &weights)], |y| Ok(y.clone())).await?;
+    assert!(floats(&y).chunks(16).all(|row| row[7..] == [0.0; 9]));
     Ok(())
 }
 

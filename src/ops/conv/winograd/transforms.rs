@@ -163,8 +163,11 @@ pub(super) struct Outputs<'a> {
     /// The target's row for the first of them.
     pub first: usize,
     /// The operands as they were.
-    pub tile: &'a dyn Fn() -> Tile,
+    pub tile: &'a Tile,
     pub panel: &'a [f32],
+    /// A bit for each output whose window holds only zeros. Where filters cancel across channels,
+    /// the sums are themselves rounding errors, and [`NOISE`] cannot tell.
+    pub blank: u16,
 }
 
 impl SimdOp for Outputs<'_> {
@@ -200,7 +203,7 @@ impl SimdOp for Outputs<'_> {
             }
             // Adding `norm - norm` makes it NaN, which nothing clears, unless all is finite.
             let noise = scale_add(isa, NOISE, norm, ops.sub(norm, norm));
-            if !isa.m32().all(ops.ge(least, noise)) {
+            if self.blank != 0 || !isa.m32().all(ops.ge(least, noise)) {
                 self.repair(isa, column, noise, &mut outputs);
             }
             for (i, row) in outputs.iter().enumerate().take(rows) {
@@ -221,7 +224,7 @@ impl SimdOp for Outputs<'_> {
 }
 
 impl Outputs<'_> {
-    /// Sums directly each output whose magnitude does not clear `noise`.
+    /// Sums directly each output that cannot be told from `noise`.
     #[inline(always)]
     fn repair<I: Isa>(
         &self,
@@ -230,10 +233,17 @@ impl Outputs<'_> {
         noise: I::F32,
         outputs: &mut [[[I::F32; 1]; 4]; 4],
     ) {
-        let (ops, tile) = (isa.f32(), (self.tile)());
+        let (ops, tile) = (isa.f32(), self.tile);
         for (i, row) in outputs.iter_mut().enumerate().take(self.size[0]) {
             for (j, [output]) in row.iter_mut().enumerate().take(self.size[1]) {
-                if isa.m32().all(ops.ge(ops.abs(*output), noise)) {
+                // A blank window's output is exact only if it is zero.
+                let is_blank = self.blank >> (4 * i + j) & 1 == 1;
+                let size = ops.abs(*output);
+                if isa.m32().all(if is_blank {
+                    ops.eq(size, ops.zero())
+                } else {
+                    ops.ge(size, noise)
+                }) {
                     continue;
                 }
                 // One for each row of the window, so that they do not wait for each other.

@@ -119,8 +119,19 @@ impl Work<'_> {
             let mut first = 0;
             for (index, (tile, size)) in tiles.clone().zip(sizes).enumerate() {
                 let (sums, step) = (sums.wrapping_add(index * row), self.room.sums_step);
-                let tile = &|| self.tile(tile);
-                simd::run(Outputs { sums, step, width: row, size, target, first, tile, panel });
+                let tile = &self.tile(tile);
+                let blank = self.blank_windows(tile);
+                simd::run(Outputs {
+                    sums,
+                    step,
+                    width: row,
+                    size,
+                    target,
+                    first,
+                    tile,
+                    blank,
+                    panel,
+                });
                 first += size[0] * size[1];
             }
         };
@@ -129,6 +140,22 @@ impl Work<'_> {
         let spare = Target::plain(self.memory.wrapping_add(self.room.spare), &in_spare);
         // SAFETY: the block is ours, and each tile puts its pixels.
         unsafe { self.sink.write(&block, spare, &compute) };
+    }
+
+    /// Bit `4 × i + j` is set if the window of the output at `i`, `j` holds only zeros.
+    fn blank_windows(&self, tile: &Tile) -> u16 {
+        let is_zero = |pixel: *const f32| {
+            // SAFETY: each pixel has this many floats, and the padding's is at the room's start.
+            let channels = unsafe { std::slice::from_raw_parts(pixel, self.winograd.channels) };
+            pixel == self.memory.cast_const() || channels.iter().all(|&it| it == 0.0)
+        };
+        // Every window has one of the four pixels in the middle.
+        if !tile[2..4].iter().any(|row| row[2..4].iter().any(|&pixel| is_zero(pixel))) {
+            return 0;
+        }
+        let is_blank =
+            |at: &usize| (0..9).all(|tap| is_zero(tile[at / 4 + tap / 3][at % 4 + tap % 3]));
+        (0..16).filter(is_blank).fold(0, |bits, at| bits | 1 << at)
     }
 
     /// A tile's image, and its first output.
