@@ -4,7 +4,7 @@ use std::ops::RangeBounds;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
-use crate::config::{SyncLevel, settings};
+use crate::base::config::{SyncLevel, settings};
 use crate::{
     Buffer, CompNode, Comparer, Comparison, DeviceList, DeviceTensor, DeviceType, Devices, Event,
     FrozenSequence, HostBuffer, Input, Locator, Outputs, Pending, Resolution, Result, Sequence,

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use crate::backend::cuda::installation;
 pub use crate::backend::fork_policy::{ForkPolicy, set_fork_policy};
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Whether this build has the CUDA backend. The machine may still lack a driver or a card.
 pub const fn is_built() -> bool {

@@ -62,20 +62,9 @@
 #![cfg_attr(for_size, feature(optimize_attribute))]
 
 // The layers, from the bottom. A module imports only those above it in this list.
-mod error;
+mod base;
 
-mod dtype;
-mod flags;
-mod free_list;
-mod host_memory;
-mod limits;
-mod locator;
 mod platform;
-mod simd;
-mod small_map;
-mod tensor;
-
-pub mod config;
 
 mod kernel;
 
@@ -90,9 +79,15 @@ mod node;
 #[allow(clippy::exhaustive_structs, reason = "DLPack fixes their fields")]
 pub mod dlpack;
 
+mod ir;
+
 mod ops;
 
 mod graph;
+
+mod passes;
+
+mod plan;
 
 mod sequence;
 
@@ -108,11 +103,13 @@ mod onnx;
 mod blocking;
 
 #[cfg(all(test, feature = "wgpu"))]
+#[path = "../tests/unit/device_loss.rs"]
 mod device_loss;
 
 // Only `scripts/fuzz` sets `compnode_fuzz`. It builds these features, and so does `scripts/test`.
 #[cfg(all(any(test, compnode_fuzz), feature = "cli", any(feature = "cuda", feature = "rocm")))]
 #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+#[path = "../tests/fuzz/mod.rs"]
 pub mod fuzz;
 // What the command's files, one of which is fuzzed, call this crate.
 #[cfg(any(test, compnode_fuzz))]
@@ -140,22 +137,23 @@ struct ManualSamples;
 pub use backend::device_info::DeviceInfo;
 pub use backend::discovery::{AbsentBackend, Devices, devices};
 pub use backend::node_flags::NodeFlags;
+pub use base::config;
+pub use base::dtype::{DType, Element};
+pub use base::error::{Error, Result};
+pub use base::locator::{DeviceType, Locator};
+pub use base::tensor::Tensor;
 #[cfg(not(target_family = "wasm"))]
 pub use blocking::{
     device_count_blocking, devices_blocking, enable_peer_access_blocking, finalize_blocking,
     resolve_blocking, sync_all_blocking,
 };
-pub use dtype::{DType, Element};
-pub use error::{Error, Result};
-pub use graph::{
-    Dim, Graph, GraphOpt, InputInfo, Options, Origin, SeqOpt, SublinearMemConfig, Var,
-};
+pub use graph::{Graph, Origin, Var};
 pub use half::f16;
+pub use ir::{Dim, GraphOpt, InputInfo, Options, SeqOpt, SublinearMemConfig};
 #[cfg(target_family = "wasm")]
 #[doc(hidden)]
 pub use kernel::TypeLayout;
 pub use kernel::{HostLaunch, Kernel, KernelBinary, KernelBuilder};
-pub use locator::{DeviceType, Locator};
 pub use node::{
     Argument, Buffer, CompNode, Dependent, DeviceList, DeviceTensor, Event, EventFlags, EventPool,
     HostBuffer, LaunchGeometry, LaunchPlanner, MemoryAction, MemoryEvent, MemorySide, MemoryStatus,
@@ -165,9 +163,8 @@ pub use node::{
 #[cfg(feature = "onnx")]
 pub use onnx::{ExternalData, Model, OnnxFile};
 pub use ops::{Interpolation, KernelCall, PadMode, Padding, ScatterMode, Size, Window};
+pub use plan::{ArenaBlock, CommandKind, NodeMemory, PlanReport, PlanSummary, PlannedCommand};
 pub use sequence::{
-    ArenaBlock, CommandKind, Comparer, Comparison, Difference, ErrorReporter, FrozenSequence,
-    Input, NodeMemory, Outputs, PlanInput, PlanReport, PlanSummary, PlannedCommand, Sequence,
-    StaticSource, Step, Trace, TraceSpan,
+    Comparer, Comparison, Difference, ErrorReporter, FrozenSequence, Input, Outputs, PlanInput,
+    Sequence, StaticSource, Step, Trace, TraceSpan,
 };
-pub use tensor::Tensor;

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use super::Region;
 use super::collective::{Call, hash};
-use crate::error::Error;
+use crate::base::error::Error;
 
 /// What a rank tells the others. Reports are combined by taking the maximum of each field.
 #[derive(Clone, Copy, Default, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]

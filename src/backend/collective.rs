@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 
 use super::Region;
 use super::agreement::Ledger;
-use crate::dtype::DType;
-use crate::error::{Error, Result, invalid};
-use crate::tensor::TensorType;
+use crate::base::dtype::DType;
+use crate::base::error::{Error, Result, invalid};
+use crate::base::tensor::TensorType;
 
 /// How the ranks' elements are combined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::cpu::Args;
 use super::{Region, StreamId};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::kernel::{FaultSite, Shader};
 
 /// One step for a device: a copy, a fill, a kernel dispatch, a matrix product, a host task or a

@@ -1,7 +1,7 @@
 //! What a device tells about itself.
 
+use crate::base::locator::{DeviceType, Locator};
 use crate::kernel::Limits;
-use crate::locator::{DeviceType, Locator};
 
 /// A device that is present. What its driver does not tell is `None`.
 ///

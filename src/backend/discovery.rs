@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{CompNodeBackend, DeviceInfo, cpu};
-use crate::error::{Error, Result, listed};
-use crate::locator::{DeviceType, Locator};
+use crate::base::error::{Error, Result, listed};
+use crate::base::locator::{DeviceType, Locator};
 
 /// A backend that has no device here.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::kernel::FaultSite;
 
 /// How many faults there were, the site of the first, its four details, and padding.

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use crate::host_memory::HostMemory;
+use crate::base::host_memory::HostMemory;
 
 /// One allocation from a driver. Clones share it.
 #[derive(Clone)]

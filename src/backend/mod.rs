@@ -55,9 +55,9 @@ pub use memory::Memory;
 pub(crate) use memory::{Region, Storage};
 pub(crate) use node_flags::NodeFlags;
 
-use crate::error::{Error, Result, unsupported};
+use crate::base::error::{Error, Result, unsupported};
+use crate::base::locator::DeviceType;
 use crate::kernel::Limits;
-use crate::locator::DeviceType;
 
 /// One ordered queue of work on one device.
 pub trait CompNodeBackend: sealed::Sealed + Any + Send + Sync {

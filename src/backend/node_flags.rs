@@ -1,6 +1,6 @@
 //! What a backend can do, as users are told it.
 
-use crate::flags::flags;
+use crate::base::flags::flags;
 
 flags! {
     /// What a node's backend can do. The runtime itself sees to any duty that this implies.

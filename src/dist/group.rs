@@ -5,13 +5,13 @@ use std::{env, fmt};
 
 use super::{Reduction, Rendezvous, later};
 use crate::backend::collective::Pattern;
-use crate::dtype::DType;
-use crate::error::{Result, ensure, unsupported};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure, unsupported};
+use crate::base::locator::DeviceType;
+use crate::base::tensor::TensorType;
 use crate::graph::{Graph, Var};
-use crate::locator::DeviceType;
 use crate::node::CompNode;
 use crate::ops::collective::{Collective, Engine};
-use crate::tensor::TensorType;
 
 /// Processes that compute together, as one of them sees it. Clones are the same group.
 ///

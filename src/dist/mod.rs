@@ -14,7 +14,7 @@ pub use group::Group;
 pub use rendezvous::{Member, Registration, Rendezvous, Server, ServerOptions};
 
 pub use crate::backend::collective::Reduction;
-use crate::error::{Error, Result, catch_panic};
+use crate::base::error::{Error, Result, catch_panic};
 
 /// How long one process waits for another, unless it is told otherwise.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);

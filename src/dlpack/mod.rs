@@ -24,11 +24,11 @@ pub use abi::{
     DLDataType, DLDevice, DLManagedTensor, DLManagedTensorVersioned, DLPackVersion, DLTensor,
 };
 
-use crate::dtype::DType;
-use crate::error::{Result, unsupported};
-use crate::locator::DeviceType;
+use crate::base::dtype::DType;
+use crate::base::error::{Result, unsupported};
+use crate::base::locator::DeviceType;
+use crate::base::tensor::{Tensor, TensorType};
 use crate::node::{DeviceTensor, Job, Pending};
-use crate::tensor::{Tensor, TensorType};
 
 const HOST: DLDevice = DLDevice { device_type: abi::CPU, device_id: 0 };
 

@@ -7,11 +7,12 @@ use std::ops::Range;
 use std::panic::Location;
 use std::sync::Arc;
 
-use super::{Graph, SiteId, Var};
-use crate::error::{Result, ensure, invalid};
+use super::{Graph, Var};
+use crate::base::error::{Result, ensure, invalid};
+use crate::base::small_map::SmallMap;
+use crate::ir::SiteId;
 use crate::node::CompNode;
 use crate::ops::Operator;
-use crate::small_map::SmallMap;
 
 /// What applies to the operators that are being added.
 #[derive(Default)]

@@ -4,12 +4,13 @@
 
 use std::sync::Arc;
 
-use super::{Graph, Node, Var};
-use crate::dtype::DType;
-use crate::error::{Result, invalid};
+use super::{Graph, Var};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, invalid};
+use crate::base::tensor::{Tensor, TensorType};
+use crate::ir::Node;
 use crate::node::{Buffer, CompNode, DeviceTensor, Job};
 use crate::ops::{self, Cast, Lowered, Lowering, Narrow, Operand, Scratch, Slot, Tuning};
-use crate::tensor::{Tensor, TensorType};
 
 /// A result. That of an `f16` value may be in `f32`, as it is in a compiled graph.
 #[derive(Clone)]

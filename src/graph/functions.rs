@@ -1,10 +1,10 @@
 //! Comparisons, logic and elementwise functions, as methods of [`Var`].
 
 use super::Var;
-use crate::dtype::DType;
-use crate::error::Result;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
+use crate::base::tensor::Tensor;
 use crate::ops::{Binary, Comparison, Logic, Unary, all_floats};
-use crate::tensor::Tensor;
 
 impl Var {
     /// The remainder with this value's sign, as `%` gives. An integer's by zero fails the run.

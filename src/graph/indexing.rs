@@ -1,8 +1,8 @@
 //! The operators that take indices, as methods of [`Var`].
 
 use super::Var;
-use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure};
 use crate::ops::{Gather, Operator, Scatter, ScatterMode};
 
 /// Indices are `i64` or `i32`, and may count from the end. One that is out of range fails the run.

@@ -1,10 +1,11 @@
 //! A graph of one operator, taken out of a program.
 
-use super::{Dim, Graph, InputInfo, Node, Options, Var};
-use crate::error::Result;
+use super::{Graph, Var};
+use crate::base::error::Result;
+use crate::base::tensor::Tensor;
+use crate::ir::{Dim, InputInfo, Node, Options};
 use crate::node::CompNode;
 use crate::ops::{self, Operand};
-use crate::tensor::Tensor;
 
 impl Graph {
     /// A graph in which `operator` runs on `node` as it is, and its outputs. Each operand is a

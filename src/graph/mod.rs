@@ -5,16 +5,11 @@ mod eager;
 mod external;
 mod functions;
 mod indexing;
-mod input;
 mod isolate;
 mod movement;
 mod normalisation;
 mod operators;
-mod options;
 mod overrides;
-mod passes;
-mod placement;
-mod program;
 mod quantization;
 mod reductions;
 mod spatial;
@@ -29,21 +24,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use annotations::Origin;
 use annotations::Scopes;
-pub use input::{Dim, InputInfo};
-pub use options::{GraphOpt, Options, SeqOpt};
 use parking_lot::Mutex;
-pub(crate) use placement::{Site, SiteId};
-use program::Value;
-pub(crate) use program::{Node, Program, ValueId};
-use state::State;
-pub use sublinear::SublinearMemConfig;
 
-use crate::dtype::DType;
-use crate::error::{Result, ensure, unsupported};
-use crate::limits::MAX_OPERATORS;
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure, unsupported};
+use crate::base::limits::MAX_OPERATORS;
+use crate::base::tensor::Tensor;
+use crate::ir::{Dim, InputInfo, Node, Options, Program, Site, State, Value, ValueId};
 use crate::node::CompNode;
 use crate::ops::{KernelCall, Operand, Operator, Tuning};
-use crate::tensor::Tensor;
 
 /// Operators and the values between them, to be compiled into a [`Sequence`](crate::Sequence).
 /// Clones are the same graph.

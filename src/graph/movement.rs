@@ -1,9 +1,9 @@
 //! The operators that repeat, cut and surround, as methods of [`Var`].
 
 use super::Var;
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::tensor::Tensor;
 use crate::ops::{self, PadMode};
-use crate::tensor::Tensor;
 
 impl Var {
     /// A vector from `start` up to `limit`, in steps of `step`. All three decide a shape.

@@ -3,11 +3,11 @@
 //! They are built of simpler operators, as most exporters write them, and compiling recognises both.
 
 use super::Var;
-use crate::dtype::DType;
-use crate::error::{Result, ensure};
-use crate::limits::MAX_RANK;
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure};
+use crate::base::limits::MAX_RANK;
+use crate::base::tensor::Tensor;
 use crate::ops::{self, Binary, all_floats};
-use crate::tensor::Tensor;
 
 /// In `f32`. The statistics keep the axes that they are over, at size 1.
 pub(crate) struct Standardised {

@@ -1,10 +1,10 @@
 //! The operators, as methods of [`Var`].
 
 use super::Var;
-use crate::dtype::DType;
-use crate::error::{Result, invalid, unsupported};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, invalid, unsupported};
+use crate::base::tensor::Tensor;
 use crate::ops::{self, Binary, Operator, Unary, Window};
-use crate::tensor::Tensor;
 
 /// Each has the meaning of its namesake in ONNX. A negative axis counts from the end, and
 /// elementwise operators broadcast by NumPy's rule.

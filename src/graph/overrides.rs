@@ -3,10 +3,12 @@
 //! Many models list all their weights so, and never have one overridden. So each stays a constant,
 //! to be folded and packed like any other, until some run gives it.
 
-use super::Program;
 #[cfg(feature = "onnx")]
-use super::{Graph, InputInfo, Var};
-use crate::error::Result;
+use super::{Graph, Var};
+use crate::base::error::Result;
+#[cfg(feature = "onnx")]
+use crate::ir::InputInfo;
+use crate::ir::Program;
 use crate::ops::Operand;
 
 #[cfg(feature = "onnx")]

@@ -4,10 +4,10 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use super::Var;
-use crate::dtype::DType;
-use crate::error::Result;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
+use crate::base::tensor::Tensor;
 use crate::ops::{DynamicQuantize, Granularity, Linear, MatMulInteger, Operator};
-use crate::tensor::Tensor;
 
 /// A quantized element stands for `(element - zero_point) × scale`. A scale and its zero point are
 /// single, or are vectors with one for each index of `axis`.

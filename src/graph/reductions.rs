@@ -1,9 +1,9 @@
 //! The operators that combine elements along axes, as methods of [`Var`].
 
 use super::Var;
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::tensor::Tensor;
 use crate::ops::{ArgExtreme, Axes, CumSum, Reduce, Softmax, Statistic};
-use crate::tensor::Tensor;
 
 /// Those that take `axes` reduce all if there are none, and with `keep_dims` leave each at size 1.
 impl Var {

@@ -1,8 +1,8 @@
 //! Pooling, resizing and transposed convolution, as methods of [`Var`].
 
 use super::Var;
-use crate::dtype::DType;
-use crate::error::{Result, unsupported};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, unsupported};
 use crate::ops::{self, Interpolation, Pooling, Resize, Window};
 
 impl Var {

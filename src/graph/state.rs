@@ -1,31 +1,11 @@
 //! Values that last from one run to the next.
 
-use super::{Graph, Program, ValueId, Var};
-use crate::error::{Result, ensure, invalid, unsupported};
+use super::{Graph, Var};
+use crate::base::error::{Result, ensure, invalid, unsupported};
+use crate::base::tensor::Tensor;
+use crate::ir::Program;
+use crate::ir::State;
 use crate::ops::{Operand, ReplaceSlice};
-use crate::tensor::Tensor;
-
-#[derive(Clone)]
-pub(crate) struct State {
-    pub name: String,
-    pub initial: Tensor,
-    /// What it holds when a run starts.
-    pub value: ValueId,
-    /// What it holds when the run ends.
-    pub next: ValueId,
-}
-
-impl State {
-    pub fn is_assigned(&self) -> bool {
-        self.next != self.value
-    }
-
-    pub fn check_shape(&self, shape: &[usize]) -> Result<()> {
-        let (name, ty) = (&self.name, self.initial.ty());
-        ensure!(shape == ty.shape(), "the state {name:?} is {ty}, so cannot be assigned {shape:?}");
-        Ok(())
-    }
-}
 
 impl Graph {
     /// Declares a value that stays on the graph's node from run to run, with the type of `initial`.

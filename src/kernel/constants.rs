@@ -4,8 +4,8 @@
 use std::collections::HashMap;
 
 use super::source::words;
-use crate::error::{Result, unsupported};
-use crate::limits::wgsl::MAX_WORDS;
+use crate::base::error::{Result, unsupported};
+use crate::base::limits::wgsl::MAX_WORDS;
 
 /// `code` has no comments, and few enough declarations to recurse on.
 pub(super) fn check(code: &str) -> Result<()> {

@@ -16,8 +16,8 @@ use super::Module;
 use super::cpu::run_once;
 use super::module::{located, parse};
 use super::source::{blanked, declarations, find_outermost, is_name_part, without_comments, words};
-use crate::error::{Result, listed, unsupported};
-use crate::limits::wgsl::MAX_REPARSED_BYTES;
+use crate::base::error::{Result, listed, unsupported};
+use crate::base::limits::wgsl::MAX_REPARSED_BYTES;
 
 /// `source` with a constant in place of each such call. All else keeps its line and column, and a
 /// source with another error is left for the checks to refuse.

@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::{Kernel, Limits};
-use crate::error::{Error, Result, invalid};
+use crate::base::error::{Error, Result, invalid};
 
 const MAX_BUFFERS: usize =
     (Limits::WIDEST.storage_buffers + Limits::WIDEST.uniform_buffers) as usize;

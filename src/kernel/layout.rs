@@ -4,8 +4,8 @@ use naga::{StructMember, TypeInner};
 
 use super::module::position;
 use super::source::without_comments;
-use crate::error::{Result, unsupported};
-use crate::limits::wgsl::MAX_TYPE_DEPTH;
+use crate::base::error::{Result, unsupported};
+use crate::base::limits::wgsl::MAX_TYPE_DEPTH;
 
 /// Refuses a type that is too deep for all that recurses on it.
 pub(super) fn check_depth(source: &str, module: &naga::Module) -> Result<()> {

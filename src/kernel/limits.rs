@@ -3,7 +3,7 @@
 use naga::AddressSpace;
 
 use super::{Module, Space};
-use crate::error::{Result, unsupported};
+use crate::base::error::{Result, unsupported};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Limits {

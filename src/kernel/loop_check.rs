@@ -5,7 +5,7 @@
 
 use super::source::{declarations, without_attributes, without_comments, words};
 use super::{Shader, Space, wgsl};
-use crate::error::listed;
+use crate::base::error::listed;
 
 /// A shader that does what `original` does, and raises a fault if a loop has ended early.
 pub(super) fn with_loop_check(original: &Shader) -> Shader {
@@ -19,7 +19,7 @@ pub(super) fn with_loop_check(original: &Shader) -> Shader {
     }
 
     let record = original.spare_binding(Space::ReadWrite);
-    let check = wgsl!("loop_check").replace("BINDING", &record.index.to_string());
+    let check = wgsl!("runtime/loop_check").replace("BINDING", &record.index.to_string());
     let bindings = [&original.bindings[..], &[record]].concat();
     Shader { source: (source + &check).into(), bindings, raises_faults: true, ..original.clone() }
 }

@@ -5,8 +5,8 @@ mod constants;
 pub(crate) mod cpp;
 pub(crate) mod cpu;
 mod evaluate;
-mod fold;
 mod host;
+mod large_grid;
 mod layout;
 mod limits;
 mod loop_check;
@@ -42,7 +42,7 @@ pub(crate) use text::wgsl;
 pub(crate) use user::Fitted;
 pub use user::{Kernel, KernelBuilder};
 
-use crate::error::{Error, Result, catch_panic, unsupported};
+use crate::base::error::{Error, Result, catch_panic, unsupported};
 use crate::platform::with_deep_stack;
 
 /// The invocations in a workgroup of the built-in kernels: WebGPU's guaranteed maximum.

@@ -11,7 +11,7 @@ use naga::{
 };
 
 use super::{Binding, Space, compiling, layout, messages, pointers, returns};
-use crate::error::{Error, Result, catch_panic, ensure, invalid, listed, unsupported};
+use crate::base::error::{Error, Result, catch_panic, ensure, invalid, listed, unsupported};
 use crate::platform::sort_by_key;
 
 /// One compute entry point and what it uses, with every override replaced by its value.

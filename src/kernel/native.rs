@@ -6,8 +6,8 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::Limits;
-use crate::error::{Result, ensure, unsupported};
-use crate::locator::DeviceType;
+use crate::base::error::{Result, ensure, unsupported};
+use crate::base::locator::DeviceType;
 
 /// A function in a binary that was built with a vendor's tools, for
 /// [`KernelBuilder::cambricon`](crate::KernelBuilder::cambricon) or

@@ -24,8 +24,8 @@ use naga::{
 use super::module::{located, position};
 use super::source::{blanked, declarations, without_comments, words};
 use super::visit::{Renumbering, for_each_block};
-use crate::error::{Result, unsupported};
-use crate::limits::wgsl::{MAX_CALL_DEPTH, MAX_FUNCTION_COPIES, MAX_WORDS};
+use crate::base::error::{Result, unsupported};
+use crate::base::limits::wgsl::{MAX_CALL_DEPTH, MAX_FUNCTION_COPIES, MAX_WORDS};
 
 /// `source` without any directive that asks for the extension, which naga would refuse.
 pub(super) fn without_requirement(source: &str) -> String {

@@ -3,7 +3,7 @@
 use naga::{Handle, Scalar, ScalarKind, TypeInner, VectorSize};
 
 use super::Module;
-use crate::dtype::DType;
+use crate::base::dtype::DType;
 
 /// How a WGSL type lies in memory. Sizes, strides and offsets are in bytes.
 #[doc(hidden)]

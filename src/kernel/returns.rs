@@ -7,7 +7,7 @@ use naga::{Block, Expression, Span, Statement};
 
 use super::module::located;
 use super::visit::for_each_block;
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Gives a value to each `return` that naga has added, and says whether there was any.
 pub(super) fn complete(source: &str, module: &mut naga::Module) -> Result<bool> {

@@ -4,8 +4,8 @@ use naga::Span;
 
 use super::module::{LINE_BREAKS, position};
 use super::{Module, constants};
-use crate::error::{Result, unsupported};
-use crate::limits::wgsl::{
+use crate::base::error::{Result, unsupported};
+use crate::base::limits::wgsl::{
     MAX_BRACKET_DEPTH, MAX_BRANCH_DEPTH, MAX_BYTES, MAX_CHAINED_OPERATORS, MAX_DECLARATIONS,
 };
 use crate::platform::{sort_by_key, with_deep_stack};

@@ -6,7 +6,7 @@
 use std::fmt::Display;
 
 use super::{Binding, FaultSite, Shader, Space, wgsl};
-use crate::dtype::DType;
+use crate::base::dtype::DType;
 
 /// A built-in kernel under construction. Its text must declare `struct Params`.
 pub(crate) struct Template {

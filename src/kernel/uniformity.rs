@@ -12,7 +12,7 @@ use naga::{
     StorageAccess, Type, TypeInner,
 };
 
-use crate::limits::wgsl::{MAX_CALL_DEPTH, MAX_DEPTH};
+use crate::base::limits::wgsl::{MAX_CALL_DEPTH, MAX_DEPTH};
 
 pub(super) type Violation = (Span, String);
 

@@ -9,10 +9,10 @@ use super::module::{located, override_keys};
 use super::source::{check_size, with_explicit_zeros};
 use super::{
     HostLaunch, KernelBinary, Limits, Module, NativeVariants, Resource, Shader, Space, compiling,
-    evaluate, fold, grid, pointers, uniformity, writer,
+    evaluate, grid, large_grid, pointers, uniformity, writer,
 };
-use crate::error::{Result, ensure};
-use crate::locator::DeviceType;
+use crate::base::error::{Result, ensure};
+use crate::base::locator::DeviceType;
 
 /// A compute shader in WGSL that runs on any node. Clones are the same kernel.
 ///
@@ -277,7 +277,7 @@ impl Kernel {
         let is_rewritten = limits.takes_wgsl && module.needs_rewriting;
         let adapt = || {
             let shader = match (is_folded, is_rewritten || hides_names(&shader.source)) {
-                (true, _) => fold::fold(module, shader)?,
+                (true, _) => large_grid::fold(module, shader)?,
                 (false, true) => writer::rewritten(module, shader)?,
                 (false, false) => shader.clone(),
             };

@@ -2,7 +2,7 @@
 
 use naga::{AtomicFunction, Block, Expression, Handle, Range, Statement};
 
-use crate::error::{Error, Result, unsupported};
+use crate::base::error::{Error, Result, unsupported};
 
 /// Calls `visit` on `body` and then on every block within it. This does not recurse, so `visit` may.
 pub(super) fn for_each_block(

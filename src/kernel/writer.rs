@@ -11,7 +11,7 @@ use super::layout::restore_sizes;
 use super::module::validate;
 use super::source::words;
 use super::{Module, Shader};
-use crate::error::{Error, Result, unsupported};
+use crate::base::error::{Error, Result, unsupported};
 
 /// A shader that does what `original` does, in the core WGSL that its module has been rewritten to.
 pub(super) fn rewritten(module: &Module, original: &Shader) -> Result<Shader> {

@@ -3,10 +3,11 @@
 use super::resolve::{ACCELERATORS, counts_as_hardware, resolve_locator, xpu_type};
 use super::{CompNode, Resolution, registry};
 use crate::backend::{cpu, discover};
-use crate::config::settings;
-use crate::error::Result;
-use crate::locator::{DeviceType, Locator};
-use crate::platform::{self, sync::Mutex};
+use crate::base::config::settings;
+use crate::base::error::Result;
+use crate::base::locator::{DeviceType, Locator};
+use crate::platform;
+use crate::platform::sync::Mutex;
 
 /// The physical locators that would not open. They are not tried again, so that `auto` keeps
 /// giving the same node and gives each reason only once.

@@ -8,8 +8,8 @@ use super::job::History;
 use super::pool::Block;
 use super::{CompNode, HostBuffer, Job, Marker, MemoryAction, MemoryEvent, MemorySide, Pending};
 use crate::backend::{Op, Region, cpu};
-use crate::error::{Error, Result, invalid};
-use crate::host_memory::HostMemory;
+use crate::base::error::{Error, Result, invalid};
+use crate::base::host_memory::HostMemory;
 use crate::platform;
 use crate::platform::sync::{Mutex, MutexGuard};
 

@@ -4,9 +4,9 @@ use std::fmt;
 
 use super::{Buffer, CompNode, Marker, Pending};
 use crate::backend::Region;
-use crate::dtype::DType;
-use crate::error::Result;
-use crate::tensor::{Tensor, TensorType};
+use crate::base::dtype::DType;
+use crate::base::error::Result;
+use crate::base::tensor::{Tensor, TensorType};
 
 /// A [`Buffer`] with a dtype and a shape. Clones share the buffer.
 ///

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{CompNode, Job, Marker, Pending};
-use crate::error::{Result, ensure, invalid};
-use crate::flags::flags;
+use crate::base::error::{Result, ensure, invalid};
+use crate::base::flags::flags;
 use crate::platform::sync::Mutex;
 
 flags! {

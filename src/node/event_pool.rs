@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{CompNode, Event, EventFlags};
-use crate::error::{Result, ensure, invalid};
+use crate::base::error::{Result, ensure, invalid};
 use crate::platform::sync::Mutex;
 
 /// Lends events of one node, all with the same flags. It can be shared between threads.

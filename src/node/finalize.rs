@@ -5,12 +5,12 @@ use std::sync::{Arc, Weak};
 
 use super::job::Tickets;
 use super::{CompNode, Marker, registry};
-use crate::backend::waiting_stream;
-use crate::error::{Result, catch_panic, ensure, log_panic};
-use crate::locator::DeviceType;
+use crate::backend::{self, waiting_stream};
+use crate::base::error::{Result, catch_panic, ensure, log_panic};
+use crate::base::locator::DeviceType;
+use crate::base::small_map::SmallMap;
+use crate::platform;
 use crate::platform::sync::{Mutex, thread_local};
-use crate::small_map::SmallMap;
-use crate::{backend, platform};
 
 /// An object that holds on to nodes' resources, and wants to let go of them before [`finalize`].
 pub trait Dependent: Send + Sync {

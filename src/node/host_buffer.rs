@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::{CompNode, MemoryAction, MemoryEvent, MemorySide};
 use crate::backend::Region;
-use crate::error::Result;
-use crate::host_memory::HostMemory;
+use crate::base::error::Result;
+use crate::base::host_memory::HostMemory;
 
 /// Aligned host memory, used as a `[u8]`. For a CUDA node it is pinned.
 ///

@@ -7,8 +7,8 @@ use super::stream::{Stream, Work};
 use super::{Buffer, CompNode};
 use crate::backend::cpu::Args;
 use crate::backend::{Batch, Completion, Executes, HostTask, Op};
-use crate::error::{Error, Result, catch_panic};
-use crate::locator::Locator;
+use crate::base::error::{Error, Result, catch_panic};
+use crate::base::locator::Locator;
 use crate::platform::sync::{Mutex, MutexGuard};
 
 /// Commands to queue, with what they depend on.

@@ -2,7 +2,7 @@
 
 use super::job::Tickets;
 use super::{CompNode, Job, Marker};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::platform::Worker;
 
 /// Either all of its jobs are queued or none is, and no other job comes between them.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::{Buffer, CompNode, DeviceTensor, Job, JobGroup};
 use crate::backend::cpu::{self, Args};
 use crate::backend::{Dispatch, Executes, HostTask, Op, Properties, Region};
-use crate::error::{Result, ensure, invalid, listed, unsupported};
-use crate::host_memory::HostMemory;
+use crate::base::error::{Result, ensure, invalid, listed, unsupported};
+use crate::base::host_memory::HostMemory;
 use crate::kernel::{Fitted, HostLaunch, Kernel, Resource, Space};
 
 /// What one of a kernel's buffers is bound to. Buffers and device tensors convert into it.

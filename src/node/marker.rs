@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
 use crate::backend::{StreamId, TimeSpan, waiting_stream};
-use crate::error::{Error, Result, ensure, log_panic};
+use crate::base::error::{Error, Result, ensure, log_panic};
 use crate::platform;
 use crate::platform::sync::Mutex;
 

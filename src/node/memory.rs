@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Buffer, CompNode, HostBuffer, Job, MemoryStatus, Prealloc};
 use crate::backend::Op;
-use crate::error::{Result, catch_panic};
+use crate::base::error::{Result, catch_panic};
 
 pub(super) type Hook = Arc<dyn Fn(MemoryEvent) + Send + Sync>;
 

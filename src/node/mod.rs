@@ -22,6 +22,7 @@ mod pool;
 mod registry;
 mod resolve;
 #[cfg(all(test, shuttle))]
+#[path = "../../tests/unit/schedules.rs"]
 mod schedules;
 mod stream;
 #[cfg(all(feature = "wgpu-31", not(target_family = "wasm")))]
@@ -61,8 +62,8 @@ use stream::Stream;
 
 use crate::backend::cpu::{self, Args, Threads};
 use crate::backend::{CompNodeBackend, Executes, HostTask, NodeFlags, Op, Properties, inside};
-use crate::error::{Result, catch_panic, ensure, unsupported};
-use crate::locator::{DeviceType, Locator};
+use crate::base::error::{Result, catch_panic, ensure, unsupported};
+use crate::base::locator::{DeviceType, Locator};
 use crate::platform::sync::{Barrier, Mutex};
 
 /// One ordered, asynchronous queue of work on one device. Clones are the same node.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use super::{ErrorSlot, Marker};
-use crate::error::{Result, invalid};
+use crate::base::error::{Result, invalid};
 
 /// The result of work that is already queued: a future that needs no particular executor, borrows
 /// nothing, and is `Send`. Dropping it discards the result; the work still happens.

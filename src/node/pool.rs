@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 
 use super::marker::Fences;
 use crate::backend::{CompNodeBackend, Executes, Memory, Properties, Region, StreamId};
-use crate::error::{Error, Result, ensure, unsupported};
-use crate::free_list::{FreeList, Span};
+use crate::base::error::{Error, Result, ensure, unsupported};
+use crate::base::free_list::{FreeList, Span};
+use crate::base::small_map::SmallMap;
 use crate::platform::sync::Mutex;
-use crate::small_map::SmallMap;
 
 /// How much more than a request the pool takes from the driver. A new chunk has
 /// `min(max(size, min_request, reserved × growth), size + max_overhead)` bytes, rounded up to

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::pool::Pool;
 use super::{CompNode, Inner, Resolution, Stream, finalize};
 use crate::backend::{self, CompNodeBackend};
-use crate::error::{Result, unsupported};
+use crate::base::error::{Result, unsupported};
+use crate::base::small_map::SmallMap;
 use crate::platform::sync::Mutex;
 use crate::platform::{self, sort_by_key};
-use crate::small_map::SmallMap;
 
 const MAX_NODES_PER_BACKEND: usize = 1024;
 

@@ -4,9 +4,9 @@ use std::sync::Once;
 
 use super::auto;
 use crate::backend::{DeviceInfo, cpu, discover};
-use crate::config::settings;
-use crate::error::{Result, ensure};
-use crate::locator::{DeviceType, Locator};
+use crate::base::config::settings;
+use crate::base::error::{Result, ensure};
+use crate::base::locator::{DeviceType, Locator};
 use crate::platform::{self, HAS_THREADS};
 
 /// The types of device that `xpu` and `auto` prefer to the CPU, best first.

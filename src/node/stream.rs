@@ -13,8 +13,8 @@ use crate::backend::cpu::Args;
 use crate::backend::{
     Batch, CompNodeBackend, Completion, Executes, HostTask, Op, StreamId, inside, waiting_stream,
 };
-use crate::error::{Error, Result, catch_panic, log_panic};
-use crate::locator::Locator;
+use crate::base::error::{Error, Result, catch_panic, log_panic};
+use crate::base::locator::Locator;
 use crate::platform::sync::atomic::AtomicBool;
 use crate::platform::sync::thread::{self, ThreadId};
 use crate::platform::sync::{Condvar, Mutex, MutexGuard};

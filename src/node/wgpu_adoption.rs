@@ -2,8 +2,8 @@
 
 use super::{Buffer, CompNode, Resolution, at_once, registry};
 use crate::backend::wgpu::adoption;
-use crate::error::Result;
-use crate::locator::{DeviceType, Locator};
+use crate::base::error::Result;
+use crate::base::locator::{DeviceType, Locator};
 use crate::platform;
 
 impl CompNode {

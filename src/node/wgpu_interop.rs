@@ -2,7 +2,7 @@
 
 use super::{Buffer, CompNode};
 use crate::backend::wgpu as backend;
-use crate::error::{Result, unsupported};
+use crate::base::error::{Result, unsupported};
 
 impl CompNode {
     /// The device and queue behind a wgpu node.

@@ -1,7 +1,7 @@
 //! Counting a file's parts as it is read, since the decoder allocates for each without a limit.
 
-use crate::error::{Result, invalid, unsupported};
-use crate::limits::MAX_FILE_PARTS;
+use crate::base::error::{Result, invalid, unsupported};
+use crate::base::limits::MAX_FILE_PARTS;
 
 /// The messages that hold others.
 #[derive(Clone, Copy)]

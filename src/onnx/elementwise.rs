@@ -1,7 +1,7 @@
 //! Importers of the elementwise operators that take more than a line.
 
 use super::node::Node;
-use crate::error::{Result, invalid};
+use crate::base::error::{Result, invalid};
 use crate::graph::Var;
 
 pub(super) fn cast_like(n: &mut Node<'_>) -> Result<Var> {

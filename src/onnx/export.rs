@@ -8,11 +8,12 @@ use super::import::{KEEP, UNROUNDED};
 use super::ranks;
 use super::state::{self, Pair, STATE};
 use super::writer::{self, Message};
-use crate::dtype::DType;
-use crate::error::{Error, Result, ensure, unsupported};
-use crate::graph::{Dim, Graph, Node, Program, ValueId, Var};
+use crate::base::dtype::DType;
+use crate::base::error::{Error, Result, ensure, unsupported};
+use crate::base::tensor::Tensor;
+use crate::graph::{Graph, Var};
+use crate::ir::{Dim, Node, Program, ValueId};
 use crate::ops::{Attribute, Narrow, Role, Softmax, Source, Spelling};
-use crate::tensor::Tensor;
 
 /// The version of the format that came with [`Spelling::OPSET`].
 const IR_VERSION: i64 = 11;

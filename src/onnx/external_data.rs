@@ -4,7 +4,7 @@ use std::io::{Read, Seek, SeekFrom};
 
 use super::reader::read_onto;
 use super::{foreign, proto, tensor};
-use crate::error::{Error, Result, ensure, invalid};
+use crate::base::error::{Error, Result, ensure, invalid};
 
 /// Where the data is: a relative path that stays within the model's folder, and is not hidden.
 pub(super) fn location(tensor: &proto::Tensor) -> Result<&str> {

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::census::Holder;
 use super::{Model, external_data, folder, import, proto, reader, tensor};
-use crate::error::{Result, ensure, listed};
+use crate::base::error::{Result, ensure, listed};
 use crate::node::CompNode;
 
 /// An ONNX file that has been read but not yet loaded, so that weights which it keeps in separate

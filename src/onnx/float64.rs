@@ -10,10 +10,10 @@ use std::rc::Rc;
 use super::inline::Operation;
 use super::node::Node;
 use super::{proto, tensor};
-use crate::dtype::DType;
-use crate::error::{Error, Result, ensure, unsupported};
+use crate::base::dtype::DType;
+use crate::base::error::{Error, Result, ensure, unsupported};
+use crate::base::tensor::Tensor;
 use crate::graph::Var;
-use crate::tensor::Tensor;
 
 /// The operators that only rearrange their first input, so that a cast can come before them.
 const MOVERS: [&str; 10] = [

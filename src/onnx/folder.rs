@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use crate::error::{Result, ensure};
+use crate::base::error::{Result, ensure};
 
 /// Opens `path`, which the model in the file `model` names, if it leads to a file in that model's
 /// folder that is not hidden.

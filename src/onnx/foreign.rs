@@ -1,6 +1,6 @@
 //! Files that are given in place of ONNX's, known by how they start.
 
-use crate::error::{Error, invalid, unsupported};
+use crate::base::error::{Error, invalid, unsupported};
 
 /// How much of a file it takes to know it.
 pub(super) const START: usize = 256;

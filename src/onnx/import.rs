@@ -7,9 +7,9 @@ use super::scope::{self, Scope};
 use super::state::{self, STATE};
 use super::support::{self, NEWEST_OPSET};
 use super::{Model, order, proto};
-use crate::error::{Result, ensure, invalid, unsupported};
+use crate::base::error::{Result, ensure, invalid, unsupported};
+use crate::base::limits::MAX_OPERATORS;
 use crate::graph::{Graph, Var};
-use crate::limits::MAX_OPERATORS;
 use crate::node::CompNode;
 
 /// Older versions of the format had to list every initializer as an input. From this one on, an

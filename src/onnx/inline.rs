@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::proto::{self, canonical};
 use super::support;
-use crate::error::{Result, ensure, unsupported};
-use crate::limits::{MAX_FUNCTION_DEPTH, MAX_INLINED_BYTES, MAX_OPERATORS};
+use crate::base::error::{Result, ensure, unsupported};
+use crate::base::limits::{MAX_FUNCTION_DEPTH, MAX_INLINED_BYTES, MAX_OPERATORS};
 
 /// A node that calls no local function.
 pub(super) struct Operation {

@@ -2,7 +2,7 @@
 
 use super::node::{Node, required};
 use super::{proto, tensor};
-use crate::error::{Result, ensure, invalid};
+use crate::base::error::{Result, ensure, invalid};
 use crate::graph::Var;
 use crate::kernel::Kernel;
 use crate::ops::{KernelCall, Size};

@@ -42,11 +42,11 @@ use export::Export;
 pub use file::{ExternalData, OnnxFile};
 pub use model::Model;
 
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::tensor::Tensor;
 use crate::graph::{Graph, Var};
 use crate::node::CompNode;
 use crate::sequence::Sequence;
-use crate::tensor::Tensor;
 
 impl Sequence {
     /// Compiles the ONNX model in `bytes` for `node`. To extend it first, see [`Model`].

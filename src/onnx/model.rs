@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use super::OnnxFile;
 use super::export::{Export, export};
-use crate::error::{Error, Result, invalid, listed};
-use crate::graph::{Dim, Graph, Var};
+use crate::base::error::{Error, Result, invalid, listed};
+use crate::graph::{Graph, Var};
+use crate::ir::Dim;
 use crate::node::CompNode;
 use crate::sequence::{Comparer, Sequence};
 

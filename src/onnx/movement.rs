@@ -2,11 +2,11 @@
 
 use super::node::{Node, required};
 use super::operators::present;
-use crate::dtype::DType;
-use crate::error::{Result, ensure, unsupported};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure, unsupported};
+use crate::base::tensor::Tensor;
 use crate::graph::Var;
 use crate::ops;
-use crate::tensor::Tensor;
 
 pub(super) fn constant_of_shape(n: &mut Node<'_>) -> Result<Var> {
     let value = n.tensor("value")?.unwrap_or(Tensor::scalar(0.0f32));

@@ -2,10 +2,10 @@
 
 use super::proto::{self, Kind};
 use super::tensor;
-use crate::error::{Result, ensure, invalid, unsupported};
+use crate::base::error::{Result, ensure, invalid, unsupported};
+use crate::base::tensor::Tensor;
 use crate::graph::{Graph, Var};
 use crate::ops::Keyword;
-use crate::tensor::Tensor;
 
 /// Reading an input or an attribute takes it. One that is left over would change the meaning in a
 /// way that the importer does not know, so [`finish`](Self::finish) refuses it.

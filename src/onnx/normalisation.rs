@@ -2,8 +2,8 @@
 
 use super::node::Node;
 use super::tensor;
-use crate::dtype::DType;
-use crate::error::{Result, unsupported};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, unsupported};
 use crate::graph::Var;
 
 pub(super) fn batch(n: &mut Node<'_>) -> Result<Var> {

@@ -2,11 +2,11 @@
 
 use super::node::{Node, required};
 use super::{elementwise, movement, normalisation, quantization, reductions, spatial, tensor};
-use crate::dtype::DType;
-use crate::error::{Result, unsupported};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, unsupported};
+use crate::base::tensor::Tensor;
 use crate::graph::Var;
 use crate::ops::{self, Operator, Statistic};
-use crate::tensor::Tensor;
 
 pub(super) type Importer = fn(&mut Node<'_>) -> Result<Var>;
 

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::inline::Operation;
-use crate::error::{Result, invalid};
+use crate::base::error::{Result, invalid};
 
 /// Puts each node after those whose outputs it reads. Nodes that are already in order stay so.
 pub(super) fn sort(nodes: Vec<Operation>) -> Result<Vec<Operation>> {

@@ -1,7 +1,7 @@
 //! The operator `compnode::Extern`. Its attributes are a stored format; see `docs/saving.md`.
 
 use super::node::{Node, required};
-use crate::error::{Result, ensure};
+use crate::base::error::{Result, ensure};
 use crate::graph::Var;
 
 pub(super) fn import(n: &mut Node<'_>) -> Result<Var> {

@@ -2,8 +2,8 @@
 
 use super::node::Node;
 use super::tensor;
-use crate::dtype::DType;
-use crate::error::{Result, ensure, invalid};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure, invalid};
 use crate::graph::Var;
 use crate::ops::Granularity;
 

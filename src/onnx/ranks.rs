@@ -1,9 +1,9 @@
 //! How many dimensions values have, which ONNX wants stated of outputs even where their sizes vary.
 
-use crate::graph::{Dim, Node, Program};
-use crate::limits::MAX_RANK;
+use crate::base::limits::MAX_RANK;
+use crate::base::tensor::TensorType;
+use crate::ir::{Dim, Node, Program};
 use crate::ops::{self, Axes, Operand, Reduce};
-use crate::tensor::TensorType;
 
 /// Sizes to try for the open dimensions, until one suits the windows and reshapes on the way.
 /// 1 is last, since it is the size that Squeeze removes.

@@ -7,7 +7,7 @@ use prost::bytes::{Buf, Bytes};
 
 use super::census::{Census, Holder};
 use super::foreign;
-use crate::error::{Error, Result, invalid, unsupported};
+use crate::base::error::{Error, Result, invalid, unsupported};
 use crate::platform::prefer_huge_pages;
 
 /// Decodes the `len` bytes of `source`, which should be `what`.

@@ -1,7 +1,7 @@
 //! Importers of the operators that combine elements along axes.
 
 use super::node::Node;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::graph::Var;
 use crate::ops::{ArgExtreme, Axes, CumSum, Reduce, Softmax, Statistic};
 

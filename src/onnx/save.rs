@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::export::Export;
 use super::writer;
-use crate::error::{Result, ensure, invalid};
+use crate::base::error::{Result, ensure, invalid};
 
 /// Where weights start in a separate file, as ONNX advises for readers that map them.
 const ALIGNMENT: u64 = 4096;

@@ -8,8 +8,9 @@ use super::inline::Operation;
 use super::node::Node;
 use super::operators::Importer;
 use super::{proto, support, tensor};
-use crate::error::{Error, Result, ensure, invalid, unsupported};
-use crate::graph::{Dim, Graph, InputInfo, Var};
+use crate::base::error::{Error, Result, ensure, invalid, unsupported};
+use crate::graph::{Graph, Var};
+use crate::ir::{Dim, InputInfo};
 
 /// What is unsupported fails no import by itself. Its values are refused, and so is all that is
 /// computed from them, so only a model whose outputs need it fails.

@@ -1,12 +1,12 @@
 //! Importers of the operators on images, and on their like in other numbers of dimensions.
 
 use super::node::{Node, required};
-use crate::error::{Result, ensure, invalid};
+use crate::base::error::{Result, ensure, invalid};
+use crate::base::tensor::Tensor;
 use crate::graph::Var;
 use crate::ops::{
     self, Axes, Coordinates, Interpolation, Padding, Pooling, Resize, Rounding, Statistic, Window,
 };
-use crate::tensor::Tensor;
 
 pub(super) fn window(n: &mut Node<'_>, ceil_mode: bool) -> Result<Window> {
     let (mode, pads) = (n.string("auto_pad")?, n.sizes("pads")?);

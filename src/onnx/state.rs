@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::proto;
-use crate::graph::{Dim, InputInfo, Program};
-use crate::tensor::Tensor;
+use crate::base::tensor::Tensor;
+use crate::ir::{Dim, InputInfo, Program};
 
 /// With a state's name after it, the key of the metadata that names its output.
 pub(super) const STATE: &str = "compnode.state:";

@@ -6,7 +6,7 @@ use super::inline::Operation;
 use super::operators::{Importer, OPERATORS};
 use super::proto::{self, canonical};
 use super::{kernel, order, plugin};
-use crate::error::{Result, invalid, listed, unsupported};
+use crate::base::error::{Result, invalid, listed, unsupported};
 
 /// Before it, operators broadcast by another rule.
 const OLDEST_OPSET: i64 = 7;

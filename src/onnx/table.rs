@@ -8,9 +8,10 @@ use super::operators::{Importer, OPERATORS};
 use super::proto::{self, Kind};
 use super::support::NEWEST_OPSET;
 use super::tensor::code;
-use crate::dtype::DType::{self, *};
-use crate::error::listed;
-use crate::graph::{Graph, InputInfo};
+use crate::base::dtype::DType::{self, *};
+use crate::base::error::listed;
+use crate::graph::Graph;
+use crate::ir::InputInfo;
 use crate::node::CompNode;
 
 const DTYPES: [DType; 9] = [F32, F16, I64, I32, U32, I16, I8, U8, Bool];

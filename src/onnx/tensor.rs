@@ -1,9 +1,9 @@
 //! ONNX's tensors and element types.
 
 use super::{external_data, proto};
-use crate::dtype::DType;
-use crate::error::{Error, Result, invalid, unsupported};
-use crate::tensor::{Tensor, TensorType};
+use crate::base::dtype::DType;
+use crate::base::error::{Error, Result, invalid, unsupported};
+use crate::base::tensor::{Tensor, TensorType};
 
 const CODES: [(DType, i64); 9] = [
     (DType::F32, 1),

@@ -5,10 +5,10 @@
 
 use super::proto::Kind;
 use super::tensor::code;
-use crate::dtype::DType;
-use crate::graph::Dim;
+use crate::base::dtype::DType;
+use crate::base::tensor::Tensor;
+use crate::ir::Dim;
 use crate::ops::Attribute;
-use crate::tensor::Tensor;
 
 #[derive(Default)]
 pub(super) struct Message(pub Vec<u8>);

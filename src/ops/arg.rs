@@ -9,8 +9,8 @@ use super::{
     Identity, Lowering, Operand, Operator, Precision, Spelling, all_numbers, around, axis,
 };
 use crate::backend::cpu::Args;
-use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure};
 use crate::kernel::wgsl;
 
 /// A NaN counts as beyond every number, either way.
@@ -86,10 +86,10 @@ impl Operator for ArgExtreme {
             };
             launch.template = launch
                 .template
-                .library(wgsl!("arithmetic/order"))
+                .library(wgsl!("elementwise/order"))
                 .include(lift)
-                .include(wgsl!("arg"));
-            rows.dispatch_bare(cx, launch, wgsl!("fold"));
+                .include(wgsl!("reduce/arg"));
+            rows.dispatch_bare(cx, launch, wgsl!("reduce/fold"));
             Ok(())
         })
     }

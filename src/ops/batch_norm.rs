@@ -4,10 +4,10 @@ use super::layout::ChannelsLast;
 use super::lowering::{Launch, words};
 use super::{Identity, Lowering, Operand, Operator, Precision, Slot, Spelling, all_floats};
 use crate::backend::cpu::Args;
-use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure};
 use crate::kernel::{Template, wgsl};
-use crate::simd::vectorised;
+use crate::platform::simd::vectorised;
 
 const INPUTS: [&str; 5] = ["data", "scale", "bias", "mean", "variance"];
 
@@ -71,7 +71,7 @@ impl Operator for BatchNorm {
         if cx.on_cpu() {
             cx.host(INPUTS.len(), move |args| normalise(args, plane, epsilon));
         } else {
-            let template = Template::new(self.name(), DType::F32).include(wgsl!("batch_norm"));
+            let template = Template::new(self.name(), DType::F32).include(wgsl!("nn/batch_norm"));
             let template = INPUTS.iter().fold(template, |it, name| it.input(name, DType::F32));
             let params = words([cx.output().len(), channels, plane, epsilon.to_bits() as usize]);
             cx.map(Launch::new(template, INPUTS.len(), params));

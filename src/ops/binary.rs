@@ -3,8 +3,8 @@
 use super::comparison::ordered;
 use super::elementwise::{self, Elementwise, Expression, Loop};
 use super::{Identity, Lowering, Operand, Operator, Precision, Spelling, all_numbers, with_bits};
-use crate::dtype::DType;
-use crate::error::{Error, Result, ensure};
+use crate::base::dtype::DType;
+use crate::base::error::{Error, Result, ensure};
 use crate::kernel::wgsl;
 
 /// Integers wrap, and divide towards zero. Dividing one by zero is an error.
@@ -113,13 +113,13 @@ impl Elementwise for Binary {
         };
         let expression = Expression::new(text);
         let expression = match (self, dtype) {
-            (_, I64) => expression.using(wgsl!("arithmetic/i64")),
-            (Self::Div, F32) => expression.using(wgsl!("arithmetic/rounded")),
+            (_, I64) => expression.using(wgsl!("elementwise/i64")),
+            (Self::Div, F32) => expression.using(wgsl!("elementwise/rounded")),
             _ if !text.starts_with("Num_") => expression,
             (_, F32) => {
-                expression.using(wgsl!("arithmetic/rounded")).using(wgsl!("arithmetic/float"))
+                expression.using(wgsl!("elementwise/rounded")).using(wgsl!("elementwise/float"))
             }
-            _ => expression.using(wgsl!("arithmetic/integer")),
+            _ => expression.using(wgsl!("elementwise/integer")),
         };
         let expression = expression.generic_over(dtype);
         if dtype.is_float() || !matches!(self, Self::Div | Self::Rem | Self::Mod) {
@@ -177,7 +177,7 @@ impl Binary {
 fn pick(dtype: DType, relation: &str) -> Expression {
     let or_nan = if dtype.is_float() { " || is_nan(x)" } else { "" };
     Expression::new(format!("select(y, x, ({}){or_nan})", ordered(dtype, relation)))
-        .using(wgsl!("arithmetic/order"))
+        .using(wgsl!("elementwise/order"))
 }
 
 fn is_two(operand: &Operand) -> bool {

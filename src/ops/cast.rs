@@ -5,8 +5,8 @@ use half::slice::HalfFloatSliceExt;
 
 use super::elementwise::{self, Elementwise, Expression, Loop};
 use super::{Attribute, Identity, Lowering, Operand, Operator, Spelling, with_number};
-use crate::dtype::DType;
-use crate::error::Result;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
 use crate::kernel::wgsl;
 
 /// Floats round to nearest even. A float becomes an integer by truncating and saturating, with NaN

@@ -7,10 +7,10 @@ use super::{Lowering, Operand, Operator, Precision, Slot};
 use crate::backend::collective::{self, Call, Communicator, Pattern};
 use crate::backend::cpu::Args;
 use crate::backend::{HostTask, Op};
-use crate::dtype::DType;
-use crate::error::{Error, Result, ensure, invalid, unsupported};
+use crate::base::dtype::DType;
+use crate::base::error::{Error, Result, ensure, invalid, unsupported};
+use crate::base::tensor::TensorType;
 use crate::node::CompNode;
-use crate::tensor::TensorType;
 
 /// What carries a group's tensors.
 #[derive(Clone)]

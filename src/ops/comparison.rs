@@ -4,8 +4,8 @@ use bytemuck::Pod;
 
 use super::elementwise::{self, Elementwise, Expression, Loop};
 use super::{Identity, Lowering, Operand, Operator, Spelling, all_numbers, common_dtype};
-use crate::dtype::DType;
-use crate::error::Result;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
 use crate::kernel::wgsl;
 
 /// None holds for a NaN, and -0 equals 0.
@@ -85,7 +85,7 @@ impl Elementwise for Comparison {
 
     fn in_wgsl(&self, inputs: &[Operand]) -> Expression {
         let holds = ordered(inputs[0].ty.dtype(), self.symbol());
-        Expression::new(format!("u32({holds})")).using(wgsl!("arithmetic/order"))
+        Expression::new(format!("u32({holds})")).using(wgsl!("elementwise/order"))
     }
 }
 

@@ -4,8 +4,8 @@ use super::layout::{self, ChannelsLast, Pointwise};
 use super::lowering::{Launch, words};
 use super::{Identity, Lowering, Operand, Operator, Slot, Spelling, around, axis, common_dtype};
 use crate::backend::cpu::Args;
-use crate::dtype::DType;
-use crate::error::{Result, ensure, invalid};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure, invalid};
 use crate::kernel::{Template, wgsl};
 
 /// The inputs of one dispatch, well within WebGPU's limit of eight storage bindings.
@@ -133,7 +133,7 @@ fn join_on_gpu(cx: &mut Lowering<'_>, parts: &[Part], rows: usize, output: Slot)
         std::array::from_fn(|i| parts.get(i).copied().unwrap_or((parts[0].0, 0)));
     let [a, b, c, d] = parts.map(|(_, width)| width);
     cx.map(Launch {
-        template: template.include(wgsl!("concat")),
+        template: template.include(wgsl!("movement/concat")),
         inputs: parts.map(|(slot, _)| slot).to_vec(),
         output,
         params: words([rows * (a + b + c + d), a, b, c, d]),

@@ -8,10 +8,10 @@ use super::{
     all_floats, evaluate, infer,
 };
 use crate::backend::cpu::Args;
-use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure};
+use crate::base::tensor::TensorType;
 use crate::kernel::{Template, wgsl};
-use crate::tensor::TensorType;
 
 /// Takes the data, the filters as `[channels, outputs / groups, ..window]`, and optionally a bias.
 #[derive(PartialEq, Eq, Hash)]
@@ -101,7 +101,8 @@ impl Operator for ConvTranspose {
             true => template.input("bias", DType::F32),
             false => template.include("fn load_bias(i: u32) -> f32 { return 0.0; }"),
         };
-        let template = template.with_faults().include(wgsl!("lib/window")).include(wgsl!("col2im"));
+        let template =
+            template.with_faults().include(wgsl!("lib/window")).include(wgsl!("spatial/col2im"));
         let params = geometry.append_to(words([cx.output().len(), cx.output().shape()[1]]));
         cx.map(Launch { inputs, ..Launch::new(template, 0, params) });
         Ok(())

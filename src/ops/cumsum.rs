@@ -9,8 +9,8 @@ use super::{
     data_and_integers,
 };
 use crate::backend::cpu::Args;
-use crate::dtype::DType;
-use crate::error::{Result, invalid};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, invalid};
 use crate::kernel::wgsl;
 
 /// Its second input is the axis. Integers wrap.
@@ -64,7 +64,7 @@ impl Operator for CumSum {
             let rows = Rows::new(sizes);
             let own = [("leaves_out", self.exclusive.into()), ("reverses", self.reverse.into())];
             let launch = terms.launch(cx, dtype, to, &[&rows.params()[..], &own].concat());
-            rows.dispatch_bare(cx, Merge::Sum.define(launch, &terms), wgsl!("cumsum"));
+            rows.dispatch_bare(cx, Merge::Sum.define(launch, &terms), wgsl!("reduce/cumsum"));
             Ok(())
         })
     }

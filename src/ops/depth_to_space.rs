@@ -2,8 +2,8 @@
 
 use super::view::View;
 use super::{Identity, Keyword, Lowering, Operand, Operator, Spelling};
-use crate::dtype::DType;
-use crate::error::{Result, invalid};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, invalid};
 
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct DepthToSpace {

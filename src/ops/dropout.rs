@@ -1,8 +1,8 @@
 //! Dropout, which does nothing outside training.
 
 use super::{Lowering, Operand, Operator, Role, Spelling};
-use crate::dtype::DType;
-use crate::error::{Result, ensure, unsupported};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure, unsupported};
 
 /// Takes the data and whether to train, which may be known only when planning, and is refused.
 pub(crate) struct Dropout;

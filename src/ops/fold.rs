@@ -4,10 +4,10 @@ use super::elementwise::{Chain, Elementwise};
 use super::lowering::Launch;
 use super::rows::Rows;
 use super::{Binary, Cast, Lowering, Slot, sums};
-use crate::dtype::DType;
-use crate::error::Result;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
+use crate::base::tensor::TensorType;
 use crate::kernel::{from_words, wgsl};
-use crate::tensor::TensorType;
 
 /// How terms are combined, in any order. A NaN stays, and integers wrap.
 #[derive(Clone, Copy, PartialEq)]
@@ -111,7 +111,7 @@ impl Fold {
         ];
         let mut launch = terms.launch(cx, dtype, to, &[&rows.params()[..], &own].concat());
         if dtype == DType::F32 && self.finish != Finish::Keep {
-            launch.template = launch.template.library(wgsl!("arithmetic/rounded"));
+            launch.template = launch.template.library(wgsl!("elementwise/rounded"));
         }
         let mut launch = self.merge.define(launch, terms);
         launch.template = launch.template.include(&format!(
@@ -120,7 +120,7 @@ impl Fold {
             fn finish(x: Total) -> Out {{ return {finish}; }}",
             from_words(words, dtype),
         ));
-        rows.dispatch_bare(cx, launch, wgsl!("fold"));
+        rows.dispatch_bare(cx, launch, wgsl!("reduce/fold"));
     }
 }
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::elementwise::Chain;
 use super::{Lowering, Operand, Operator, Role, infer};
-use crate::dtype::DType;
-use crate::error::Result;
-use crate::tensor::TensorType;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
+use crate::base::tensor::TensorType;
 
 /// An operator that can take its first input as it is computed. The others are parameters.
 pub(crate) trait Reduction {

@@ -9,8 +9,8 @@ use super::{
     Identity, Lowering, Operand, Operator, Spelling, around, axis, data_and_integers, with_bits,
 };
 use crate::backend::cpu::Args;
-use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure};
 use crate::kernel::{Template, wgsl};
 
 /// Takes the data and the indices, which may count from the end. One out of range is an error.
@@ -114,7 +114,7 @@ impl Operator for Gather {
         }
 
         let template = tuples.bind(Template::new("Gather", dtype).input("data", dtype));
-        let template = template.include(wgsl!("lib/walk")).include(wgsl!("gather"));
+        let template = template.include(wgsl!("lib/walk")).include(wgsl!("index/gather"));
         let mut params = words([cx.output().len(), inner, period]);
         let fault = Some(tuples.append_to(cx, &mut params));
         cx.map(Launch { fault, ..Launch::new(template, 2, walk.append_to(params)) });

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use bytemuck::cast_slice;
 
 use super::Lowering;
-use crate::dtype::DType;
-use crate::error::{Error, Result, unsupported};
+use crate::base::dtype::DType;
+use crate::base::error::{Error, Result, unsupported};
 use crate::kernel::{FaultSite, Template, wgsl};
-use crate::simd::vectorised;
+use crate::platform::simd::vectorised;
 
 /// What a kernel's parameters have room for, beside a walk.
 const LONGEST_TUPLE: usize = 8;

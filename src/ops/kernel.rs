@@ -2,10 +2,10 @@
 
 use super::{Attribute, Lowering, Operand, Operator, Precision, Size, Slot, Spelling};
 use crate::backend::Op;
-use crate::dtype::DType;
-use crate::error::{Result, ensure, invalid};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure, invalid};
+use crate::base::locator::DeviceType;
 use crate::kernel::{Kernel, Space};
-use crate::locator::DeviceType;
 use crate::node::kernel_command;
 
 /// A kernel with its launch size and its outputs, for [`Graph::kernel`](crate::Graph::kernel).

@@ -4,8 +4,8 @@ use bytemuck::Pod;
 
 use super::elementwise::{self, Elementwise, Expression, Loop};
 use super::{Identity, Lowering, Operand, Operator, Spelling, common_dtype, with_bits};
-use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Logic {

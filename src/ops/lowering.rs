@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::{Operand, Operator, Tuning};
 use crate::backend::cpu::{self, Args};
 use crate::backend::{Dispatch, Executes, HostFn, HostTask, Op, Properties, Region};
-use crate::error::{Error, Result};
-use crate::host_memory::HostMemory;
+use crate::base::error::{Error, Result};
+use crate::base::host_memory::HostMemory;
+use crate::base::tensor::{Tensor, TensorType};
 use crate::kernel::{FaultSite, Template, WORKGROUP_SIZE, elements_per_word, grid, wgsl};
-use crate::tensor::{Tensor, TensorType};
 
 /// Memory, as one operator names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,10 +7,9 @@ use super::{
     TakesEpilogue, all_floats,
 };
 use crate::backend::{Gemm, Op};
-use crate::dtype::DType;
-use crate::error::{Result, ensure, invalid};
-
-use crate::tensor::TensorType;
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure, invalid};
+use crate::base::tensor::TensorType;
 
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) enum MatMul {

@@ -120,12 +120,12 @@ pub(crate) use {
     shape::Count,
 };
 
-use crate::dtype::DType;
-use crate::error::{Error, Result, ensure, invalid, listed, unsupported};
-use crate::host_memory::HostMemory;
-use crate::limits::MAX_LIST;
-use crate::locator::DeviceType;
-use crate::tensor::{Tensor, TensorType};
+use crate::base::dtype::DType;
+use crate::base::error::{Error, Result, ensure, invalid, listed, unsupported};
+use crate::base::host_memory::HostMemory;
+use crate::base::limits::MAX_LIST;
+use crate::base::locator::DeviceType;
+use crate::base::tensor::{Tensor, TensorType};
 
 /// One kind of computation, with its attributes. Whoever applies it passes the right number of
 /// inputs; all else is the operator's to check.
@@ -412,7 +412,7 @@ macro_rules! with_bits {
 macro_rules! with_types {
     ($dtype:expr, $T:ident => $body:expr; $($name:ident $type:ty),*; $otherwise:ty) => {
         match $dtype {
-            $($crate::dtype::DType::$name => { type $T = $type; $body })*
+            $($crate::base::dtype::DType::$name => { type $T = $type; $body })*
             _ => { type $T = $otherwise; $body }
         }
     };

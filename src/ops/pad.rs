@@ -5,8 +5,8 @@ use super::{
     Identity, Keyword, Lowering, Operand, Operator, Role, Slot, Spelling, common_dtype,
     data_and_integers, distinct_axes,
 };
-use crate::dtype::DType;
-use crate::error::{Result, invalid};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, invalid};
 
 /// What [`Var::pad`](crate::Var::pad) puts around `1 2 3`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

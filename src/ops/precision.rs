@@ -5,8 +5,8 @@
 //! out then overflows when it squares 256. ONNX Runtime's CPU provider does not round there either.
 
 use super::{Cast, Lowering, Operand, Operator, Spelling};
-use crate::dtype::DType;
-use crate::error::Result;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
 
 /// How an operator wants the inputs that the graph declares as `f16`.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -3,9 +3,9 @@
 use super::{
     Identity, Lowering, Operand, Operator, Precision, Role, Spelling, all_numbers, converted, table,
 };
-use crate::dtype::DType;
-use crate::error::{Result, invalid};
-use crate::tensor::Tensor;
+use crate::base::dtype::DType;
+use crate::base::error::{Result, invalid};
+use crate::base::tensor::Tensor;
 
 /// Takes the start, the limit and the step. They decide the length, so planning knows the numbers
 /// too, and a run has nothing to do.

@@ -8,9 +8,9 @@ use super::{
     Binary, Identity, Lowering, Operand, Operator, Precision, Role, Slot, Spelling, all_floats,
     all_numbers, around, data_and_integers, distinct_axes,
 };
-use crate::dtype::DType;
-use crate::error::{Result, ensure};
-use crate::tensor::{Tensor, TensorType};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure};
+use crate::base::tensor::{Tensor, TensorType};
 
 /// Integers of any size are combined as `i64`.
 #[derive(PartialEq, Eq, Hash)]

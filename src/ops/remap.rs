@@ -7,9 +7,9 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use super::lowering::{Launch, words};
 use super::{Lowering, Slot, table, with_bits};
 use crate::backend::cpu::Args;
-use crate::error::{Result, unsupported};
+use crate::base::error::{Result, unsupported};
+use crate::base::tensor::Tensor;
 use crate::kernel::{Template, wgsl};
-use crate::tensor::Tensor;
 
 /// In a table, a position that takes the filler.
 const OUTSIDE: u32 = u32::MAX;
@@ -76,7 +76,7 @@ impl Remap {
             .input("a", dtype)
             .input("filler", dtype)
             .input("tables", tables.dtype())
-            .include(wgsl!("remap"));
+            .include(wgsl!("movement/remap"));
         let inputs = vec![from, filler, cx.constant(&tables)];
         cx.map(Launch { inputs, ..Launch::new(template, 0, params) });
         Ok(())

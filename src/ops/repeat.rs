@@ -3,9 +3,9 @@
 use super::view::View;
 use super::walk::broadcast;
 use super::{Identity, Lowering, Operand, Operator, Role, Spelling, data_and_integers};
-use crate::dtype::DType;
-use crate::error::{Result, ensure, unsupported};
-use crate::limits::MAX_RANK;
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure, unsupported};
+use crate::base::limits::MAX_RANK;
 
 /// Takes the data, and a size for each axis.
 #[derive(PartialEq, Eq, Hash)]

@@ -5,8 +5,8 @@ use super::{
     Identity, Lowering, Operand, Operator, Precision, Slot, Spelling, around, axis, common_dtype,
     data_and_integers,
 };
-use crate::dtype::DType;
-use crate::error::{Error, Result, ensure};
+use crate::base::dtype::DType;
+use crate::base::error::{Error, Result, ensure};
 use crate::kernel::{Template, WORKGROUP_SIZE, wgsl};
 
 /// Takes the data, the values, and where they start along `axis` for each entry of the first axis.
@@ -116,7 +116,7 @@ impl Blocks {
             .input("values", DType::U32)
             .input("starts", DType::U32)
             .atomic()
-            .include(wgsl!("replace_slice"));
+            .include(wgsl!("index/replace_slice"));
         let inputs = vec![Slot::Input(1), Slot::Input(2)];
         let launch = Launch { inputs, fault: Some(fault), ..Launch::new(template, 0, params) };
         cx.dispatch(launch, count.div_ceil(WORKGROUP_SIZE));

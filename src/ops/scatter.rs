@@ -9,8 +9,8 @@ use super::{
     data_and_integers,
 };
 use crate::backend::Op;
-use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure};
 use crate::kernel::{Template, WORKGROUP_SIZE, wgsl};
 
 /// What [`Var::scatter_nd`](crate::Var::scatter_nd) makes of an element and its updates.
@@ -136,7 +136,8 @@ impl Scatter {
         let template = tuples.bind(Template::new("ScatterND", DType::U32).atomic());
         let mut params = words([count, slots, replaces.into()]);
         let fault = Some(tuples.append_to(cx, &mut params));
-        let (template, inputs) = (template.include(wgsl!("scatter_lists")), vec![Slot::Input(1)]);
+        let (template, inputs) =
+            (template.include(wgsl!("index/scatter_lists")), vec![Slot::Input(1)]);
         let launch = Launch { template, inputs, output: lists, params, fault };
         cx.dispatch(launch, count.div_ceil(WORKGROUP_SIZE));
 
@@ -150,9 +151,10 @@ impl Scatter {
                 "fn combine(x: Out, y: Out) -> Out {{ return {}; }}",
                 self.in_wgsl(dtype)
             ))
-            .include(wgsl!("scatter"));
+            .include(wgsl!("index/scatter"));
         if dtype == DType::I64 {
-            template = template.include(wgsl!("arithmetic/i64")).include(wgsl!("arithmetic/order"));
+            template =
+                template.include(wgsl!("elementwise/i64")).include(wgsl!("elementwise/order"));
         }
         let launch = Launch::new(template, 0, words([cx.output().len(), slots, inner]));
         cx.map(Launch { inputs: vec![Slot::Input(0), Slot::Input(2), lists], ..launch });

@@ -4,11 +4,11 @@ use super::{
     Identity, Lowering, Operand, Operator, Role, Spelling, around, axis, data_and_integers,
     distinct_axes,
 };
-use crate::dtype::DType;
-use crate::error::{Result, ensure, invalid};
-use crate::limits::MAX_RANK;
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure, invalid};
+use crate::base::limits::MAX_RANK;
+use crate::base::tensor::Tensor;
 use crate::platform::sort_by_key;
-use crate::tensor::Tensor;
 
 /// The sizes of a range of axes, as `i64`s. The bounds may count from the end, and are clamped.
 #[derive(PartialEq, Eq, Hash)]

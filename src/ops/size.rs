@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::{Operand, axis};
-use crate::error::{Error, Result, ensure, invalid, listed};
+use crate::base::error::{Error, Result, ensure, invalid, listed};
 
 /// A launch size or an output dimension, worked out from the shapes of a kernel's inputs.
 ///

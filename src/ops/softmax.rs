@@ -8,10 +8,10 @@ use super::{
     axis,
 };
 use crate::backend::cpu::Args;
-use crate::dtype::DType;
-use crate::error::Result;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
 use crate::kernel::wgsl;
-use crate::simd;
+use crate::platform::simd;
 
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Softmax {
@@ -94,7 +94,7 @@ pub(super) fn dispatch(
         .template
         .constant("IS_LOG", log)
         .constant("UNDEFINED_BITS", format_args!("{}u", undefined.to_bits()));
-    rows.dispatch(cx, launch, wgsl!("softmax"));
+    rows.dispatch(cx, launch, wgsl!("nn/softmax"));
 }
 
 fn softmax_rows(args: &mut Args<'_>, len: usize) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Operators as ONNX nodes, for saving.
 
-use crate::dtype::DType;
+use crate::base::dtype::DType;
 
 /// An ONNX node of opset [`OPSET`](Self::OPSET), whose outputs are the operator's.
 pub(crate) struct Spelling {

@@ -2,8 +2,8 @@
 
 use super::view::View;
 use super::{Identity, Lowering, Operand, Operator, Role, Slot, Spelling, axis, data_and_integers};
-use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure};
 
 /// Takes the data, and optionally the parts' sizes. Without them the parts are equal, but that the
 /// last may be smaller.

@@ -4,8 +4,8 @@ use super::view::View;
 use super::{
     Identity, Lowering, Operand, Operator, Role, Spelling, data_and_integers, distinct_axes,
 };
-use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure};
 
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Transpose {

@@ -10,8 +10,8 @@ use super::elementwise::{Blocks, Buffers, Chain};
 use super::fold::{Finish, Fold, Merge};
 use super::{Lowering, Slot};
 use crate::backend::cpu::Args;
-use crate::error::Result;
-use crate::simd::{self, vectorised};
+use crate::base::error::Result;
+use crate::platform::simd::{self, vectorised};
 
 /// The most terms that are added up in `f32`. Longer sums would drift.
 pub(super) const BLOCK: usize = 2048;

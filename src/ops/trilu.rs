@@ -3,8 +3,8 @@
 use super::lowering::{Launch, words};
 use super::{Identity, Lowering, Operand, Operator, Role, Spelling, data_and_integers};
 use crate::backend::cpu::Args;
-use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure};
 use crate::kernel::{Template, wgsl};
 
 /// Takes the matrices, and optionally the last diagonal to keep, counted up from the main one.
@@ -53,7 +53,8 @@ impl Operator for Trilu {
             cx.host(1, move |args| keep(args, [rows, columns, size], edge, upper));
         } else {
             let dtype = ty.dtype().bits();
-            let template = Template::new("Trilu", dtype).input("a", dtype).include(wgsl!("trilu"));
+            let template =
+                Template::new("Trilu", dtype).input("a", dtype).include(wgsl!("movement/trilu"));
             let params = words([ty.len(), rows, columns, edge as usize, upper.into()]);
             cx.map(Launch::new(template, 1, params));
         }

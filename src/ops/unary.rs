@@ -5,8 +5,8 @@ use rten_simd::{Isa, SimdUnaryOp};
 
 use super::elementwise::{self, Elementwise, Expression, Loop};
 use super::{Identity, Lowering, Operand, Operator, Precision, Spelling, all_floats, all_numbers};
-use crate::dtype::DType;
-use crate::error::Result;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
 use crate::kernel::wgsl;
 
 /// Each keeps a NaN. Integers wrap.
@@ -152,24 +152,24 @@ impl Elementwise for Unary {
             (Self::Relu, _) => ("select(x, Num(0), x < Num(0))", ""),
             (Self::Sign, _) => ("Num(x > Num(0)) - Num(x < Num(0))", ""),
             (Self::Ceil, _) => ("ceil(x)", ""),
-            (Self::Cos, _) => ("sine(magnitude_bits(x), 1u)", wgsl!("arithmetic/sine")),
-            (Self::Erf, _) => ("erf(x)", wgsl!("arithmetic/erf")),
-            (Self::Exp, _) => ("exponential(x)", wgsl!("arithmetic/exponential")),
+            (Self::Cos, _) => ("sine(magnitude_bits(x), 1u)", wgsl!("elementwise/sine")),
+            (Self::Erf, _) => ("erf(x)", wgsl!("elementwise/erf")),
+            (Self::Exp, _) => ("exponential(x)", wgsl!("elementwise/exponential")),
             (Self::Floor, _) => ("floor(x)", ""),
-            (Self::Gelu, _) => ("0.5 * x * (1.0 + erf(x * 0.70710678))", wgsl!("arithmetic/erf")),
+            (Self::Gelu, _) => ("0.5 * x * (1.0 + erf(x * 0.70710678))", wgsl!("elementwise/erf")),
             (Self::GeluTanh, _) => (
                 "x * sigmoid(1.5957691 * (x + 0.044715 * x * x * x))",
-                wgsl!("arithmetic/exponential"),
+                wgsl!("elementwise/exponential"),
             ),
             (Self::HardSwish, _) => ("x * clamp(x * (1.0 / 6.0) + 0.5, 0.0, 1.0)", ""),
-            (Self::Log, _) => ("logarithm(x)", wgsl!("arithmetic/exponential")),
-            (Self::Reciprocal, _) => ("divide(1.0, x)", wgsl!("arithmetic/rounded")),
+            (Self::Log, _) => ("logarithm(x)", wgsl!("elementwise/exponential")),
+            (Self::Reciprocal, _) => ("divide(1.0, x)", wgsl!("elementwise/rounded")),
             (Self::Round, _) => ("round(x)", ""),
-            (Self::Sigmoid, _) => ("sigmoid(x)", wgsl!("arithmetic/exponential")),
-            (Self::Sin, _) => ("sine(bitcast<u32>(x), 0u)", wgsl!("arithmetic/sine")),
-            (Self::Softplus, _) => ("softplus(x)", wgsl!("arithmetic/exponential")),
-            (Self::Sqrt, _) => ("square_root(x)", wgsl!("arithmetic/rounded")),
-            (Self::Tanh, _) => ("hyperbolic_tangent(x)", wgsl!("arithmetic/exponential")),
+            (Self::Sigmoid, _) => ("sigmoid(x)", wgsl!("elementwise/exponential")),
+            (Self::Sin, _) => ("sine(bitcast<u32>(x), 0u)", wgsl!("elementwise/sine")),
+            (Self::Softplus, _) => ("softplus(x)", wgsl!("elementwise/exponential")),
+            (Self::Sqrt, _) => ("square_root(x)", wgsl!("elementwise/rounded")),
+            (Self::Tanh, _) => ("hyperbolic_tangent(x)", wgsl!("elementwise/exponential")),
         };
         Expression::new(text).generic_over(dtype).using(library)
     }

@@ -7,7 +7,7 @@ use super::lowering::{Launch, words};
 use super::walk::{Axis, Walk, strides};
 use super::{Lowering, Slot, with_bits};
 use crate::backend::cpu::Args;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::kernel::{Template, wgsl};
 
 /// A view of an operator's first input: where it starts, and each axis's length and stride.
@@ -54,7 +54,7 @@ impl View {
             let template = Template::new("strided copy", dtype)
                 .input("a", dtype)
                 .include(wgsl!("lib/walk"))
-                .include(wgsl!("strided"));
+                .include(wgsl!("movement/strided"));
             let params = walk.append_to(words([walk.len(), start as usize]));
             cx.map(Launch { output, ..Launch::new(template, 1, params) });
         }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::error::{Result, ensure};
-use crate::limits::MAX_RANK;
+use crate::base::error::{Result, ensure};
+use crate::base::limits::MAX_RANK;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Axis<const N: usize> {

@@ -2,8 +2,8 @@
 
 use super::elementwise::Elementwise;
 use super::{Binary, Identity, Lowering, Operand, Operator, Spelling};
-use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure};
 
 /// Takes the data and the weights. In all else it is the operator within, and is saved as that.
 #[derive(PartialEq, Eq, Hash)]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Spelling;
-use crate::error::{Result, ensure, invalid, unsupported};
+use crate::base::error::{Result, ensure, invalid, unsupported};
 
 /// How a convolution's or a pool's window moves over 1 to 3 spatial axes.
 ///

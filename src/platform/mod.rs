@@ -1,5 +1,6 @@
 //! What differs between an operating system and a browser.
 
+pub(crate) mod simd;
 #[cfg_attr(all(test, shuttle), path = "shuttle.rs")]
 pub(crate) mod sync;
 #[cfg_attr(not(target_family = "wasm"), path = "native.rs")]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
-use crate::error::{Error, Result, unsupported};
+use crate::base::error::{Error, Result, unsupported};
 
 pub(crate) const HAS_THREADS: bool = true;
 

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use crate::error::Result;
+use crate::base::error::Result;
 
 pub(crate) const HAS_THREADS: bool = false;
 

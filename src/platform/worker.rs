@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::sync::atomic::{AtomicBool, Ordering};
 use super::sync::{Condvar, Mutex, MutexGuard, hint, thread};
 use super::{DEEP_STACK, HAS_THREADS, now, unpin_thread};
-use crate::error::{Error, Result, log_panic};
+use crate::base::error::{Error, Result, log_panic};
 
 /// How long an idle thread spins before it sleeps. Waking takes far longer than a small operator.
 #[derive(Clone, Copy)]

@@ -3,19 +3,19 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::plan::Peers;
-use super::recorded::Recorded;
-use super::run::Run;
-use super::runner::{Delivery, ErrorReporter, Runner, output_places};
-use super::sanity::Audit;
-use super::targets::Target;
-use super::values::{PlanKey, Signature};
-use super::verify::Verifier;
+use super::diagnostics::sanity::Audit;
+use super::diagnostics::verify::Verifier;
+use super::run::queue::Run;
+use super::run::recorded::Recorded;
+use super::run::runner::{Delivery, ErrorReporter, Runner, output_places};
+use super::run::targets::Target;
+use super::values::Signature;
 use super::{Input, Outputs, PlanInput, PlanSummary, Sequence, recording};
-use crate::error::{Result, invalid};
-use crate::graph::{InputInfo, SiteId};
+use crate::base::error::{Result, invalid};
+use crate::base::tensor::TensorType;
+use crate::ir::{InputInfo, SiteId};
 use crate::node::{CompNode, DeviceTensor, Pending};
-use crate::tensor::TensorType;
+use crate::plan::{Peers, PlanKey};
 
 /// The recorded commands of a [`Sequence`] for one set of input shapes, and their memory.
 ///

@@ -2,15 +2,14 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::plan::{Place, Plan, Segment};
-use super::recorded::Recorded;
+use super::run::recorded::Recorded;
 use super::shared::{Shared, Weights};
 use super::state::States;
-use super::values::PlanKey;
 use crate::backend::{Executes, Region};
-use crate::error::{Result, ensure};
-use crate::graph::{Program, SiteId};
+use crate::base::error::{Result, ensure};
+use crate::ir::{Program, SiteId};
 use crate::node::Buffer;
+use crate::plan::{Place, Plan, PlanKey, Segment};
 
 /// How many sets of input shapes keep their plans.
 const MAX_PLANS: usize = 128;

@@ -1,58 +1,44 @@
 //! Compiled graphs: planned per shape, recorded once, and replayed.
 
-mod compare;
-mod defragment;
-mod dispatch;
-mod dynamic;
-mod epilogue;
-mod flight;
+mod diagnostics;
 mod frozen;
-#[cfg(all(feature = "dist", not(target_family = "wasm")))]
-mod groups;
 mod instance;
-mod json;
 mod overrides;
 #[cfg(all(feature = "plugin", not(target_family = "wasm")))]
 mod param;
-mod plan;
-mod recorded;
 mod recording;
 mod recovery;
 mod run;
-mod runner;
-mod sanity;
 mod serving;
 mod shared;
 mod state;
-mod targets;
-mod trace;
 mod values;
-mod verify;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use compare::{Comparer, Comparison, Difference};
+pub use diagnostics::compare::{Comparer, Comparison, Difference};
+use diagnostics::sanity::Audit;
+pub use diagnostics::trace::{Trace, TraceSpan};
 pub use frozen::FrozenSequence;
 use instance::Instance;
 #[cfg(all(feature = "plugin", not(target_family = "wasm")))]
 pub(crate) use param::KnownType;
-use plan::Plan;
-pub use plan::{ArenaBlock, CommandKind, NodeMemory, PlanReport, PlanSummary, PlannedCommand};
-use run::Run;
-pub use runner::ErrorReporter;
-use runner::{Delivery, Runner, output_places};
-use sanity::Audit;
-use targets::Target;
-pub use trace::{Trace, TraceSpan};
+use run::dynamic;
+use run::queue::Run;
+pub use run::runner::ErrorReporter;
+use run::runner::{Delivery, Runner, output_places};
+use run::targets::Target;
 pub use values::{Input, Outputs, PlanInput, StaticSource};
 
-use crate::error::{Result, ensure};
-use crate::graph::{Graph, InputInfo, Program, Var};
+use crate::base::error::{Result, ensure};
+use crate::graph::{Graph, Var};
+use crate::ir::{InputInfo, Program};
 use crate::node::{CompNode, DeviceTensor, Pending};
+use crate::plan::{Plan, PlanReport, PlanSummary};
+use diagnostics::verify::Verifier;
 use values::Signature;
-use verify::Verifier;
 
 /// A graph compiled for its node.
 ///

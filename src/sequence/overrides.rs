@@ -1,8 +1,8 @@
 //! Compiling a sequence again, when a run first overrides one of its constants.
 
 use super::{Compiled, Input, Instance, Sequence, recording};
-use crate::error::Result;
-use crate::graph::{InputInfo, Program};
+use crate::base::error::Result;
+use crate::ir::{InputInfo, Program};
 
 impl Sequence {
     /// The inputs that have a default, so that a run need not give them: a model's initializers

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Sequence;
-use crate::dtype::DType;
-use crate::error::{Result, ensure, invalid, listed};
-use crate::graph::{Node, Program, ValueId};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure, invalid, listed};
+use crate::ir::{Node, Program, ValueId};
 use crate::ops::Operand;
 use crate::ops::external::{AnyParam, Extern};
 

@@ -1,8 +1,8 @@
 //! `comp_node_seq_record_level`: when a sequence is recorded.
 
 use crate::backend::NodeFlags;
-use crate::error::{Result, invalid};
-use crate::graph::{Node, Program};
+use crate::base::error::{Result, invalid};
+use crate::ir::{Node, Program};
 use crate::ops::external::Extern;
 
 /// Whether runs replay a recording. Logs why, if they were meant to and cannot.

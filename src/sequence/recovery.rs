@@ -4,8 +4,8 @@
 //! again, except the state.
 
 use super::{Runner, Sequence};
-use crate::error::{Error, Result};
-use crate::graph::Site;
+use crate::base::error::{Error, Result};
+use crate::ir::Site;
 use crate::node::{CompNode, Marker};
 
 /// A lost node, and the one that takes its place.

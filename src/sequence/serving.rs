@@ -1,7 +1,7 @@
 //! What a server needs of a sequence: more instances, a bound on its work, and no first-run delays.
 
 use super::{PlanInput, Runner, Sequence};
-use crate::error::{Result, ensure};
+use crate::base::error::{Result, ensure};
 use crate::node::CompNode;
 
 impl Sequence {

@@ -5,11 +5,10 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::plan::Plan;
-use super::values::PlanKey;
-use crate::error::Result;
-use crate::graph::{Program, ValueId};
+use crate::base::error::Result;
+use crate::ir::{Program, ValueId};
 use crate::node::Buffer;
+use crate::plan::{Plan, PlanKey};
 
 /// The program's constants, in each memory domain that cannot read them where they are.
 pub(super) type Weights = Mutex<HashMap<(ValueId, u64), Buffer>>;

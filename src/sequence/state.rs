@@ -5,10 +5,10 @@
 
 use super::{FrozenSequence, Input, Sequence};
 use crate::backend::{Op, Region};
-use crate::error::{Error, Result, ensure, invalid, listed};
-use crate::graph::Program;
+use crate::base::error::{Error, Result, ensure, invalid, listed};
+use crate::base::tensor::Tensor;
+use crate::ir::Program;
 use crate::node::{Buffer, DeviceTensor, Job, Marker};
-use crate::tensor::Tensor;
 
 /// In the program's order.
 #[derive(Default)]

@@ -5,11 +5,12 @@ use std::fmt;
 use std::ops::Index;
 use std::sync::{Arc, OnceLock};
 
-use crate::error::{Error, Result, ensure, invalid, listed, unsupported};
-use crate::graph::{InputInfo, Program};
+use crate::base::error::{Error, Result, ensure, invalid, listed, unsupported};
+use crate::base::tensor::{Tensor, TensorType};
+use crate::ir::{InputInfo, Program};
 use crate::node::DeviceTensor;
+use crate::plan::PlanKey;
 use crate::platform::sort_by_key;
-use crate::tensor::{Tensor, TensorType};
 
 /// An input of a run. Tensors, and references to them, convert into it.
 #[derive(Clone, Debug)]
@@ -188,10 +189,6 @@ pub struct StaticSource<'a> {
     /// Whether its values are read too, and not only its shape.
     pub needs_values: bool,
 }
-
-/// All that a plan depends on, for each of the program's inputs that it uses: the type, and the
-/// elements too if they decide a shape.
-pub(super) type PlanKey = Vec<Option<(TensorType, Option<Tensor>)>>;
 
 /// What a program takes.
 #[derive(Clone)]

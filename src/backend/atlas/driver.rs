@@ -15,14 +15,14 @@ use super::runtime::{Atlas, Session};
 use super::symbols::*;
 use crate::backend::vendor::context::{Current, Handle, Owned};
 use crate::backend::vendor::driver::{
-    Abilities, Address, Driver, Failure, Function, Launch, Raw, from_milliseconds,
+    Abilities, Address, Driver, Failure, Function, KernelLaunch, Raw, from_milliseconds,
 };
 use crate::backend::vendor::library::Status;
 use crate::backend::vendor::pinned;
-use crate::error::{Error, Result, unsupported};
-use crate::host_memory::HostMemory;
+use crate::base::error::{Error, Result, unsupported};
+use crate::base::host_memory::HostMemory;
+use crate::base::locator::DeviceType::Atlas as NPU;
 use crate::kernel::{Module, Shader};
-use crate::locator::DeviceType::Atlas as NPU;
 
 pub(super) struct AtlasDriver {
     runtime: &'static Atlas,
@@ -300,7 +300,12 @@ impl Driver for AtlasDriver {
         }
     }
 
-    unsafe fn launch(&self, cx: &Current<'_>, stream: Raw, launch: &Launch<'_>) -> Result<()> {
+    unsafe fn launch(
+        &self,
+        cx: &Current<'_>,
+        stream: Raw,
+        launch: &KernelLaunch<'_>,
+    ) -> Result<()> {
         // Blocks have one axis, so the kernel is told the three.
         let mut words = [launch.arguments, &launch.grid.map(u64::from)].concat();
         let (blocks, none) = (launch.grid.iter().product(), null_mut());

@@ -16,7 +16,7 @@ use std::sync::Arc;
 pub(super) use runtime::Atlas;
 
 use super::vendor::driver::{Card, Driver, Failure, Vendor};
-use crate::locator::DeviceType;
+use crate::base::locator::DeviceType;
 
 impl Vendor for Atlas {
     const DEVICE_TYPE: DeviceType = DeviceType::Atlas;

@@ -9,14 +9,14 @@ use super::runtime::{ALIGNMENT, Cambricon};
 use super::symbols::*;
 use crate::backend::vendor::context::{Context, Current, Handle, Owned};
 use crate::backend::vendor::driver::{
-    Abilities, Address, Driver, Failure, Function, Launch, Raw, from_milliseconds,
+    Abilities, Address, Driver, Failure, Function, KernelLaunch, Raw, from_milliseconds,
 };
 use crate::backend::vendor::library::Status;
 use crate::backend::vendor::pinned;
-use crate::error::{Result, unsupported};
-use crate::host_memory::HostMemory;
+use crate::base::error::{Result, unsupported};
+use crate::base::host_memory::HostMemory;
+use crate::base::locator::DeviceType::Cambricon as MLU;
 use crate::kernel::{Module, Shader};
-use crate::locator::DeviceType::Cambricon as MLU;
 
 /// A card's shared context. It is CNRT's, and other code's too, so it is never reset.
 pub(super) struct CambriconDriver {
@@ -273,10 +273,15 @@ impl Driver for CambriconDriver {
         }
     }
 
-    unsafe fn launch(&self, cx: &Current<'_>, stream: Raw, launch: &Launch<'_>) -> Result<()> {
+    unsafe fn launch(
+        &self,
+        cx: &Current<'_>,
+        stream: Raw,
+        launch: &KernelLaunch<'_>,
+    ) -> Result<()> {
         // A function type's number is that of its cores, and each core is a task along x.
         let cores = launch.shader.native.binary(MLU)?.cores;
-        let &Launch { function, grid: [x, y, z], .. } = launch;
+        let &KernelLaunch { function, grid: [x, y, z], .. } = launch;
         let mut pointers = launch.argument_pointers();
         let (api, arguments) = (&self.runtime.driver, pointers.as_mut_ptr());
         // SAFETY: the driver copies the arguments, and the caller vouches for what they name.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub(super) use runtime::Cambricon;
 
 use super::vendor::driver::{Card, Driver, Failure, Vendor};
-use crate::locator::DeviceType;
+use crate::base::locator::DeviceType;
 
 impl Vendor for Cambricon {
     const DEVICE_TYPE: DeviceType = DeviceType::Cambricon;

@@ -3,8 +3,8 @@
 use super::Threads;
 use super::recording::overlap;
 use crate::backend::{Dispatch, Region, Storage};
-use crate::error::{Error, Result};
-use crate::kernel::cpu::{Buffer, Grid, Program};
+use crate::base::error::{Error, Result};
+use crate::kernel::cpu::{Buffer, Bytecode, Grid};
 use crate::kernel::{Binding, Space};
 
 /// Roughly the work that pays for starting the executor on another core.
@@ -12,16 +12,16 @@ const GRAIN: u64 = 1 << 17;
 /// More parts than threads, in case some workgroups take longer than others.
 const PARTS_PER_THREAD: usize = 8;
 
-pub(super) struct Launch {
+pub(super) struct BoundKernel {
     grid: Grid,
     /// How many parts there is enough work for.
     parts: u64,
     _memory: Vec<Region>,
 }
 
-impl Launch {
+impl BoundKernel {
     pub fn new(dispatch: &Dispatch) -> Result<Self> {
-        let program = Program::of(&dispatch.shader)?;
+        let program = Bytecode::of(&dispatch.shader)?;
         let memory: Vec<_> = dispatch.inputs.iter().chain(&dispatch.outputs).cloned().collect();
         let mut buffers: Vec<Buffer> = Vec::new();
         for &Binding { group, index, space } in program.bindings() {

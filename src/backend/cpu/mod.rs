@@ -14,11 +14,11 @@ use super::{
     Batch, Command, CompNodeBackend, DeviceInfo, Executes, Memory, NodeFlags, Op, Properties,
     Recording, Storage, TimeSpan, inside, sealed,
 };
-use crate::config::settings;
-use crate::error::{Error, Result, catch_panic, unsupported};
-use crate::host_memory::{HOST_ALIGNMENT, HostMemory};
+use crate::base::config::settings;
+use crate::base::error::{Error, Result, catch_panic, unsupported};
+use crate::base::host_memory::{HOST_ALIGNMENT, HostMemory};
+use crate::base::locator::{DeviceType, Locator};
 use crate::kernel::Limits;
-use crate::locator::{DeviceType, Locator};
 use crate::platform::sync::Mutex;
 use crate::platform::{self, HAS_THREADS, Patience, Worker};
 
@@ -41,7 +41,7 @@ pub(super) fn describe() -> DeviceInfo {
     DeviceInfo {
         locator: all_cores(),
         memory: platform::system_memory().map(|(total, _)| total),
-        ..DeviceInfo::new(DeviceType::Cpu, 0, name, crate::simd::instruction_set().into())
+        ..DeviceInfo::new(DeviceType::Cpu, 0, name, crate::platform::simd::instruction_set().into())
     }
 }
 

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::Threads;
-use super::dispatch::Launch;
+use super::dispatch::BoundKernel;
 use crate::backend::command::HostFn;
 use crate::backend::{Op, Region};
-use crate::error::{Error, Result, catch_panic};
+use crate::base::error::{Error, Result, catch_panic};
 
 /// The memory and threads that a host task works with.
 pub(crate) struct Args<'a> {
@@ -108,7 +108,7 @@ impl TaskList {
                 Op::Host(task) => list.push(task.label, task.run, task.inputs, task.outputs)?,
                 Op::Dispatch(dispatch) => {
                     let name = &dispatch.shader.name;
-                    let launch = Launch::new(&dispatch).map_err(|error| error.within(name))?;
+                    let launch = BoundKernel::new(&dispatch).map_err(|error| error.within(name))?;
                     let run = move |args: &mut Args<'_>| launch.run(args.threads);
                     list.push(name.clone(), Arc::new(run), Vec::new(), Vec::new())?;
                 }
@@ -145,7 +145,7 @@ impl TaskList {
             #[cfg(all(feature = "dist", not(target_family = "wasm")))]
             Op::Collective(it) => Err(Error::Execution(format!("{}: it needs a card", it.label))),
             Op::Replay(recording) => recording.downcast::<Self>()?.replay(threads),
-            Op::Dispatch(dispatch) => Launch::new(dispatch)
+            Op::Dispatch(dispatch) => BoundKernel::new(dispatch)
                 .and_then(|launch| launch.run(threads))
                 .map_err(|error| error.within(&dispatch.shader.name)),
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::{panic, ptr};
 
-use crate::error::{Error, Result, panic_message};
+use crate::base::error::{Error, Result, panic_message};
 use crate::kernel::cpu::Scratch;
 use crate::platform::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use crate::platform::sync::{Mutex, MutexGuard, thread};

@@ -1,6 +1,6 @@
 //! What stands in for the questions about CUDA in a build without it.
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 const REASON: &str = match cfg!(target_family = "wasm") {
     true => "this build has no CUDA backend",

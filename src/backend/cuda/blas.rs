@@ -15,7 +15,7 @@ use crate::backend::vendor::context::{Current, Owned};
 use crate::backend::vendor::driver::Raw;
 use crate::backend::vendor::library::{self, Status};
 use crate::backend::vendor::memory::{self, Allocator};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// The library for a card whose kernels are compiled by NVRTC of the version `toolkit`, if any.
 pub(super) fn library(toolkit: Version) -> Option<&'static BlasApi> {

@@ -10,7 +10,7 @@ use super::search;
 use super::symbols::NvrtcApi;
 use crate::backend::vendor::compiler::{Compiler, Output};
 use crate::backend::vendor::library::{self, Library, Status};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::kernel::cpp;
 
 pub(super) struct Nvrtc {

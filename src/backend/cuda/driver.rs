@@ -16,13 +16,13 @@ use crate::backend::Executes;
 use crate::backend::vendor::blas::Blas;
 use crate::backend::vendor::context::{Context, Current, Handle, Owned};
 use crate::backend::vendor::driver::{
-    Abilities, Address, Driver, Failure, Function, Launch, Raw, from_milliseconds,
+    Abilities, Address, Driver, Failure, Function, KernelLaunch, Raw, from_milliseconds,
 };
 use crate::backend::vendor::library::Status;
 use crate::backend::vendor::memory::Allocator;
 use crate::backend::vendor::pinned;
-use crate::error::{Result, unsupported};
-use crate::host_memory::HostMemory;
+use crate::base::error::{Result, unsupported};
+use crate::base::host_memory::HostMemory;
 use crate::kernel::cpp::{self, Dialect};
 use crate::kernel::{Module, Shader};
 
@@ -276,8 +276,13 @@ impl Driver for CudaDriver {
         }
     }
 
-    unsafe fn launch(&self, cx: &Current<'_>, stream: Raw, launch: &Launch<'_>) -> Result<()> {
-        let &Launch { function, grid: [x, y, z], block: [width, height, depth], .. } = launch;
+    unsafe fn launch(
+        &self,
+        cx: &Current<'_>,
+        stream: Raw,
+        launch: &KernelLaunch<'_>,
+    ) -> Result<()> {
+        let &KernelLaunch { function, grid: [x, y, z], block: [width, height, depth], .. } = launch;
         let mut arguments = launch.argument_pointers();
         // SAFETY: the driver copies the arguments, and the caller vouches for what they name.
         cx.check(unsafe {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::compiler::Nvrtc;
 use super::runtime::Cuda;
 use crate::backend::vendor::library;
-use crate::error::{Error, Result, unsupported};
+use crate::base::error::{Error, Result, unsupported};
 use crate::platform;
 
 pub(crate) const IS_BUILT: bool = true;

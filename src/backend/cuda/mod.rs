@@ -24,8 +24,8 @@ pub(super) use runtime::Cuda;
 use runtime::Gpu;
 
 use super::vendor::driver::{Card, Driver, Failure, Vendor};
-use crate::error::listed;
-use crate::locator::DeviceType;
+use crate::base::error::listed;
+use crate::base::locator::DeviceType;
 
 impl Vendor for Cuda {
     const DEVICE_TYPE: DeviceType = DeviceType::Cuda;

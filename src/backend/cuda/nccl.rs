@@ -18,8 +18,8 @@ use crate::backend::vendor::context::Owned;
 use crate::backend::vendor::library::{self, Library, Status, symbol, symbols};
 use crate::backend::vendor::{self, memory};
 use crate::backend::{CompNodeBackend, Region};
-use crate::dtype::DType;
-use crate::error::{Error, Result, invalid, unsupported};
+use crate::base::dtype::DType;
+use crate::base::error::{Error, Result, invalid, unsupported};
 
 symbols! {
     /// `libnccl`, from 2.7 on.

@@ -12,7 +12,7 @@ use crate::backend::vendor::context::{Current, Owned};
 use crate::backend::vendor::driver::Raw;
 use crate::backend::vendor::library::{self, Status};
 use crate::backend::vendor::memory::{self, Allocator};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// What rocBLAS gives a handle of its own accord, on most cards.
 const WORKSPACE_LEN: usize = 32 << 20;

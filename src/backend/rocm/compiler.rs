@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use super::runtime::{Rocm, Version};
 use crate::backend::vendor::compiler::{Compiler, Output};
 use crate::backend::vendor::library::{self, Library};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::kernel::cpp;
 
 pub(super) struct Hiprtc {
@@ -57,7 +57,7 @@ mod tests {
 
     use super::*;
     use crate::backend::vendor::kernel_cache;
-    use crate::error::Error;
+    use crate::base::error::Error;
 
     /// `scripts/check-rocm` supplies the libraries, and the kernels of a simulated run.
     #[test]

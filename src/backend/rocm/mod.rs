@@ -15,7 +15,7 @@ use compiler::Hiprtc;
 pub(super) use runtime::Rocm;
 
 use super::vendor::driver::{Card, Driver, Failure, Vendor};
-use crate::locator::DeviceType;
+use crate::base::locator::DeviceType;
 
 impl Vendor for Rocm {
     const DEVICE_TYPE: DeviceType = DeviceType::Rocm;

@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 use super::Device;
 use super::limits::{kernel_limits, requested_limits};
 use crate::backend::DeviceInfo;
-use crate::error::{Error, Result};
-use crate::locator::DeviceType;
+use crate::base::error::{Error, Result};
+use crate::base::locator::DeviceType;
+use crate::base::small_map::SmallMap;
 use crate::platform::sort_by_key;
-use crate::small_map::SmallMap;
 
 pub(super) const MAX_GPUS: usize = 64;
 

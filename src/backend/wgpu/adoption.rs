@@ -11,10 +11,10 @@ use wgpu::BufferUsages as Usage;
 
 use super::adapters::{MAX_GPUS, OPEN, usable};
 use super::device::{caught, create_buffer};
-use super::memory::Owned;
-use super::{Device, WgpuBackend, memory};
+use super::memory::{self, Owned};
+use super::{Device, WgpuBackend};
 use crate::backend::{CompNodeBackend, Region};
-use crate::error::{Error, Result, catch_panic, ensure, invalid, unsupported};
+use crate::base::error::{Error, Result, catch_panic, ensure, invalid, unsupported};
 
 /// An adopted device's number, which names it for as long as this or a stream of it lives.
 pub(crate) struct Adopted {
@@ -101,7 +101,7 @@ pub(crate) fn region_of(backend: &dyn CompNodeBackend, buffer: &wgpu::Buffer) ->
         return Err(unsupported!("only a wgpu node can use a wgpu buffer"));
     };
     let lacking = (Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST) - buffer.usage();
-    let names = || crate::error::listed(lacking.iter_names().map(|(name, _)| name));
+    let names = || crate::base::error::listed(lacking.iter_names().map(|(name, _)| name));
     ensure!(lacking.is_empty(), "the wgpu buffer lacks the usage {}", names());
     let len = buffer.size();
     let is_whole = len > 0 && len.is_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT);

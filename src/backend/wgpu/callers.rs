@@ -10,7 +10,7 @@ use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
 
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::platform::{HAS_THREADS, Patience, Worker};
 
 /// How many threads may call for themselves.

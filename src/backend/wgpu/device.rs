@@ -12,7 +12,7 @@ use super::limits::{kernel_limits, requested_limits};
 use super::pipeline::Pipeline;
 use super::submission::Instruments;
 use crate::backend::{Executes, NodeFlags, Properties};
-use crate::error::{Error, Result, catch_panic};
+use crate::base::error::{Error, Result, catch_panic};
 use crate::kernel::{Limits, Shader, catch_compiler_panic};
 use crate::platform::{HAS_THREADS, TaskChain};
 

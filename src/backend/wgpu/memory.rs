@@ -10,7 +10,7 @@ use wgpu::BufferUsages as Usage;
 use super::device::{Device, create_buffer};
 use crate::backend::memory::DeviceMemory;
 use crate::backend::{Memory, Region, Storage};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// A buffer that is released when dropped. A browser would wait for its garbage collector.
 pub(super) struct Owned(pub wgpu::Buffer);

@@ -19,6 +19,7 @@ mod report;
 mod staging;
 mod submission;
 #[cfg(test)]
+#[path = "../../../tests/unit/wgpu.rs"]
 mod tests;
 mod transfer;
 
@@ -30,8 +31,8 @@ use device::Device;
 pub(crate) use memory::{buffer, give_away};
 
 use super::{Batch, Command, CompNodeBackend, Memory, Properties, Recording, sealed};
-use crate::error::Result;
-use crate::locator::Locator;
+use crate::base::error::Result;
+use crate::base::locator::Locator;
 
 pub(super) struct WgpuBackend {
     device: Arc<Device>,

@@ -10,7 +10,7 @@ use super::encoder::{Encoder, cost_of};
 use super::memory::{self, Owned};
 use super::transfer::{self, WORD};
 use crate::backend::{Dispatch, Op, Region};
-use crate::error::{Error, Result, unsupported};
+use crate::base::error::{Error, Result, unsupported};
 use crate::kernel::{FaultSite, Space};
 
 /// The room that each dispatch has for its parameters: WebGPU's uniform offset alignment.
@@ -24,12 +24,12 @@ pub(super) struct Steps {
 }
 
 enum Step {
-    Launch(Launch),
+    BoundDispatch(BoundDispatch),
     Copy { from: Words, to: Words },
     Clear(Words),
 }
 
-struct Launch {
+struct BoundDispatch {
     pipeline: wgpu::ComputePipeline,
     bindings: Vec<wgpu::BindGroup>,
     workgroups: [u32; 3],
@@ -69,7 +69,7 @@ impl Steps {
                 (Op::Dispatch(dispatch), Some(params)) => {
                     fault_sites.extend(dispatch.fault.clone());
                     let params = binding(&params.0, index * PARAMS_STRIDE, PARAMS_STRIDE);
-                    steps.push(Step::Launch(Launch::new(device, dispatch, params)?));
+                    steps.push(Step::BoundDispatch(BoundDispatch::new(device, dispatch, params)?));
                 }
                 _ => return Err(Error::Execution("wgpu cannot record a host step".into())),
             }
@@ -81,7 +81,12 @@ impl Steps {
         let mut current = None;
         for step in &self.steps {
             match step {
-                Step::Launch(Launch { pipeline, bindings, workgroups: [x, y, z], cost }) => {
+                Step::BoundDispatch(BoundDispatch {
+                    pipeline,
+                    bindings,
+                    workgroups: [x, y, z],
+                    cost,
+                }) => {
                     let (pass, is_new) = encoder.for_dispatch(*cost);
                     if current.replace(pipeline) != Some(pipeline) || is_new {
                         pass.set_pipeline(pipeline);
@@ -104,7 +109,7 @@ impl Steps {
     }
 }
 
-impl Launch {
+impl BoundDispatch {
     fn new(
         device: &Device,
         dispatch: &Dispatch,

@@ -18,7 +18,7 @@ use super::memory::Owned;
 use super::pipeline::Pipeline;
 use super::staging;
 use super::transfer::WORD;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::kernel::{Binding, Shader, Space, wgsl};
 
 /// A counter on the device.
@@ -34,7 +34,7 @@ impl Tally {
     pub fn new(device: &wgpu::Device) -> Self {
         let shader = Shader {
             name: "tally".into(),
-            source: wgsl!("tally").into(),
+            source: wgsl!("runtime/tally").into(),
             entry: "main".into(),
             overrides: Vec::new(),
             bindings: vec![Binding { group: 0, index: 0, space: Space::ReadWrite }],

@@ -7,7 +7,7 @@ use wgpu::BufferUsages as Usage;
 use super::device::{Device, create_buffer};
 use super::memory::Owned;
 use super::transfer::WORD;
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// The buffers that are free for reuse, each a power of two in size. They still hold whatever was
 /// last read through them.

@@ -18,7 +18,7 @@ use super::staging::{self, Mapped, Staging};
 use super::transfer::{WORD, leading_words};
 use crate::backend::faults::{self, FaultRecord};
 use crate::backend::{Batch, Op, Region, TimeSpan};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::platform;
 
 /// When a batch started and ended, in the device's ticks.

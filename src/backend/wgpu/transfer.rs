@@ -3,8 +3,8 @@
 use super::device::Device;
 use super::memory;
 use crate::backend::{Dispatch, Op, Region};
-use crate::dtype::DType;
-use crate::error::Result;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
 use crate::kernel::{Template, WORKGROUP_SIZE, grid, wgsl};
 
 pub(super) const WORD: usize = wgpu::COPY_BUFFER_ALIGNMENT as usize;
@@ -62,7 +62,7 @@ fn write_bytes(device: &Device, from: Option<Region>, byte: u8, to: Region) -> O
         let skip = region.offset % device.properties.alignment;
         (Region { offset: region.offset - skip, len: region.len + skip, ..region }, skip as u32)
     };
-    let template = Template::new("bytes", DType::U32).include(wgsl!("bytes"));
+    let template = Template::new("bytes", DType::U32).include(wgsl!("runtime/bytes"));
     let (template, inputs, source) = match from.map(bindable) {
         Some((from, skip)) => {
             let source = "fn source(i: u32) -> u32 { return load_a(params.source + i); }";

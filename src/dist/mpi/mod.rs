@@ -11,8 +11,8 @@ use library::{Api, Handle};
 use world::{DATA_TAG, World};
 
 use crate::backend::collective::{Call, Pattern, Reduction};
-use crate::dtype::DType;
-use crate::error::{Error, Result, unsupported};
+use crate::base::dtype::DType;
+use crate::base::error::{Error, Result, unsupported};
 use crate::ops::collective::HostEngine;
 
 pub(super) struct Mpi {

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::library::{self, Api, Handle};
-use crate::error::{Error, Result, unsupported};
+use crate::base::error::{Error, Result, unsupported};
 use crate::{node, platform};
 
 const SIGNATURE_TAG: c_int = 0;

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use prost::Message;
 
 use super::wire::{self, Reply, Request, Verb, io_error};
+use crate::base::error::{Error, Result, ensure};
 use crate::dist::{DEFAULT_TIMEOUT, deadline_after, later};
-use crate::error::{Error, Result, ensure};
 use crate::platform;
 
 /// How often a caller that is waiting looks whether the server is still there.

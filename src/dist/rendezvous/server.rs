@@ -11,8 +11,8 @@ use prost::Message;
 
 use super::rounds::{Callers, Rounds, Waiter};
 use super::wire::{self, Outcome, Reply, Request, Verb, io_error};
+use crate::base::error::{Error, Result};
 use crate::dist::{LONGEST_TIMEOUT, later};
-use crate::error::{Error, Result};
 
 /// How soon the thread notices that the server has been dropped.
 const TICK: Duration = Duration::from_millis(100);

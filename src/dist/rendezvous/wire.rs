@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::LazyLock;
 
-use crate::error::{Error, Result, invalid};
+use crate::base::error::{Error, Result, invalid};
 use crate::platform;
 
 /// Opens every request, and changes whenever their meaning does.

@@ -12,7 +12,7 @@ use naga::{
 use super::function::Body;
 use super::inexpressible;
 use super::types::{literal, scalar_name};
-use crate::error::{Result, invalid, listed};
+use crate::base::error::{Result, invalid, listed};
 
 /// What a pointer points to.
 pub(super) struct Place {

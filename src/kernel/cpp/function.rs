@@ -14,7 +14,7 @@ use super::text::{Text, emit};
 use super::types::literal;
 use super::variables::is_read_only;
 use super::{Writer, inexpressible};
-use crate::error::{Result, listed};
+use crate::base::error::{Result, listed};
 
 /// A longer expression gets a variable, which keeps lines short and nesting shallow.
 const LONGEST_INLINE: usize = 80;

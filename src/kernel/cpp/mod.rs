@@ -11,6 +11,7 @@ mod expression;
 mod function;
 mod names;
 #[cfg(test)]
+#[path = "../../../tests/unit/cpp_writer.rs"]
 mod tests;
 mod text;
 mod types;
@@ -22,7 +23,7 @@ use self::function::Body;
 use self::names::Names;
 use self::text::{Text, emit};
 use super::{Module, compiling};
-use crate::error::{Result, listed, unsupported};
+use crate::base::error::{Result, listed, unsupported};
 
 /// What the compiler must be told, besides the architecture.
 pub(crate) const OPTIONS: &[&str] = &["--std=c++17"];

@@ -6,7 +6,7 @@ use naga::{ArraySize, Expression, Handle, Literal, Scalar, StructMember, Type, T
 use super::names::is_predeclared;
 use super::text::{Text, emit};
 use super::{Writer, inexpressible};
-use crate::error::{Result, invalid, listed};
+use crate::base::error::{Result, invalid, listed};
 
 /// A part of a C++ struct.
 enum Field {

@@ -7,7 +7,7 @@ use naga::{
 
 use super::Writer;
 use super::text::{Text, emit};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::kernel::{Resource, Space};
 
 /// A member of `Invocation`.

@@ -5,27 +5,28 @@
 //! cost nothing, and the cost of decoding is spread over a vectorised loop. Which values are the
 //! same in all invocations, and which indices are consecutive, is noticed at run time.
 
+mod bytecode;
 mod compile;
 mod machine;
-mod program;
 #[cfg(test)]
+#[path = "../../../tests/unit/interpreter.rs"]
 mod tests;
 
 use std::sync::Arc;
 
+pub(crate) use bytecode::Bytecode;
 pub(crate) use machine::{Buffer, Grid, Scratch};
 use parking_lot::Mutex;
-pub(crate) use program::Program;
 
 use super::{Binding, Module, Shader};
-use crate::error::Result;
+use crate::base::error::Result;
 
-impl Program {
+impl Bytecode {
     /// Compiles `shader`, unless it is among those used most recently.
     pub fn of(shader: &Shader) -> Result<Arc<Self>> {
         const KEPT: usize = 64;
         /// The latest is last.
-        static RECENT: Mutex<Vec<(Shader, Arc<Program>)>> = Mutex::new(Vec::new());
+        static RECENT: Mutex<Vec<(Shader, Arc<Bytecode>)>> = Mutex::new(Vec::new());
 
         let mut recent = RECENT.lock();
         if let Some(found) = recent.iter().rposition(|(known, _)| known == shader) {

@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::ptr::NonNull;
 
 use crate::backend::discovery::{self, Entry};
-use crate::error::{Error, Result, ensure, invalid, unsupported};
-use crate::locator::{DeviceType, Locator};
+use crate::base::error::{Error, Result, ensure, invalid, unsupported};
+use crate::base::locator::{DeviceType, Locator};
 use crate::node::{CompNode, Resolution, registry};
 use crate::platform;
 

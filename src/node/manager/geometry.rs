@@ -1,7 +1,7 @@
 //! Choosing the grid and the block of a launch.
 
 use crate::backend::DeviceInfo;
-use crate::error::{Result, ensure, unsupported};
+use crate::base::error::{Result, ensure, unsupported};
 
 const THREADS_PER_BLOCK: u32 = 512;
 

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use crate::backend::{cpu, discovery};
-use crate::error::{Result, ensure, invalid, listed};
-use crate::locator::{self, DeviceType, Locator};
+use crate::base::error::{Result, ensure, invalid, listed};
+use crate::base::locator::{self, DeviceType, Locator};
 use crate::node::resolve::resolve_locator;
 
 /// Devices in an order, written as in `0:CPU-1 1:GPU-0`.

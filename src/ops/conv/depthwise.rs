@@ -10,12 +10,12 @@ use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
 use super::Problem;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::ops::epilogue::{Block, Finish, Sink, Target};
 use crate::ops::gemm::{MAX_PANEL_WIDTH, PARALLEL_WORK, panel_width};
 use crate::ops::window::Extent;
 use crate::ops::{Epilogue, Lowering, layout};
-use crate::simd::{self, first_lanes, lanes};
+use crate::platform::simd::{self, first_lanes, lanes};
 
 /// The largest rectangle: tall enough to use an input row several times while it is in the cache.
 const SIDES: [usize; 3] = [1, 4, 32];

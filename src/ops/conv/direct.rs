@@ -5,14 +5,14 @@
 
 use super::Problem;
 use crate::backend::cpu::Args;
-use crate::dtype::DType;
-use crate::error::Result;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
+use crate::base::tensor::TensorType;
 use crate::ops::gemm::Product;
 use crate::ops::walk::{Walk, strides};
 use crate::ops::window::{Extent, Geometry};
 use crate::ops::{Epilogue, Lowering, Slot, layout};
-use crate::simd::LINE;
-use crate::tensor::TensorType;
+use crate::platform::simd::LINE;
 
 pub(super) fn lower(cx: &mut Lowering<'_>, problem: &Problem, epilogue: &Epilogue) -> Result<()> {
     let Problem { images, channels, geometry, filters, .. } = *problem;

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use crate::backend::{Gemm, Op};
-use crate::dtype::DType;
+use crate::base::dtype::DType;
 use crate::kernel::{Template, wgsl};
 use crate::ops::gemm::Packing;
 use crate::ops::lowering::{Launch, words};
@@ -54,7 +54,7 @@ pub(super) fn lower(cx: &mut Lowering<'_>, geometry: &Geometry, filters: Packing
     if biased {
         let template = Template::new("Conv", DType::F32).input("bias", DType::F32);
         let params = words([cx.output().len(), pixels, groups * rows]);
-        let launch = Launch::new(template.include(wgsl!("bias")), 0, params);
+        let launch = Launch::new(template.include(wgsl!("spatial/bias")), 0, params);
         cx.map(Launch { inputs: vec![Slot::Input(2)], ..launch });
     }
 
@@ -70,7 +70,7 @@ pub(super) fn lower(cx: &mut Lowering<'_>, geometry: &Geometry, filters: Packing
         let columns = piece.pixels.len();
         if !is_own_patches {
             let template = Template::new("Conv", DType::F32).input("data", DType::F32);
-            let template = template.include(wgsl!("lib/window")).include(wgsl!("im2col"));
+            let template = template.include(wgsl!("lib/window")).include(wgsl!("spatial/im2col"));
             let params = words([count(piece), first_image * channels, first_pixel, columns]);
             cx.map(Launch {
                 output: patches,

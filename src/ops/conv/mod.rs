@@ -14,10 +14,10 @@ use super::{
     ChannelsLast, Epilogue, Identity, Lowering, Operand, Operator, Precision, Slot, Spelling,
     TakesEpilogue, Window, all_floats, layout,
 };
-use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure};
+use crate::base::tensor::TensorType;
 use crate::kernel::{Template, WORKGROUP_SIZE, wgsl};
-use crate::tensor::TensorType;
 
 /// Takes the data, the filters as `[outputs, channels / groups, ..window]`, and optionally a bias.
 #[derive(PartialEq, Eq, Hash)]
@@ -79,12 +79,17 @@ fn lower_for_gpu(cx: &mut Lowering<'_>, problem: Problem, epilogue: &Epilogue) {
         let [depth, height, width] = geometry.axes.map(|axis| axis.output);
         let count = images * outputs * depth * height.div_ceil(4) * width;
         let launch = launch(words([count, outputs, rows, channels]));
-        return epilogue.dispatch(cx, launch, wgsl!("narrow_conv"), count.div_ceil(WORKGROUP_SIZE));
+        return epilogue.dispatch(
+            cx,
+            launch,
+            wgsl!("spatial/narrow_conv"),
+            count.div_ceil(WORKGROUP_SIZE),
+        );
     }
     let sizes @ [batches, _, columns] =
         [images * groups, rows, geometry.volume(|axis| axis.output)];
     let launch = launch(words([batches, rows, columns, filters.depth, groups, channels]));
-    dispatch_tiles(cx, launch, wgsl!("conv"), sizes, [true, false], epilogue);
+    dispatch_tiles(cx, launch, wgsl!("spatial/conv"), sizes, [true, false], epilogue);
 }
 
 impl Operator for Conv {

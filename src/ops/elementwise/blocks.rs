@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 
 use super::{Chain, Loop, MAX_OPERANDS};
 use crate::backend::cpu::{Args, Inputs, Threads};
-use crate::dtype::DType;
-use crate::error::Result;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
 use crate::ops::walk::Walk;
 use crate::ops::{Lowering, Slot, with_bits};
-use crate::simd::{prefetch, vectorised};
+use crate::platform::simd::{prefetch, vectorised};
 
 /// The most elements in a block: enough to make up for calling the loops.
 const BLOCK: usize = 2048;

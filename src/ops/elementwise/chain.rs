@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::Elementwise;
-use crate::dtype::DType;
-use crate::error::Result;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
+use crate::base::tensor::TensorType;
 use crate::ops::{Lowering, Operand, Slot};
-use crate::tensor::TensorType;
 
 /// Its values are numbered: first the sources, which are in memory, and then what each link
 /// computes. The last is the result.

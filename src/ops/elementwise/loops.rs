@@ -8,10 +8,10 @@ use rten_simd::SimdUnaryOp;
 use super::MAX_OPERANDS;
 use crate::backend::HostFn;
 use crate::backend::cpu::Args;
-use crate::dtype::DType;
-use crate::error::Result;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
 use crate::ops::cast::conversion;
-use crate::simd::{self, vectorised, vectorised_for};
+use crate::platform::simd::{self, vectorised, vectorised_for};
 
 /// A function that fills its output, on one thread, from inputs of the same length.
 pub(crate) struct Loop {

@@ -16,7 +16,7 @@ pub(crate) use shader::Expression;
 
 use super::walk::broadcast;
 use super::{Lowering, Operand};
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// The most operands of one operator.
 pub(super) const MAX_OPERANDS: usize = 3;

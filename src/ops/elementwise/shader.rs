@@ -4,8 +4,8 @@
 //! new shape seldom needs a new pipeline.
 
 use super::{Chain, MAX_OPERANDS};
-use crate::dtype::DType;
-use crate::error::{Error, listed};
+use crate::base::dtype::DType;
+use crate::base::error::{Error, listed};
 use crate::kernel::{Template, from_words, value_type};
 use crate::ops::lowering::Launch;
 use crate::ops::{Lowering, Slot};

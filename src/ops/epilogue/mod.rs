@@ -13,9 +13,9 @@ use super::elementwise::Chain;
 use super::layout::{self, ChannelsLast};
 use super::lowering::Launch;
 use super::{Fused, Lowering, Member, Operand, Operator, Packing, Role, Slot, infer};
-use crate::dtype::DType;
-use crate::error::Result;
-use crate::tensor::TensorType;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
+use crate::base::tensor::TensorType;
 
 /// An operator whose `f32` result can pass through an [`Epilogue`] on its way to memory.
 pub(crate) trait TakesEpilogue {

@@ -4,10 +4,10 @@
 //! [`Blocks`] while the sums are in the cache, with its other sources gathered into their order.
 
 use super::Epilogue;
+use crate::base::tensor::TensorType;
 use crate::ops::elementwise::{Blocks, Chain};
 use crate::ops::walk::Walk;
 use crate::ops::{Lowering, Member, Operand};
-use crate::tensor::TensorType;
 
 /// The most elements that go through a chain at a time.
 pub(super) const PIECE: usize = 1024;

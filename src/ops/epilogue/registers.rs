@@ -6,7 +6,7 @@ use rten_simd::Isa;
 use rten_simd::ops::{BitOps, NumOps};
 
 use crate::ops::gemm::MAX_PANEL_WIDTH;
-use crate::simd::{LINE, first_lanes, prefetch};
+use crate::platform::simd::{LINE, first_lanes, prefetch};
 
 /// Whether part of a vector is stored as quickly as a whole one, which takes AVX-512.
 #[inline(always)]

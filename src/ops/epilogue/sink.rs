@@ -11,12 +11,12 @@ use super::registers::is_masked;
 use super::{Epilogue, Target};
 use crate::backend::cpu::{Args, Inputs, Threads};
 use crate::backend::{HostTask, Op};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::ops::elementwise::{Buffers, MAX_OPERANDS};
 use crate::ops::gemm::MAX_PANEL_WIDTH;
 use crate::ops::walk::Walk;
 use crate::ops::{Fused, Lowering, Slot};
-use crate::simd::{lanes, vectorised};
+use crate::platform::simd::{lanes, vectorised};
 
 /// What computes a product, with the help of its workspace.
 type Task = dyn Fn(&Sink<'_>, &mut [f32]) + Send + Sync;

@@ -4,10 +4,10 @@ use std::any::Any;
 use std::fmt;
 
 use super::AnyParam;
-use crate::dtype::{DType, Element};
-use crate::error::{Error, Result, ensure, invalid};
+use crate::base::dtype::{DType, Element};
+use crate::base::error::{Error, Result, ensure, invalid};
+use crate::base::tensor::TensorType;
 use crate::ops::common_dtype;
-use crate::tensor::TensorType;
 
 /// An operator of your own, which computes on the host. The [module](crate::plugin) has an example.
 ///

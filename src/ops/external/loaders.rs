@@ -10,7 +10,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::ExternOperator;
-use crate::error::{Result, ensure, invalid, listed};
+use crate::base::error::{Result, ensure, invalid, listed};
 
 /// In the order of their names.
 static TABLE: Mutex<Vec<Arc<Loader>>> = Mutex::new(Vec::new());

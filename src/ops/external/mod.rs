@@ -22,10 +22,10 @@ pub use placeholder::Placeholder;
 use super::{Attribute, Identity, Lowering, Operand, Operator, Precision, Slot, Spelling};
 use crate::backend::cpu::{self, Args};
 use crate::backend::{HostTask, Op};
-use crate::dtype::DType;
-use crate::error::{Result, catch_panic, ensure, invalid};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, catch_panic, ensure, invalid};
+use crate::base::tensor::TensorType;
 use crate::platform::HAS_THREADS;
-use crate::tensor::TensorType;
 
 /// More than this are a mistake, and could exhaust the memory before anything is checked.
 const MAX_OUTPUTS: usize = 1 << 16;

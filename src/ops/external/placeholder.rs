@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Call, ExternOperator};
-use crate::dtype::DType;
-use crate::error::{Result, unsupported};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, unsupported};
 use crate::ops::common_dtype;
 
 /// An extern operator's name and blob with outputs of fixed shapes, for

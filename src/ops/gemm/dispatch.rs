@@ -1,6 +1,6 @@
 //! Products on a GPU, by `tiles.wgsl`.
 
-use crate::dtype::DType;
+use crate::base::dtype::DType;
 use crate::kernel::{Template, wgsl};
 use crate::ops::lowering::{Launch, words};
 use crate::ops::walk::Walk;
@@ -57,5 +57,5 @@ pub(in crate::ops) fn dispatch_product(
     let inputs = vec![left.0, right.0];
     let launch = Launch { template, inputs, output: result.0, params, fault: None };
     let (sizes, runs_deep) = ([batches.len(), rows, columns], [left.1[1] == 1, right.1[0] == 1]);
-    dispatch_tiles(cx, launch, wgsl!("matmul"), sizes, runs_deep, epilogue);
+    dispatch_tiles(cx, launch, wgsl!("linalg/matmul"), sizes, runs_deep, epilogue);
 }

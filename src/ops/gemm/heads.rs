@@ -19,7 +19,7 @@ use crate::ops::epilogue::Target;
 use crate::ops::layout::transpose;
 use crate::ops::walk::Walk;
 use crate::ops::{Lowering, Slot, table};
-use crate::simd::{self, lanes, vectorised};
+use crate::platform::simd::{self, lanes, vectorised};
 
 /// The longest query or value that fits the stack.
 const MAX_DEPTH: usize = 256;

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::tile::panel_width;
 use crate::backend::cpu::{self, Threads};
-use crate::error::{Result, invalid};
-use crate::host_memory::HostMemory;
+use crate::base::error::{Result, invalid};
+use crate::base::host_memory::HostMemory;
+use crate::base::tensor::Tensor;
 use crate::ops::layout::transpose;
 use crate::ops::{Lowering, Slot};
-use crate::simd::lanes;
-use crate::tensor::Tensor;
+use crate::platform::simd::lanes;
 
 /// A stack of `f32` matrices, each of `depth` by `columns`.
 ///

@@ -6,11 +6,11 @@ use std::ptr::null;
 
 use super::Packing;
 use super::tile::{MAX_PANEL_WIDTH, ROWS, Tiles, panel_width};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::ops::epilogue::{Block, Finish, Sink, Target};
 use crate::ops::walk::Walk;
 use crate::ops::{Epilogue, Lowering, Slot, table};
-use crate::simd::{lanes, vectorised};
+use crate::platform::simd::{lanes, vectorised};
 
 /// The most rows of a block, each of which reuses a panel fetched once.
 const BLOCK_ROWS: usize = 132;

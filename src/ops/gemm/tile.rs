@@ -4,7 +4,7 @@ use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
 use crate::ops::epilogue::Target;
-use crate::simd::{self, lanes, prefetch};
+use crate::platform::simd::{self, lanes, prefetch};
 
 const IS_WASM: bool = cfg!(target_family = "wasm");
 

@@ -9,7 +9,7 @@ use super::{MAX_PANEL_WIDTH, PARALLEL_WORK, Packing};
 use crate::ops::epilogue::{Block, Finish, Sink, Target};
 use crate::ops::walk::Walk;
 use crate::ops::{Epilogue, Lowering, Slot};
-use crate::simd::{self, LINE};
+use crate::platform::simd::{self, LINE};
 
 /// The most columns that a thread takes at a time. Their sums stay in the first-level cache.
 const WIDTH: usize = 4096;

@@ -1,8 +1,8 @@
 //! Quantizing a tensor by its own range.
 
 use super::linear::{Granularity, Linear, nearest};
-use crate::dtype::DType;
-use crate::error::{Result, unsupported};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, unsupported};
 use crate::kernel::wgsl;
 use crate::ops::elementwise::{Chain, Elementwise, Expression, Loop};
 use crate::ops::fold::{Finish, Fold, Merge};
@@ -99,7 +99,7 @@ impl Elementwise for FromRange {
             Self::Scale => "scale_of_range(x, y)",
             Self::Zero => "u32(quantized(quotient_to_round(-x, y), 0, 0, 255))",
         })
-        .using(wgsl!("arithmetic/rounded"))
-        .using(wgsl!("arithmetic/quantize"))
+        .using(wgsl!("elementwise/rounded"))
+        .using(wgsl!("elementwise/quantize"))
     }
 }

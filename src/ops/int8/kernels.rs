@@ -79,7 +79,7 @@ unsafe fn multiply<V: Copy, const R: usize, const W: usize>(
         let (mut sums, mut left) = ([std::mem::zeroed::<[V; 2]>(); R], tile.left.as_ptr());
         for row in panel.as_chunks::<W>().0 {
             let right = row.as_ptr().cast::<[V; 2]>().read_unaligned();
-            crate::simd::prefetch(upcoming);
+            crate::platform::simd::prefetch(upcoming);
             upcoming = upcoming.wrapping_add(step);
             for r in 0..R {
                 let word = left.add(r * stride).read();

@@ -3,15 +3,15 @@
 use bytemuck::Pod;
 use half::f16;
 
-use crate::dtype::DType;
-use crate::error::{Result, ensure, unsupported};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure, unsupported};
+use crate::base::tensor::TensorType;
 use crate::kernel::{Template, wgsl};
 use crate::ops::elementwise::{Chain, Elementwise, Expression, Loop};
 use crate::ops::lowering::{Launch, words};
 use crate::ops::{
     Attribute, Identity, Lowering, Operand, Operator, Slot, Spelling, around, axis, common_dtype,
 };
-use crate::tensor::TensorType;
 
 /// QuantizeLinear or DequantizeLinear of data, `f32` scales and zero points.
 ///
@@ -159,7 +159,7 @@ fn spread(
         });
     } else {
         let template =
-            Template::new(cx.name, dtype).input("values", dtype).include(wgsl!("spread"));
+            Template::new(cx.name, dtype).input("values", dtype).include(wgsl!("quant/spread"));
         let params = words([count, len, inner, block.min(len), blocks]);
         cx.map(Launch { inputs: vec![from], output: to, ..Launch::new(template, 0, params) });
     }
@@ -192,8 +192,8 @@ impl Elementwise for Linear {
         let (lowest, highest) = dtype.limits();
         Expression::new(format!("Num(quantized({quotient}, i32(z), {lowest}, {highest}))"))
             .generic_over(dtype)
-            .using(wgsl!("arithmetic/rounded"))
-            .using(wgsl!("arithmetic/quantize"))
+            .using(wgsl!("elementwise/rounded"))
+            .using(wgsl!("elementwise/quantize"))
     }
 }
 

@@ -8,15 +8,15 @@ use super::kernels::{Kernel, MAX_WIDTH, Tile};
 use super::packing::flip;
 use crate::backend::cpu::{Args, Threads};
 use crate::backend::{HostTask, Op};
-use crate::dtype::DType;
-use crate::error::{Result, ensure, invalid, unsupported};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure, invalid, unsupported};
+use crate::base::tensor::TensorType;
 use crate::kernel::{Template, wgsl};
 use crate::ops::lowering::{Launch, words};
 use crate::ops::walk::{Walk, broadcast};
 use crate::ops::{
     Identity, Lowering, MatMul, Operand, Operator, Packing, Slot, Spelling, common_dtype,
 };
-use crate::tensor::TensorType;
 
 /// Of two operands as for [`MatMul`], and then their zero points. The result is `i32`, and wraps.
 #[derive(PartialEq, Eq, Hash)]
@@ -71,7 +71,11 @@ impl Operator for MatMulInteger {
         let sizes =
             words([batches.len(), rows, right.columns, right.depth, a[0], a[1], b[0], b[1]]);
         cx.dispatch(
-            Launch::new(template.include(wgsl!("matmul_integer")), 4, batches.append_to(sizes)),
+            Launch::new(
+                template.include(wgsl!("quant/matmul_integer")),
+                4,
+                batches.append_to(sizes),
+            ),
             batches.len() * rows.div_ceil(64) * right.columns.div_ceil(64),
         );
         Ok(())

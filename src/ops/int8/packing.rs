@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use super::kernels::Kernel;
 use crate::backend::cpu;
-use crate::dtype::DType;
-use crate::error::{Result, invalid};
-use crate::host_memory::HostMemory;
+use crate::base::dtype::DType;
+use crate::base::error::{Result, invalid};
+use crate::base::host_memory::HostMemory;
+use crate::base::tensor::Tensor;
 use crate::ops::Packing;
-use crate::simd::vectorised;
-use crate::tensor::Tensor;
+use crate::platform::simd::vectorised;
 
 /// What turns an element of `dtype` into the same step of `wanted`'s range.
 pub(super) fn flip(dtype: DType, wanted: DType) -> u8 {

@@ -12,8 +12,8 @@ use transposition::Transposition;
 pub(super) use transposition::transpose;
 
 use super::{Lowering, Operand, Slot};
-use crate::error::Result;
-use crate::tensor::TensorType;
+use crate::base::error::Result;
+use crate::base::tensor::TensorType;
 
 /// An operator that, on the CPU, can read either layout and write channels last.
 pub(crate) trait ChannelsLast {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{ChannelsLast, bring, in_memory, lower};
-use crate::dtype::DType;
-use crate::error::Result;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
 use crate::ops::{Fused, Lowering, Operand, Operator, Role, Slot};
 
 /// Runs only on the CPU.

@@ -3,10 +3,10 @@
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use crate::backend::cpu::Args;
-use crate::dtype::DType;
+use crate::base::dtype::DType;
+use crate::base::tensor::TensorType;
 use crate::ops::{Lowering, Slot, with_bits};
-use crate::simd::transpose_quads;
-use crate::tensor::TensorType;
+use crate::platform::simd::transpose_quads;
 
 /// Of each of a stack of matrices.
 #[derive(Clone, Copy)]

@@ -1,13 +1,11 @@
 //! Attention, with its operands read, and its result written, through their transposes.
 
 use super::{Shortcut, scalar};
-
+use crate::base::tensor::Tensor;
 use crate::ops::elementwise::Chain;
 use crate::ops::gemm::{Heads, Matrices, dispatch_product};
-
 use crate::ops::walk::strides;
 use crate::ops::{Binary, Epilogue, Lowering, Operand, Slot, axis, distinct_axes, softmax};
-use crate::tensor::Tensor;
 
 /// `softmax(queries · keys × factors + mask) · values`.
 pub(crate) struct Attention {

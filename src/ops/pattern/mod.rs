@@ -10,8 +10,8 @@ pub(crate) use attention::{Attention, Factor};
 pub(crate) use normalisation::Normalisation;
 
 use super::{Lowering, Member, Operand, Operator, Precision, Role, Slot, infer};
-use crate::dtype::DType;
-use crate::error::Result;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
 
 /// Its values are numbered: the inputs, and then each member's result.
 pub(crate) struct Pattern {

@@ -4,13 +4,13 @@ use rten_vecmath::SumSquareSub;
 
 use super::{Shortcut, scalar};
 use crate::backend::cpu::Args;
-use crate::dtype::DType;
+use crate::base::dtype::DType;
 use crate::kernel::wgsl;
 use crate::ops::elementwise::Chain;
 use crate::ops::rows::Rows;
 use crate::ops::sums::{BLOCK, sum};
 use crate::ops::{Lowering, Operand, Slot};
-use crate::simd::{self, vectorised};
+use crate::platform::simd::{self, vectorised};
 
 /// `(x - mean) / sqrt(variance + epsilon) × scale + bias`.
 pub(crate) struct Normalisation {
@@ -63,7 +63,7 @@ impl Shortcut for Normalisation {
         let weighted = ["x", "x * scale[i]", "x * scale[i] + bias[i]"][count];
         launch.template = (launch.template.constant("IS_CENTRED", is_centred))
             .include(&format!("fn weighted(x: f32, i: u32) -> f32 {{ return {weighted}; }}"));
-        rows.dispatch(cx, launch, wgsl!("normalise"));
+        rows.dispatch(cx, launch, wgsl!("nn/normalise"));
         Some(())
     }
 }

@@ -12,10 +12,10 @@ use super::{
     all_floats,
 };
 use crate::backend::cpu::Args;
-use crate::dtype::DType;
-use crate::error::{Result, unsupported};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, unsupported};
+use crate::base::limits::MAX_WINDOW_EXCESS;
 use crate::kernel::{Template, wgsl};
-use crate::limits::MAX_WINDOW_EXCESS;
 
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Pool {
@@ -84,8 +84,10 @@ impl Operator for Pool {
     fn lower(&self, cx: &mut Lowering<'_>) -> Result<()> {
         let geometry = self.geometry(cx.inputs[0].shape())?;
         let (shader, setting) = match self.kind {
-            Pooling::Average { counts_padding } => (wgsl!("average_pool"), Some(counts_padding)),
-            _ => (wgsl!("max_pool"), None),
+            Pooling::Average { counts_padding } => {
+                (wgsl!("spatial/average_pool"), Some(counts_padding))
+            }
+            _ => (wgsl!("spatial/max_pool"), None),
         };
         if cx.on_cpu() {
             let rows = Rows::new(geometry, setting)?;
@@ -93,7 +95,7 @@ impl Operator for Pool {
         } else {
             let mut launch = launch(cx, &geometry, DType::F32, shader, setting == Some(true));
             if setting.is_some() {
-                launch.template = launch.template.library(wgsl!("arithmetic/rounded"));
+                launch.template = launch.template.library(wgsl!("elementwise/rounded"));
             }
             launch.params.push(0);
             launch.params.extend(geometry.axes.iter().rev().map(|axis| axis.after as u32));
@@ -105,7 +107,8 @@ impl Operator for Pool {
             if cx.on_cpu() {
                 cx.host_on(inputs, output, move |args| find_maxima(args, &geometry, column_major));
             } else {
-                let launch = launch(cx, &geometry, DType::I64, wgsl!("max_indices"), column_major);
+                let launch =
+                    launch(cx, &geometry, DType::I64, wgsl!("spatial/max_indices"), column_major);
                 let template = launch.template.input("maxima", DType::F32);
                 cx.map(Launch { template, inputs, output, ..launch });
             }

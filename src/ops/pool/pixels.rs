@@ -2,11 +2,11 @@
 
 use super::{Pool, Pooling};
 use crate::backend::cpu::Args;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::ops::layout::{self, ChannelsLast};
 use crate::ops::window::{Extent, Geometry};
 use crate::ops::{Lowering, Slot};
-use crate::simd::vectorised;
+use crate::platform::simd::vectorised;
 
 impl ChannelsLast for Pool {
     fn lower_last(&self, cx: &mut Lowering<'_>) -> Result<()> {

@@ -9,10 +9,10 @@ use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
 use crate::backend::cpu::Args;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::ops::table;
 use crate::ops::window::{Extent, Geometry};
-use crate::simd;
+use crate::platform::simd;
 
 /// The most in any vector.
 const LANES: usize = 16;

@@ -5,13 +5,13 @@ use rten_simd::{Isa, SimdOp};
 
 use super::sampling::{Axis, Sampling};
 use crate::backend::cpu::Args;
-use crate::dtype::DType;
-use crate::error::Result;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
+use crate::base::tensor::Tensor;
 use crate::kernel::{Template, wgsl};
 use crate::ops::lowering::{Launch, words};
 use crate::ops::{Lowering, Slot, table};
-use crate::simd;
-use crate::tensor::Tensor;
+use crate::platform::simd;
 
 pub(super) struct Blend {
     input: usize,
@@ -75,7 +75,7 @@ impl Blend {
             .input("starts", DType::U32)
             .input("weights", DType::F32)
             .with_faults()
-            .include(wgsl!("blend"));
+            .include(wgsl!("spatial/blend"));
         let inputs = vec![from, cx.constant(&starts), cx.constant(&weights)];
         let params = words([outer * output * inner, self.input, output, inner, self.taps]);
         cx.map(Launch { template, inputs, output: to, params, fault: None });

@@ -16,9 +16,9 @@ use super::{
     Keyword, Lowering, Operand, Operator, Precision, Role, Slot, Source, Spelling, all_floats,
     around, converted, data_and_integers, distinct_axes,
 };
-use crate::dtype::DType;
-use crate::error::{Result, ensure};
-use crate::tensor::{Tensor, TensorType};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure};
+use crate::base::tensor::{Tensor, TensorType};
 
 /// Takes the data, the sizes or the scales, and optionally the region to crop.
 pub(crate) struct Resize {

@@ -1,6 +1,6 @@
 //! Where each position of a resized axis lies in the original, and what its neighbours weigh.
 
-use crate::error::{Result, unsupported};
+use crate::base::error::{Result, unsupported};
 use crate::ops::{Keyword, Spelling};
 
 /// How [`Var::resize`](crate::Var::resize) finds a value between elements.

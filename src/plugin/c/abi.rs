@@ -5,8 +5,8 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use crate::dtype::DType;
-use crate::error::{Result, ensure, invalid, listed, unsupported};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure, invalid, listed, unsupported};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Version {

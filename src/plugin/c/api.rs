@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_int};
 use super::abi::{self, Api, Version};
 use super::descriptor::Descriptor;
 use super::library;
-use crate::error::{Result, catch_panic, ensure, invalid};
+use crate::base::error::{Result, catch_panic, ensure, invalid};
 use crate::ops::external::{Loader, LoaderInfo};
 
 pub(super) const GETTER: &str = "mgb_get_extern_c_opr_api_versioned";

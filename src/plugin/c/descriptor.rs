@@ -4,8 +4,8 @@ use std::ptr::{NonNull, null_mut};
 
 use super::abi::{self, Desc, DescV23, LongDesc, Shape, ShortDesc, Version};
 use super::param::Attached;
-use crate::dtype::DType;
-use crate::error::{Result, ensure, invalid};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure, invalid};
 use crate::ops::external::contract::{
     Call, ExternOperator, TensorMut, TensorRef, inherited_dtypes,
 };

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::abi::Init;
 use super::api::{GETTER, mgb_get_extern_c_opr_api_versioned};
-use crate::error::{Error, Result, invalid, listed};
+use crate::base::error::{Error, Result, invalid, listed};
 use crate::ops::external::{Loader, LoaderInfo, loaders, unregister_loader};
 use crate::{node, platform};
 

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use super::abi::{self, Version};
 use super::descriptor::Descriptor;
-use crate::dtype::DType;
-use crate::error::{Result, ensure, invalid};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure, invalid};
 use crate::sequence::{KnownType, Sequence};
 
 /// What a C plug-in finds in its descriptor's `dynamic_param`; see [`Sequence::set_dynamic_param`].

@@ -50,7 +50,7 @@ async fn quotients_and_roots_are_correctly_rounded(node: CompNode) -> Result<()>
 async fn a_rough_quotient_or_root_is_corrected() -> Result<()> {
     let source = concat!(
         include_str!("../../../shaders/lib/common.wgsl"),
-        include_str!("../../../shaders/arithmetic/rounded.wgsl"),
+        include_str!("../../../shaders/elementwise/rounded.wgsl"),
         "@group(0) @binding(0) var<storage> cases: array<vec4<u32>>;
         @group(0) @binding(1) var<storage, read_write> results: array<vec4<u32>>;
         @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3<u32>) {

@@ -1,7 +1,7 @@
 //! Drops needless instructions, and packs values into few registers, so that they stay in cache.
 
 use super::builder::Builder;
-use crate::kernel::cpu::program::{Input, Instruction, Reg};
+use crate::kernel::cpu::bytecode::{Input, Instruction, Reg};
 use crate::platform::sort_by_key;
 
 pub(super) struct Allocated {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::kernel::cpu::program::{Address, Input, Instruction, Op, Reg, TRUE};
+use crate::kernel::cpu::bytecode::{Address, Input, Instruction, Op, Reg, TRUE};
 
 /// Each instruction that is hoisted may take up a register for good.
 const MAX_HOISTED: usize = 512;

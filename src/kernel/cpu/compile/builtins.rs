@@ -5,8 +5,8 @@ use naga::{MathFunction as F, ScalarKind, TypeInner};
 use super::builder::Builder;
 use super::expression::{SIGN_BIT, by_kind, component};
 use super::packing;
-use crate::error::{Result, unsupported};
-use crate::kernel::cpu::program::{Library, Op, Reg};
+use crate::base::error::{Result, unsupported};
+use crate::kernel::cpu::bytecode::{Library, Op, Reg};
 
 /// `ty` is the type of the first argument.
 pub(super) fn call(

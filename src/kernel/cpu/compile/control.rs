@@ -5,9 +5,9 @@ use std::mem;
 use naga::{Block, Expression, Handle, Statement, SwitchCase, SwitchValue};
 
 use super::{Compiler, Frame, Value};
-use crate::error::{Result, unsupported};
-use crate::kernel::cpu::program::{Instruction, Op, Reg};
-use crate::limits::wgsl::MAX_DEPTH;
+use crate::base::error::{Result, unsupported};
+use crate::base::limits::wgsl::MAX_DEPTH;
+use crate::kernel::cpu::bytecode::{Instruction, Op, Reg};
 
 /// Code that runs under a mask of its own.
 pub(super) struct Region {

@@ -8,8 +8,8 @@ use naga::{
 use super::builder::Builder;
 use super::place::{Elements, Place, misused};
 use super::{Compiler, Value, builtins};
-use crate::error::{Result, unsupported};
-use crate::kernel::cpu::program::{Index, Instruction, Op, Reg, TRUE};
+use crate::base::error::{Result, unsupported};
+use crate::kernel::cpu::bytecode::{Index, Instruction, Op, Reg, TRUE};
 
 pub(super) const SIGN_BIT: u32 = 1 << 31;
 

@@ -1,4 +1,4 @@
-//! naga's IR to a [`Program`]. Every value becomes a list of scalars, and every call is inlined.
+//! naga's IR to a [`Bytecode`]. Every value becomes a list of scalars, and every call is inlined.
 
 mod allocate;
 mod builder;
@@ -15,19 +15,19 @@ use naga::valid::FunctionInfo;
 use naga::{AddressSpace, BuiltIn, Expression, Handle, TypeInner};
 use place::{Home, Place};
 
+use super::bytecode::{Bytecode, Input, Instruction, Op, Reg};
 use super::machine;
-use super::program::{Input, Instruction, Op, Program, Reg};
-use crate::error::{Result, unsupported};
+use crate::base::error::{Result, unsupported};
 use crate::kernel::{Binding, Limits, Module, Space, compiling};
 
 /// Bounds the time and memory that compiling takes: roughly, the scalar operations in a kernel.
 const MAX_STEPS: usize = 1 << 20;
 
-pub(super) fn compile(module: &Module) -> Result<Program> {
+pub(super) fn compile(module: &Module) -> Result<Bytecode> {
     compiling(|| compile_here(module))
 }
 
-fn compile_here(module: &Module) -> Result<Program> {
+fn compile_here(module: &Module) -> Result<Bytecode> {
     Limits::WIDEST.admit(module)?;
     let mut compiler = Compiler {
         module,
@@ -56,7 +56,15 @@ fn compile_here(module: &Module) -> Result<Program> {
             most * 4
         ));
     }
-    Ok(Program { instructions, body, inputs, registers, workgroup_size, workgroup_words, bindings })
+    Ok(Bytecode {
+        instructions,
+        body,
+        inputs,
+        registers,
+        workgroup_size,
+        workgroup_words,
+        bindings,
+    })
 }
 
 struct Compiler<'a> {

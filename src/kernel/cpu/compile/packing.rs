@@ -3,7 +3,7 @@
 use naga::{MathFunction as F, ScalarKind};
 
 use super::builder::Builder;
-use crate::kernel::cpu::program::{Op, Reg};
+use crate::kernel::cpu::bytecode::{Op, Reg};
 
 pub(super) fn call(code: &mut Builder, function: F, a: &[Reg], b: &[Reg]) -> Option<Vec<Reg>> {
     use ScalarKind::{Sint, Uint};

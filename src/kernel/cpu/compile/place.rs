@@ -7,8 +7,8 @@ use naga::proc::{IndexableLength, TypeResolution};
 use naga::{AtomicFunction, Expression, Handle, Scalar, ScalarKind, TypeInner};
 
 use super::Compiler;
-use crate::error::{Error, Result, unsupported};
-use crate::kernel::cpu::program::{Address, AtomicOp, Index, Input, Instruction, Op, Reg, Source};
+use crate::base::error::{Error, Result, unsupported};
+use crate::kernel::cpu::bytecode::{Address, AtomicOp, Index, Input, Instruction, Op, Reg, Source};
 
 #[derive(Clone, Copy)]
 pub(super) struct Place {

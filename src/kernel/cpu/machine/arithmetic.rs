@@ -8,8 +8,8 @@ use rten_simd::SimdUnaryOp;
 use rten_vecmath::{Cos, Exp, Ln, Sin, Tanh};
 
 use super::registers::{Chunk, Registers, View, WIDTH, combine};
-use crate::kernel::cpu::program::{Library, Op, Reg};
-use crate::simd;
+use crate::kernel::cpu::bytecode::{Library, Op, Reg};
+use crate::platform::simd;
 
 #[inline(always)]
 pub(super) fn compute(registers: Registers<'_>, op: Op, to: Reg, a: Reg, b: Reg) {

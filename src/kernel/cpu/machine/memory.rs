@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicU16, AtomicU32};
 use rten_simd::Isa;
 
 use super::registers::{Chunk, Registers, View, WIDTH};
-use crate::kernel::cpu::program::{Address, AtomicOp, Reg, TRUE};
-use crate::simd::prefetch;
+use crate::kernel::cpu::bytecode::{Address, AtomicOp, Reg, TRUE};
+use crate::platform::simd::prefetch;
 
 /// The memory behind one binding.
 #[derive(Clone, Copy)]

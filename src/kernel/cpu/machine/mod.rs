@@ -1,4 +1,4 @@
-//! Runs a [`Program`] over the workgroups of a dispatch.
+//! Runs a [`Bytecode`] over the workgroups of a dispatch.
 
 mod arithmetic;
 mod memory;
@@ -13,10 +13,10 @@ use memory::Window;
 use registers::{Chunk, Registers, WIDTH};
 use rten_simd::{Isa, SimdOp};
 
-use super::program::{Address, Input, Instruction, Program, Reg, Source};
-use crate::error::{Error, Result, unsupported};
+use super::bytecode::{Address, Bytecode, Input, Instruction, Reg, Source};
+use crate::base::error::{Error, Result, unsupported};
 use crate::kernel::Space;
-use crate::simd;
+use crate::platform::simd;
 
 /// The lanes to aim for: enough to hide the cost of decoding, with registers still in cache.
 const BATCH_LANES: usize = 512;
@@ -37,7 +37,7 @@ pub(crate) struct Scratch {
 
 /// A dispatch, divided into batches: workgroups that lie side by side along x, and run as one.
 pub(crate) struct Grid {
-    program: Arc<Program>,
+    program: Arc<Bytecode>,
     buffers: Vec<Buffer>,
     workgroups: [u32; 3],
     groups_per_batch: u32,
@@ -48,8 +48,8 @@ pub(crate) struct Grid {
 }
 
 impl Grid {
-    /// `buffers` are for [`Program::bindings`].
-    pub fn new(program: Arc<Program>, buffers: Vec<Buffer>, workgroups: [u32; 3]) -> Result<Self> {
+    /// `buffers` are for [`Bytecode::bindings`].
+    pub fn new(program: Arc<Bytecode>, buffers: Vec<Buffer>, workgroups: [u32; 3]) -> Result<Self> {
         let invocations = program.workgroup_size.iter().product::<u32>() as usize;
         // Workgroup memory is not shared out within a batch.
         let can_batch =

@@ -12,7 +12,7 @@ use std::sync::atomic::{Ordering, compiler_fence};
 use rten_simd::Isa;
 use rten_simd::ops::{BitOps, MaskOps, NumOps};
 
-use crate::kernel::cpu::program::{Index, Reg};
+use crate::kernel::cpu::bytecode::{Index, Reg};
 
 /// The lanes in a chunk.
 pub(super) const WIDTH: usize = 16;

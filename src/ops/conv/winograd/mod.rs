@@ -14,11 +14,11 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use work::Work;
 
 use super::Problem;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::ops::epilogue::{Finish, Sink};
 use crate::ops::gemm::{MAX_PANEL_WIDTH, ROWS, panel_width};
 use crate::ops::{Epilogue, Lowering, layout};
-use crate::simd::{LINE, lanes};
+use crate::platform::simd::{LINE, lanes};
 
 const POINTS: usize = 36;
 

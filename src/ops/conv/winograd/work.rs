@@ -8,7 +8,7 @@ use super::{HEIGHTS, POINTS, Problem, Room, STORED_PIXELS, STORED_TILES, Winogra
 use crate::ops::epilogue::{Block, Sink, Target};
 use crate::ops::gemm::{ROWS, Tiles, panel_width};
 use crate::ops::window::Extent;
-use crate::simd::{self, lanes};
+use crate::platform::simd::{self, lanes};
 
 /// One thread's view of one group.
 pub(super) struct Work<'a> {

@@ -1,0 +1,72 @@
+//! Common subexpressions.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use crate::base::error::Result;
+use crate::ir::{Node, Program};
+use crate::ops::Binary;
+
+/// Larger constants are not read: they are equal only if they are the same memory.
+const COMPARED_BYTES: usize = 1024;
+
+/// Keeps the first of each set of equal operators on equal inputs.
+pub(super) fn run(program: &mut Program) -> Result<()> {
+    merge_constants(program);
+    let mut kept = HashMap::<u64, Vec<usize>>::with_capacity(program.nodes.len());
+    program.rewrite(|program, node| {
+        let Some(hash) = hash(node) else { return true };
+        let alike = kept.entry(hash).or_default();
+        let Some(&index) = alike.iter().find(|&&it| are_equal(&program.nodes[it], node)) else {
+            alike.push(program.nodes.len());
+            return true;
+        };
+        let first = &mut program.nodes[index];
+        first.priority = match (first.priority, node.priority) {
+            (0, only) | (only, 0) => only,
+            (one, other) => one.min(other),
+        };
+        program.options.log(2, format_args!("{} is merged into {}", node.label, first.label));
+        for (&id, with) in node.outputs.iter().zip(first.outputs.clone()) {
+            program.replace(id, with);
+        }
+        false
+    });
+    Ok(())
+}
+
+/// Each use of a list of axes or sizes brings a constant of its own.
+fn merge_constants(program: &mut Program) {
+    let (mut firsts, mut copies) = (HashMap::new(), Vec::new());
+    for id in 0..program.values.len() {
+        let Some(tensor) = program.constant(id) else { continue };
+        let contents = match tensor.as_bytes() {
+            bytes if bytes.len() <= COMPARED_BYTES => Ok(bytes),
+            bytes => Err(bytes.as_ptr()),
+        };
+        let first = *firsts.entry((tensor.ty(), contents)).or_insert(id);
+        copies.extend((first != id).then_some((id, first)));
+    }
+    copies.into_iter().for_each(|(id, first)| program.replace(id, first));
+}
+
+fn commutes(node: &Node) -> bool {
+    matches!(node.operator.downcast(), Some(Binary::Add | Binary::Mul))
+}
+
+fn hash(node: &Node) -> Option<u64> {
+    let mut hasher = DefaultHasher::new();
+    node.operator.identity()?.feed(&mut hasher);
+    match node.inputs[..] {
+        [a, b] if commutes(node) => [a.min(b), a.max(b)].hash(&mut hasher),
+        ref inputs => inputs.hash(&mut hasher),
+    }
+    Some(hasher.finish())
+}
+
+fn are_equal(a: &Node, b: &Node) -> bool {
+    let identities = a.operator.identity().zip(b.operator.identity());
+    a.site == b.site
+        && identities.is_some_and(|(a, b)| a.equals(b))
+        && (a.inputs == b.inputs || commutes(a) && a.inputs.iter().eq(b.inputs.iter().rev()))
+}

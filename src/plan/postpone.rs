@@ -1,0 +1,58 @@
+//! Saving the memory that the order of the steps would waste.
+//!
+//! Operators on inputs and constants alone are all ready at the start, and the last added runs
+//! first. So a model that prepares something for each layer prepares it all before its first layer.
+//! Where that is costly, and no operator can tell, the commands go in the order of building.
+
+use super::tighten::peak;
+use super::{Plan, PlanKey, lower};
+use crate::base::error::Result;
+use crate::ir::{Node, Program};
+
+/// A saving counts if it is this many bytes, and a tenth of the whole.
+const WORTHWHILE: usize = 1 << 16;
+
+/// Gives `plan`, which is lowered but not laid out, or one that needs less memory.
+pub(super) fn postpone(plan: Plan, program: &Program, key: &PlanKey) -> Result<Plan> {
+    let may_move = |node: &Node| node.priority == 0 && node.operator.is_foldable();
+    let mut sites = program.nodes.iter().filter(|it| !it.operator.is_free()).map(|it| it.site);
+    let first = sites.next();
+    if !program.nodes.iter().all(may_move) || sites.any(|site| Some(site) != first) {
+        return Ok(plan);
+    }
+    let before = peak_when(&plan, |step| step);
+    let is_worthwhile = |after: usize| before.saturating_sub(after) >= WORTHWHILE.max(before / 10);
+    // An estimate, since what can be overwritten in place depends on the order too.
+    if !is_worthwhile(peak_when(&plan, |step| program.ranks[step])) {
+        return Ok(plan);
+    }
+
+    let mut steps = vec![0; program.nodes.len()];
+    program.ranks.iter().enumerate().for_each(|(step, &rank)| steps[rank] = step);
+    let nodes = steps.iter().map(|&step| program.nodes[step].clone()).collect();
+    let mut other = lower::lower(&Program { nodes, ..program.clone() }, key)?;
+    let after = peak_when(&other, |rank| rank);
+    if !is_worthwhile(after) {
+        return Ok(plan);
+    }
+    program.options.log(1, format_args!("the order of building saves {} bytes", before - after));
+    other.tasks.iter_mut().for_each(|task| task.step = task.step.map(|rank| steps[rank]));
+    other.order = steps;
+    Ok(other)
+}
+
+/// The peak of live bytes, to the nearest step, if each step ran at its `time`.
+fn peak_when(plan: &Plan, time: impl Fn(usize) -> usize) -> usize {
+    let end = plan.tasks.iter().filter_map(|task| task.step.map(&time)).max().unwrap_or(0);
+    let mut lives = vec![(usize::MAX, 0); plan.storages.len()];
+    for task in &plan.tasks {
+        let (reads, writes) = task.work.operands();
+        // What is part of no step brings a value in at the start, or takes it out at the end.
+        let at = |id: usize, otherwise: usize| (id, task.step.map_or(otherwise, &time));
+        let uses = reads.iter().map(|&id| at(id, end)).chain(writes.iter().map(|&id| at(id, 0)));
+        uses.for_each(|(id, now)| lives[id] = (lives[id].0.min(now), lives[id].1.max(now)));
+    }
+    let in_arena = plan.storages.iter().zip(lives).filter(|(it, _)| it.span().is_some());
+    let used = in_arena.filter(|(_, (first, last))| first <= last);
+    peak(used.map(|(storage, (first, last))| (first, last, storage.bytes)))
+}

@@ -1,0 +1,169 @@
+//! A run in which each command is timed, and the laying of several clocks on one axis.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::backend::{Executes, TimeSpan};
+use crate::base::error::{Result, unsupported};
+use crate::base::tensor::Tensor;
+use crate::ir::Site;
+use crate::node::{Marker, Pending};
+use crate::plan::{Plan, PlannedCommand, Segment};
+use crate::sequence::run::queue::Run;
+use crate::sequence::run::recorded::Recorded;
+use crate::sequence::{Input, Outputs, Sequence, output_places};
+
+/// A run's outputs, and when each of its commands ran. See [`Sequence::trace`].
+///
+/// ```ignore-wasm32
+/// use compnode::{CompNode, DType, Graph, Tensor};
+///
+/// let graph = Graph::new(&CompNode::load_blocking("auto")?);
+/// let x = graph.input("x", DType::F32, [8, 8])?;
+/// let mut sequence = graph.compile([("y", x.matmul(&x)?)])?;
+///
+/// let trace = sequence.trace_blocking([("x", Tensor::zeros(DType::F32, [8, 8])?)])?;
+/// assert!(trace.spans().iter().any(|span| span.command.label.starts_with("MatMul")));
+/// # Ok::<(), compnode::Error>(())
+/// ```
+pub struct Trace {
+    /// What [`Sequence::run`] would have given.
+    pub outputs: Outputs,
+    entries: Vec<Entry>,
+}
+
+/// One command of a [`Trace`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TraceSpan {
+    /// What ran, and on which node.
+    pub command: PlannedCommand,
+    /// When it started, since the first command did.
+    pub start: Duration,
+    /// How long it took.
+    pub duration: Duration,
+}
+
+struct Entry {
+    command: PlannedCommand,
+    marker: Marker,
+    /// 0 for the host's, which CPU nodes share.
+    clock: usize,
+    /// The entries that it waited for.
+    after: Vec<usize>,
+}
+
+impl Sequence {
+    /// Like [`run`](Self::run), but each command is submitted alone and timed by its device's
+    /// clock. That makes the run slower, and puts gaps between the commands that a replay lacks.
+    pub fn trace(
+        &mut self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
+    ) -> Pending<Trace> {
+        let started = self.arrange(inputs).and_then(|inputs| self.start_trace(&inputs));
+        Pending::flatten(started.map(|(end, trace)| self.node().pending(Ok(end), trace)))
+    }
+
+    fn start_trace(&mut self, inputs: &[Option<Input>]) -> Result<(Marker, Trace)> {
+        let program = &self.program;
+        if program.options.force_dynamic_alloc {
+            return Err(unsupported!("a trace is of a fixed plan; turn force_dynamic_alloc off"));
+        }
+        self.runner.admit::<Tensor>()?;
+        if self.runner.has_failed() {
+            self.instance.discard_broken_memory();
+        }
+        let bound =
+            self.instance.prepare(program, &self.runner.states, self.signature.key(inputs)?)?;
+        let (plan, sites) = (bound.plan, &program.sites);
+        let singles = one_task_each(plan);
+        let leg =
+            |single: &Segment| bound.recorded.leg(plan, single, Some(&sites[single.site].node));
+        let recorded = Recorded {
+            legs: singles.iter().map(leg).collect::<Result<_>>()?,
+            regions: Vec::new(),
+            arenas: bound.recorded.arenas.clone(),
+            constants: bound.recorded.constants.clone(),
+        };
+        let mut markers = Vec::new();
+        let outputs =
+            self.runner.start(inputs, &[], output_places(plan), false, None, |request| {
+                let (run, legs) = Run::queue_legs(&recorded, request)?;
+                markers = legs;
+                Ok((run, None))
+            })?;
+        self.runs += 1;
+
+        let commands = plan.report(program).commands;
+        let entries = singles.into_iter().zip(markers).map(|(single, marker)| Entry {
+            command: commands[single.tasks[0]].clone(),
+            marker,
+            clock: clock_of(sites, single.site),
+            after: single.after,
+        });
+        Ok((self.runner.end().clone(), Trace { outputs, entries: entries.collect() }))
+    }
+}
+
+/// The plan's segments, cut into single tasks.
+fn one_task_each(plan: &Plan) -> Vec<Segment> {
+    let (mut singles, mut lasts) = (Vec::new(), Vec::new());
+    for &Segment { site, ref tasks, ref after } in &plan.segments {
+        let mut after = after.iter().map(|&earlier| lasts[earlier]).collect();
+        for &task in tasks {
+            singles.push(Segment { site, tasks: vec![task], after });
+            after = vec![singles.len() - 1];
+        }
+        lasts.push(singles.len().saturating_sub(1));
+    }
+    singles
+}
+
+fn clock_of(sites: &[Site], site: usize) -> usize {
+    if sites[site].executes() == Executes::HostTasks { 0 } else { site + 1 }
+}
+
+impl Trace {
+    /// Every command, copies in and out and between nodes included, each after those that it
+    /// waited for.
+    ///
+    /// Devices' clocks have no common zero. Each is set as early as it can be without a command
+    /// starting before one that it waited for has ended.
+    pub fn spans(&self) -> Vec<TraceSpan> {
+        let nanoseconds = |entry: &Entry| {
+            let Some(Ok(TimeSpan { start, end })) = entry.marker.outcome() else {
+                unreachable!("a trace is handed over only once its run has succeeded");
+            };
+            [*start, *end.max(start)].map(|time| time.as_nanos() as i64)
+        };
+        let times: Vec<_> = self.entries.iter().map(nanoseconds).collect();
+        let shifts = self.shifts(&times);
+        let span = |(entry, [start, end]): (&Entry, [i64; 2])| TraceSpan {
+            command: entry.command.clone(),
+            start: Duration::from_nanos((start + shifts[entry.clock]) as u64),
+            duration: Duration::from_nanos((end - start) as u64),
+        };
+        self.entries.iter().zip(times).map(span).collect()
+    }
+
+    /// What to add to each clock: the longest paths through the waits, by Bellman and Ford.
+    fn shifts(&self, times: &[[i64; 2]]) -> Vec<i64> {
+        let clocks = self.entries.iter().map(|entry| entry.clock + 1).max().unwrap_or(0);
+        let mut shifts = vec![i64::MIN; clocks];
+        for _ in 0..clocks {
+            for (entry, [start, _]) in self.entries.iter().zip(times) {
+                let waits = entry.after.iter().map(|&it| (self.entries[it].clock, times[it][1]));
+                let others = waits.filter(|&(clock, _)| clock != entry.clock);
+                let ready = others.map(|(clock, end)| end + shifts[clock]).max().unwrap_or(0);
+                shifts[entry.clock] = shifts[entry.clock].max(ready - start);
+            }
+        }
+        shifts
+    }
+}
+
+impl fmt::Debug for Trace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Trace({} commands, giving {:?})", self.entries.len(), self.outputs)
+    }
+}

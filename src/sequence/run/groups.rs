@@ -1,0 +1,35 @@
+//! The groups of processes that a sequence's collectives belong to.
+
+use std::sync::Arc;
+
+use crate::base::error::Error;
+use crate::ir::Program;
+use crate::node::Marker;
+use crate::ops::collective::Engine;
+
+#[derive(Clone)]
+pub(in crate::sequence) struct Groups(Arc<[Engine]>);
+
+impl Groups {
+    pub fn of(program: &Program) -> Self {
+        let mut engines = Vec::<Engine>::new();
+        for engine in program.nodes.iter().filter_map(|node| node.operator.engine()) {
+            if !engines.iter().any(|known| known.is(engine)) {
+                engines.push(engine.clone());
+            }
+        }
+        Self(engines.into())
+    }
+
+    /// Abandons them if a run fails, before any run that is queued behind it can communicate.
+    pub fn watch(&self, end: &Marker) {
+        if !self.0.is_empty() {
+            let groups = self.clone();
+            end.on_failure(move |failure| groups.abandon(failure));
+        }
+    }
+
+    pub fn abandon(&self, failure: &Error) {
+        self.0.iter().for_each(|engine| engine.abandon(failure));
+    }
+}

@@ -1,0 +1,269 @@
+//! What a sequence has whether or not it is frozen: its nodes, its latest run and its errors.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::callbacks::{Callback, Epilogue};
+use super::dispatch::Dispatchers;
+use super::flight::Flight;
+use super::queue::{Destination, Request, Run};
+use super::targets::{self, Target};
+use crate::backend::{Executes, Region, cpu};
+use crate::base::error::{Error, Result, invalid, listed};
+use crate::base::tensor::{Tensor, TensorType};
+use crate::ir::{Program, Site, SiteId};
+use crate::node::{Buffer, CompNode, DeviceTensor, ErrorSlot, Marker, Pending};
+use crate::plan::Plan;
+use crate::platform;
+use crate::sequence::diagnostics::sanity::Audit;
+use crate::sequence::diagnostics::verify::Expected;
+use crate::sequence::state::States;
+use crate::sequence::values::Places;
+use crate::sequence::{Input, Outputs};
+
+/// Lets any thread fail a sequence. Clones report to the same one, and none keeps it alive.
+#[derive(Clone)]
+pub struct ErrorReporter(Arc<ErrorSlot>);
+
+impl ErrorReporter {
+    /// Has the sequence's next `wait` or `execute` return `error`, unless an earlier failure is
+    /// still to be returned.
+    pub fn report(&self, error: Error) {
+        self.0.report(&Arc::new(error));
+    }
+}
+
+impl fmt::Debug for ErrorReporter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ErrorReporter").field(&self.0.peek()).finish()
+    }
+}
+
+pub(in crate::sequence) struct Runner {
+    pub sites: Vec<Site>,
+    dispatchers: Dispatchers,
+    #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+    groups: super::groups::Groups,
+    /// Each output's name, and its callback.
+    pub outputs: Vec<(Arc<str>, Option<Callback>)>,
+    places: Places,
+    pub states: States,
+    pub flight: Flight,
+    latest: Option<Run>,
+    /// The first failure that no future stands for, until it is returned.
+    unreported: Arc<ErrorSlot>,
+}
+
+/// The type of each output of a plan, and the site that has it.
+pub(in crate::sequence) fn output_places(
+    plan: &Plan,
+) -> impl Iterator<Item = (&TensorType, SiteId)> {
+    plan.outputs.iter().zip(plan.output_sites())
+}
+
+/// A form in which a run gives its outputs.
+pub(in crate::sequence) trait Delivery: Clone + Into<Input> {
+    /// Whether a future tells how the run ended.
+    const IS_WATCHED: bool;
+
+    /// Makes room for an output that `node` has, unless the caller gives a `target` for it.
+    fn allocate(node: &CompNode, ty: &TensorType, target: &Target) -> Result<(Destination, Self)>;
+}
+
+impl Delivery for Tensor {
+    const IS_WATCHED: bool = true;
+
+    fn allocate(node: &CompNode, ty: &TensorType, _: &Target) -> Result<(Destination, Self)> {
+        cpu::check_fits(ty.bytes())?;
+        let is_zeroed = node.properties().executes != Executes::HostTasks;
+        // SAFETY: the CPU copies through the pointer, and only a run that did so is ever read.
+        let tensor = unsafe { Self::for_result(ty, is_zeroed) }?;
+        if is_zeroed {
+            platform::prefer_huge_pages(tensor.memory().as_ptr(), ty.bytes());
+        }
+        Ok(((Region::host(tensor.memory()), None), tensor))
+    }
+}
+
+impl Delivery for DeviceTensor {
+    const IS_WATCHED: bool = false;
+
+    fn allocate(node: &CompNode, ty: &TensorType, target: &Target) -> Result<(Destination, Self)> {
+        let buffer = match target {
+            Some(target) => targets::buffer_for(node, ty, target)?,
+            None => Buffer::uninitialised(node, ty.bytes())?,
+        };
+        let tensor = Self::new(buffer.clone(), ty.dtype(), ty.shape())?;
+        Ok(((buffer.region().clone(), Some(buffer)), tensor))
+    }
+}
+
+impl Runner {
+    pub fn new(program: &Program) -> Result<Self> {
+        Ok(Self {
+            states: States::new(program)?,
+            sites: program.sites.clone(),
+            dispatchers: Dispatchers::new(program),
+            #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+            groups: super::groups::Groups::of(program),
+            outputs: program.outputs.iter().map(|(name, _)| (name.clone(), None)).collect(),
+            places: Places::default(),
+            flight: Flight::default(),
+            latest: None,
+            unreported: Arc::default(),
+        })
+    }
+
+    /// Takes the callbacks and the limit of another runner of the same program.
+    pub fn adopt_settings(&mut self, other: &Self) {
+        self.outputs.clone_from(&other.outputs);
+        self.flight.limit = other.flight.limit;
+    }
+
+    /// Goes on in the place of `former`, some of whose nodes are lost. If any of the state is, that
+    /// is known once the marker has fired.
+    pub fn take_over(&mut self, former: &Self) -> Result<Option<Marker>> {
+        self.adopt_settings(former);
+        self.unreported = former.unreported.clone();
+        self.states.salvage(&former.states)
+    }
+
+    /// Waits for the runs in flight, so that none can later report a loss that has been mended.
+    pub async fn forget_loss(&self) -> Result<()> {
+        if let Some(run) = &self.latest {
+            run.end.wait().await?;
+        }
+        if let Some(failure) = self.unreported.peek()
+            && matches!(*failure, Error::DeviceLost(_))
+        {
+            self.unreported.acknowledge(&failure);
+        }
+        Ok(())
+    }
+
+    pub fn node(&self) -> &CompNode {
+        &self.sites[0].node
+    }
+
+    pub fn index_of_output(&self, name: &str) -> Result<usize> {
+        self.places.find(&self.outputs, name).ok_or_else(|| {
+            let names = listed(self.outputs.iter().map(|(name, _)| name));
+            invalid!("there is no output {name:?}, only {names}")
+        })
+    }
+
+    pub fn check_usable(&self) -> Result<()> {
+        self.sites.iter().try_for_each(|site| site.node.check_usable())
+    }
+
+    /// Fails if no run can start. One that nobody will watch is also stopped by an earlier failure.
+    pub fn admit<T: Delivery>(&self) -> Result<()> {
+        if !T::IS_WATCHED {
+            self.unreported.raise()?;
+        }
+        self.check_usable()?;
+        self.states.check_defined()?;
+        self.flight.check_room()
+    }
+
+    /// Has `queue` queue a run with outputs in these `places`. If the run is `audited`, it is
+    /// `queue` that gives the audit.
+    pub fn start<'a, T: Delivery>(
+        &mut self,
+        inputs: &[Option<Input>],
+        targets: &[Target],
+        places: impl Iterator<Item = (&'a TensorType, SiteId)>,
+        audited: bool,
+        expected: Option<Expected>,
+        queue: impl FnOnce(&Request<'_>) -> Result<(Run, Option<Audit>)>,
+    ) -> Result<Outputs<T>> {
+        let (sites, dispatchers, states) = (&self.sites, &self.dispatchers, &self.states);
+        let (mut destinations, mut outputs) = (Vec::new(), Vec::new());
+        let mut epilogue = Epilogue::default();
+        for ((name, callback), (ty, site)) in self.outputs.iter().zip(places) {
+            let site = &sites[if sites[site].is_stand_in { 0 } else { site }];
+            let target = targets.get(outputs.len()).unwrap_or(&None);
+            let (to, output) = T::allocate(&site.node, ty, target)
+                .map_err(|error| error.within(format_args!("the output {name:?}")))?;
+            if let Some(callback) = callback {
+                epilogue.calls.push((name.clone(), callback.clone(), output.clone().into()));
+            }
+            destinations.push(to);
+            outputs.push((name.clone(), output));
+        }
+
+        epilogue.check = expected.map(|expected| {
+            let outputs = outputs.iter().map(|(_, it)| it.clone().into());
+            (expected, outputs.chain(states.iter().map(|(_, it)| Input::from(it))).collect())
+        });
+
+        // Only the last job reports, or a failure could be returned twice.
+        let has_epilogue = audited || epilogue.check.is_some() || !epilogue.calls.is_empty();
+        let slot = (!T::IS_WATCHED).then_some(&self.unreported);
+        let report_to = slot.filter(|_| !has_epilogue);
+        let request =
+            Request { sites, dispatchers, states, inputs, outputs: &destinations, report_to };
+        let queued = queue(&request);
+        #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+        match &queued {
+            Ok((run, _)) => self.groups.watch(&run.end),
+            Err(error) => self.groups.abandon(error),
+        }
+        let (mut run, audit) = queued?;
+        if has_epilogue {
+            epilogue.audit = audit;
+            let end = epilogue.queue(&Request { report_to: slot, ..request }, run.end);
+            run.end = end.inspect_err(|error| states.spoil(error))?;
+        }
+        self.flight.add(run.end.clone());
+        self.latest = Some(run);
+        Ok(Outputs::new(outputs))
+    }
+
+    /// The future of what [`start`](Self::start) has just given.
+    pub fn pending(&self, started: Result<Outputs>) -> Pending<Outputs> {
+        Pending::flatten(
+            started.map(|outputs| self.node().pending(Ok(self.end().clone()), outputs)),
+        )
+    }
+
+    /// The end of the run that has just been started.
+    pub fn end(&self) -> &Marker {
+        &self.latest.as_ref().expect("a run has started").end
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.latest.as_ref().is_some_and(|run| run.end.failure().is_some())
+    }
+
+    pub fn wait(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        let latest = self.latest.as_ref().map(|run| run.end.clone());
+        let unreported = self.unreported.clone();
+        async move {
+            if let Some(marker) = latest {
+                marker.wait().await?;
+            }
+            unreported.raise()
+        }
+    }
+
+    pub fn room(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        let obstacle = self.flight.obstacle().cloned();
+        async move {
+            match obstacle {
+                Some(end) => end.wait().await,
+                None => Ok(()),
+            }
+        }
+    }
+
+    pub fn previous_time(&self) -> Result<Duration> {
+        self.node().check_usable()?;
+        self.latest.as_ref().map_or(Ok(Duration::ZERO), Run::time)
+    }
+
+    pub fn error_reporter(&self) -> ErrorReporter {
+        ErrorReporter(self.unreported.clone())
+    }
+}

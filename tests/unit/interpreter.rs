@@ -1,0 +1,284 @@
+use std::ptr;
+use std::sync::Arc;
+
+use super::{Buffer, Bytecode, Grid, Scratch, compile};
+use crate::base::error::{Error, Result};
+use crate::kernel::Module;
+
+const GUARD: u32 = 0xdead_beef;
+const GUARD_WORDS: usize = 64;
+
+/// `body` sees its global index as `i`, and its index within the workgroup as `lane`.
+fn program(size: u32, declarations: &str, body: &str) -> Result<Bytecode> {
+    let source = format!(
+        "{declarations}
+        @group(0) @binding(0) var<storage, read_write> out: array<u32>;
+        @compute @workgroup_size({size})
+        fn main(@builtin(global_invocation_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {{
+            let i = id.x;
+            {body}
+        }}"
+    );
+    compile::compile(&Module::parse(&source, "main", &[])?)
+}
+
+/// Runs a program over `len` zeros between guards, both as if alone and as if not.
+fn run(program: Bytecode, workgroups: [u32; 3], len: usize) -> Vec<u32> {
+    let program = Arc::new(program);
+    let mut scratch = Scratch::default();
+    let [alone, contended] = [true, false].map(|alone| {
+        let mut words = [vec![GUARD; GUARD_WORDS], vec![0; len], vec![GUARD; GUARD_WORDS]].concat();
+        let bytes = ptr::from_mut(bytemuck::cast_slice_mut(&mut words[GUARD_WORDS..][..len]));
+        let buffers = vec![Buffer { bytes, bound_size: (len * 4).max(8) }];
+        let grid = Grid::new(program.clone(), buffers, workgroups).unwrap();
+        grid.reserve(&mut scratch).unwrap();
+        // SAFETY: `words` outlives the call, and nothing else uses it meanwhile.
+        unsafe { grid.run(0..grid.batches(), &mut scratch, alone) };
+        let inside = words.drain(GUARD_WORDS..GUARD_WORDS + len).collect::<Vec<_>>();
+        assert_eq!(words, [GUARD; 2 * GUARD_WORDS]);
+        inside
+    });
+    assert_eq!(alone, contended);
+    alone
+}
+
+/// Checks `out[i]` for batches that are whole, that overhang, and that leave lanes over.
+#[track_caller]
+fn check(declarations: &str, body: &str, expected: impl Fn(u32) -> u32) {
+    for (size, groups) in [(1, 600), (7, 5), (64, 9), (200, 1), (256, 2)] {
+        let len = size * groups;
+        // Room to spare would show a lane that should not have run.
+        let expected: Vec<_> = (0..len).map(&expected).chain([0; 512]).collect();
+        let program = program(size, declarations, body).unwrap();
+        assert_eq!(run(program, [groups, 1, 1], expected.len()), expected, "in groups of {size}");
+    }
+}
+
+#[test]
+fn lanes_leave_nested_loops_separately() {
+    let body = "
+        var sum = 0u;
+        for (var a = 0u; a < i % 7; a++) {
+            if a == i % 3 { continue; }
+            var b: u32;
+            loop {
+                if a + b == 6 { break; }
+                if sum > 40 { out[i] = 1000 + a; return; }
+                let step = b + 1;
+                if b == 1 { continue; }
+                sum += a * step;
+                continuing { b = step; break if b > i % 5; }
+            }
+        }
+        out[i] = sum;";
+    check("", body, |i| {
+        let mut sum = 0;
+        for a in (0..i % 7).filter(|&a| a != i % 3) {
+            for b in (0..=i % 5).take_while(|b| a + b != 6) {
+                if sum > 40 {
+                    return 1000 + a;
+                }
+                sum += if b == 1 { 0 } else { a * (b + 1) };
+            }
+        }
+        sum
+    });
+}
+
+#[test]
+fn a_break_leaves_the_switch_and_a_continue_the_iteration() {
+    let body = "
+        for (var k = 0u; k < 4; k++) {
+            switch (i + k) % 6 {
+                case 0, 4: { if i % 2 == 0 { break; } out[i] += 1; }
+                case 1, default: { out[i] += 10; }
+                case 2: { continue; }
+                case 3: {}
+            }
+            out[i] += 100;
+        }";
+    check("", body, |i| {
+        let step = |k| match (i + k) % 6 {
+            0 | 4 => 100 + i % 2,
+            2 => 0,
+            3 => 100,
+            _ => 110,
+        };
+        (0..4).map(step).sum()
+    });
+}
+
+#[test]
+fn calls_return_early_and_write_through_pointers() {
+    let declarations = "
+        var<private> calls = 5u;
+        fn factor(n: u32, tried: ptr<function, u32>) -> u32 {
+            calls++;
+            for (var d = 2u; d * d <= n; d++) {
+                *tried += 1;
+                if n % d == 0 { return d; }
+            }
+            return n;
+        }";
+    let body = "
+        var tried = 0u;
+        let before = tried;
+        if i % 4 != 0 && factor(i, &tried) > 2 { out[i] = factor(i + 2, &tried); }
+        out[i] += 1000 * tried + 100000 * calls + before;";
+    check(declarations, body, |i| {
+        let (mut tried, mut calls) = (0, 5);
+        let mut factor = |n: u32| {
+            calls += 1;
+            let divisors = (2..).take_while(|d| d * d <= n);
+            divisors.inspect(|_| tried += 1).find(|&d| n.is_multiple_of(d)).unwrap_or(n)
+        };
+        let found = if i % 4 != 0 && factor(i) > 2 { factor(i + 2) } else { 0 };
+        found + 1000 * tried + 100_000 * calls
+    });
+}
+
+#[test]
+fn a_value_outlives_changes_to_its_variable() {
+    let body = "
+        var pair = vec2(i, 1u);
+        let first = pair;
+        for (var k = 0u; k < i % 4; k++) { pair = vec2(pair.y, pair.x + first.x); }
+        pair = pair.yx;
+        out[i] = pair.x * 4096 + pair.y + first.y;";
+    check("", body, |i| {
+        let (y, x) = (0..i % 4).fold((i, 1), |(x, y), _| (y, x + i));
+        x * 4096 + y + 1
+    });
+}
+
+#[test]
+fn local_arrays_and_values_take_any_index() {
+    let declarations = "
+        struct Cell { flag: bool, counts: array<vec3u, 2> }
+        const PRIMES = array(2u, 3u, 5u, 7u);";
+    let body = "
+        var cells: array<Cell, 3>;
+        for (var k = 0u; k < 3; k++) { cells[k].counts[1] = vec3(k); }
+        if i % 5 != 0 { cells[i % 3].counts[i % 2][i / 2 % 3] += PRIMES[i % 4]; }
+        let copy = cells;
+        out[i] = dot(copy[i % 3].counts[1], vec3(1, 10, 100)) + u32(copy[i % 2].flag);";
+    check(declarations, body, |i| {
+        let added = if i % 5 != 0 && i % 2 == 1 { [2, 3, 5, 7][i as usize % 4] } else { 0 };
+        i % 3 * 111 + added * 10u32.pow(i / 2 % 3)
+    });
+}
+
+#[test]
+fn variables_start_afresh_in_every_workgroup() {
+    let declarations = "
+        var<workgroup> seen: array<u32, 256>;
+        var<private> own: array<u32, 2>;";
+    let body = "
+        seen[lane] += 1;
+        own[i % 2] += 10;
+        out[i] = seen[lane] + own[0] + own[1];";
+    check(declarations, body, |_| 11);
+}
+
+#[test]
+fn left_over_lanes_do_not_keep_a_loop_going() {
+    let body = "
+        while atomicAdd(&tickets, 1) < 50 {}
+        workgroupBarrier();
+        out[i] = atomicLoad(&tickets);";
+    let program = program(5, "var<workgroup> tickets: atomic<u32>;", body).unwrap();
+    assert_eq!(run(program, [2, 1, 1], 10), [55; 10]);
+}
+
+#[test]
+fn batched_workgroups_know_where_they_are() {
+    let source = "
+        @group(0) @binding(0) var<storage, read_write> out: array<u32>;
+        struct Ids { @builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: vec3u }
+        @compute @workgroup_size(3, 2, 4)
+        fn main(ids: Ids, @builtin(global_invocation_id) id: vec3u,
+                @builtin(local_invocation_index) lane: u32) {
+            let group = (ids.group.z * ids.groups.y + ids.group.y) * ids.groups.x + ids.group.x;
+            out[group * 24 + lane] += dot(id, vec3(1, 100, 10000));
+        }";
+    let program = compile::compile(&Module::parse(source, "main", &[]).unwrap()).unwrap();
+    let expected = (0..13 * 2 * 3 * 24).map(|n| {
+        let (group, lane) = (n / 24, n % 24);
+        let (x, y) = (group % 13 * 3 + lane % 3, group / 13 % 2 * 2 + lane / 3 % 2);
+        x + 100 * y + 10_000 * (group / 26 * 4 + lane / 6)
+    });
+    let expected: Vec<_> = expected.collect();
+    assert_eq!(run(program, [13, 2, 3], expected.len()), expected);
+}
+
+#[test]
+fn runs_stop_at_the_ends_of_a_buffer() {
+    for len in [0, 1, 15, 16, 17, 40] {
+        let program = program(64, "", "out[i - 8] = out[i + 100] + i; out[i32(i) - 99] = 1;");
+        let expected: Vec<_> = (8..8 + len as u32).collect();
+        assert_eq!(run(program.unwrap(), [1, 1, 1], len), expected);
+    }
+}
+
+#[test]
+fn wild_indices_stay_within_their_variable() {
+    let declarations = "
+        var<workgroup> before: u32;
+        var<workgroup> tile: array<array<u32, 4>, 4>;
+        var<workgroup> after: array<u32, 64>;";
+    let body = "
+        var low = 0u;
+        var own: array<vec4u, 2>;
+        var high = 0u;
+        // Some of these would come back into range if their offsets wrapped.
+        for (var shift = 2u; shift < 32; shift++) {
+            let wild = (i % 3 + 1) << shift | 4;
+            tile[wild][i] = 1;
+            tile[3][wild] = 1;
+            own[wild][wild] = 1;
+            high += tile[wild][0] + own[wild].x;
+        }
+        out[i] = 1 + before + after[lane % 64] + tile[0][0] + low + high + dot(own[0], own[0]);";
+    check(declarations, body, |_| 1);
+}
+
+#[test]
+fn integer_division_is_exact_and_total() {
+    const EDGES: [u32; 8] = [0, 1, 3, 641, 0x7fff_ffff, 0x8000_0000, 0xffff_fffe, 0xffff_ffff];
+    let declarations =
+        format!("const EDGES = array<u32, 8>({});", crate::base::error::listed(EDGES));
+    let body = "
+        let a = EDGES[i % 8];
+        let b = EDGES[i / 8 % 8];
+        out[i] = array(a / b, a % b, u32(i32(a) / i32(b)), u32(i32(a) % i32(b)))[i / 64 % 4];";
+    check(&declarations, body, |i| {
+        let (a, b) = (EDGES[i as usize % 8], EDGES[i as usize / 8 % 8]);
+        match i / 64 % 4 {
+            0 => a.checked_div(b).unwrap_or(a),
+            1 => a.checked_rem(b).unwrap_or(0),
+            2 => (a as i32).checked_div(b as i32).unwrap_or(a as i32) as u32,
+            _ => (a as i32).checked_rem(b as i32).unwrap_or(0) as u32,
+        }
+    });
+}
+
+#[test]
+fn unreasonable_kernels_are_refused() {
+    let chain = |count, calls: usize| {
+        let link = |n| format!("fn f{n}() {{ {} }}", format!("f{}();", n - 1).repeat(calls));
+        format!("fn f0() {{ out[0]++; }} {}", (1..=count).map(link).collect::<String>())
+    };
+    let cases = [
+        (String::new(), "var a: array<u32, 100000000>; out[i] = a[i];", "too large"),
+        (String::new(), "var a: array<u32, 100000>; out[i] = a[i];", "for its variables"),
+        ("var<workgroup> a: array<u32, 100000000>;".into(), "out[i] = a[i];", "workgroup"),
+        (chain(40, 2), "f40();", "too large"),
+        (chain(450, 1), "f450();", "nest"),
+    ];
+    for (declarations, body, reason) in cases {
+        match program(256, &declarations, body).err() {
+            Some(Error::Unsupported(message)) => assert!(message.contains(reason), "{message}"),
+            other => panic!("{body} gave {other:?}"),
+        }
+    }
+}
