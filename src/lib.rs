@@ -83,6 +83,8 @@ mod ir;
 
 mod ops;
 
+mod lower;
+
 mod graph;
 
 mod passes;

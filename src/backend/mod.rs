@@ -31,6 +31,7 @@ pub(crate) mod device_info;
 pub(crate) mod discovery;
 #[cfg(any(feature = "wgpu", all(feature = "_vendor", not(target_family = "wasm"))))]
 mod faults;
+mod features;
 pub(crate) mod fork_policy;
 mod inside;
 mod memory;
@@ -50,6 +51,7 @@ pub use command::{Batch, Command, Recording};
 pub(crate) use command::{Completion, Dispatch, Gemm, HostFn, HostTask, Op, TimeSpan};
 pub(crate) use device_info::DeviceInfo;
 pub(crate) use discovery::{discover, open};
+pub(crate) use features::Features;
 pub(crate) use inside::{StreamId, inside, waiting_stream};
 pub use memory::Memory;
 pub(crate) use memory::{Region, Storage};
@@ -109,6 +111,19 @@ pub trait CompNodeBackend: sealed::Sealed + Any + Send + Sync {
     /// Does ahead of time whatever makes `commands` cheap to replay. Nothing is executed.
     fn record(&self, commands: Vec<Command>) -> Result<Recording>;
 
+    /// Gives a recording like `recording`, with the commands at some indices replaced. This is how
+    /// one plan serves many sizes, so it must cost far less than recording again.
+    ///
+    /// `recording` comes straight from [`record`](Self::record), and the indices, which ascend, are
+    /// into the list given there. It stays valid and unchanged, as do its earlier rebindings. They
+    /// may be queued in any order, and several may be in flight at once, even in one batch.
+    ///
+    /// A replacement is the same kind of command as the original, with the same shader, and each of
+    /// its regions starts where the original's does. All else may differ: parameters, workgroup
+    /// counts, the fault site, a GEMM's shape, a host task's function, and the regions' lengths,
+    /// except that a region does not become empty.
+    fn rebind(&self, recording: &Recording, changes: Vec<(usize, Command)>) -> Result<Recording>;
+
     /// Queues `batch` behind all earlier ones. Batches complete in order, each exactly once, and
     /// possibly before this returns. Calls on one backend never overlap.
     fn submit(&self, batch: Batch);
@@ -133,8 +148,7 @@ pub(crate) mod sealed {
 pub struct Properties {
     pub(crate) flags: NodeFlags,
     pub(crate) executes: Executes,
-    /// Whether it takes a [`Gemm`].
-    pub(crate) has_gemm: bool,
+    pub(crate) features: Features,
     /// About how many workgroups it takes to keep it busy.
     pub(crate) width: usize,
     /// Streams with the same domain can use each other's memory.

@@ -214,6 +214,38 @@ impl Tensor {
         &self.memory
     }
 
+    /// The element at `index` of any dtype. A large `i64` is rounded.
+    pub(crate) fn number(&self, index: usize) -> f64 {
+        match self.dtype() {
+            DType::F32 => self.element::<f32>(index).into(),
+            DType::F16 => self.element::<half::f16>(index).into(),
+            DType::I64
+            | DType::I32
+            | DType::U32
+            | DType::I16
+            | DType::I8
+            | DType::U8
+            | DType::Bool => self.integer(index) as f64,
+        }
+    }
+
+    /// The element at `index` of any dtype. A float is truncated.
+    pub(crate) fn integer(&self, index: usize) -> i64 {
+        match self.dtype() {
+            DType::F32 | DType::F16 => self.number(index) as i64,
+            DType::I64 => self.element(index),
+            DType::I32 => self.element::<i32>(index).into(),
+            DType::U32 => self.element::<u32>(index).into(),
+            DType::I16 => self.element::<i16>(index).into(),
+            DType::I8 => self.element::<i8>(index).into(),
+            DType::U8 | DType::Bool => self.element::<u8>(index).into(),
+        }
+    }
+
+    fn element<T: bytemuck::Pod>(&self, index: usize) -> T {
+        bytemuck::cast_slice(self.as_bytes())[index]
+    }
+
     fn type_holding<T: Element>(shape: &[usize], count: usize) -> Result<TensorType> {
         let ty = TensorType::new(T::DTYPE, shape)?;
         ensure!(ty.len() == count, "shape {shape:?} takes {} values, not {count}", ty.len());

@@ -10,9 +10,10 @@ use std::sync::Arc;
 use super::{Graph, Var};
 use crate::base::error::{Result, ensure, invalid};
 use crate::base::small_map::SmallMap;
-use crate::ir::SiteId;
+use crate::ir::{Operator, SiteId};
 use crate::node::CompNode;
-use crate::ops::Operator;
+use crate::ops::external::Extern;
+use crate::ops::{Cast, Narrow};
 
 /// What applies to the operators that are being added.
 #[derive(Default)]
@@ -47,7 +48,9 @@ impl Scopes {
     ) -> (Arc<str>, SiteId, i32) {
         let label = innermost(&self.label).cloned().unwrap_or_else(|| {
             let kind = operator.name();
-            let name = operator.given_name().map_or(kind.into(), |it| format!("{kind} {it:?}"));
+            let name = operator
+                .downcast()
+                .map_or(kind.into(), |it: &Extern| format!("{kind} {:?}", it.dump_name()));
             let mut label = match innermost(&self.source) {
                 Some(source) => format!("{name} #{index} at {source}"),
                 None => format!("{name} #{index} at {}:{}", caller.file(), caller.line()),
@@ -150,7 +153,10 @@ impl Graph {
     pub fn origin(&self, id: usize) -> Option<Origin> {
         let program = self.0.program.lock();
         let (last, scopes) = (program.index_of_producer(id)?, self.0.scopes.lock());
-        let is_main = |&index: &usize| program.nodes[index].operator.name() != "Cast";
+        let is_main = |&index: &usize| {
+            let operator = &program.nodes[index].operator;
+            !operator.is::<Cast>() && !operator.is::<Narrow>()
+        };
         let index = scopes.call_of(last).rfind(is_main).unwrap_or(last);
         let tracker = scopes.trackers.get(&index).cloned();
         Some(Origin { label: program.nodes[index].label.clone(), tracker })

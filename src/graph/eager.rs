@@ -8,9 +8,10 @@ use super::{Graph, Var};
 use crate::base::dtype::DType;
 use crate::base::error::{Result, invalid};
 use crate::base::tensor::{Tensor, TensorType};
-use crate::ir::Node;
+use crate::ir::{Node, Operand, Tuning, infer};
+use crate::lower::{Application, Lowered, Scratch, Slot, are_small, evaluate, has_code_for};
 use crate::node::{Buffer, CompNode, DeviceTensor, Job};
-use crate::ops::{self, Cast, Lowered, Lowering, Narrow, Operand, Scratch, Slot, Tuning};
+use crate::ops::{Cast, Narrow};
 
 /// A result. That of an `f16` value may be in `f32`, as it is in a compiled graph.
 #[derive(Clone)]
@@ -111,12 +112,15 @@ impl Graph {
 
 fn run(operator: &Node, node: &CompNode, inputs: &[Computed]) -> Result<Vec<Computed>> {
     let operands: Vec<_> = inputs.iter().map(Computed::operand).collect();
-    let types = ops::infer(&*operator.operator, &operands)?;
-    if ops::are_small(&types) && operator.can_evaluate(&operands) {
-        let results = ops::evaluate(&*operator.operator, &operator.label, &operands, &types)?;
+    let types = infer(&*operator.operator, &operands)?;
+    if are_small(&types) && operator.can_evaluate(&operands) {
+        let results = evaluate(&*operator.operator, &operator.label, &operands, &types)?;
         return Ok(results.into_iter().map(|it| Computed::OnHost(it, node.clone())).collect());
     }
-    let runner = if operator.lacks_code_for(node) { CompNode::host()? } else { node.clone() };
+    let runner = match has_code_for(&*operator.operator, node.properties()) {
+        true => node.clone(),
+        false => CompNode::host()?,
+    };
     let buffers = queue(operator, &runner, inputs, &operands, &types)?.into_iter();
     let buffers = buffers.map(|it| within_reach(node, it)).collect::<Result<Vec<_>>>()?;
     // Whoever ran it, a failure is the node's.
@@ -135,16 +139,25 @@ fn queue(
 ) -> Result<Vec<Buffer>> {
     let device = node.properties();
     types.iter().try_for_each(|ty| device.check_allocation(ty.bytes()))?;
-    let lowered =
-        Lowering::run(&**operator, label, device, &Tuning::default(), operands, types, &[]);
-    let (commands, scratch) = match lowered? {
+    let (operator, tuning) = (&**operator, &Tuning::default());
+    let application = Application {
+        operator,
+        label,
+        device,
+        tuning,
+        inputs: operands,
+        outputs: types,
+        spare: &[],
+        choices: &[],
+    };
+    let (commands, scratch) = match application.lower()? {
         Lowered::View => return Ok(vec![inputs[0].buffer_for(node)?]),
         Lowered::Literal(value) => return Ok(vec![Buffer::holding(node, value.memory())?]),
-        Lowered::Commands { commands, scratch, .. } => (commands, scratch),
+        Lowered::Commands(commands) => (commands.list, commands.scratch),
     };
     let provide = |memory| match memory {
         Scratch::Blank(bytes) => Buffer::uninitialised(node, bytes),
-        Scratch::Constant(memory) => Buffer::holding(node, &memory),
+        Scratch::Table(_, table) => Buffer::holding(node, table.get()?.memory()),
     };
     let blank = types.iter().map(|ty| Scratch::Blank(ty.bytes()));
     let mut written = blank.chain(scratch).map(provide).collect::<Result<Vec<_>>>()?;

@@ -3,7 +3,8 @@
 use super::Var;
 use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure};
-use crate::ops::{Gather, Operator, Scatter, ScatterMode};
+use crate::ir::Operator;
+use crate::ops::{Gather, Scatter, ScatterMode};
 
 /// Indices are `i64` or `i32`, and may count from the end. One that is out of range fails the run.
 impl Var {

@@ -3,9 +3,8 @@
 use super::{Graph, Var};
 use crate::base::error::Result;
 use crate::base::tensor::Tensor;
-use crate::ir::{Dim, InputInfo, Node, Options};
+use crate::ir::{Dim, InputInfo, Node, Operand, Options, infer};
 use crate::node::CompNode;
-use crate::ops::{self, Operand};
 
 impl Graph {
     /// A graph in which `operator` runs on `node` as it is, and its outputs. Each operand is a
@@ -32,8 +31,7 @@ impl Graph {
             inputs.push(var?.id);
         }
         let known: Vec<_> = operands.iter().cloned().map(Operand::known).collect();
-        let types =
-            ops::infer(&*operator.operator, &known).map_err(|it| it.within(&operator.label))?;
+        let types = infer(&*operator.operator, &known).map_err(|it| it.within(&operator.label))?;
 
         let mut program = graph.0.program.lock();
         let added = types.into_iter().map(|ty| program.add_value(ty.dtype(), None));

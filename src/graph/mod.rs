@@ -16,13 +16,14 @@ mod spatial;
 mod state;
 mod sublinear;
 
+pub use annotations::Origin;
+
 use std::collections::HashSet;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use annotations::Origin;
 use annotations::Scopes;
 use parking_lot::Mutex;
 
@@ -30,9 +31,11 @@ use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure, unsupported};
 use crate::base::limits::MAX_OPERATORS;
 use crate::base::tensor::Tensor;
-use crate::ir::{Dim, InputInfo, Node, Options, Program, Site, State, Value, ValueId};
+use crate::ir::{
+    Dim, InputInfo, Node, Operand, Operator, Options, Program, Site, State, Tuning, Value, ValueId,
+};
 use crate::node::CompNode;
-use crate::ops::{KernelCall, Operand, Operator, Tuning};
+use crate::ops::KernelCall;
 
 /// Operators and the values between them, to be compiled into a [`Sequence`](crate::Sequence).
 /// Clones are the same graph.

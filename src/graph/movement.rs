@@ -3,7 +3,8 @@
 use super::Var;
 use crate::base::error::Result;
 use crate::base::tensor::Tensor;
-use crate::ops::{self, PadMode};
+use crate::ops;
+use crate::ops::PadMode;
 
 impl Var {
     /// A vector from `start` up to `limit`, in steps of `step`. All three decide a shape.

@@ -7,7 +7,8 @@ use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure};
 use crate::base::limits::MAX_RANK;
 use crate::base::tensor::Tensor;
-use crate::ops::{self, Binary, all_floats};
+use crate::ops;
+use crate::ops::{Binary, all_floats};
 
 /// In `f32`. The statistics keep the axes that they are over, at size 1.
 pub(crate) struct Standardised {

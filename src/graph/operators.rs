@@ -4,7 +4,9 @@ use super::Var;
 use crate::base::dtype::DType;
 use crate::base::error::{Result, invalid, unsupported};
 use crate::base::tensor::Tensor;
-use crate::ops::{self, Binary, Operator, Unary, Window};
+use crate::ir::Operator;
+use crate::ops;
+use crate::ops::{Binary, Unary, Window};
 
 /// Each has the meaning of its namesake in ONNX. A negative axis counts from the end, and
 /// elementwise operators broadcast by NumPy's rule.

@@ -5,11 +5,11 @@
 
 #[cfg(feature = "onnx")]
 use super::{Graph, Var};
-use crate::base::error::Result;
 #[cfg(feature = "onnx")]
 use crate::ir::InputInfo;
-use crate::ir::Program;
-use crate::ops::Operand;
+
+use crate::base::error::Result;
+use crate::ir::{Operand, Program};
 
 #[cfg(feature = "onnx")]
 impl Graph {

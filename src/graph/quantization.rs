@@ -7,7 +7,8 @@ use super::Var;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::Tensor;
-use crate::ops::{DynamicQuantize, Granularity, Linear, MatMulInteger, Operator};
+use crate::ir::Operator;
+use crate::ops::{DynamicQuantize, Granularity, Linear, MatMulInteger};
 
 /// A quantized element stands for `(element - zero_point) × scale`. A scale and its zero point are
 /// single, or are vectors with one for each index of `axis`.

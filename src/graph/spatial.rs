@@ -3,7 +3,8 @@
 use super::Var;
 use crate::base::dtype::DType;
 use crate::base::error::{Result, unsupported};
-use crate::ops::{self, Interpolation, Pooling, Resize, Window};
+use crate::ops;
+use crate::ops::{Interpolation, Pooling, Resize, Window};
 
 impl Var {
     /// The transpose of [`conv`](Self::conv), with `filters` of `[channels, outputs / groups, ..]`.

@@ -3,9 +3,8 @@
 use super::{Graph, Var};
 use crate::base::error::{Result, ensure, invalid, unsupported};
 use crate::base::tensor::Tensor;
-use crate::ir::Program;
-use crate::ir::State;
-use crate::ops::{Operand, ReplaceSlice};
+use crate::ir::{Operand, Program, State};
+use crate::ops::ReplaceSlice;
 
 impl Graph {
     /// Declares a value that stays on the graph's node from run to run, with the type of `initial`.

@@ -1,17 +1,31 @@
 //! The intermediate representation: a graph as plain data, for passes to rewrite and plans to read.
 
+mod expr;
+mod identity;
+mod info;
 mod input;
+mod operand;
+mod operator;
 mod options;
-mod placement;
 mod program;
 mod prune;
 mod replace;
+mod site;
+mod spelling;
 mod state;
 mod sublinear;
+mod tuning;
 
+pub(crate) use expr::Expr;
+pub(crate) use identity::Identity;
+pub(crate) use info::{Assumptions, TensorInfo, exprs, sizes};
 pub use input::{Dim, InputInfo};
+pub(crate) use operand::Operand;
+pub(crate) use operator::{Kind, Operator, Precision, Role, Shapes, infer, infer_symbolic};
 pub use options::{GraphOpt, Options, SeqOpt};
-pub(crate) use placement::{Site, SiteId};
 pub(crate) use program::{Node, Program, Value, ValueId};
+pub(crate) use site::{Site, SiteId};
+pub(crate) use spelling::{Attribute, Source, Spelling};
 pub(crate) use state::State;
 pub use sublinear::SublinearMemConfig;
+pub(crate) use tuning::Tuning;

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{InputInfo, Options, Site, SiteId, State};
+use super::{
+    InputInfo, Operand, Operator, Options, Precision, Role, Site, SiteId, State, Tuning, infer,
+};
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::{Tensor, TensorType};
-use crate::ops::{self, Operand, Operator, Precision, Role, Tuning};
 
 /// An index into [`Program::values`]. Passes keep it, so a `Var` still names its value.
 pub(crate) type ValueId = usize;
@@ -102,7 +103,7 @@ impl Program {
             self.values[id].known.clone().filter(|it| it.value.is_some() || !needs_value)
         };
         let operands: Option<Vec<_>> = inputs.iter().enumerate().map(known).collect();
-        operands.map_or(Ok(Vec::new()), |operands| ops::infer(operator, &operands))
+        operands.map_or(Ok(Vec::new()), |operands| infer(operator, &operands))
     }
 
     /// The elements of a constant, unless they have been packed.

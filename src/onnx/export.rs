@@ -12,8 +12,8 @@ use crate::base::dtype::DType;
 use crate::base::error::{Error, Result, ensure, unsupported};
 use crate::base::tensor::Tensor;
 use crate::graph::{Graph, Var};
-use crate::ir::{Dim, Node, Program, ValueId};
-use crate::ops::{Attribute, Narrow, Role, Softmax, Source, Spelling};
+use crate::ir::{Attribute, Dim, Node, Program, Role, Source, Spelling, ValueId};
+use crate::ops::{Narrow, Softmax};
 
 /// The version of the format that came with [`Spelling::OPSET`].
 const IR_VERSION: i64 = 11;

@@ -6,7 +6,9 @@ use crate::base::dtype::DType;
 use crate::base::error::{Result, unsupported};
 use crate::base::tensor::Tensor;
 use crate::graph::Var;
-use crate::ops::{self, Operator, Statistic};
+use crate::ir::Operator;
+use crate::ops;
+use crate::ops::Statistic;
 
 pub(super) type Importer = fn(&mut Node<'_>) -> Result<Var>;
 

@@ -2,8 +2,9 @@
 
 use crate::base::limits::MAX_RANK;
 use crate::base::tensor::TensorType;
-use crate::ir::{Dim, Node, Program};
-use crate::ops::{self, Axes, Operand, Reduce};
+use crate::ir::{Dim, Node, Operand, Program, infer};
+use crate::lower::{are_small, evaluate};
+use crate::ops::{Axes, Reduce};
 
 /// Sizes to try for the open dimensions, until one suits the windows and reshapes on the way.
 /// 1 is last, since it is the size that Squeeze removes.
@@ -23,7 +24,8 @@ pub(super) fn of_values(program: &Program) -> Vec<Option<usize>> {
         for node in &program.nodes {
             let operands = node.inputs.iter().map(|&id| values[id].clone());
             let Some(operands) = operands.collect::<Option<Vec<_>>>() else { continue };
-            let results = infer(node, &operands, node.outputs.iter().any(|&id| decides_shapes[id]));
+            let results =
+                results_of(node, &operands, node.outputs.iter().any(|&id| decides_shapes[id]));
             let results = results.or_else(|| {
                 let shape = vec![trial; rank_for_any_values(node, &operands)?];
                 let made_up = |&id: &usize| TensorType::new(program.values[id].dtype, &shape).ok();
@@ -43,10 +45,10 @@ pub(super) fn of_values(program: &Program) -> Vec<Option<usize>> {
     ranks
 }
 
-fn infer(node: &Node, operands: &[Operand], decides_shapes: bool) -> Option<Vec<Operand>> {
-    let types = ops::infer(&*node.operator, operands).ok()?;
-    if decides_shapes && ops::are_small(&types) && node.can_evaluate(operands) {
-        let results = ops::evaluate(&*node.operator, &node.label, operands, &types).ok()?;
+fn results_of(node: &Node, operands: &[Operand], decides_shapes: bool) -> Option<Vec<Operand>> {
+    let types = infer(&*node.operator, operands).ok()?;
+    if decides_shapes && are_small(&types) && node.can_evaluate(operands) {
+        let results = evaluate(&*node.operator, &node.label, operands, &types).ok()?;
         return Some(results.into_iter().map(Operand::known).collect());
     }
     Some(types.into_iter().map(Operand::unknown).collect())

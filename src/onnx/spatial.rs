@@ -4,8 +4,9 @@ use super::node::{Node, required};
 use crate::base::error::{Result, ensure, invalid};
 use crate::base::tensor::Tensor;
 use crate::graph::Var;
+use crate::ops;
 use crate::ops::{
-    self, Axes, Coordinates, Interpolation, Padding, Pooling, Resize, Rounding, Statistic, Window,
+    Axes, Coordinates, Interpolation, Padding, Pooling, Resize, Rounding, Statistic, Window,
 };
 
 pub(super) fn window(n: &mut Node<'_>, ceil_mode: bool) -> Result<Window> {

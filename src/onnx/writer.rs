@@ -7,8 +7,7 @@ use super::proto::Kind;
 use super::tensor::code;
 use crate::base::dtype::DType;
 use crate::base::tensor::Tensor;
-use crate::ir::Dim;
-use crate::ops::Attribute;
+use crate::ir::{Attribute, Dim};
 
 #[derive(Default)]
 pub(super) struct Message(pub Vec<u8>);

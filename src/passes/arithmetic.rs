@@ -8,8 +8,8 @@ use std::sync::Arc;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::Tensor;
-use crate::ir::{Node, Program, ValueId};
-use crate::ops::{Binary, Cast, Operand, Unary};
+use crate::ir::{Node, Operand, Program, ValueId};
+use crate::ops::{Binary, Cast, Unary};
 
 pub(super) fn run(program: &mut Program) -> Result<()> {
     let mut producers = vec![None; program.values.len()];

@@ -3,8 +3,9 @@
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::Tensor;
-use crate::ir::{Node, Program};
-use crate::ops::{self, BatchNorm, Conv, Operand};
+use crate::ir::{Node, Operand, Program, infer};
+use crate::lower::evaluate;
+use crate::ops::{BatchNorm, Conv};
 
 pub(super) fn run(program: &mut Program) -> Result<()> {
     let (producers, mut uses) = (program.producers(), program.use_counts());
@@ -44,8 +45,8 @@ fn normalised_weights(program: &Program, conv: &Node, norm: &Node) -> Option<[Te
     let normalise = |weight: &Tensor, per_channel: usize, shift: &Tensor, mean: &Tensor| {
         let data = weight.reshape([1, channels, per_channel]).ok()?;
         let operands = [&data, scale?, shift, mean, variance?].map(|it| Operand::known(it.clone()));
-        let types = ops::infer(&*norm.operator, &operands).ok()?;
-        let result = ops::evaluate(&*norm.operator, &norm.label, &operands, &types).ok()?.pop()?;
+        let types = infer(&*norm.operator, &operands).ok()?;
+        let result = evaluate(&*norm.operator, &norm.label, &operands, &types).ok()?.pop()?;
         let is_finite = result.as_slice::<f32>().ok()?.iter().all(|it| it.is_finite());
         result.reshape(weight.shape()).ok().filter(|_| is_finite)
     };

@@ -2,8 +2,8 @@
 
 use crate::base::error::Result;
 use crate::base::tensor::{Tensor, TensorType};
-use crate::ir::Program;
-use crate::ops::{self, Operand};
+use crate::ir::{Operand, Program, infer};
+use crate::lower::evaluate;
 
 /// How many more elements a result may have than what it is made from.
 const SLACK: usize = 1024;
@@ -19,11 +19,10 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
         if let Some(operands) = operands.collect::<Option<Vec<_>>>()
             && node.can_evaluate(&operands)
         {
-            let types =
-                ops::infer(&*node.operator, &operands).map_err(|it| it.within(&node.label))?;
+            let types = infer(&*node.operator, &operands).map_err(|it| it.within(&node.label))?;
             let read = operands.iter().map(|it| it.ty.len()).fold(SLACK, usize::saturating_add);
             if types.iter().map(TensorType::len).all(|written| written <= read.min(largest)) {
-                let results = ops::evaluate(&*node.operator, &node.label, &operands, &types)?;
+                let results = evaluate(&*node.operator, &node.label, &operands, &types)?;
                 for (&id, result) in node.outputs.iter().zip(results) {
                     program.values[id].known = Some(Operand::known(result));
                 }

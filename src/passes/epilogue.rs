@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::fuse::label;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
-use crate::ir::{Node, Program, ValueId};
-use crate::ops::{Finished, Fused, Member, Role};
+use crate::ir::{Node, Program, Role, ValueId};
+use crate::ops::{Fused, Member, WithEpilogue};
 
 /// The chain's place is taken by both, and the product is left unused.
 pub(super) fn run(program: &mut Program) -> Result<()> {
@@ -17,7 +17,7 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
         let reader = &program.nodes[index];
         let product_of = |id: ValueId| {
             let product = &program.nodes[producers[id]?];
-            let is_free = product.operator.takes_epilogue().is_some()
+            let is_free = WithEpilogue::can_follow(&*product.operator)
                 && uses[id] == reader.inputs.iter().filter(|&&it| it == id).count()
                 && (product.site, product.priority) == (reader.site, reader.priority);
             producers[id].filter(|_| is_free)
@@ -49,7 +49,7 @@ fn join(program: &Program, product: &Node, reader: &Node) -> Option<Node> {
     sources.extend(reader.inputs.iter().filter(|&&id| id != product.outputs[0]));
     let bound = sources[1..].iter().filter(|&&id| !program.is_scalar_constant(id)).count();
     let device = program.sites[product.site].node.properties();
-    if members.iter().any(|member| member.operator.elementwise().is_none())
+    if members.iter().any(|member| !member.operator.is_elementwise())
         || product.inputs_as(Role::Data).count() + bound > Fused::max_buffers(device)
     {
         return None;
@@ -62,7 +62,7 @@ fn join(program: &Program, product: &Node, reader: &Node) -> Option<Node> {
         };
     }
     let label = label([&product.label].into_iter().chain(members.iter().map(|it| &it.label)));
-    let operator = Arc::new(Finished {
+    let operator = Arc::new(WithEpilogue {
         product: product.operator.clone(),
         label: product.label.clone(),
         arity: product.inputs.len(),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::base::error::Result;
-use crate::ir::{Node, Program, ValueId};
-use crate::ops::{Fused, Member, Role};
+use crate::ir::{Node, Program, Role, ValueId};
+use crate::ops::{Fused, Member, Reduce};
 
 /// Operators with one result between them.
 struct Group {
@@ -43,8 +43,8 @@ fn groups(program: &Program) -> Vec<Group> {
 
     for (index, node) in program.nodes.iter().enumerate().rev() {
         let (operator, output) = (&node.operator, node.outputs[0]);
-        let is_link = operator.elementwise().is_some() && !is_planned[output];
-        let closes = operator.reduction().is_some() && program.options.fusion() >= 2;
+        let is_link = operator.is_elementwise() && !is_planned[output];
+        let closes = operator.is::<Reduce>() && program.options.fusion() >= 2;
         let own = match readers[output] {
             Readers::Within(number) if is_link && groups[number].admit(program, index) => {
                 Readers::Within(number)

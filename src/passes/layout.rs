@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::backend::Executes;
-use crate::ir::Program;
-use crate::ops::{Relaid, Role};
+use crate::ir::{Program, Role};
+use crate::ops::Relaid;
 
 /// A convolution's result stays as it was computed if all of its readers can take it so. They then
 /// work in that layout too, and the same goes for their results.
@@ -26,9 +26,7 @@ pub(super) fn run(program: &mut Program) {
     let mut is_last = vec![false; program.values.len()];
     for node in program.nodes.iter_mut().filter(|node| is_cpu[node.site]) {
         let reads_last = |(id, role): (usize, Role)| is_last[id] && role == Role::Data;
-        if node.operator.channels_last().is_some_and(|it| it.needs_it())
-            || node.roles().any(reads_last)
-        {
+        if Relaid::is_needed_by(&*node.operator) || node.roles().any(reads_last) {
             let (operator, output) = (node.operator.clone(), may_be_last[node.outputs[0]]);
             let inputs = node.roles().map(reads_last).collect();
             node.operator = Arc::new(Relaid { operator, inputs, output });

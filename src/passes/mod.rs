@@ -12,6 +12,7 @@ mod merge;
 mod order;
 mod pack;
 mod patterns;
+mod placement;
 mod widen;
 mod winograd;
 
@@ -31,8 +32,9 @@ impl Program {
             collectives::pack(self);
         }
         self.settle_sites()?;
-        order::run(self);
         pack::run(self)?;
+        self.fuse()?;
+        order::run(self);
         if self.options.rewrites() >= 2 {
             layout::run(self);
         }
@@ -46,8 +48,12 @@ impl Program {
         self.pass("arithmetic", level >= 1, arithmetic::run)?;
         self.pass("common subexpressions", level >= 1, merge::run)?;
         self.pass("batch normalisation", level >= 2, batch_norm::run)?;
-        self.pass("patterns", level >= 2, patterns::run)?;
-        self.pass("Winograd", level >= 2, winograd::run)?;
+        self.pass("Winograd", level >= 2, winograd::run)
+    }
+
+    /// The passes that make one operator of several.
+    pub fn fuse(&mut self) -> Result<()> {
+        self.pass("patterns", self.options.rewrites() >= 2, patterns::run)?;
         self.pass("fusion", self.options.fusion() >= 1, fuse::run)?;
         self.pass("epilogues", self.options.fusion() >= 1, epilogue::run)
     }

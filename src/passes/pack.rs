@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use crate::backend::Executes;
 use crate::base::error::Result;
-use crate::ir::{Node, Program};
-use crate::ops::Operand;
+use crate::ir::{Node, Operand, Program};
+use crate::lower::WeightLayout;
 
 /// Rearranges constants as the CPU code that reads them wants them.
 pub(super) fn run(program: &mut Program) -> Result<()> {
@@ -21,7 +21,7 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
             else {
                 continue;
             };
-            let Some(packing) = operator.packing(index, &ty) else { continue };
+            let Some(packing) = WeightLayout::of(&**operator, index, &ty) else { continue };
             let original = *input;
             *input = match packed.get(&(original, packing)) {
                 Some(&id) => id,

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use crate::base::dtype::DType::{self, F16, F32};
 use crate::base::error::Result;
 use crate::base::tensor::TensorType;
-use crate::ir::{Node, Program, ValueId};
-use crate::ops::{Cast, Narrow, Operand, Role};
+use crate::ir::{Node, Operand, Program, Role, ValueId};
+use crate::ops::{Cast, Narrow};
 
 #[derive(Clone, Copy)]
 enum Twin {

@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use crate::base::error::Result;
 use crate::base::tensor::Tensor;
-use crate::ir::{Node, Program};
+use crate::ir::{Node, Operator, Precision, Program, Role};
 use crate::ops::{
-    ArgExtreme, Binary, Cast, Comparison, Conv, ConvTranspose, MatMul, MatMulInteger, Operator,
-    Pattern, Pool, Pooling, Precision, Reduce, Role, Softmax, Statistic, Unary,
+    ArgExtreme, Binary, Cast, Comparison, Conv, ConvTranspose, MatMul, MatMulInteger, Pool,
+    Pooling, Reduce, Softmax, Statistic, Unary,
 };
 
 pub(super) fn run(program: &mut Program) -> Result<()> {
@@ -51,7 +51,6 @@ fn mixes(operator: &dyn Operator) -> bool {
         || operator.is::<ConvTranspose>()
         || operator.is::<MatMul>()
         || operator.is::<MatMulInteger>()
-        || operator.is::<Pattern>()
         || operator.is::<Softmax>()
 }
 
@@ -76,7 +75,7 @@ fn whole_values(program: &Program) -> Vec<bool> {
     let mut is_whole = Vec::from_iter(program.values.iter().map(|it| !it.dtype.is_float()));
     for node in &program.nodes {
         let operator = &node.operator;
-        let moves = operator.precision() == Precision::Either && operator.elementwise().is_none();
+        let moves = operator.precision() == Precision::Either && !operator.is_elementwise();
         if (moves || operator.is::<Cast>()) && node.inputs_as(Role::Data).all(|id| is_whole[id]) {
             node.outputs.iter().for_each(|&id| is_whole[id] = true);
         }

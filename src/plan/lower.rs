@@ -7,8 +7,8 @@ use crate::backend::{Executes, Op, Properties};
 use crate::base::error::Result;
 use crate::base::free_list::Span;
 use crate::base::tensor::TensorType;
-use crate::ir::{Node, Program, SiteId, ValueId};
-use crate::ops::{self, Lowered, Lowering, Operand, Role, Scratch, Slot};
+use crate::ir::{Node, Operand, Program, Role, SiteId, ValueId, infer};
+use crate::lower::{Application, Commands, Lowered, Scratch, Slot, are_small, evaluate};
 use crate::platform::sort_by_key;
 
 /// The plan's tasks and storages, with no layout and no segments yet.
@@ -93,8 +93,7 @@ struct Planner<'a> {
 impl<'a> Planner<'a> {
     fn add(&mut self, node: &Node, decides_shapes: bool, is_read: bool) -> Result<()> {
         let operands: Vec<_> = node.inputs.iter().map(|&id| self.operand(id).clone()).collect();
-        let types =
-            ops::infer(&*node.operator, &operands).map_err(|error| error.within(&node.label))?;
+        let types = infer(&*node.operator, &operands).map_err(|error| error.within(&node.label))?;
         node.inputs_as(Role::Data).for_each(|id| self.reads_left[self.roots[id]] -= 1);
         if !is_read {
             for (&id, ty) in node.outputs.iter().zip(types) {
@@ -102,9 +101,9 @@ impl<'a> Planner<'a> {
             }
             return Ok(());
         }
-        let is_small = self.program.options.rewrites() >= 2 && ops::are_small(&types);
+        let is_small = self.program.options.rewrites() >= 2 && are_small(&types);
         if (decides_shapes || is_small) && node.can_evaluate(&operands) {
-            let results = ops::evaluate(&*node.operator, &node.label, &operands, &types)?;
+            let results = evaluate(&*node.operator, &node.label, &operands, &types)?;
             for (&id, result) in node.outputs.iter().zip(results) {
                 self.values[id] = Some(Operand::known(result));
             }
@@ -125,7 +124,17 @@ impl<'a> Planner<'a> {
             |&id| Some(self.roots[id]).filter(|&root| may_share && self.is_spare(root, site));
         let spare: Vec<_> = node.inputs.iter().map(spare).collect();
         let (operator, tuning) = (&*node.operator, &self.program.tuning);
-        match Lowering::run(operator, &node.label, device, tuning, operands, types, &spare)? {
+        let application = Application {
+            operator,
+            label: &node.label,
+            device,
+            tuning,
+            inputs: operands,
+            outputs: types,
+            spare: &spare,
+            choices: &[],
+        };
+        match application.lower()? {
             Lowered::View if may_share => {
                 let (root, view) = (self.roots[node.inputs[0]], node.outputs[0]);
                 self.roots[view] = root;
@@ -137,12 +146,14 @@ impl<'a> Planner<'a> {
                 self.push(self.step + 1, site, Work::Command(Op::Copy { from, to }));
             }
             Lowered::Literal(value) => self.values[node.outputs[0]] = Some(Operand::known(value)),
-            Lowered::Commands { commands, scratch, overwrites } => {
+            Lowered::Commands(Commands { list: commands, scratch, overwrites, .. }) => {
                 if let Some(index) = overwrites {
                     self.homes[node.outputs[0]] = vec![self.home(node.inputs[index], site)];
                 }
-                let scratch: Vec<_> =
-                    scratch.into_iter().map(|scratch| self.provide(site, scratch)).collect();
+                let scratch: Vec<_> = scratch
+                    .into_iter()
+                    .map(|scratch| self.provide(site, scratch))
+                    .collect::<Result<_>>()?;
                 let mut storage = |slot: &Slot| match *slot {
                     Slot::Input(index) => self.home(node.inputs[index], site),
                     Slot::Output(index) => self.home(node.outputs[index], site),
@@ -298,14 +309,15 @@ impl<'a> Planner<'a> {
         self.tasks.push((time, Task { site, step, work }));
     }
 
-    fn provide(&mut self, site: SiteId, scratch: Scratch) -> StorageId {
-        match scratch {
+    fn provide(&mut self, site: SiteId, scratch: Scratch) -> Result<StorageId> {
+        Ok(match scratch {
             Scratch::Blank(bytes) => self.in_arena(site, bytes),
-            Scratch::Constant(memory) => {
-                let (bytes, place) = (memory.len(), Place::Constant { memory, shared_as: None });
+            Scratch::Table(bytes, table) => {
+                let place =
+                    Place::Constant { memory: table.get()?.memory().clone(), shared_as: None };
                 self.store(Storage { site, bytes, place })
             }
-        }
+        })
     }
 
     fn in_arena(&mut self, site: SiteId, bytes: usize) -> StorageId {

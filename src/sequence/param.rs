@@ -7,8 +7,7 @@ use parking_lot::Mutex;
 use super::Sequence;
 use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure, invalid, listed};
-use crate::ir::{Node, Program, ValueId};
-use crate::ops::Operand;
+use crate::ir::{Node, Operand, Program, ValueId};
 use crate::ops::external::{AnyParam, Extern};
 
 /// An operand's dtype, and its shape if that is the same in every run.

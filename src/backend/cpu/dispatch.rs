@@ -1,5 +1,7 @@
 //! A kernel's launch, bound to its memory and spread over a node's threads.
 
+use std::sync::Arc;
+
 use super::Threads;
 use super::recording::overlap;
 use crate::backend::{Dispatch, Region, Storage};
@@ -20,8 +22,8 @@ pub(super) struct BoundKernel {
 }
 
 impl BoundKernel {
-    pub fn new(dispatch: &Dispatch) -> Result<Self> {
-        let program = Bytecode::of(&dispatch.shader)?;
+    /// `program` is the dispatch's shader, compiled.
+    pub fn new(dispatch: &Dispatch, program: Arc<Bytecode>) -> Result<Self> {
         let memory: Vec<_> = dispatch.inputs.iter().chain(&dispatch.outputs).cloned().collect();
         let mut buffers: Vec<Buffer> = Vec::new();
         for &Binding { group, index, space } in program.bindings() {

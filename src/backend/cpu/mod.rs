@@ -11,8 +11,8 @@ pub(crate) use recording::{Args, Inputs};
 pub(crate) use threads::Threads;
 
 use super::{
-    Batch, Command, CompNodeBackend, DeviceInfo, Executes, Memory, NodeFlags, Op, Properties,
-    Recording, Storage, TimeSpan, inside, sealed,
+    Batch, Command, CompNodeBackend, DeviceInfo, Executes, Features, Memory, NodeFlags, Op,
+    Properties, Recording, Storage, TimeSpan, inside, sealed,
 };
 use crate::base::config::settings;
 use crate::base::error::{Error, Result, catch_panic, unsupported};
@@ -82,7 +82,7 @@ pub(crate) fn properties() -> Properties {
             | NodeFlags::RECORD_NEEDS_ALLOCATION
             | NodeFlags::SYNC_BEFORE_DROPPING_EVENTS,
         executes: Executes::HostTasks,
-        has_gemm: false,
+        features: Features::NONE,
         width: 1,
         domain: 0,
         alignment: HOST_ALIGNMENT,
@@ -138,6 +138,10 @@ impl CompNodeBackend for CpuBackend {
 
     fn record(&self, commands: Vec<Command>) -> Result<Recording> {
         TaskList::new(commands.into_iter().map(|command| command.0)).map(Recording::new)
+    }
+
+    fn rebind(&self, recording: &Recording, changes: Vec<(usize, Command)>) -> Result<Recording> {
+        TaskList::rebind(recording.downcast()?, changes).map(Recording::new)
     }
 
     fn submit(&self, batch: Batch) {

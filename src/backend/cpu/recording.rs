@@ -1,4 +1,6 @@
 //! A CPU recording: a flat list of functions, with every address worked out beforehand.
+//!
+//! A rebinding lists only the tasks that changed, and replays the others from the original list.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,8 +10,9 @@ use bytemuck::Pod;
 use super::Threads;
 use super::dispatch::BoundKernel;
 use crate::backend::command::HostFn;
-use crate::backend::{Op, Region};
+use crate::backend::{Command, Op, Region};
 use crate::base::error::{Error, Result, catch_panic};
+use crate::kernel::cpu::Bytecode;
 
 /// The memory and threads that a host task works with.
 pub(crate) struct Args<'a> {
@@ -85,6 +88,10 @@ pub(super) struct TaskList {
     operands: Vec<*mut [u8]>,
     /// One per task, and apart from them to keep a replay's working set small.
     labels: Vec<Arc<str>>,
+    /// The compiled kernels, by ascending index of their tasks, so that a rebinding compiles none.
+    programs: Vec<(usize, Arc<Bytecode>)>,
+    /// For a rebinding, the original list, and the index there of the task that each of ours replaces.
+    original: Option<(Arc<TaskList>, Vec<usize>)>,
     _memory: Vec<Region>,
 }
 
@@ -103,22 +110,50 @@ struct Task {
 impl TaskList {
     pub fn new(commands: impl IntoIterator<Item = Op>) -> Result<Self> {
         let mut list = Self::default();
-        for command in commands {
-            match command {
-                Op::Host(task) => list.push(task.label, task.run, task.inputs, task.outputs)?,
-                Op::Dispatch(dispatch) => {
-                    let name = &dispatch.shader.name;
-                    let launch = BoundKernel::new(&dispatch).map_err(|error| error.within(name))?;
-                    let run = move |args: &mut Args<'_>| launch.run(args.threads);
-                    list.push(name.clone(), Arc::new(run), Vec::new(), Vec::new())?;
-                }
-                other => {
-                    let run = move |args: &mut Args<'_>| Self::execute_one(&other, args.threads);
-                    list.push("a transfer".into(), Arc::new(run), Vec::new(), Vec::new())?;
-                }
+        commands.into_iter().try_for_each(|command| list.add(command, None))?;
+        Ok(list)
+    }
+
+    pub fn rebind(original: Arc<Self>, changes: Vec<(usize, Command)>) -> Result<Self> {
+        let count = changes.len();
+        let operands = changes.iter().map(|(_, command)| command.0.operands());
+        let operands = operands.map(|(inputs, outputs)| inputs.len() + outputs.len()).sum();
+        let mut list = Self {
+            tasks: Vec::with_capacity(count),
+            operands: Vec::with_capacity(operands),
+            labels: Vec::with_capacity(count),
+            _memory: Vec::with_capacity(operands),
+            ..Self::default()
+        };
+        let mut replaced = Vec::with_capacity(count);
+        for (index, Command(command)) in changes {
+            let program = original.programs.binary_search_by_key(&index, |it| it.0);
+            list.add(command, program.ok().map(|at| original.programs[at].1.clone()))?;
+            replaced.push(index);
+        }
+        list.original = Some((original, replaced));
+        Ok(list)
+    }
+
+    /// Appends one task. A dispatch's shader is compiled unless its `program` is given.
+    fn add(&mut self, command: Op, program: Option<Arc<Bytecode>>) -> Result<()> {
+        match command {
+            Op::Host(task) => self.push(task.label, task.run, task.inputs, task.outputs),
+            Op::Dispatch(dispatch) => {
+                let name = &dispatch.shader.name;
+                let program = program.map_or_else(|| Bytecode::of(&dispatch.shader), Ok);
+                let program = program.map_err(|error| error.within(name))?;
+                self.programs.push((self.tasks.len(), program.clone()));
+                let launch =
+                    BoundKernel::new(&dispatch, program).map_err(|error| error.within(name))?;
+                let run = move |args: &mut Args<'_>| launch.run(args.threads);
+                self.push(name.clone(), Arc::new(run), Vec::new(), Vec::new())
+            }
+            other => {
+                let run = move |args: &mut Args<'_>| Self::execute_one(&other, args.threads);
+                self.push("a transfer".into(), Arc::new(run), Vec::new(), Vec::new())
             }
         }
-        Ok(list)
     }
 
     /// Executes commands that are not worth recording, stopping at the first failure.
@@ -145,7 +180,8 @@ impl TaskList {
             #[cfg(all(feature = "dist", not(target_family = "wasm")))]
             Op::Collective(it) => Err(Error::Execution(format!("{}: it needs a card", it.label))),
             Op::Replay(recording) => recording.downcast::<Self>()?.replay(threads),
-            Op::Dispatch(dispatch) => BoundKernel::new(dispatch)
+            Op::Dispatch(dispatch) => Bytecode::of(&dispatch.shader)
+                .and_then(|program| BoundKernel::new(dispatch, program))
                 .and_then(|launch| launch.run(threads))
                 .map_err(|error| error.within(&dispatch.shader.name)),
         }
@@ -178,9 +214,24 @@ impl TaskList {
     }
 
     fn replay(&self, threads: &Threads) -> Result<()> {
-        let mut done = 0;
+        let Some((original, replaced)) = &self.original else {
+            return self.run(0..self.tasks.len(), threads);
+        };
+        let mut next = 0;
+        for (own, &index) in replaced.iter().enumerate() {
+            original.run(next..index, threads)?;
+            self.run(own..own + 1, threads)?;
+            next = index + 1;
+        }
+        original.run(next..original.tasks.len(), threads)
+    }
+
+    #[inline]
+    fn run(&self, tasks: Range<usize>, threads: &Threads) -> Result<()> {
+        let mut done = tasks.start;
+        let tasks = &self.tasks[tasks];
         let outcome = catch_panic(|| {
-            for task in &self.tasks {
+            for task in tasks {
                 let inputs = &self.operands[task.inputs.clone()];
                 let outputs = &self.operands[task.inputs.end..task.outputs_end];
                 (task.run)(&mut Args { inputs, outputs, threads })?;

@@ -11,7 +11,7 @@ use super::callers::Callers;
 use super::limits::{kernel_limits, requested_limits};
 use super::pipeline::Pipeline;
 use super::submission::Instruments;
-use crate::backend::{Executes, NodeFlags, Properties};
+use crate::backend::{Executes, Features, NodeFlags, Properties};
 use crate::base::error::{Error, Result, catch_panic};
 use crate::kernel::{Limits, Shader, catch_compiler_panic};
 use crate::platform::{HAS_THREADS, TaskChain};
@@ -87,7 +87,7 @@ impl Device {
         let properties = Properties {
             flags: NodeFlags::CAN_RECORD | NodeFlags::BOUNDED_QUEUE | NodeFlags::NO_THREAD,
             executes: Executes::Kernels,
-            has_gemm: false,
+            features: Features::NONE,
             // WebGPU does not tell, so these are typical.
             width: match kind {
                 wgpu::DeviceType::Cpu => 4,

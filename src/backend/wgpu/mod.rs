@@ -70,6 +70,10 @@ impl CompNodeBackend for WgpuBackend {
         steps.map(Recording::new)
     }
 
+    fn rebind(&self, _: &Recording, _: Vec<(usize, Command)>) -> Result<Recording> {
+        Err(crate::base::error::unsupported!("this backend cannot rebind a recording yet"))
+    }
+
     fn submit(&self, batch: Batch) {
         submission::submit(&self.device, batch);
     }

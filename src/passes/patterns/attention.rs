@@ -2,7 +2,8 @@
 
 use super::{Found, Members, Search, split};
 use crate::ir::ValueId;
-use crate::ops::{Attention, Factor, Softmax, Transpose};
+use crate::lower::{Attention, Factor};
+use crate::ops::{Softmax, Transpose};
 
 pub(super) fn find(search: &Search<'_>, members: &mut Members, result: ValueId) -> Option<Found> {
     let (mixed, order) = take_transpose(search, members, result);
@@ -25,7 +26,10 @@ pub(super) fn find(search: &Search<'_>, members: &mut Members, result: ValueId) 
     let scores = take_factor(search, members, scaled, &mut factors);
     let &[queries, keys] = &search.take(members, scores, "MatMul")?.inputs[..] else { return None };
     // Those are better off packed.
-    if [keys, values].iter().any(|&id| search.program.constant(id).is_some()) {
+    if [keys, values]
+        .iter()
+        .any(|&id| search.program.values[id].known.as_ref().is_some_and(|it| it.memory().is_some()))
+    {
         return None;
     }
 

@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use crate::base::dtype::DType;
 use crate::base::error::Result;
-use crate::ir::{Node, Program, ValueId};
-use crate::ops::{Member, Pattern, Role, Shortcut, Unary};
+use crate::ir::{Node, Program, Role, ValueId};
+use crate::lower::{Pattern, Shortcut};
+use crate::ops::{Member, Unary};
 use crate::platform::sort_by_key;
 
 /// Goes backwards, so that the longest form of a pattern is met first.

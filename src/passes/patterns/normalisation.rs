@@ -2,7 +2,7 @@
 
 use super::{Found, Members, Search, split};
 use crate::ir::ValueId;
-use crate::ops::Normalisation;
+use crate::lower::Normalisation;
 
 pub(super) fn find(search: &Search<'_>, members: &mut Members, result: ValueId) -> Option<Found> {
     // Weights that are constant along a row are left to fusion.

@@ -3,8 +3,7 @@
 //! A value that the next block reads is a checkpoint, and stays. Any other goes with its block, and
 //! is computed again, once, when a later block first needs it.
 
-use crate::ir::{Node, Program, ValueId};
-use crate::ops::Role;
+use crate::ir::{Node, Program, Role, ValueId};
 use crate::plan::Plan;
 use crate::plan::tighten::peak;
 

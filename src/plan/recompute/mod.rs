@@ -14,8 +14,7 @@ use super::layout::lifetimes;
 use super::tighten::peak;
 use super::{Plan, PlanKey, lower};
 use crate::base::error::Result;
-use crate::ir::Program;
-use crate::ops::Role;
+use crate::ir::{Program, Role};
 use crate::platform::sort_by_key;
 
 /// Gives `plan`, which is lowered but not laid out, or one that needs less memory.

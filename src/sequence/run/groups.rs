@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::base::error::Error;
 use crate::ir::Program;
 use crate::node::Marker;
-use crate::ops::collective::Engine;
+use crate::ops::collective::{Collective, Engine};
 
 #[derive(Clone)]
 pub(in crate::sequence) struct Groups(Arc<[Engine]>);
@@ -13,7 +13,9 @@ pub(in crate::sequence) struct Groups(Arc<[Engine]>);
 impl Groups {
     pub fn of(program: &Program) -> Self {
         let mut engines = Vec::<Engine>::new();
-        for engine in program.nodes.iter().filter_map(|node| node.operator.engine()) {
+        let collectives =
+            program.nodes.iter().filter_map(|node| node.operator.downcast::<Collective>());
+        for engine in collectives.map(|it| &it.engine).filter(|it| !matches!(it, Engine::Alone)) {
             if !engines.iter().any(|known| known.is(engine)) {
                 engines.push(engine.clone());
             }

@@ -14,9 +14,9 @@ use rounding::{Suspects, nudged};
 use crate::base::error::{Result, ensure, invalid};
 use crate::base::tensor::Tensor;
 use crate::graph::{Graph, Var};
-use crate::ir::{InputInfo, Node, Program};
+use crate::ir::{InputInfo, Node, Operand, Program, Role, infer};
+use crate::lower::evaluate;
 use crate::node::CompNode;
-use crate::ops::{self, Operand, Role};
 use crate::sequence::values::Signature;
 use crate::sequence::{Input, Sequence};
 
@@ -151,6 +151,7 @@ impl Comparer {
             seen.extend(self.program.nodes.iter().map(identity));
             let mut rewritten = self.program.clone();
             rewritten.simplify()?;
+            rewritten.fuse()?;
             self.walk(&rewritten, reference, &inputs, &seen, &mut once, &mut comparison).await?;
         }
         Ok(comparison)
@@ -188,9 +189,8 @@ impl Comparer {
             {
                 results.clone()
             } else if is_planned && node.can_evaluate(&known) {
-                let types =
-                    ops::infer(&*node.operator, &known).map_err(|it| it.within(&node.label))?;
-                ops::evaluate(&*node.operator, &node.label, &known, &types)?
+                let types = infer(&*node.operator, &known).map_err(|it| it.within(&node.label))?;
+                evaluate(&*node.operator, &node.label, &known, &types)?
             } else {
                 // Weights stay constants, so that they are packed as in a sequence.
                 let has_variables = node.inputs.iter().any(|&id| constant(id).is_none());

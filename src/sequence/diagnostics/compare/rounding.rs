@@ -5,7 +5,6 @@
 //! So an element that fails the second is excused if the reference's own result moves as far when
 //! its inputs are nudged.
 
-use bytemuck::pod_read_unaligned as read;
 use half::f16;
 
 use super::Difference;
@@ -27,7 +26,7 @@ impl<'a> Suspects<'a> {
     pub fn new(actual: &'a Tensor, expected: &'a Tensor, tolerance: Option<f64>) -> Self {
         let (dtype, indices) = (expected.dtype(), 0..expected.len());
         let tolerance = tolerance_for(dtype, tolerance);
-        let sizes = indices.clone().map(|index| number(expected, index).abs());
+        let sizes = indices.clone().map(|index| expected.number(index).abs());
         let largest = sizes.filter(|size| size.is_finite()).fold(0.0, f64::max);
         // Near zero, functions such as erf have an absolute error, and GPUs drop subnormals.
         let subnormal = match dtype {
@@ -37,7 +36,7 @@ impl<'a> Suspects<'a> {
         let floor = subnormal.max(tolerance / 100.0 * largest.min(1.0));
 
         let excess = |index: usize| {
-            let (a, e) = (number(actual, index), number(expected, index));
+            let (a, e) = (actual.number(index), expected.number(index));
             if !dtype.is_float() {
                 return (element(actual, index) != element(expected, index))
                     .then_some(f64::INFINITY);
@@ -61,13 +60,13 @@ impl<'a> Suspects<'a> {
     /// Clears those that moved far enough in the reference's result for nudged inputs.
     pub fn excuse(&mut self, moved: &Tensor) {
         self.excesses.retain(|&(index, excess)| {
-            let movement = (number(moved, index) - number(self.expected, index)).abs();
+            let movement = (moved.number(index) - self.expected.number(index)).abs();
             !movement.is_finite() || movement < excess
         });
     }
 
     pub fn difference(&self, node: &Node, output: usize) -> Option<Difference> {
-        let values = |index| (number(self.actual, index), number(self.expected, index));
+        let values = |index| (self.actual.number(index), self.expected.number(index));
         // The absolute value of a NaN is above all others in this order.
         let gap = |&index: &usize| (values(index).0 - values(index).1).abs();
         let indices = self.excesses.iter().rev().map(|&(index, _)| index);
@@ -96,7 +95,7 @@ pub(super) fn nudged(tensor: &Tensor, tolerance: Option<f64>, seed: &mut u64) ->
     let (tolerance, shape) = (tolerance_for(tensor.dtype(), tolerance), tensor.shape());
     let values = (0..tensor.len()).map(|index| {
         *seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        number(tensor, index) * (1.0 + tolerance * *seed as i64 as f64 / i64::MAX as f64)
+        tensor.number(index) * (1.0 + tolerance * *seed as i64 as f64 / i64::MAX as f64)
     });
     match tensor.dtype() {
         DType::F32 => Tensor::from_vec(shape, values.map(|it| it as f32).collect()),
@@ -112,18 +111,4 @@ fn tolerance_for(dtype: DType, given: Option<f64>) -> f64 {
 fn element(tensor: &Tensor, index: usize) -> &[u8] {
     let size = tensor.dtype().size();
     &tensor.as_bytes()[index * size..][..size]
-}
-
-fn number(tensor: &Tensor, index: usize) -> f64 {
-    let bytes = element(tensor, index);
-    match tensor.dtype() {
-        DType::F32 => read::<f32>(bytes).into(),
-        DType::F16 => read::<f16>(bytes).into(),
-        DType::I64 => read::<i64>(bytes) as f64,
-        DType::I32 => read::<i32>(bytes).into(),
-        DType::U32 => read::<u32>(bytes).into(),
-        DType::I16 => read::<i16>(bytes).into(),
-        DType::I8 => read::<i8>(bytes).into(),
-        DType::U8 | DType::Bool => bytes[0].into(),
-    }
 }

@@ -1,0 +1,78 @@
+//! Implementations, and the choice among them.
+
+use std::any::{Any, TypeId};
+
+use super::common::chain::Chain;
+use super::common::fold::Fold;
+use super::common::movement::View;
+use super::common::quant::Spread;
+use super::common::remap::Remap;
+use super::common::resize::Blend;
+use super::context::{Lowering, Slot};
+use crate::backend::Features;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
+use crate::ir::Operator;
+
+/// One way to compute one type of operator.
+pub(crate) struct Candidate {
+    pub operator: TypeId,
+    pub needs: Features,
+    /// Whether it applies to these attributes, dtypes and shapes, and is worth using there.
+    pub suits: fn(&dyn Operator, &Lowering<'_>) -> bool,
+    /// Emits the commands. It is not called when every output is empty, unless the operator has effects.
+    pub lower: fn(&dyn Operator, &mut Lowering<'_>) -> Result<()>,
+}
+
+impl Candidate {
+    pub fn first<'a>(
+        table: &'a [Self],
+        operator: &dyn Operator,
+        cx: &Lowering<'_>,
+    ) -> Option<&'a Self> {
+        let wanted = (operator as &dyn Any).type_id();
+        table.iter().find(|it| {
+            it.operator == wanted
+                && cx.device.features.contains(it.needs)
+                && (it.suits)(operator, cx)
+        })
+    }
+}
+
+/// Lists candidates as `Operator => function if condition; needs FEATURE`, the better ones first.
+/// An operator's last has no condition and no needs: it is the plain one, which runs anywhere.
+macro_rules! candidates {
+    ($($(#[$cfg:meta])? $type:ty => $($lower:ident)::+ $(if $suits:path)? $(; needs $needs:ident)?,)*) => {{
+        use $crate::backend::Features;
+        &[$($(#[$cfg])? $crate::lower::candidate::Candidate {
+            operator: std::any::TypeId::of::<$type>(),
+            needs: [$(Features::$needs,)? Features::NONE][0],
+            suits: |_operator, _cx| true $(&& _operator.downcast::<$type>().is_some_and(|it| $suits(it, _cx)))?,
+            lower: |operator, cx| $($lower)::+(operator.downcast::<$type>().expect("the type matches"), cx),
+        },)*]
+    }};
+}
+pub(crate) use candidates;
+
+/// A kind of device. Besides its own candidates, it has the few primitives that the portable ones
+/// are built from.
+pub(crate) trait Target {
+    fn candidates(&self) -> &'static [Candidate];
+
+    /// Computes an elementwise chain into `to`, which may be among its sources.
+    fn store(&self, cx: &mut Lowering<'_>, chain: &Chain<'_>, to: Slot);
+
+    /// Whether a chain with so many elements should overwrite a source, where it may.
+    fn is_worth_overwriting(&self, len: usize) -> bool;
+
+    fn fold(&self, cx: &mut Lowering<'_>, fold: Fold, terms: &Chain<'_>, to: Slot);
+
+    fn copy_view(&self, cx: &mut Lowering<'_>, view: View, dtype: DType, from: Slot, to: Slot);
+
+    /// Fills the output. `filler` is one element.
+    fn remap(&self, cx: &mut Lowering<'_>, remap: Remap, from: Slot, filler: Slot);
+
+    fn blend(&self, cx: &mut Lowering<'_>, blend: Blend, from: Slot, to: Slot);
+
+    fn spread(&self, cx: &mut Lowering<'_>, spread: Spread, from: Slot, to: Slot);
+}

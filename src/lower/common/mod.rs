@@ -1,0 +1,59 @@
+//! What all devices share: operators that are built from a [`Target`](super::candidate::Target)'s
+//! primitives, and the geometry that the devices' own implementations start from.
+
+pub(crate) mod chain;
+#[cfg(all(feature = "dist", not(target_family = "wasm")))]
+pub(crate) mod collective;
+pub(crate) mod conv;
+pub(crate) mod custom;
+pub(crate) mod elementwise;
+pub(crate) mod epilogue;
+pub(crate) mod fold;
+pub(crate) mod index;
+pub(crate) mod matmul;
+pub(crate) mod matmul_integer;
+pub(crate) mod matrices;
+pub(crate) mod movement;
+pub(crate) mod quant;
+pub(crate) mod reduce;
+pub(crate) mod remap;
+pub(crate) mod resize;
+
+use super::candidate::{Candidate, candidates};
+use super::pattern::Pattern;
+use crate::ops::{
+    Cast, Count, DepthToSpace, Dropout, DynamicQuantize, Flatten, Fused, KernelCall, Linear,
+    Narrow, Pad, Reduce, Repeat, Reshape, Resize, Shape, Slice, Split, Squeeze, Transpose,
+    Unsqueeze, WithEpilogue,
+};
+
+pub(crate) static PORTABLE: &[Candidate] = candidates! {
+    Cast => movement::same_bytes if elementwise::keeps_dtype,
+    Fused => elementwise::fused,
+    Narrow => elementwise::narrow,
+    WithEpilogue => epilogue::with_epilogue,
+    Reduce => reduce::reduce,
+
+    Dropout => movement::same_bytes,
+    Flatten => movement::same_bytes,
+    Reshape => movement::same_bytes,
+    Squeeze => movement::same_bytes,
+    Unsqueeze => movement::same_bytes,
+    Count => movement::count,
+    Shape => movement::shape,
+    DepthToSpace => movement::depth_to_space,
+    Repeat => movement::repeat,
+    Slice => movement::slice,
+    Split => movement::split,
+    Transpose => movement::transposed,
+    Pad => remap::pad,
+    Resize => resize::resize,
+
+    DynamicQuantize => quant::dynamic_quantize,
+    Linear => quant::linear,
+    Pattern => crate::lower::pattern::lower_pattern,
+
+    KernelCall => custom::user_kernel,
+    #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+    crate::ops::collective::Collective => collective::communicate,
+};

@@ -1,0 +1,87 @@
+//! The loops that convert between dtypes.
+
+use half::f16;
+
+use super::loops::{CpuArithmetic, Loop};
+use crate::base::dtype::DType;
+use crate::ir::Operand;
+use crate::lower::cpu::dtypes::with_number;
+use crate::ops::Cast;
+use half::slice::HalfFloatSliceExt;
+
+impl CpuArithmetic for Cast {
+    fn on_cpu(&self, inputs: &[Operand]) -> Loop {
+        conversion(inputs[0].ty.dtype(), self.0)
+    }
+}
+
+pub(crate) fn conversion(from: DType, to: DType) -> Loop {
+    match (from, to) {
+        (DType::F16, DType::F32) => Loop::of_slices(<[f16]>::convert_to_f32_slice),
+        (DType::F32, DType::F16) => {
+            Loop::of_slices(|from, to: &mut [f16]| to.convert_from_f32_slice(from))
+        }
+        (_, DType::Bool) => {
+            with_number!(from, T => Loop::unary(|x: T| u8::from(x.widen().is_nonzero())))
+        }
+        _ => {
+            with_number!(from, T => with_number!(to, U => Loop::unary(|x: T| U::narrow(x.widen()))))
+        }
+    }
+}
+
+/// Any element, without loss.
+#[derive(Clone, Copy)]
+enum Wide {
+    Float(f32),
+    Integer(i64),
+}
+
+impl Wide {
+    #[inline(always)]
+    fn is_nonzero(self) -> bool {
+        match self {
+            Self::Float(x) => x != 0.0,
+            Self::Integer(x) => x != 0,
+        }
+    }
+}
+
+trait Convert {
+    fn widen(self) -> Wide;
+    fn narrow(value: Wide) -> Self;
+}
+
+macro_rules! primitives {
+    ($($type:ty: $kind:ident),*) => {$(
+        impl Convert for $type {
+            #[inline(always)]
+            fn widen(self) -> Wide {
+                Wide::$kind(self.into())
+            }
+
+            #[inline(always)]
+            fn narrow(value: Wide) -> Self {
+                match value {
+                    Wide::Float(x) => x as Self,
+                    Wide::Integer(x) => x as Self,
+                }
+            }
+        }
+    )*};
+}
+
+primitives!(f32: Float, i64: Integer, i32: Integer, u32: Integer, i16: Integer, i8: Integer, u8: Integer);
+
+impl Convert for f16 {
+    #[inline(always)]
+    fn widen(self) -> Wide {
+        Wide::Float(self.into())
+    }
+
+    #[inline(always)]
+    fn narrow(value: Wide) -> Self {
+        // An integer that `f32` has to round is infinite in `f16` anyway.
+        Self::from_f32(f32::narrow(value))
+    }
+}

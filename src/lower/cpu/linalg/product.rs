@@ -1,0 +1,225 @@
+//! A batch of matrix products on the CPU, cut into blocks for the caches and the threads.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::ptr::null;
+use std::sync::OnceLock;
+
+use super::tile::{MAX_PANEL_WIDTH, ROWS, Tiles, panel_width};
+use crate::base::error::{Error, Result};
+use crate::lower::common::epilogue::Epilogue;
+use crate::lower::common::matmul::MatrixStack;
+use crate::lower::context::{Lowering, Slot};
+use crate::lower::cpu::epilogue::registers::Destination;
+use crate::lower::cpu::epilogue::sink::{Block, Sink, TaskMemory};
+use crate::lower::table::table;
+use crate::lower::walk::Walk;
+use crate::platform::simd::{lanes, vectorised};
+
+/// The most rows of a block, each of which reuses a panel fetched once.
+const BLOCK_ROWS: usize = 132;
+
+/// Multiply-adds below which a product is not worth sharing between threads.
+pub(crate) const PARALLEL_WORK: usize = 1 << 17;
+
+/// Multiply-adds below which a product is too quick to be timed.
+const TIMED_WORK: usize = 1 << 20;
+
+/// The sums of one block, row by row.
+#[repr(align(64))]
+struct Sums([MaybeUninit<f32>; BLOCK_ROWS * MAX_PANEL_WIDTH]);
+
+/// A host task over the left operand and the packed right one.
+pub(crate) struct Product {
+    /// For each result: the offset of its left matrix, and the number of its right matrix.
+    batches: Walk<2>,
+    /// The left operand's offset for each row.
+    rows: Walk<1>,
+    /// The same for each depth, and those offsets once a run has listed them.
+    depth: Walk<1>,
+    offsets: OnceLock<Result<(Vec<usize>, usize)>>,
+    right: MatrixStack,
+    /// Whether the results are joined along their columns, rather than one after another.
+    is_side_by_side: bool,
+}
+
+impl Product {
+    /// All strides must be positive or zero.
+    pub fn new(batches: Walk<2>, rows: Walk<1>, depth: Walk<1>, right: MatrixStack) -> Self {
+        Self { batches, rows, depth, offsets: OnceLock::new(), right, is_side_by_side: false }
+    }
+
+    /// The left operand's offset for each depth, in bytes, and the largest in elements.
+    fn depth_offsets(&self) -> Result<&(Vec<usize>, usize)> {
+        let offsets = self.offsets.get_or_init(|| {
+            let mut offsets = table(self.depth.len(), |_| 0)?;
+            vectorised(
+                #[inline(always)]
+                || list_offsets(&self.depth, 0, &mut offsets),
+            );
+            let deepest = self.depth.offsets(offsets.len().saturating_sub(1))[0] as usize;
+            offsets.iter_mut().for_each(|offset| *offset *= size_of::<f32>());
+            Ok((offsets, deepest))
+        });
+        offsets.as_ref().map_err(Error::clone)
+    }
+
+    pub fn side_by_side(self) -> Self {
+        Self { is_side_by_side: true, ..self }
+    }
+
+    /// Emits the product. If its depth takes several slices, the best depth for one depends on
+    /// the shape and on the caches, and is found by timing. The sums keep their order with any.
+    pub fn emit_with(
+        self,
+        cx: &mut Lowering<'_>,
+        inputs: Vec<Slot>,
+        bias: Option<Slot>,
+        epilogue: &Epilogue,
+    ) {
+        let usual = if panel_width() > 32 { 128 } else { 256 };
+        let slices = [usual, usual / 2, usual * 2];
+        let choice = (self.depth.len() > usual && self.work() >= TIMED_WORK)
+            .then(|| cx.tuning.choice(cx.label));
+        let memory = TaskMemory { inputs, bias, columns: self.row_len(), workspace: 0 };
+        let run = move |sink: &Sink<'_>, _: &mut [f32]| {
+            self.depth_offsets()?;
+            match &choice {
+                Some(choice) => choice.run(slices.len(), |variant| self.run(sink, slices[variant])),
+                None => self.run(sink, usual),
+            }
+            Ok(())
+        };
+        epilogue.host(cx, memory, Box::new(run));
+    }
+
+    fn work(&self) -> usize {
+        let sizes = [self.batches.len(), self.rows.len(), self.right.columns, self.depth.len()];
+        sizes.into_iter().fold(1, usize::saturating_mul)
+    }
+
+    /// The length of the output's rows.
+    fn row_len(&self) -> usize {
+        self.right.columns * if self.is_side_by_side { self.batches.len() } else { 1 }
+    }
+
+    fn run(&self, sink: &Sink<'_>, slice: usize) {
+        let (batches, rows, columns) = (self.batches.len(), self.rows.len(), self.right.columns);
+        let is_parallel = self.work() >= PARALLEL_WORK;
+        let workers = if is_parallel { sink.threads.count() } else { 1 };
+        let mut cuts = rows.div_ceil(BLOCK_ROWS);
+        // Panels that would follow each other over the same rows go together, and list them once.
+        let takes_whole_rows =
+            (rows > self.row_len() || cuts == 1) && (workers == 1 || batches * cuts >= 8 * workers);
+        let width = if takes_whole_rows { columns.max(1) } else { panel_width() };
+        let panels = columns.div_ceil(width);
+        // With few panels, the rows are cut finer so that the threads get even shares.
+        let across = batches * panels;
+        while (across * cuts) % workers != 0 && across * cuts < 8 * workers {
+            cuts += 1;
+        }
+        let height = rows.div_ceil(cuts).next_multiple_of(ROWS);
+        let cuts = rows.div_ceil(height);
+        // The larger operand is read once, and the smaller again and again.
+        let inner = match rows > self.row_len() {
+            true if self.is_side_by_side => across,
+            true => panels,
+            false => 1,
+        };
+
+        let work = |index: usize, _| {
+            let (cut, panel) = (index / inner % cuts, index / inner / cuts * inner + index % inner);
+            let (batch, column) = (panel / panels, panel % panels * width);
+            let rows = cut * height..rows.min((cut + 1) * height);
+            // SAFETY: no two indices give the same block.
+            unsafe { self.multiply(sink, batch, rows, column..columns.min(column + width), slice) };
+        };
+        sink.threads.run_if(is_parallel, across * cuts, &work);
+    }
+
+    /// Computes some rows of some panels of one result, taking `step` of the depth at a time.
+    ///
+    /// # Safety
+    /// Nothing else may be using that block of the output.
+    #[cfg_attr(for_size, optimize(speed), inline(never))]
+    unsafe fn multiply(
+        &self,
+        sink: &Sink<'_>,
+        batch: usize,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        step: usize,
+    ) {
+        let (terms, deepest) = self.depth_offsets().expect("the task has listed them");
+        let (depth, lanes, full_width) = (terms.len(), lanes(), panel_width());
+        let [start, matrix] = self.batches.offsets(batch).map(|offset| offset as usize);
+        let (top, shift) = match self.is_side_by_side {
+            true => (rows.start, batch * self.right.columns),
+            false => (rows.start + batch * self.rows.len(), 0),
+        };
+        let mut offsets = [[0; BLOCK_ROWS]; 3];
+        let [in_left, in_sums, in_output] = offsets.each_mut().map(|it| &mut it[..rows.len()]);
+        let row_len = self.row_len();
+        let furthest = vectorised(
+            #[inline(always)]
+            || {
+                list_offsets(&self.rows, rows.start, in_left);
+                in_output.iter_mut().zip(top..).for_each(|(offset, row)| *offset = row * row_len);
+                in_left.iter().fold(0, |furthest, &row| row.max(furthest))
+            },
+        );
+        let left = sink.input(0).get(start..).unwrap_or_default();
+        assert!(depth == 0 || furthest + deepest < left.len());
+        let mut sums = Sums([const { MaybeUninit::uninit() }; _]);
+        let (sums, block) = (sums.0.as_mut_ptr().cast::<f32>(), Block::new(in_output, 0..0));
+
+        for column in columns.clone().step_by(full_width) {
+            let last = columns.end.min(column + full_width);
+            let width = (last - column).next_multiple_of(lanes);
+            if column == columns.start || width < full_width {
+                in_sums.iter_mut().zip(0..).for_each(|(offset, row)| *offset = row * width);
+            }
+            let panel = matrix * self.right.matrix_len() + column * depth;
+            let panel = &sink.input(1)[panel..][..depth * width];
+            let partial = Destination::plain(sums, in_sums);
+
+            // A slice of the panel stays in the first-level cache while all the rows pass over it,
+            // and meanwhile the next is fetched.
+            let compute = |target: &Destination<'_>| {
+                for first in (0..depth.max(1)).step_by(step) {
+                    let end = depth.min(first + step);
+                    let slice = panel[first * width..end * width].as_ptr_range();
+                    let tiles = Tiles {
+                        left: left.as_ptr(),
+                        rows: in_left,
+                        depth: &terms[first..end],
+                        right: slice.start,
+                        earlier: if first > 0 { sums } else { null() },
+                        target: if end == depth { target } else { &partial },
+                        upcoming: slice.end.cast(),
+                    };
+                    // SAFETY: the assertion bounds `left`; the slice has a row for each depth, and
+                    // `sums` one for each of `rows`, which the first slice wrote.
+                    unsafe { tiles.run(width / lanes) };
+                }
+            };
+            // SAFETY: the block is ours, the last slice puts all of it, and `sums` has room for it.
+            unsafe { sink.write(&block.at(shift + column..shift + last), partial, &compute) };
+        }
+    }
+}
+
+/// Fills `offsets` with the walk's, from index `first` on.
+#[inline(always)]
+fn list_offsets(walk: &Walk<1>, first: usize, offsets: &mut [usize]) {
+    let [stride] = walk.inner_strides();
+    walk.for_each_run(
+        first..first + offsets.len(),
+        #[inline(always)]
+        |run, [start]| {
+            (0..)
+                .zip(&mut offsets[run])
+                .for_each(|(step, offset)| *offset = (start + step * stride) as usize);
+        },
+    );
+}

@@ -1,0 +1,99 @@
+//! The CPU's implementations: Rust functions, vectorised for the processor at hand.
+
+pub(crate) mod dtypes;
+pub(crate) mod elementwise;
+pub(crate) mod epilogue;
+pub(crate) mod index;
+pub(crate) mod layout;
+pub(crate) mod linalg;
+pub(crate) mod movement;
+pub(crate) mod nn;
+pub(crate) mod quant;
+pub(crate) mod reduce;
+pub(crate) mod spatial;
+pub(crate) mod weights;
+
+use super::candidate::{Candidate, Target, candidates};
+use super::common::chain::Chain;
+use super::common::custom::external;
+use super::common::fold::Fold;
+use super::common::index::{replaces_nothing, scatters_nothing};
+use super::common::movement::{View, same_bytes};
+use super::common::quant::Spread;
+use super::common::remap::Remap;
+use super::common::resize::Blend;
+use super::context::{Lowering, Slot};
+use crate::base::dtype::DType;
+use crate::ops::external::Extern;
+use crate::ops::{
+    ArgExtreme, BatchNorm, Concat, Conv, ConvTranspose, CumSum, Gather, MatMul, MatMulInteger,
+    Pool, Range, Relaid, ReplaceSlice, Scatter, Softmax, Trilu, WithEpilogue,
+};
+
+static CANDIDATES: &[Candidate] = candidates! {
+    ArgExtreme => reduce::arg::arg_extreme,
+    CumSum => reduce::cumsum::cumsum,
+
+    Concat => movement::concat::concat,
+    Range => movement::range::range,
+    Trilu => movement::trilu::trilu,
+
+    Gather => index::gather,
+    ReplaceSlice => same_bytes if replaces_nothing,
+    ReplaceSlice => index::replace_slice,
+    Scatter => same_bytes if scatters_nothing,
+    Scatter => index::scatter,
+
+    MatMul => linalg::row_by_unpacked if linalg::is_row_by_unpacked,
+    MatMul => linalg::packed_matmul,
+    MatMulInteger => quant::matmul::matmul_integer,
+
+    // Convolutions have their candidates among those that keep the channels last.
+    Conv => layout::operators::transposing,
+    WithEpilogue => layout::operators::transposing if layout::operators::needs_channels_last,
+    Relaid => layout::operators::relaid,
+    ConvTranspose => spatial::conv_transpose::conv_transpose,
+    Pool => spatial::pool::pool,
+
+    BatchNorm => nn::batch_norm::batch_norm,
+    Softmax => nn::softmax::softmax,
+
+    Extern => external,
+};
+
+pub(crate) struct Cpu;
+
+impl Target for Cpu {
+    fn candidates(&self) -> &'static [Candidate] {
+        CANDIDATES
+    }
+
+    fn store(&self, cx: &mut Lowering<'_>, chain: &Chain<'_>, to: Slot) {
+        chain.blocks(cx, Some(to)).emit(cx, chain.result().len(), to);
+    }
+
+    /// With few elements there is a quicker way, but only into other memory.
+    fn is_worth_overwriting(&self, len: usize) -> bool {
+        len >= 1024
+    }
+
+    fn fold(&self, cx: &mut Lowering<'_>, fold: Fold, terms: &Chain<'_>, to: Slot) {
+        reduce::sums::fold_pass(cx, fold, terms, to);
+    }
+
+    fn copy_view(&self, cx: &mut Lowering<'_>, view: View, dtype: DType, from: Slot, to: Slot) {
+        movement::strided::copy_view(cx, view, dtype, from, to);
+    }
+
+    fn remap(&self, cx: &mut Lowering<'_>, remap: Remap, from: Slot, filler: Slot) {
+        movement::remap::copy_remapped(cx, remap, from, filler);
+    }
+
+    fn blend(&self, cx: &mut Lowering<'_>, blend: Blend, from: Slot, to: Slot) {
+        spatial::blend::blend_axis(cx, blend, from, to);
+    }
+
+    fn spread(&self, cx: &mut Lowering<'_>, spread: Spread, from: Slot, to: Slot) {
+        quant::linear::spread(cx, spread, from, to);
+    }
+}

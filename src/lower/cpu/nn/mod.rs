@@ -1,0 +1,5 @@
+//! Attention, softmax and the normalisations.
+
+pub(crate) mod attention;
+pub(crate) mod batch_norm;
+pub(crate) mod softmax;

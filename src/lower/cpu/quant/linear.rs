@@ -1,0 +1,97 @@
+//! The loops that quantize and dequantize.
+
+use bytemuck::Pod;
+use half::f16;
+
+use crate::base::dtype::DType;
+use crate::ir::Operand;
+use crate::lower::common::quant::{FromRange, Spread};
+use crate::lower::context::{Lowering, Slot};
+use crate::lower::cpu::elementwise::loops::{CpuArithmetic, Loop};
+use crate::ops::Linear;
+
+impl CpuArithmetic for Linear {
+    fn on_cpu(&self, inputs: &[Operand]) -> Loop {
+        use DType::{Bool, F16, F32, I8, I16, I32, I64, U8, U32};
+        let dtype = inputs[2].ty.dtype();
+        match (self.quantizes, dtype) {
+            (true, U8) => self.quantizing(dtype, |it| it as u8),
+            (true, I8) => self.quantizing(dtype, |it| it as i8),
+            (true, I16) => self.quantizing(dtype, |it| it as i16),
+            (false, U8) => dequantizing::<u8>(),
+            (false, I8) => dequantizing::<i8>(),
+            (false, I16) => dequantizing::<i16>(),
+            (false, I32) => dequantizing::<i32>(),
+            (true, I32) | (_, F32 | F16 | I64 | U32 | Bool) => {
+                unreachable!("the dtypes are checked")
+            }
+        }
+    }
+}
+
+impl Linear {
+    fn quantizing<T: Pod + Into<i32>>(
+        self,
+        dtype: DType,
+        narrow: impl Fn(i32) -> T + Copy + Send + Sync + 'static,
+    ) -> Loop {
+        let (lowest, highest) = dtype.limits();
+        let finish = move |quotient: f32, zero: T| {
+            narrow((nearest(quotient) + zero.into()).max(lowest as i32).min(highest as i32))
+        };
+        match self.divides_in_f16 {
+            true => Loop::ternary(move |x: f32, scale: f32, zero| finish(to_half(x / scale), zero)),
+            false => Loop::ternary(move |x: f32, scale: f32, zero| finish(x / scale, zero)),
+        }
+        .weighing(4)
+    }
+}
+
+#[inline(never)]
+fn to_half(x: f32) -> f32 {
+    f16::from_f32(x).into()
+}
+
+/// The nearest integer, as far as a quantized type can tell; or 0 for a NaN.
+#[inline(always)]
+fn nearest(x: f32) -> i32 {
+    // Adding this leaves the integer in the low bits, and vectorises where `as` does not.
+    const SHIFT: f32 = (3 << 22) as f32;
+    let shifted = if x.is_nan() { SHIFT } else { x.clamp(-1e6, 1e6) + SHIFT };
+    shifted.to_bits() as i32 - SHIFT.to_bits() as i32
+}
+
+fn dequantizing<T: Pod + Into<i32>>() -> Loop {
+    Loop::ternary(|x: T, scale: f32, zero: T| x.into().wrapping_sub(zero.into()) as f32 * scale)
+}
+
+impl CpuArithmetic for FromRange {
+    fn on_cpu(&self, _: &[Operand]) -> Loop {
+        match self {
+            Self::Scale => Loop::of_calls(|lowest: f32, highest| {
+                let range = highest.clamp(0.0, f32::INFINITY) - lowest.min(0.0);
+                Ok(if range == 0.0 { 1.0 } else { range / 255.0 })
+            }),
+            Self::Zero => {
+                Loop::binary(|lowest: f32, scale| nearest(-lowest / scale).clamp(0, 255) as u8)
+            }
+        }
+    }
+}
+
+pub(crate) fn spread(
+    cx: &mut Lowering<'_>,
+    Spread { dtype, sizes, block }: Spread,
+    from: Slot,
+    to: Slot,
+) {
+    let [_, len, inner] = sizes;
+    let (blocks, bytes) = (len.div_ceil(block), inner * dtype.size());
+    cx.host_on(vec![from], to, move |args| {
+        let from = args.input::<u8>(0);
+        for (row, to) in args.output::<u8>(0).chunks_exact_mut(bytes).enumerate() {
+            to.copy_from_slice(&from[(row / len * blocks + row % len / block) * bytes..][..bytes]);
+        }
+        Ok(())
+    });
+}

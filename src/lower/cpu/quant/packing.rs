@@ -1,0 +1,125 @@
+//! The layouts in which the integer product's kernels read their operands.
+//!
+//! The left is made unsigned and the right signed, which moves their zero points by 128 and changes
+//! no difference. Depths go four to a word, filled up with zeros.
+
+use std::sync::Arc;
+
+use super::kernels::Kernel;
+use crate::backend::cpu;
+use crate::base::dtype::DType;
+use crate::base::error::{Result, invalid};
+use crate::base::host_memory::HostMemory;
+use crate::base::tensor::Tensor;
+use crate::lower::common::matmul::MatrixStack;
+use crate::platform::simd::vectorised;
+
+/// What turns an element of `dtype` into the same step of `wanted`'s range.
+pub(crate) fn flip(dtype: DType, wanted: DType) -> u8 {
+    if dtype == wanted { 0 } else { 0x80 }
+}
+
+/// Packs a right operand that is constant.
+pub(crate) fn pack_constant(shape: MatrixStack, tensor: &Tensor) -> Result<Arc<HostMemory>> {
+    let kernel = Kernel::best();
+    let mut packed = cpu::allocate(kernel.right_bytes(shape)?)?;
+    let bytes = Arc::get_mut(&mut packed).expect("the memory is new").bytes_mut();
+    kernel.pack_right(shape, tensor.dtype(), tensor.as_bytes(), bytemuck::cast_slice_mut(bytes));
+    Ok(packed)
+}
+
+impl Kernel {
+    /// The words of a packed row: its elements, its zero point, and the sum of their differences.
+    pub fn row_len(&self, depth: usize) -> usize {
+        depth.div_ceil(4) * self.words + 2
+    }
+
+    /// The words of a panel: each column's sum, and then a row for every four depths.
+    pub fn panel_len(&self, depth: usize) -> usize {
+        (1 + depth.div_ceil(4)) * self.width
+    }
+
+    /// The words of room that a thread needs for [`widened`](Self::widened).
+    pub fn room_len(&self, depth: usize) -> usize {
+        if self.words == 1 { 0 } else { 2 * self.panel_len(depth) - self.width }
+    }
+
+    /// A panel as the kernel reads it. If that is by 16 bits, each row becomes one of its even depths
+    /// and one of its odd; the weights themselves stay bytes, since memory bounds a few rows' speed.
+    pub fn widened<'a>(&self, panel: &'a [i32], room: &'a mut [i32]) -> &'a [i32] {
+        if self.words == 1 {
+            return panel;
+        }
+        let ((sums, from), (own_sums, to)) =
+            (panel.split_at(self.width), room.split_at_mut(self.width));
+        own_sums.copy_from_slice(sums);
+        // In pieces of a constant size, which become vectors.
+        let pieces = self.width / 8;
+        let (from, to): (&[[i16; 16]], &mut [[i16; 16]]) =
+            (bytemuck::cast_slice(from), bytemuck::cast_slice_mut(to));
+        vectorised(
+            #[inline(always)]
+            || {
+                for (from, to) in from.chunks_exact(pieces).zip(to.chunks_exact_mut(2 * pieces)) {
+                    for (index, pairs) in from.iter().enumerate() {
+                        to[index] = pairs.map(|pair| pair << 8 >> 8);
+                        to[index + pieces] = pairs.map(|pair| pair >> 8);
+                    }
+                }
+            },
+        );
+        room
+    }
+
+    pub fn right_bytes(
+        &self,
+        MatrixStack { matrices, depth, columns, .. }: MatrixStack,
+    ) -> Result<usize> {
+        let factors = [matrices, columns.div_ceil(self.width), self.panel_len(depth)];
+        let bytes = factors.into_iter().try_fold(size_of::<i32>(), usize::checked_mul);
+        bytes.ok_or_else(|| invalid!("{factors:?} is larger than the address space"))
+    }
+
+    pub fn pack_row(&self, dtype: DType, from: &[u8], zero: u8, to: &mut [i32]) {
+        let flip = flip(dtype, DType::U8);
+        let (words, last) = to.split_last_chunk_mut::<2>().expect("a row has its sums");
+        let quads = &mut words[..from.len().div_ceil(4)];
+        let (bytes, filler) = bytemuck::cast_slice_mut(quads).split_at_mut(from.len());
+        filler.fill(0);
+        let sum = vectorised(
+            #[inline(always)]
+            || {
+                bytes.iter_mut().zip(from).fold(0i32, |sum, (to, from)| {
+                    *to = from ^ flip;
+                    sum.wrapping_add((*to).into())
+                })
+            },
+        );
+        if self.words == 2 {
+            for quad in (0..words.len() / 2).rev() {
+                let both = words[quad];
+                (words[2 * quad], words[2 * quad + 1]) = (both & 0xff00ff, both >> 8 & 0xff00ff);
+            }
+        }
+        let zero = i32::from(zero ^ flip);
+        *last = [zero, sum.wrapping_sub(zero.wrapping_mul(from.len() as i32))];
+    }
+
+    pub fn pack_right(&self, shape: MatrixStack, dtype: DType, from: &[u8], to: &mut [i32]) {
+        let MatrixStack { depth, columns, .. } = shape;
+        let (flip, panels) = (flip(dtype, DType::I8), columns.div_ceil(self.width));
+        for (index, panel) in to.chunks_exact_mut(self.panel_len(depth)).enumerate() {
+            let (matrix, first) = (index / panels, index % panels * self.width);
+            panel.fill(0);
+            let (sums, rows) = panel.split_at_mut(self.width);
+            for k in 0..depth {
+                let from = &from[(matrix * depth + k) * columns..][first..columns];
+                let words = sums.iter_mut().zip(&mut rows[k / 4 * self.width..]);
+                for ((sum, word), &byte) in words.zip(from) {
+                    *sum = sum.wrapping_add(((byte ^ flip) as i8).into());
+                    *word |= i32::from(byte ^ flip) << (k % 4 * 8);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The implementations for GPUs: launches of the kernels in `shaders/`, and calls of a BLAS.
+
+pub(crate) mod elementwise;
+pub(crate) mod index;
+pub(crate) mod launch;
+pub(crate) mod linalg;
+pub(crate) mod movement;
+pub(crate) mod nn;
+pub(crate) mod quant;
+pub(crate) mod reduce;
+pub(crate) mod rows;
+pub(crate) mod spatial;
+
+use super::candidate::{Candidate, Target, candidates};
+use super::common::chain::Chain;
+use super::common::fold::Fold;
+use super::common::index::{replaces_nothing, scatters_nothing};
+use super::common::movement::{View, same_bytes};
+use super::common::quant::Spread;
+use super::common::remap::Remap;
+use super::common::resize::Blend;
+use super::context::{Lowering, Slot};
+use crate::base::dtype::DType;
+use crate::ops::{
+    ArgExtreme, BatchNorm, Concat, Conv, ConvTranspose, CumSum, Gather, MatMul, MatMulInteger,
+    Pool, Range, ReplaceSlice, Scatter, Softmax, Trilu,
+};
+
+static CANDIDATES: &[Candidate] = candidates! {
+    ArgExtreme => reduce::arg_extreme,
+    CumSum => reduce::cumsum,
+
+    Concat => movement::concat,
+    Range => movement::range,
+    Trilu => movement::trilu,
+
+    Gather => index::gather,
+    ReplaceSlice => same_bytes if replaces_nothing,
+    ReplaceSlice => index::replace_slice,
+    Scatter => same_bytes if scatters_nothing,
+    Scatter => index::scatter,
+
+    MatMul => linalg::blas_matmul if linalg::suits_blas; needs BLAS,
+    MatMul => linalg::tiled_matmul,
+    MatMulInteger => quant::matmul_integer,
+
+    Conv => spatial::narrow_conv if spatial::has_narrow_groups,
+    Conv => spatial::im2col::im2col if spatial::im2col::suits_im2col; needs BLAS,
+    Conv => spatial::tiled_conv,
+    ConvTranspose => spatial::conv_transpose,
+    Pool => spatial::pool,
+
+    BatchNorm => nn::batch_norm,
+    Softmax => nn::softmax,
+};
+
+pub(crate) struct Gpu;
+
+impl Target for Gpu {
+    fn candidates(&self) -> &'static [Candidate] {
+        CANDIDATES
+    }
+
+    fn store(&self, cx: &mut Lowering<'_>, chain: &Chain<'_>, to: Slot) {
+        let ty = chain.result();
+        let launch = chain.launch(cx, ty.dtype(), to, &[("count", ty.len())]);
+        cx.map(launch);
+    }
+
+    fn is_worth_overwriting(&self, _: usize) -> bool {
+        true
+    }
+
+    fn fold(&self, cx: &mut Lowering<'_>, fold: Fold, terms: &Chain<'_>, to: Slot) {
+        reduce::fold_pass(cx, fold, terms, to);
+    }
+
+    fn copy_view(&self, cx: &mut Lowering<'_>, view: View, dtype: DType, from: Slot, to: Slot) {
+        movement::copy_view(cx, view, dtype, from, to);
+    }
+
+    fn remap(&self, cx: &mut Lowering<'_>, remap: Remap, from: Slot, filler: Slot) {
+        movement::copy_remapped(cx, remap, from, filler);
+    }
+
+    fn blend(&self, cx: &mut Lowering<'_>, blend: Blend, from: Slot, to: Slot) {
+        spatial::blend_axis(cx, blend, from, to);
+    }
+
+    fn spread(&self, cx: &mut Lowering<'_>, spread: Spread, from: Slot, to: Slot) {
+        quant::spread(cx, spread, from, to);
+    }
+}

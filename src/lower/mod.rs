@@ -1,0 +1,46 @@
+//! Lowering: turning an operator, with a run's sizes, into commands for a device.
+//!
+//! Each kind of device lists its [candidates](candidate::Candidate) for the operators, and
+//! `common/` those that suit any. All that depends on sizes is worked out here, so the functions and
+//! kernels that are left behind only compute. Lowering is also how a plan is bound to new sizes, so
+//! it must be quick: a table whose length follows a tensor's is made [lazily](table::Lazy).
+
+mod candidate;
+mod common;
+mod context;
+mod cpu;
+mod evaluate;
+mod gpu;
+mod pattern;
+mod table;
+mod walk;
+
+pub(crate) use context::{Application, Commands, Lowered, Scratch, Slot};
+pub(crate) use cpu::weights::WeightLayout;
+pub(crate) use evaluate::{are_small, evaluate};
+pub(crate) use pattern::{Attention, Factor, Normalisation, Pattern, Shortcut};
+
+use crate::backend::{Executes, Properties};
+use crate::ir::Operator;
+use crate::ops::KernelCall;
+use crate::ops::collective::Engine;
+use crate::ops::external::Extern;
+
+/// Whether a device can run an operator. If not, the host stands in for it.
+pub(crate) fn has_code_for(operator: &dyn Operator, device: &Properties) -> bool {
+    #[cfg(all(feature = "dist", not(target_family = "wasm")))]
+    if let Some(collective) = operator.downcast::<crate::ops::collective::Collective>() {
+        return !matches!(collective.engine, Engine::Host(_))
+            || device.executes == Executes::HostTasks;
+    }
+    match device.executes {
+        Executes::HostTasks => true,
+        Executes::Kernels => !operator.is::<Extern>(),
+        Executes::Binaries(device_type) => {
+            operator.is_free()
+                || operator
+                    .downcast()
+                    .is_some_and(|it: &KernelCall| it.kernel().has_binary_for(device_type))
+        }
+    }
+}

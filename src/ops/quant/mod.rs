@@ -1,0 +1,9 @@
+//! Quantized tensors: converting to and from them, and their matrix product.
+
+mod dynamic;
+mod linear;
+mod matmul;
+
+pub(crate) use dynamic::DynamicQuantize;
+pub(crate) use linear::{Granularity, Linear};
+pub(crate) use matmul::MatMulInteger;
