@@ -214,6 +214,18 @@ impl Tensor {
         &self.memory
     }
 
+    /// A short tensor of `i64`, `i32` or `bool`, from at least as many integers that fit.
+    pub(crate) fn of_integers(ty: TensorType, integers: impl Iterator<Item = i64>) -> Self {
+        let integers = integers.take(ty.len());
+        let memory = match ty.dtype() {
+            DType::I64 => HostMemory::from_vec(Vec::from_iter(integers)),
+            DType::I32 => HostMemory::from_vec(Vec::from_iter(integers.map(|it| it as i32))),
+            DType::Bool => HostMemory::from_vec(Vec::from_iter(integers.map(|it| it != 0))),
+            other => unreachable!("sizes are never {other}"),
+        };
+        Self::new(ty, memory.into())
+    }
+
     /// The element at `index` of any dtype. A large `i64` is rounded.
     pub(crate) fn number(&self, index: usize) -> f64 {
         match self.dtype() {

@@ -156,7 +156,7 @@ fn queue(
         Lowered::Commands(commands) => (commands.list, commands.scratch),
     };
     let provide = |memory| match memory {
-        Scratch::Blank(bytes) => Buffer::uninitialised(node, bytes),
+        Scratch::Blank(bytes) | Scratch::Quadratic(bytes) => Buffer::uninitialised(node, bytes),
         Scratch::Table(_, table) => Buffer::holding(node, table.get()?.memory()),
     };
     let blank = types.iter().map(|ty| Scratch::Blank(ty.bytes()));

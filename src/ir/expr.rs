@@ -106,17 +106,41 @@ impl Expr {
         candidates.find(|&quotient| quotient * divisor == self)
     }
 
+    /// The symbol, if it is just one.
+    pub fn as_symbol(&self) -> Option<Symbol> {
+        let Self::Sum([Term { factor: 1, symbols: [symbol, 0, ..] }, Term { factor: 0, .. }, ..]) =
+            *self
+        else {
+            return None;
+        };
+        Some(symbol)
+    }
+
     /// Its value when symbol `n` is `symbols[n - 1]`, unless that overflows.
     pub fn evaluate(&self, symbols: &[i64]) -> Option<i64> {
+        self.fold(symbols, i64::checked_add, i64::checked_mul)
+    }
+
+    /// The same with the wrapping arithmetic of tensors of `i64`.
+    pub fn wrapped(&self, symbols: &[i64]) -> i64 {
+        self.fold(symbols, |a, b| Some(a.wrapping_add(b)), |a, b| Some(a.wrapping_mul(b)))
+            .unwrap_or(0)
+    }
+
+    fn fold(
+        &self,
+        symbols: &[i64],
+        add: fn(i64, i64) -> Option<i64>,
+        multiply: fn(i64, i64) -> Option<i64>,
+    ) -> Option<i64> {
         let term = |term: &Term| {
             let mut factors = term.symbols.iter().take_while(|&&it| it != 0);
-            factors.try_fold(term.factor, |it, &symbol| {
-                it.checked_mul(symbols[usize::from(symbol) - 1])
-            })
+            factors
+                .try_fold(term.factor, |it, &symbol| multiply(it, symbols[usize::from(symbol) - 1]))
         };
         match self {
             Self::Number(number) => Some(*number),
-            Self::Sum(terms) => terms.iter().try_fold(0i64, |sum, it| sum.checked_add(term(it)?)),
+            Self::Sum(terms) => terms.iter().try_fold(0, |sum, it| add(sum, term(it)?)),
             Self::Unknown => None,
         }
     }

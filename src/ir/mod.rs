@@ -10,20 +10,24 @@ mod options;
 mod program;
 mod prune;
 mod replace;
+mod shape_table;
 mod site;
 mod spelling;
 mod state;
 mod sublinear;
 mod tuning;
 
-pub(crate) use expr::Expr;
+pub(crate) use expr::{Expr, Symbol};
 pub(crate) use identity::Identity;
-pub(crate) use info::{Assumptions, TensorInfo, exprs, sizes};
+pub(crate) use info::{Assumptions, Elements, TensorInfo, exprs, sizes};
 pub use input::{Dim, InputInfo};
 pub(crate) use operand::Operand;
 pub(crate) use operator::{Kind, Operator, Precision, Role, Shapes, infer, infer_symbolic};
 pub use options::{GraphOpt, Options, SeqOpt};
 pub(crate) use program::{Node, Program, Value, ValueId};
+pub(crate) use shape_table::{
+    Corrections, EntryId, InputKey, Prediction, ShapeEntry, ShapeStep, ShapeTable, Typed,
+};
 pub(crate) use site::{Site, SiteId};
 pub(crate) use spelling::{Attribute, Source, Spelling};
 pub(crate) use state::State;

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{
-    InputInfo, Operand, Operator, Options, Precision, Role, Site, SiteId, State, Tuning, infer,
+    EntryId, InputInfo, Operand, Operator, Options, Precision, Role, ShapeTable, Site, SiteId,
+    State, Tuning, infer,
 };
 use crate::base::dtype::DType;
 use crate::base::error::Result;
@@ -19,6 +20,10 @@ pub(crate) struct Program {
     pub tuning: Arc<Tuning>,
     pub sites: Vec<Site>,
     pub values: Vec<Value>,
+    /// Empty until the shape pass has run.
+    pub shapes: Arc<ShapeTable>,
+    /// For each of its entries, whether an operator or an output still needs it.
+    pub used_entries: Vec<bool>,
     /// Each after those that it depends on.
     pub nodes: Vec<Node>,
     pub inputs: Vec<(InputInfo, ValueId)>,
@@ -50,6 +55,8 @@ pub(crate) struct Value {
     pub dtype: DType,
     /// What holds in every run: the type if it is fixed, and the elements of a constant.
     pub known: Option<Operand>,
+    /// After the shape pass, what follows from a run's sizes if the value is not `known`.
+    pub entry: Option<EntryId>,
     /// The equal value that a pass has put in its place.
     pub replaced_by: Option<ValueId>,
 }
@@ -88,7 +95,7 @@ impl Node {
 
 impl Program {
     pub fn add_value(&mut self, dtype: DType, known: Option<Operand>) -> ValueId {
-        self.values.push(Value { dtype, known, replaced_by: None });
+        self.values.push(Value { dtype, known, entry: None, replaced_by: None });
         self.values.len() - 1
     }
 
@@ -163,7 +170,7 @@ impl Program {
         counts
     }
 
-    /// For each value, whether planning needs its elements: some shape depends on them.
+    /// For each value, whether the host needs its elements: some shape depends on them.
     pub fn decides_shapes(&self) -> Vec<bool> {
         let mut needed = vec![false; self.values.len()];
         for node in self.nodes.iter().rev() {

@@ -20,7 +20,7 @@ impl Program {
             |node: &Node, live: &[bool]| stays(node) || node.outputs.iter().any(|&id| live[id]);
         for node in self.nodes.iter().rev() {
             if is_live(node, &live) {
-                node.inputs.iter().for_each(|&id| live[id] = true);
+                node.inputs.iter().chain(&node.outputs).for_each(|&id| live[id] = true);
             }
         }
         self.nodes.retain(|node| is_live(node, &live));

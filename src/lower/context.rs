@@ -47,13 +47,15 @@ pub(crate) struct Commands {
 pub(crate) enum Scratch {
     /// So many bytes, for them to write.
     Blank(usize),
+    /// The same, for something that has an element for each pair of two inputs' rows.
+    Quadratic(usize),
     /// So many bytes, for them to read.
     Table(usize, Lazy<Tensor>),
 }
 
 impl Scratch {
     pub fn bytes(&self) -> usize {
-        let (Self::Blank(bytes) | Self::Table(bytes, _)) = self;
+        let (Self::Blank(bytes) | Self::Quadratic(bytes) | Self::Table(bytes, _)) = self;
         *bytes
     }
 }
@@ -230,6 +232,10 @@ impl<'a> Lowering<'a> {
     /// Memory that lives only as long as the operator's commands need it.
     pub fn scratch(&mut self, bytes: usize) -> Slot {
         self.own(Scratch::Blank(bytes))
+    }
+
+    pub fn quadratic_scratch(&mut self, bytes: usize) -> Slot {
+        self.own(Scratch::Quadratic(bytes))
     }
 
     /// A table of `bytes` for the commands to read. It is made when a run first needs it.

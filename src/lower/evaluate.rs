@@ -27,7 +27,7 @@ pub(crate) fn evaluate(
         Lowered::Commands(commands) => commands,
     };
     let provide = |memory| match memory {
-        Scratch::Blank(bytes) => cpu::allocate(bytes),
+        Scratch::Blank(bytes) | Scratch::Quadratic(bytes) => cpu::allocate(bytes),
         Scratch::Table(_, table) => Ok(table.get()?.memory().clone()),
     };
     let blank = outputs.iter().map(|ty| Scratch::Blank(ty.bytes()));

@@ -11,14 +11,13 @@ mod context;
 mod cpu;
 mod evaluate;
 mod gpu;
-mod pattern;
 mod table;
 mod walk;
 
 pub(crate) use context::{Application, Commands, Lowered, Scratch, Slot};
 pub(crate) use cpu::weights::WeightLayout;
 pub(crate) use evaluate::{are_small, evaluate};
-pub(crate) use pattern::{Attention, Factor, Normalisation, Pattern, Shortcut};
+pub(crate) use table::Lazy;
 
 use crate::backend::{Executes, Properties};
 use crate::ir::Operator;

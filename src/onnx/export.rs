@@ -5,7 +5,6 @@ use std::collections::{HashMap, HashSet};
 use std::io::Write;
 
 use super::import::{KEEP, UNROUNDED};
-use super::ranks;
 use super::state::{self, Pair, STATE};
 use super::writer::{self, Message};
 use crate::base::dtype::DType;
@@ -14,6 +13,7 @@ use crate::base::tensor::Tensor;
 use crate::graph::{Graph, Var};
 use crate::ir::{Attribute, Dim, Node, Program, Role, Source, Spelling, ValueId};
 use crate::ops::{Narrow, Softmax};
+use crate::ops::{Repeat, Reshape};
 
 /// The version of the format that came with [`Spelling::OPSET`].
 const IR_VERSION: i64 = 11;
@@ -178,13 +178,13 @@ impl Exporter<'_> {
     }
 
     fn rank(&self, id: ValueId) -> Option<usize> {
-        self.ranks.get_or_init(|| ranks::of_values(self.program))[id]
+        self.ranks.get_or_init(|| self.program.ranks_of_values())[id]
     }
 
     /// Sizes may be `i32` here, but must be `i64` in ONNX.
     fn source(&self, node: &Node, index: usize) -> Source {
         let is_sizes = node.operator.role(index) == Role::Parameter
-            && ["ConstantOfShape", "Expand", "Reshape", "Tile"].contains(&node.operator.name());
+            && (node.operator.is::<Repeat>() || node.operator.is::<Reshape>());
         if !is_sizes || self.program.values[node.inputs[index]].dtype != DType::I32 {
             return Source::Input(index);
         }

@@ -20,7 +20,6 @@ mod order;
 mod plugin;
 pub(crate) mod proto;
 mod quantization;
-mod ranks;
 mod reader;
 mod reductions;
 #[cfg(not(target_family = "wasm"))]

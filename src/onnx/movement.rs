@@ -85,6 +85,7 @@ pub(super) fn tensor_scatter(n: &mut Node<'_>) -> Result<Var> {
 }
 
 pub(super) fn trilu(n: &mut Node<'_>) -> Result<Var> {
-    let inputs = [Some(n.input(0)?), n.optional_input(1)];
-    n.graph.apply(ops::Trilu { upper: n.flag("upper", true)? }, &present(&inputs))
+    let diagonal =
+        n.optional_input(1).map_or_else(|| n.graph.constant(Tensor::scalar(0i64)), Ok)?;
+    n.graph.apply(ops::Trilu { upper: n.flag("upper", true)? }, &[&n.input(0)?, &diagonal])
 }

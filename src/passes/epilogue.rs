@@ -11,8 +11,7 @@ use crate::ops::{Fused, Member, WithEpilogue};
 /// The chain's place is taken by both, and the product is left unused.
 pub(super) fn run(program: &mut Program) -> Result<()> {
     let (producers, uses) = (program.producers(), program.use_counts());
-    // A product that is only planned stays so.
-    let decides_shapes = program.decides_shapes();
+
     for index in 0..program.nodes.len() {
         let reader = &program.nodes[index];
         let product_of = |id: ValueId| {
@@ -26,7 +25,6 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
         if let Some(product) = reader.inputs.iter().filter_map(|&id| product_of(id)).max()
             && let [output] = reader.outputs[..]
             && program.values[output].dtype == DType::F32
-            && !decides_shapes[output]
             && let Some(node) = join(program, &program.nodes[product], reader)
         {
             program.options.log(2, format_args!("epilogue: {}", node.label));

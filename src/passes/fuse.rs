@@ -36,14 +36,13 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
 
 /// Goes backwards, so that all of an operator's readers have their groups before it chooses.
 fn groups(program: &Program) -> Vec<Group> {
-    let is_planned = planned_values(program);
     let mut readers = vec![Readers::None; program.values.len()];
     program.roots().for_each(|id| readers[id] = Readers::Various);
     let mut groups: Vec<Group> = Vec::new();
 
     for (index, node) in program.nodes.iter().enumerate().rev() {
         let (operator, output) = (&node.operator, node.outputs[0]);
-        let is_link = operator.is_elementwise() && !is_planned[output];
+        let is_link = operator.is_elementwise();
         let closes = operator.is::<Reduce>() && program.options.fusion() >= 2;
         let own = match readers[output] {
             Readers::Within(number) if is_link && groups[number].admit(program, index) => {
@@ -61,20 +60,6 @@ fn groups(program: &Program) -> Vec<Group> {
         }
     }
     groups
-}
-
-/// For each value, whether it follows from shapes and constants. The planner computes those.
-fn planned_values(program: &Program) -> Vec<bool> {
-    let mut planned = program.decides_shapes();
-    for (planned, value) in planned.iter_mut().zip(&program.values) {
-        *planned |= value.known.as_ref().is_some_and(|known| known.memory().is_some());
-    }
-    for node in program.nodes.iter().filter(|node| node.operator.is_foldable()) {
-        if node.roles().all(|(id, role)| role == Role::ShapeOnly || planned[id]) {
-            node.outputs.iter().for_each(|&id| planned[id] = true);
-        }
-    }
-    planned
 }
 
 impl Program {

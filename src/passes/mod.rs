@@ -1,4 +1,8 @@
-//! Rewrites of a program that hold for every input.
+//! Rewrites of a program.
+//!
+//! Those that [prepare](Program::prepare) it work on its weights, and run once. Those that
+//! [specialise](Program::specialise) it rest on its symbolic shapes, and run again if a run shows that
+//! a prediction of a shape was wrong.
 
 mod arithmetic;
 mod batch_norm;
@@ -13,16 +17,17 @@ mod order;
 mod pack;
 mod patterns;
 mod placement;
+mod shapes;
 mod widen;
 mod winograd;
 
 use crate::base::error::Result;
-use crate::ir::Program;
+use crate::ir::{Corrections, Program};
 
 impl Program {
-    /// Readies the program for its nodes. Each constant is let go as soon as its last user
+    /// Readies the program's weights for its nodes. Each constant is let go as soon as its last user
     /// has been rewritten, so that a model is never in memory twice.
-    pub fn optimise(&mut self) -> Result<()> {
+    pub fn prepare(&mut self) -> Result<()> {
         self.prepare_for_recomputation()?;
         self.widen()?;
         self.simplify()?;
@@ -32,8 +37,11 @@ impl Program {
             collectives::pack(self);
         }
         self.settle_sites()?;
-        pack::run(self)?;
-        self.fuse()?;
+        pack::run(self)
+    }
+
+    pub fn specialise(&mut self, corrections: &Corrections) -> Result<()> {
+        self.fuse(corrections)?;
         order::run(self);
         if self.options.rewrites() >= 2 {
             layout::run(self);
@@ -44,22 +52,39 @@ impl Program {
     /// The passes whose result could run on any node.
     pub fn simplify(&mut self) -> Result<()> {
         let level = self.options.rewrites();
-        self.pass("constant folding", level >= 2, constants::run)?;
-        self.pass("arithmetic", level >= 1, arithmetic::run)?;
-        self.pass("common subexpressions", level >= 1, merge::run)?;
-        self.pass("batch normalisation", level >= 2, batch_norm::run)?;
-        self.pass("Winograd", level >= 2, winograd::run)
+        self.pass("constant folding", level >= 2, &constants::run)?;
+        self.pass("arithmetic", level >= 1, &arithmetic::run)?;
+        self.pass("common subexpressions", level >= 1, &merge::run)?;
+        self.pass("batch normalisation", level >= 2, &batch_norm::run)?;
+        self.pass("Winograd", level >= 2, &winograd::run)
     }
 
     /// The passes that make one operator of several.
-    pub fn fuse(&mut self) -> Result<()> {
-        self.pass("patterns", self.options.rewrites() >= 2, patterns::run)?;
-        self.pass("fusion", self.options.fusion() >= 1, fuse::run)?;
-        self.pass("epilogues", self.options.fusion() >= 1, epilogue::run)
+    pub fn fuse(&mut self, corrections: &Corrections) -> Result<()> {
+        self.pass("shapes", true, &|program| {
+            shapes::run(program, corrections);
+            Ok(())
+        })?;
+        let has_symbols = !self.shapes.entries.is_empty();
+        self.pass(
+            "common subexpressions",
+            has_symbols && self.options.rewrites() >= 2,
+            &merge::run,
+        )?;
+        self.pass("patterns", self.options.rewrites() >= 2, &patterns::run)?;
+        self.pass("fusion", self.options.fusion() >= 1, &fuse::run)?;
+        self.pass("epilogues", self.options.fusion() >= 1, &epilogue::run)?;
+        self.note_used_entries();
+        Ok(())
     }
 
     /// Runs a pass if it is on, and removes what that leaves unused.
-    fn pass(&mut self, name: &str, is_on: bool, run: fn(&mut Self) -> Result<()>) -> Result<()> {
+    fn pass(
+        &mut self,
+        name: &str,
+        is_on: bool,
+        run: &dyn Fn(&mut Self) -> Result<()>,
+    ) -> Result<()> {
         if is_on {
             let before = self.nodes.len();
             run(self)?;

@@ -20,7 +20,7 @@ pub(super) fn lay_out(plan: &mut Plan, program: &Program) -> Result<()> {
                 let (born, last_use) = lifetimes[index].unwrap_or_default();
                 let last_use = if reuses { last_use } else { plan.tasks.len() };
                 request_of[index] = Some(requests.len());
-                let bytes = storage.bytes;
+                let bytes = storage.capacity;
                 requests.push(Request { bytes, born, last_use, apart_from: Vec::new() });
             }
         }
@@ -45,7 +45,7 @@ pub(super) fn lay_out(plan: &mut Plan, program: &Program) -> Result<()> {
         }
         if device.executes == Executes::HostTasks {
             // A system that overcommits would grant each part, and kill the process for using all.
-            let outputs = plan.outputs.iter().map(|ty| ty.bytes());
+            let outputs = plan.outputs.iter().map(|it| plan.sizes.get(it).ty.bytes());
             let total = arenas.iter().copied().chain(outputs).fold(0, usize::saturating_add);
             device.check_allocation(total).map_err(|error| error.within("the whole plan"))?;
         }

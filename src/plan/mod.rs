@@ -1,28 +1,38 @@
-//! Planning: from a program and its inputs' shapes to tasks over a fixed memory layout.
+//! Planning: from a program and a run's sizes to tasks over a fixed layout of memory.
 //!
-//! Lowering puts all tasks, of all nodes, in one order. Memory is laid out as if they ran in that
-//! order, and scheduling then finds the waits between nodes that make it so where it matters.
+//! All tasks, of all nodes, are put in one order. Memory is laid out as if they ran in that order,
+//! and scheduling then finds the waits between nodes that make it so where it matters. The layout
+//! may leave room for larger sizes, to which the plan can then be [bound](Plan::bind).
 
+mod binding;
+mod capacity;
 mod layout;
-mod lower;
 mod postpone;
 mod recompute;
 mod report;
 mod schedule;
+mod sizes;
 mod swap;
+mod tasks;
 mod tighten;
 
 use std::slice::from_ref;
 use std::sync::Arc;
 
+use binding::VaryingStep;
+pub(crate) use binding::{Binding, OutputPlace};
+pub(crate) use capacity::Capacity;
 pub use report::{ArenaBlock, CommandKind, NodeMemory, PlanReport, PlanSummary, PlannedCommand};
+pub(crate) use sizes::{Effort, Sizes, Solution};
 
 use crate::backend::{Executes, Op};
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::free_list::Span;
 use crate::base::host_memory::HostMemory;
-use crate::base::tensor::{Tensor, TensorType};
+use crate::base::tensor::Tensor;
+use crate::ir::{EntryId, Typed};
 use crate::ir::{Program, Site, SiteId, ValueId};
+use crate::lower::Lazy;
 use crate::node::CompNode;
 
 /// An index into [`Plan::storages`].
@@ -31,12 +41,17 @@ pub(crate) type StorageId = usize;
 pub(crate) struct Plan {
     pub tasks: Vec<Task>,
     pub storages: Vec<Storage>,
-    /// The type of each of the program's outputs.
-    pub outputs: Vec<TensorType>,
+    outputs: Vec<Typed>,
     /// The size of each arena of each site.
     pub arenas: Vec<Vec<usize>>,
     /// Each after those that it follows.
     pub segments: Vec<Segment>,
+    /// Those that it was made for.
+    sizes: Arc<Sizes>,
+    capacity: Capacity,
+    /// The bytes that are set aside for a value of each entry.
+    capacities: Vec<usize>,
+    varying: Vec<VaryingStep>,
     /// Until it is laid out: the program's steps, in the order in which they were lowered.
     order: Vec<usize>,
     /// Until then: for each value, the one whose memory it is, and its bytes in an arena.
@@ -48,12 +63,25 @@ pub(crate) struct Task {
     /// The program's operator that it is for.
     pub step: Option<usize>,
     pub work: Work,
+    /// The number of the varying step that it is a command of, and its number there.
+    varying: Option<[usize; 2]>,
+    /// Whether it is given all the memory that is set aside for its operands, and not just what is
+    /// in use. Our own kernels take their sizes as parameters, so their bindings never change.
+    pub takes_capacity: bool,
+}
+
+impl Task {
+    fn new(site: SiteId, work: Work) -> Self {
+        Self { site, step: None, work, varying: None, takes_capacity: false }
+    }
 }
 
 #[allow(clippy::large_enum_variant, reason = "nearly all are commands")]
 pub(crate) enum Work {
     /// Copies in the run's input of this number.
     Input(usize, StorageId),
+    /// Copies in what the host has worked out from the run's sizes: shape arithmetic, or a table.
+    Upload(StorageId),
     /// What can be recorded, since it touches only the site's own memory domain.
     Command(Op<StorageId>),
     /// A copy between memory domains.
@@ -65,8 +93,21 @@ pub(crate) enum Work {
 pub(crate) struct Storage {
     /// Whose arena it is in, or whose device has the constant.
     pub site: SiteId,
+    /// In use, for the sizes that the plan was made for.
     pub bytes: usize,
+    /// Set aside.
+    pub capacity: usize,
+    holds: Holds,
     pub place: Place,
+}
+
+/// What a storage's size follows.
+#[derive(Clone, Copy, PartialEq)]
+enum Holds {
+    Fixed,
+    Entry(EntryId),
+    /// Of the varying step of this number.
+    Scratch(usize, usize),
 }
 
 pub(crate) enum Place {
@@ -76,6 +117,12 @@ pub(crate) enum Place {
     State(usize),
     /// Unchanging bytes. All plans share those of a program's constant.
     Constant { memory: Arc<HostMemory>, shared_as: Option<ValueId> },
+    /// A table that is the same in every run. It is filled when the plan is recorded.
+    Table(Lazy<Tensor>),
+}
+
+impl Place {
+    const UNPLACED: Self = Self::Arena(Span { chunk: 0, offset: 0, len: 0 });
 }
 
 /// Tasks that one site is given together.
@@ -86,17 +133,26 @@ pub(crate) struct Segment {
     pub after: Vec<usize>,
 }
 
+/// Lists the tasks of a program that has been reordered, for the sizes that are being planned.
+type Relist<'a> = &'a dyn Fn(&Program) -> Result<Plan>;
+
 impl Plan {
-    pub fn new(program: &Program, key: &PlanKey) -> Result<Self> {
-        let on_node = |error: Error| error.within(format_args!("on {}", program.sites[0].node));
-        let plan = lower::lower(program, key).map_err(on_node)?;
-        let plan = postpone::postpone(plan, program, key).map_err(on_node)?;
-        let mut plan = recompute::recompute(plan, program, key).map_err(on_node)?;
+    pub fn new(program: &Program, sizes: &Arc<Sizes>, capacity: &Capacity) -> Result<Self> {
+        let on_node = |error| sizes::on_node(error, program);
+        let list = |program: &Program| tasks::list(program, sizes, capacity);
+        let plan = list(program).map_err(on_node)?;
+        let plan = postpone::postpone(plan, program, &list).map_err(on_node)?;
+        let mut plan = recompute::recompute(plan, program, &list).map_err(on_node)?;
         (plan.order, plan.values) = Default::default();
         swap::swap(&mut plan, program);
         layout::lay_out(&mut plan, program).map_err(on_node)?;
         plan.segments = schedule::segments(&plan, &program.sites);
         Ok(plan)
+    }
+
+    /// A plan with no room for larger sizes.
+    pub fn exact(program: &Program, sizes: &Arc<Sizes>) -> Result<Self> {
+        Self::new(program, sizes, &Capacity::exact(sizes))
     }
 
     /// Each copy that goes straight from one device to another.
@@ -112,11 +168,6 @@ impl Plan {
     /// Whether its copies between devices can all still be made.
     pub fn is_current(&self, sites: &[Site]) -> bool {
         self.peers(sites).all(|it| it.are_still_peers())
-    }
-
-    /// The site that has each output, in order.
-    pub fn output_sites(&self) -> impl Iterator<Item = SiteId> {
-        self.tasks[self.tasks.len() - self.outputs.len()..].iter().map(|task| task.site)
     }
 }
 
@@ -136,7 +187,7 @@ impl Work {
     /// The memory that is read, and the memory that is written.
     pub fn operands(&self) -> (&[StorageId], &[StorageId]) {
         match self {
-            Self::Input(_, to) => (&[], from_ref(to)),
+            Self::Input(_, to) | Self::Upload(to) => (&[], from_ref(to)),
             Self::Command(command) => command.operands(),
             Self::Transfer { from, to } => (from_ref(from), from_ref(to)),
             Self::Output(_, from) => (from_ref(from), &[]),
@@ -145,12 +196,13 @@ impl Work {
 }
 
 impl Storage {
+    /// Room for the same contents, in the arena of `site`.
+    fn twin(&self, site: SiteId) -> Self {
+        Self { site, place: Place::UNPLACED, ..*self }
+    }
+
     /// Where it is in its site's arenas, unless it is a constant or a state.
     pub fn span(&self) -> Option<Span> {
         if let Place::Arena(span) = self.place { Some(span) } else { None }
     }
 }
-
-/// All that a plan depends on, for each of the program's inputs that it uses: the type, and the
-/// elements too if they decide a shape.
-pub(crate) type PlanKey = Vec<Option<(TensorType, Option<Tensor>)>>;

@@ -5,7 +5,7 @@
 //! Where that is costly, and no operator can tell, the commands go in the order of building.
 
 use super::tighten::peak;
-use super::{Plan, PlanKey, lower};
+use super::{Plan, Relist};
 use crate::base::error::Result;
 use crate::ir::{Node, Program};
 
@@ -13,7 +13,7 @@ use crate::ir::{Node, Program};
 const WORTHWHILE: usize = 1 << 16;
 
 /// Gives `plan`, which is lowered but not laid out, or one that needs less memory.
-pub(super) fn postpone(plan: Plan, program: &Program, key: &PlanKey) -> Result<Plan> {
+pub(super) fn postpone(plan: Plan, program: &Program, list: Relist<'_>) -> Result<Plan> {
     let may_move = |node: &Node| node.priority == 0 && node.operator.is_foldable();
     let mut sites = program.nodes.iter().filter(|it| !it.operator.is_free()).map(|it| it.site);
     let first = sites.next();
@@ -30,7 +30,7 @@ pub(super) fn postpone(plan: Plan, program: &Program, key: &PlanKey) -> Result<P
     let mut steps = vec![0; program.nodes.len()];
     program.ranks.iter().enumerate().for_each(|(step, &rank)| steps[rank] = step);
     let nodes = steps.iter().map(|&step| program.nodes[step].clone()).collect();
-    let mut other = lower::lower(&Program { nodes, ..program.clone() }, key)?;
+    let mut other = list(&Program { nodes, ..program.clone() })?;
     let after = peak_when(&other, |rank| rank);
     if !is_worthwhile(after) {
         return Ok(plan);

@@ -1,6 +1,7 @@
 //! Plans as users see them.
 
 use std::fmt;
+use std::hash::Hash;
 
 use super::layout::lifetimes;
 use super::tighten::peak;
@@ -52,7 +53,7 @@ pub struct PlannedCommand {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum CommandKind {
-    /// Copies an input into the arena.
+    /// Copies an input into the arena, or what the host has worked out from the inputs' sizes.
     Input,
     /// Copies an output out of it.
     Output,
@@ -158,6 +159,7 @@ impl Plan {
             let node_of = |storage: usize| &program.sites[self.storages[storage].site].node;
             let (kind, label) = match task.work {
                 Work::Input(index, _) => (CommandKind::Input, program.inputs[index].0.name.clone()),
+                Work::Upload(_) => (CommandKind::Input, "sizes".into()),
                 Work::Output(index, _) => {
                     (CommandKind::Output, program.outputs[index].0.to_string())
                 }
@@ -188,7 +190,7 @@ impl Plan {
         for (storage, life) in self.storages.iter().zip(lifetimes(self)) {
             match (&storage.place, life) {
                 _ if storage.site != site => {}
-                (Place::Constant { .. }, _) => constant_bytes += storage.bytes,
+                (Place::Constant { .. } | Place::Table(_), _) => constant_bytes += storage.bytes,
                 (Place::State(_), _) => state_bytes += storage.bytes,
                 (Place::Arena(span), Some((first, last))) => {
                     let offset = arenas[..span.chunk].iter().sum::<usize>() + span.offset;

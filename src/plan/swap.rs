@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use super::layout::lifetimes;
-use super::{Place, Plan, Storage, StorageId, Task, Work};
+use super::{Plan, StorageId, Task, Work};
 use crate::backend::cpu::Args;
 use crate::backend::{Executes, HostTask, Op};
-use crate::base::free_list::Span;
 use crate::ir::{Program, SiteId};
 use crate::platform::sort_by_key;
 
@@ -84,17 +83,15 @@ fn park(plan: &mut Plan, gaps: &[Gap], site: SiteId, host: SiteId) {
         let returning = gaps.iter().filter(|gap| gap.end == time).map(|gap| (gap, site));
         for (gap, target) in leaving.chain(returning) {
             let (from, to) = (latest[gap.storage], plan.storages.len());
-            let (bytes, place) =
-                (plan.storages[from].bytes, Place::Arena(Span { chunk: 0, offset: 0, len: 0 }));
-            plan.storages.push(Storage { site: target, bytes, place });
+            plan.storages.push(plan.storages[from].twin(target));
             latest[gap.storage] = to;
             if target == site {
-                plan.tasks.push(Task { site: host, step: None, work: arrival(from) });
+                plan.tasks.push(Task::new(host, arrival(from)));
             }
-            plan.tasks.push(Task { site, step: None, work: Work::Transfer { from, to } });
+            plan.tasks.push(Task::new(site, Work::Transfer { from, to }));
         }
         match &mut task.work {
-            Work::Input(_, id) | Work::Output(_, id) => *id = latest[*id],
+            Work::Input(_, id) | Work::Upload(id) | Work::Output(_, id) => *id = latest[*id],
             Work::Command(command) => *command = command.map(|&id| latest[id]),
             Work::Transfer { from, to } => (*from, *to) = (latest[*from], latest[*to]),
         }

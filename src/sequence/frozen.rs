@@ -7,15 +7,17 @@ use super::diagnostics::sanity::Audit;
 use super::diagnostics::verify::Verifier;
 use super::run::queue::Run;
 use super::run::recorded::Recorded;
-use super::run::runner::{Delivery, ErrorReporter, Runner, output_places};
+use super::run::runner::{Delivery, ErrorReporter, Runner};
 use super::run::targets::Target;
 use super::values::Signature;
 use super::{Input, Outputs, PlanInput, PlanSummary, Sequence, recording};
 use crate::base::error::{Result, invalid};
 use crate::base::tensor::TensorType;
+use crate::ir::InputKey;
 use crate::ir::{InputInfo, SiteId};
 use crate::node::{CompNode, DeviceTensor, Pending};
-use crate::plan::{Peers, PlanKey};
+use crate::plan::OutputPlace;
+use crate::plan::{Effort, Peers};
 
 /// The recorded commands of a [`Sequence`] for one set of input shapes, and their memory.
 ///
@@ -37,8 +39,8 @@ use crate::plan::{Peers, PlanKey};
 /// ```
 pub struct FrozenSequence {
     signature: Signature,
-    key: PlanKey,
-    places: Vec<(TensorType, SiteId)>,
+    key: InputKey,
+    places: Vec<OutputPlace>,
     summary: PlanSummary,
     peers: Vec<Peers>,
     pub(super) runner: Runner,
@@ -69,24 +71,26 @@ impl Sequence {
         sequence.frozen(sequence.signature.key_for_shapes(inputs)?)
     }
 
-    fn frozen(&self, key: PlanKey) -> Result<FrozenSequence> {
-        let program = &self.program;
+    fn frozen(&self, key: InputKey) -> Result<FrozenSequence> {
         self.runner.check_usable()?;
-        recording::check_freezable(program, self.fakes_next)?;
+        recording::check_freezable(&self.program, self.fakes_next)?;
+        let (program, sizes) = self.solve(&key, Effort::Any)?;
+        let program = &*program;
         let mut runner = Runner::new(program)?;
         runner.states.copy_from(&self.runner.states)?;
-        let (plan, recorded) = self.instance.record_apart(program, &runner.states, &key)?;
+        let bound = self.instance.record_apart(program, &runner.states, sizes)?;
+        let (plan, recorded) = (&bound.plan, bound.recorded().clone());
         let is_checked = program.options.var_sanity_check_first_run;
         runner.adopt_settings(&self.runner);
         Ok(FrozenSequence {
             signature: self.signature.clone(),
             key,
-            places: output_places(&plan).map(|(ty, site)| (ty.clone(), site)).collect(),
+            places: bound.outputs,
             summary: plan.summary(),
             peers: plan.peers(&program.sites).collect(),
             runner,
             verifier: self.verifier.clone(),
-            checked: is_checked.then(|| Audit::of(program, &plan, &recorded)).transpose()?,
+            checked: is_checked.then(|| Audit::of(program, plan, &recorded)).transpose()?,
             recorded: Some(recorded),
         })
     }
@@ -192,7 +196,7 @@ impl FrozenSequence {
             .as_ref()
             .map_or(Ok(None), |it| it.expect(&self.key, inputs, &self.runner.states))?;
         self.verifier.take_if(|_| expected.is_none());
-        let places = self.places.iter().map(|(ty, site)| (ty, *site));
+        let places = &self.places;
         self.runner.start(inputs, targets, places, self.checked.is_some(), expected, |request| {
             let run = Run::queue(self.checked.as_ref().map_or(recorded, |it| &it.0), request)?;
             Ok((run, self.checked.take().map(|(_, audit)| audit)))

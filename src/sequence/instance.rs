@@ -1,45 +1,71 @@
-//! A sequence's memory on its nodes, and the plans and recordings that share it.
+//! A sequence's plans, and the one that each run uses.
+//!
+//! The first plan is for the first run's sizes exactly, and also serves smaller ones. Once a size
+//! has varied, later plans leave it room to grow. A run with new sizes is bound to a plan that
+//! covers them, and only if there is none is another made.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use super::memory::SequenceMemory;
 use super::run::recorded::Recorded;
-use super::shared::{Shared, Weights};
+use super::shared::SharedPlans;
 use super::state::States;
-use crate::backend::{Executes, Region};
-use crate::base::error::{Result, ensure};
-use crate::ir::{Program, SiteId};
-use crate::node::Buffer;
-use crate::plan::{Place, Plan, PlanKey, Segment};
+use crate::base::error::{Error, Result, ensure};
+use crate::base::tensor::TensorType;
+use crate::ir::{InputKey, Program, SiteId};
+use crate::plan::OutputPlace;
+use crate::plan::{Binding, Plan, Sizes};
 
-/// How many sets of input shapes keep their plans.
+/// How many plans are kept.
 const MAX_PLANS: usize = 128;
+/// How many changed tasks are kept, over the latest sizes that were bound to some plan.
+const MAX_REBOUND_TASKS: usize = 2048;
 
 #[derive(Default)]
 pub(super) struct Instance {
     /// Whether commands are recorded, or else issued anew by each run.
     records: bool,
-    /// The latest used last.
-    plans: Vec<Cached>,
-    /// Those of each site, each as large as any plan has needed.
-    arenas: Vec<Vec<Buffer>>,
-    /// That of the latest run.
-    latest: Option<Arc<Plan>>,
-    shared: Shared,
-    /// Keeps the shared ones, from their first use until the memory is cleared.
-    weights: OnceLock<Arc<Weights>>,
+    /// Each with the sizes that it was made for. The latest used is last.
+    plans: Vec<Bound>,
+    /// The same plans with other sizes. The latest used is last.
+    rebound: Vec<Bound>,
+    latest: Option<Latest>,
+    /// The first size of each symbol, and whether a run has had another.
+    symbols: Vec<(i64, bool)>,
+    memory: SequenceMemory,
+    shared: SharedPlans,
 }
 
-struct Cached {
-    key: PlanKey,
-    plan: Arc<Plan>,
+/// A plan with one run's sizes.
+pub(super) struct Bound {
+    key: InputKey,
+    pub plan: Arc<Plan>,
+    pub outputs: Vec<OutputPlace>,
     /// Dropped whenever an arena moves.
     recorded: Option<Recorded>,
 }
 
-/// A plan that is ready to replay.
-pub(super) struct Bound<'a> {
-    pub plan: &'a Plan,
-    pub recorded: &'a Recorded,
+struct Latest {
+    plan: Arc<Plan>,
+    is_rebound: bool,
+}
+
+/// Whether a run can use a plan that was made for other sizes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fit {
+    Covering,
+    /// No: the run goes through the plan's tasks one by one, to time, check or allocate for each.
+    Exact,
+}
+
+impl Bound {
+    fn planned(key: InputKey, plan: Arc<Plan>) -> Self {
+        Self { key, outputs: plan.as_planned().outputs(), plan, recorded: None }
+    }
+
+    pub fn recorded(&self) -> &Recorded {
+        self.recorded.as_ref().expect("a run's plan has been recorded")
+    }
 }
 
 impl Instance {
@@ -51,181 +77,209 @@ impl Instance {
     /// effects may keep something for each plan, so then plans are not shared.
     pub fn sibling(&self, program: &Program) -> Self {
         let has_effects = program.nodes.iter().any(|node| node.operator.has_effects());
-        let shared = if has_effects { self.shared.without_plans() } else { self.shared.clone() };
-        Self { shared, weights: self.weights().clone().into(), ..Self::new(self.records) }
+        let shared = if has_effects { SharedPlans::default() } else { self.shared.clone() };
+        Self { shared, memory: self.memory.sibling(), ..Self::new(self.records) }
     }
 
+    /// The plan of the latest run.
     pub fn latest(&self) -> Option<&Plan> {
-        self.latest.as_deref()
+        self.latest.as_ref().map(|latest| &*latest.plan)
+    }
+
+    /// What has just been [recalled](Self::recall) or [prepared](Self::prepare).
+    pub fn current(&self) -> &Bound {
+        let is_rebound = self.latest.as_ref().is_some_and(|latest| latest.is_rebound);
+        (if is_rebound { &self.rebound } else { &self.plans })
+            .last()
+            .expect("a run has been prepared")
     }
 
     pub fn clear_memory(&mut self) {
         self.forget_recordings();
-        self.arenas.clear();
-        self.weights.take();
+        self.memory.clear();
     }
 
     /// For when the program, or the number of its node's threads, has changed.
     pub fn forget_plans(&mut self) {
-        self.plans.clear();
-        (self.latest, self.shared) = (None, self.shared.without_plans());
+        *self = Self { memory: std::mem::take(&mut self.memory), ..Self::new(self.records) };
     }
 
-    /// For a `program` that has moved to new nodes. The latest shape is made ready again.
-    pub fn start_over(&mut self, program: &Program, states: &States) {
-        let latest = self.plans.pop().filter(|cached| cached.recorded.is_some());
-        let key = latest.map(|cached| cached.key);
+    /// For a `program` that has moved to new nodes. Gives the sizes that were ready the latest.
+    pub fn start_over(&mut self, program: &Program) -> Option<InputKey> {
+        let latest =
+            self.rebound.pop().or_else(|| self.plans.pop()).filter(|it| it.recorded.is_some());
         *self = self.sibling(program);
-        self.weights().lock().retain(|_, weight| weight.node().check_usable().is_ok());
-        if let Some(key) = key {
-            // The new device may be a smaller one. That is for a run with this shape to report.
-            _ = self.bring_up(program, states, key);
-        }
+        self.memory.discard_lost_weights();
+        latest.map(|latest| latest.key)
     }
 
-    /// A browser reports a failed allocation or upload only after the buffer has been kept here.
-    pub fn discard_broken_memory(&mut self) {
-        let recorded = self.plans.iter().flat_map(|cached| &cached.recorded);
-        self.weights().lock().retain(|_, weight| !weight.is_poisoned());
-        let mut constants = recorded.flat_map(|it| &it.constants);
-        if self.arenas.iter().flatten().any(|arena| !arena.region().memory.is_valid())
-            || constants.any(Buffer::is_poisoned)
-        {
+    /// After a failed run. A browser reports a failed allocation or upload only once the buffer has
+    /// been kept here.
+    pub fn discard_what_is_broken(&mut self, program: &Program) {
+        let recorded = self.plans.iter().flat_map(|bound| &bound.recorded);
+        if self.memory.is_broken(recorded.flat_map(|it| &it.memory.constants)) {
             self.clear_memory();
         }
+        for list in [&mut self.plans, &mut self.rebound] {
+            list.retain(|bound| bound.plan.is_current(&program.sites));
+        }
     }
 
-    pub fn discard_broken_plans(&mut self, program: &Program) {
-        self.plans.retain(|cached| cached.plan.is_current(&program.sites));
+    /// Makes these sizes the current ones, if they are ready to replay.
+    pub fn recall(&mut self, key: &InputKey, fit: Fit) -> bool {
+        let lists = [(&mut self.plans, false), (&mut self.rebound, true)];
+        for (list, is_rebound) in lists.into_iter().take(if fit == Fit::Exact { 1 } else { 2 }) {
+            if let Some(index) = list.iter().rposition(|it| it.recorded.is_some() && it.key == *key)
+            {
+                list[index..].rotate_left(1);
+                self.latest = list.last().map(|it| Latest { plan: it.plan.clone(), is_rebound });
+                return true;
+            }
+        }
+        false
     }
 
-    /// Readies the plan of a run.
+    /// Makes these sizes ready to replay, and the current ones.
     pub fn prepare(
         &mut self,
         program: &Program,
         states: &States,
-        key: PlanKey,
-    ) -> Result<Bound<'_>> {
-        self.bring_up(program, states, key)?;
-        let Some(Cached { plan, recorded: Some(recorded), .. }) = self.plans.last() else {
-            unreachable!("the plan has just been recorded");
+        key: InputKey,
+        sizes: Sizes,
+        fit: Fit,
+    ) -> Result<()> {
+        let sizes = Arc::new(sizes);
+        let has_varied = self.note(&sizes);
+        let is_known = self.plans.iter().any(|it| it.key == key);
+        if fit == Fit::Covering && !is_known {
+            for index in (0..self.plans.len()).rev() {
+                let plan = self.plans[index].plan.clone();
+                let Some(binding) = plan.bind(program, &sizes) else { continue };
+                match self.record(program, states, index) {
+                    Err(Error::OutOfMemory { .. }) => continue,
+                    outcome => outcome?,
+                }
+                return self.rebind(program, key, &binding);
+            }
+            if has_varied.contains(&true) || (sizes.symbols.is_empty() && !self.plans.is_empty()) {
+                let plan = self.shared.plan(program, &key, &sizes, Some(&has_varied));
+                match plan
+                    .and_then(|plan| self.adopt(program, states, Bound::planned(key.clone(), plan)))
+                {
+                    // There may still be memory for a plan with no room to grow.
+                    Err(Error::OutOfMemory { .. }) => {}
+                    outcome => return outcome,
+                }
+            }
+        }
+        let bound = match self.plans.iter().position(|it| it.key == key) {
+            Some(index) => self.plans.remove(index),
+            None => Bound::planned(key.clone(), self.shared.plan(program, &key, &sizes, None)?),
         };
-        Ok(Bound { plan: self.latest.insert(plan.clone()), recorded })
+        self.adopt(program, states, bound)
     }
 
-    /// The arenas grow first and once, so that no recording undoes another.
+    /// Plans and records for each of these sizes exactly. The arenas grow first and once, so that no
+    /// recording undoes another.
     pub fn prepare_all(
         &mut self,
         program: &Program,
         states: &States,
-        keys: Vec<PlanKey>,
+        all: Vec<(InputKey, Sizes)>,
     ) -> Result<()> {
-        let count = keys.len();
+        let count = all.len();
         ensure!(
             count <= MAX_PLANS,
             "a sequence keeps {MAX_PLANS} plans, so cannot prepare {count}"
         );
-        let plans = keys.iter().map(|key| self.shared.plan(program, key));
-        let plans: Vec<_> = plans.collect::<Result<_>>()?;
-        for id in 0..program.sites.len() {
-            let size =
-                |index| plans.iter().filter_map(|it| it.arenas[id].get(index)).max().copied();
-            self.grow_arenas(program, id, &Vec::from_iter((0..).map_while(size)))?;
+        let mut planned = Vec::new();
+        for (key, sizes) in all {
+            let plan = self.shared.plan(program, &key, &sizes.into(), None)?;
+            planned.push(Bound::planned(key, plan));
         }
-        keys.into_iter().try_for_each(|key| self.bring_up(program, states, key))
-    }
-
-    /// Plans, allocates and records, each only if it has not been done for `key`. The plan is then
-    /// the last.
-    fn bring_up(&mut self, program: &Program, states: &States, key: PlanKey) -> Result<()> {
-        let Cached { key, plan, recorded } = match self.plans.iter().rposition(|it| it.key == key) {
-            Some(index) => self.plans.remove(index),
-            None => Cached { plan: self.shared.plan(program, &key)?, key, recorded: None },
-        };
-        let recorded = recorded.map_or_else(|| self.record(&plan, program, states), Ok)?;
-        if self.plans.len() == MAX_PLANS {
-            self.plans.remove(0);
-        }
-        self.plans.push(Cached { key, plan, recorded: Some(recorded) });
-        Ok(())
+        self.make_room(program, &Vec::from_iter(planned.iter().map(|it| &*it.plan)))?;
+        let latest = self.latest.take();
+        let outcome = planned.into_iter().try_for_each(|bound| {
+            let known = self.plans.iter().position(|it| it.key == bound.key);
+            let bound = known.map_or(bound, |index| self.plans.remove(index));
+            self.adopt(program, states, bound)
+        });
+        self.latest = latest;
+        outcome
     }
 
     /// Plans and records in arenas of its own, over the same weights.
-    pub fn record_apart(
-        &self,
-        program: &Program,
-        states: &States,
-        key: &PlanKey,
-    ) -> Result<(Plan, Recorded)> {
+    pub fn record_apart(&self, program: &Program, states: &States, sizes: Sizes) -> Result<Bound> {
         let mut apart = Self { records: true, ..self.sibling(program) };
-        apart.discard_broken_memory();
-        let plan = Plan::new(program, key)?;
-        apart.record(&plan, program, states).map(|recorded| (plan, recorded))
+        apart.discard_what_is_broken(program);
+        apart.adopt(
+            program,
+            states,
+            Bound::planned(Vec::new(), Plan::exact(program, &sizes.into())?.into()),
+        )?;
+        Ok(apart.plans.remove(0))
     }
 
-    fn record(&mut self, plan: &Plan, program: &Program, states: &States) -> Result<Recorded> {
-        let (sites, is_static) = (&program.sites, !program.options.force_dynamic_alloc);
-        for (id, sizes) in plan.arenas.iter().enumerate() {
-            self.grow_arenas(program, id, sizes)?;
-        }
-        let mut constants = Vec::new();
-        let mut regions = Vec::new();
-        for storage in &plan.storages {
-            let site = &sites[storage.site];
-            regions.push(match &storage.place {
-                Place::Arena(span) => is_static.then(|| {
-                    self.arenas[storage.site][span.chunk].region().slice(span.offset, span.len)
-                }),
-                Place::State(index) => Some(states.buffer(*index).region().clone()),
-                Place::Constant { memory, .. } if site.executes() == Executes::HostTasks => {
-                    Some(Region::host(memory))
-                }
-                Place::Constant { memory, shared_as } => {
-                    let upload = || Buffer::holding(&site.node, memory);
-                    let domain = site.node.properties().domain;
-                    let key = shared_as.map(|id| (id, domain));
-                    // Locked throughout, or two instances could each upload it.
-                    let mut weights = self.weights().lock();
-                    let known = key.and_then(|key| weights.get(&key).cloned());
-                    let buffer = known.map_or_else(upload, Ok)?;
-                    weights.extend(key.map(|key| (key, buffer.clone())));
-                    Some(constants.push_mut(buffer).region().clone())
-                }
-            });
-        }
-        let arenas = self.arenas.iter().flatten().cloned().collect();
-        let recorded = Recorded { legs: Vec::new(), regions, arenas, constants };
-        let leg = |segment: &Segment| {
-            recorded.leg(plan, segment, self.records.then(|| &sites[segment.site].node))
-        };
-        let legs = plan.segments.iter().filter(|_| is_static).map(leg).collect::<Result<_>>()?;
-        Ok(Recorded { legs, ..recorded })
+    /// Says which symbols have had more than one size.
+    fn note(&mut self, sizes: &Sizes) -> Vec<bool> {
+        self.symbols
+            .extend(sizes.symbols.iter().skip(self.symbols.len()).map(|&size| (size, false)));
+        let pairs = self.symbols.iter_mut().zip(&sizes.symbols);
+        pairs
+            .map(|((first, has_varied), size)| {
+                *has_varied |= first != size;
+                *has_varied
+            })
+            .collect()
     }
 
-    fn weights(&self) -> &Arc<Weights> {
-        self.weights.get_or_init(|| self.shared.weights())
-    }
-
-    fn grow_arenas(&mut self, program: &Program, site: SiteId, sizes: &[usize]) -> Result<()> {
-        if program.options.force_dynamic_alloc {
-            return Ok(());
-        }
-        self.arenas.resize(program.sites.len(), Vec::new());
-        let size_of = |index: usize| self.arenas[site].get(index).map_or(0, Buffer::len);
-        let Some(first) = (0..sizes.len()).find(|&index| sizes[index] > size_of(index)) else {
-            return Ok(());
-        };
-        // The old ones go first, so that their memory can be part of the new.
-        self.forget_recordings();
-        let old: Vec<_> = self.arenas[site].drain(first..).map(|arena| arena.len()).collect();
-        for (index, &size) in sizes[first..].iter().enumerate() {
-            let size = size.max(old.get(index).copied().unwrap_or(0));
-            self.arenas[site].push(Buffer::uninitialised(&program.sites[site].node, size)?);
-        }
+    /// Makes a plan the current one, and keeps it if it can be recorded.
+    fn adopt(&mut self, program: &Program, states: &States, bound: Bound) -> Result<()> {
+        let plan = self.plans.push_mut(bound).plan.clone();
+        self.record(program, states, self.plans.len() - 1).inspect_err(|_| _ = self.plans.pop())?;
+        self.plans.drain(..self.plans.len().saturating_sub(MAX_PLANS));
+        self.latest = Some(Latest { plan, is_rebound: false });
         Ok(())
     }
 
+    /// Records a plan unless that has been done, and makes it the last.
+    fn record(&mut self, program: &Program, states: &States, index: usize) -> Result<()> {
+        if self.plans[index].recorded.is_none() {
+            let plan = self.plans[index].plan.clone();
+            self.make_room(program, &[&plan])?;
+            self.plans[index].recorded =
+                Some(self.memory.record(program, &plan, states, self.records)?);
+        }
+        self.plans[index..].rotate_left(1);
+        Ok(())
+    }
+
+    /// Binds the last plan.
+    fn rebind(&mut self, program: &Program, key: InputKey, binding: &Binding<'_>) -> Result<()> {
+        let planned = self.plans.last().expect("it has been recorded");
+        let (plan, recorded) =
+            (planned.plan.clone(), planned.recorded().rebound(binding, &program.sites)?);
+        let kept = (MAX_REBOUND_TASKS / recorded.varying_tasks().max(1)).min(MAX_PLANS);
+        self.rebound.drain(..self.rebound.len().saturating_sub(kept));
+        self.latest = Some(Latest { plan: plan.clone(), is_rebound: true });
+        self.rebound.push(Bound {
+            key,
+            plan,
+            outputs: binding.outputs(),
+            recorded: Some(recorded),
+        });
+        Ok(())
+    }
+
+    fn make_room(&mut self, program: &Program, plans: &[&Plan]) -> Result<()> {
+        let Some(wanted) = self.memory.wanted_arenas(program, plans) else { return Ok(()) };
+        // The old ones go first, so that their memory can be part of the new.
+        self.forget_recordings();
+        self.memory.grow(program, wanted)
+    }
+
     fn forget_recordings(&mut self) {
-        self.plans.iter_mut().for_each(|cached| cached.recorded = None);
+        self.rebound.clear();
+        self.plans.iter_mut().for_each(|bound| bound.recorded = None);
     }
 }

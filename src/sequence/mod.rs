@@ -1,8 +1,9 @@
-//! Compiled graphs: planned per shape, recorded once, and replayed.
+//! Compiled graphs: planned and recorded once, and replayed.
 
 mod diagnostics;
 mod frozen;
 mod instance;
+mod memory;
 mod overrides;
 #[cfg(all(feature = "plugin", not(target_family = "wasm")))]
 mod param;
@@ -11,6 +12,7 @@ mod recovery;
 mod run;
 mod serving;
 mod shared;
+mod sizes;
 mod state;
 mod values;
 
@@ -22,18 +24,19 @@ pub use diagnostics::compare::{Comparer, Comparison, Difference};
 use diagnostics::sanity::Audit;
 pub use diagnostics::trace::{Trace, TraceSpan};
 pub use frozen::FrozenSequence;
-use instance::Instance;
+use instance::{Fit, Instance};
 #[cfg(all(feature = "plugin", not(target_family = "wasm")))]
 pub(crate) use param::KnownType;
 use run::dynamic;
 use run::queue::Run;
 pub use run::runner::ErrorReporter;
-use run::runner::{Delivery, Runner, output_places};
+use run::runner::{Delivery, Runner};
 use run::targets::Target;
 pub use values::{Input, Outputs, PlanInput, StaticSource};
 
 use crate::base::error::{Result, ensure};
 use crate::graph::{Graph, Var};
+use crate::ir::Corrections;
 use crate::ir::{InputInfo, Program};
 use crate::node::{CompNode, DeviceTensor, Pending};
 use crate::plan::{Plan, PlanReport, PlanSummary};
@@ -42,9 +45,9 @@ use values::Signature;
 
 /// A graph compiled for its node.
 ///
-/// The first run with given shapes plans the memory and records the commands; later ones replay
-/// them. Inputs are copied in and outputs out, so a result never changes once it is handed over.
-/// Runs may overlap, and each gets its own result.
+/// The first run plans the memory and records the commands; later ones replay them, with new
+/// parameters if their sizes differ. Inputs are copied in and outputs out, so a result never changes
+/// once it is handed over. Runs may overlap, and each gets its own result.
 ///
 /// ```ignore-wasm32
 /// use compnode::{CompNode, DType, Graph, Tensor};
@@ -64,6 +67,8 @@ pub struct Sequence {
     program: Program,
     /// The program before its passes, for as long as a run may override one of its constants.
     source: Option<Arc<Program>>,
+    /// The program before it was specialised, if a run's sizes could be other than predicted.
+    prepared: Option<Arc<Program>>,
     signature: Signature,
     instance: Instance,
     runner: Runner,
@@ -107,6 +112,7 @@ impl Graph {
 struct Compiled {
     program: Program,
     source: Option<Arc<Program>>,
+    prepared: Option<Arc<Program>>,
     signature: Signature,
     verifier: Option<Verifier>,
 }
@@ -115,14 +121,21 @@ impl Compiled {
     fn new(graph: u64, mut program: Program) -> Result<Self> {
         let source = (!program.overridable.is_empty()).then(|| Arc::new(program.clone()));
         let verifier = Verifier::new(graph, &program)?;
-        program.optimise()?;
+        program.prepare()?;
+        let signature =
+            verifier.as_ref().map_or_else(|| Signature::new(&program), Verifier::signature);
+        let varies = program
+            .values
+            .iter()
+            .zip(program.use_counts())
+            .any(|(value, uses)| value.known.is_none() && uses > 0);
+        let prepared = varies.then(|| Arc::new(program.clone()));
+        program.specialise(&Corrections::default())?;
         let options = &program.options;
         if options.comp_node_seq_record_level == 2 {
             recording::check_freezable(&program, options.fake_next_exec)?;
         }
-        let signature =
-            verifier.as_ref().map_or_else(|| Signature::new(&program), Verifier::signature);
-        Ok(Self { program, source, signature, verifier })
+        Ok(Self { program, source, prepared, signature, verifier })
     }
 }
 
@@ -137,11 +150,13 @@ impl Sequence {
     }
 
     fn new(graph: u64, program: Program) -> Result<Self> {
-        let Compiled { program, source, signature, verifier } = Compiled::new(graph, program)?;
+        let Compiled { program, source, prepared, signature, verifier } =
+            Compiled::new(graph, program)?;
         let options = &program.options;
         let mut sequence = Self {
             graph,
             source,
+            prepared,
             signature,
             verifier,
             instance: Instance::new(recording::is_recorded(&program)),
@@ -162,11 +177,11 @@ impl Sequence {
             let name = "allocate_static_mem_after_graph_compile";
             ensure!(!options.force_dynamic_alloc, "{name} contradicts force_dynamic_alloc");
             let key = self.signature.fixed_key().map_err(|error| error.within(name))?;
-            self.instance.prepare(&self.program, &self.runner.states, key)?;
+            self.prepare_run(key, Fit::Exact)?;
         } else if options.comp_node_seq_record_level == 2
             && let Ok(key) = self.signature.fixed_key()
         {
-            Plan::new(&self.program, &key)?;
+            self.plan_for(&key)?;
         }
         Ok(())
     }
@@ -279,15 +294,16 @@ impl Sequence {
 
     /// Plans for inputs of these shapes, without allocating or running anything. An input whose
     /// dimensions are all fixed may be left out, and one whose values decide a shape must be a
-    /// tensor.
+    /// tensor. Fails if a shape depends on a large tensor, which only a run would compute.
     pub fn plan(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<PlanInput>)>,
     ) -> Result<PlanReport> {
         let inputs = Vec::from_iter(inputs);
         let unfolded = self.unfolded(&self.signature.folded_among(&inputs))?;
-        let Self { program, signature, .. } = unfolded.as_ref().unwrap_or(self);
-        Ok(Plan::new(program, &signature.key_for_shapes(inputs)?)?.report(program))
+        let sequence = unfolded.as_ref().unwrap_or(self);
+        let (program, plan) = sequence.plan_for(&sequence.signature.key_for_shapes(inputs)?)?;
+        Ok(plan.report(&program))
     }
 
     /// What the plan of the latest run amounts to.
@@ -309,33 +325,31 @@ impl Sequence {
         targets: &[Target],
     ) -> Result<Outputs<T>> {
         self.runner.admit::<T>()?;
-        if self.runner.has_failed() {
-            self.instance.discard_broken_memory();
-            self.instance.discard_broken_plans(&self.program);
-        }
-        let (program, states, is_fake) = (&self.program, &self.runner.states, self.fakes_next);
-        let is_checked = self.checks_next && !is_fake;
-        let bound = self.instance.prepare(program, states, self.signature.key(inputs)?);
-        let bound = bound.map_err(|error| self.signature.explain(error, inputs))?;
+        let (is_fake, is_checked) = (self.fakes_next, self.checks_next && !self.fakes_next);
+        let fit = if is_checked { Fit::Exact } else { Fit::Covering };
+        let prepared = self.prepare_run(self.signature.key(inputs)?, fit);
+        prepared.map_err(|error| self.signature.explain(error, inputs))?;
+        let (program, states, bound) =
+            (&self.program, &self.runner.states, self.instance.current());
         let expected = match &self.verifier {
             Some(verifier) if !is_fake => {
                 verifier.expect(&self.signature.key(inputs)?, inputs, states)?
             }
             _ => None,
         };
-        let places = output_places(bound.plan).filter(|_| !is_fake);
+        let places = if is_fake { &[] } else { &bound.outputs[..] };
         let outputs =
             self.runner.start(inputs, targets, places, is_checked, expected, |request| {
                 if is_fake {
-                    Ok((Run::queue_fake(bound.recorded, request)?, None))
+                    Ok((Run::queue_fake(bound.recorded(), request)?, None))
                 } else if program.options.force_dynamic_alloc {
                     let mut audit = is_checked.then(Audit::default);
-                    Ok((dynamic::queue(program, &bound, request, audit.as_mut())?, audit))
+                    Ok((dynamic::queue(program, bound, request, audit.as_mut())?, audit))
                 } else if is_checked {
-                    let (checked, audit) = Audit::of(program, bound.plan, bound.recorded)?;
+                    let (checked, audit) = Audit::of(program, &bound.plan, bound.recorded())?;
                     Ok((Run::queue(&checked, request)?, Some(audit)))
                 } else {
-                    Ok((Run::queue(bound.recorded, request)?, None))
+                    Ok((Run::queue(bound.recorded(), request)?, None))
                 }
             })?;
         self.runs += 1;

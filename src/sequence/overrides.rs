@@ -66,6 +66,7 @@ impl Sequence {
         Compiled {
             program: self.program,
             source: self.source,
+            prepared: self.prepared,
             signature: self.signature,
             verifier: self.verifier,
         } = compiled;

@@ -3,6 +3,7 @@
 //! The program has the host's copy of every constant, so all that was on the device can be made
 //! again, except the state.
 
+use super::instance::Fit;
 use super::{Runner, Sequence};
 use crate::base::error::{Error, Result};
 use crate::ir::Site;
@@ -72,8 +73,12 @@ impl Sequence {
         }
         let mut runner = Runner::new(&program)?;
         let marker = runner.take_over(&self.runner)?;
-        self.instance.start_over(&program, &runner.states);
+        let latest = self.instance.start_over(&program);
         (self.program, self.runner) = (program, runner);
+        if let Some(key) = latest {
+            // The new device may be a smaller one. That is for a run with these sizes to report.
+            _ = self.prepare_run(key, Fit::Exact);
+        }
         Ok(marker)
     }
 }

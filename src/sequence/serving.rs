@@ -33,6 +33,7 @@ impl Sequence {
         let mut sequence = Self {
             graph: self.graph,
             source: self.source.clone(),
+            prepared: self.prepared.clone(),
             signature: self.signature.clone(),
             instance: self.instance.sibling(&program),
             runner,
@@ -62,7 +63,19 @@ impl Sequence {
         let folded = shapes.iter().flat_map(|inputs| self.signature.folded_among(inputs));
         self.unfold(&Vec::from_iter(folded))?;
         let keys = shapes.into_iter().map(|inputs| self.signature.key_for_shapes(inputs));
-        self.instance.prepare_all(&self.program, &self.runner.states, keys.collect::<Result<_>>()?)
+        let keys: Vec<_> = keys.collect::<Result<_>>()?;
+        // Any of them may have the program specialised again, which changes the meaning of sizes.
+        let all = loop {
+            let rounds = self.program.shapes.corrections.rounds;
+            let all = keys
+                .iter()
+                .map(|key| Ok((key.clone(), self.adapt_to(key)?)))
+                .collect::<Result<_>>()?;
+            if rounds == self.program.shapes.corrections.rounds {
+                break all;
+            }
+        };
+        self.instance.prepare_all(&self.program, &self.runner.states, all)
     }
 
     /// Sets how many runs may be unfinished at once, and returns the former limit: at first 1,024.

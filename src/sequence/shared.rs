@@ -1,51 +1,50 @@
-//! What the instances of a sequence have in common. Each thing lasts as long as one of them uses it.
+//! The plans that the instances of a sequence have in common.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
 use crate::base::error::Result;
-use crate::ir::{Program, ValueId};
-use crate::node::Buffer;
-use crate::plan::{Plan, PlanKey};
+use crate::ir::{InputKey, Program};
+use crate::plan::{Capacity, Plan, Sizes};
 
-/// The program's constants, in each memory domain that cannot read them where they are.
-pub(super) type Weights = Mutex<HashMap<(ValueId, u64), Buffer>>;
-
-/// A plan, after the memory domains of its sites and its inputs. The former change with a recovery.
-type Entry = ((Vec<u64>, PlanKey), Weak<Plan>);
-
-#[derive(Clone, Default)]
-pub(super) struct Shared {
-    weights: Arc<Mutex<Weak<Weights>>>,
-    plans: Arc<Mutex<Vec<Entry>>>,
+/// What a plan was made for.
+#[derive(PartialEq)]
+struct Purpose {
+    /// Those of the program's sites, which change with a recovery.
+    domains: Vec<u64>,
+    key: InputKey,
+    has_room: bool,
 }
 
-impl Shared {
-    /// The same weights, for a program that must make plans of its own.
-    pub fn without_plans(&self) -> Self {
-        Self { weights: self.weights.clone(), plans: Arc::default() }
-    }
+/// Each lasts as long as one of the instances uses it.
+#[derive(Clone, Default)]
+pub(super) struct SharedPlans(Arc<Mutex<Vec<Entry>>>);
 
-    pub fn weights(&self) -> Arc<Weights> {
-        let mut known = self.weights.lock();
-        let weights = known.upgrade().unwrap_or_default();
-        *known = Arc::downgrade(&weights);
-        weights
-    }
+type Entry = (Purpose, Weak<Plan>);
 
+impl SharedPlans {
+    /// A plan for these sizes, with room for the symbols that `have_varied`, if that is given.
+    ///
     /// No lock is held while planning, so a new shape never holds up another instance.
-    pub fn plan(&self, program: &Program, key: &PlanKey) -> Result<Arc<Plan>> {
-        let domains = program.sites.iter().map(|site| site.node.properties().domain);
-        let sought = (domains.collect(), key.clone());
+    pub fn plan(
+        &self,
+        program: &Program,
+        key: &InputKey,
+        sizes: &Arc<Sizes>,
+        have_varied: Option<&[bool]>,
+    ) -> Result<Arc<Plan>> {
+        let domains = program.sites.iter().map(|site| site.node.properties().domain).collect();
+        let sought = Purpose { domains, key: key.clone(), has_room: have_varied.is_some() };
         let find = |(other, plan): &Entry| (*other == sought).then(|| plan.upgrade())?;
-        let known = self.plans.lock().iter().find_map(find);
+        let known = self.0.lock().iter().find_map(find);
         if let Some(plan) = known.filter(|plan| plan.is_current(&program.sites)) {
             return Ok(plan);
         }
-        let plan = Arc::new(Plan::new(program, key)?);
-        let mut plans = self.plans.lock();
+        let capacity =
+            have_varied.map_or_else(|| Capacity::exact(sizes), |it| Capacity::roomy(sizes, it));
+        let plan = Arc::new(Plan::new(program, sizes, &capacity)?);
+        let mut plans = self.0.lock();
         plans.retain(|(other, plan)| plan.strong_count() > 0 && *other != sought);
         plans.push((sought, Arc::downgrade(&plan)));
         Ok(plan)

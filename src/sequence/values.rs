@@ -7,9 +7,8 @@ use std::sync::{Arc, OnceLock};
 
 use crate::base::error::{Error, Result, ensure, invalid, listed, unsupported};
 use crate::base::tensor::{Tensor, TensorType};
-use crate::ir::{InputInfo, Program};
+use crate::ir::{InputInfo, InputKey, Program};
 use crate::node::DeviceTensor;
-use crate::plan::PlanKey;
 use crate::platform::sort_by_key;
 
 /// An input of a run. Tensors, and references to them, convert into it.
@@ -300,14 +299,14 @@ impl Signature {
     }
 
     /// The key of every run, if they all have the same.
-    pub fn fixed_key(&self) -> Result<PlanKey> {
+    pub fn fixed_key(&self) -> Result<InputKey> {
         let open = listed(self.static_sources().map(|source| source.input));
         ensure!(open.is_empty(), "shapes are not fixed, but depend on {open}");
         self.key_for_shapes([] as [(&str, PlanInput); 0])
     }
 
     /// Fails unless a run's inputs have the key `frozen`.
-    pub fn check_frozen(&self, frozen: &PlanKey, arranged: &[Option<Input>]) -> Result<()> {
+    pub fn check_frozen(&self, frozen: &InputKey, arranged: &[Option<Input>]) -> Result<()> {
         for (((info, _), frozen), given) in self.inputs.iter().zip(frozen).zip(self.key(arranged)?)
         {
             let (Some((ty, values)), Some((given, given_values))) = (frozen, given) else {
@@ -334,7 +333,7 @@ impl Signature {
         Ok(arranged)
     }
 
-    pub fn key(&self, arranged: &[Option<Input>]) -> Result<PlanKey> {
+    pub fn key(&self, arranged: &[Option<Input>]) -> Result<InputKey> {
         self.key_of(arranged.iter().map(|input| match input.as_ref()? {
             Input::Host(tensor) => Some((tensor.ty().clone(), Some(tensor))),
             Input::Device(tensor) => Some((tensor.ty().clone(), None)),
@@ -345,7 +344,7 @@ impl Signature {
     pub fn key_for_shapes(
         &self,
         given: impl IntoIterator<Item = (impl AsRef<str>, impl Into<PlanInput>)>,
-    ) -> Result<PlanKey> {
+    ) -> Result<InputKey> {
         let typed = |info: &InputInfo, input: PlanInput| {
             let (ty, value) = match input {
                 PlanInput::Shape(shape) => (TensorType::new(info.dtype, &shape)?, None),
@@ -402,7 +401,7 @@ impl Signature {
     fn key_of<'a>(
         &self,
         inputs: impl Iterator<Item = Option<(TensorType, Option<&'a Tensor>)>>,
-    ) -> Result<PlanKey> {
+    ) -> Result<InputKey> {
         let entries =
             self.inputs.iter().zip(inputs).map(|((info, need), input)| match (need, input) {
                 (Need::Nothing, _) | (_, None) => Ok(None),

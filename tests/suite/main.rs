@@ -31,6 +31,8 @@ mod frozen;
 mod hazards;
 mod interop;
 mod kernels;
+#[cfg(not(target_family = "wasm"))]
+mod layers;
 mod layout;
 mod life_cycle;
 mod limits;
@@ -62,6 +64,7 @@ mod savers;
 mod saving;
 mod sequences;
 mod serving;
+mod sizes;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod soak;
 mod state;

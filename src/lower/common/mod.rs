@@ -1,6 +1,7 @@
 //! What all devices share: operators that are built from a [`Target`](super::candidate::Target)'s
 //! primitives, and the geometry that the devices' own implementations start from.
 
+pub(crate) mod attention;
 pub(crate) mod chain;
 #[cfg(all(feature = "dist", not(target_family = "wasm")))]
 pub(crate) mod collective;
@@ -14,17 +15,17 @@ pub(crate) mod matmul;
 pub(crate) mod matmul_integer;
 pub(crate) mod matrices;
 pub(crate) mod movement;
+pub(crate) mod normalisation;
 pub(crate) mod quant;
 pub(crate) mod reduce;
 pub(crate) mod remap;
 pub(crate) mod resize;
 
 use super::candidate::{Candidate, candidates};
-use super::pattern::Pattern;
 use crate::ops::{
     Cast, Count, DepthToSpace, Dropout, DynamicQuantize, Flatten, Fused, KernelCall, Linear,
-    Narrow, Pad, Reduce, Repeat, Reshape, Resize, Shape, Slice, Split, Squeeze, Transpose,
-    Unsqueeze, WithEpilogue,
+    Narrow, Normalisation, Pad, Reduce, Repeat, Reshape, Resize, Shape, Slice, Split, Squeeze,
+    Transpose, Unsqueeze, WithEpilogue,
 };
 
 pub(crate) static PORTABLE: &[Candidate] = candidates! {
@@ -49,9 +50,9 @@ pub(crate) static PORTABLE: &[Candidate] = candidates! {
     Pad => remap::pad,
     Resize => resize::resize,
 
+    Normalisation => normalisation::weighted_apart,
     DynamicQuantize => quant::dynamic_quantize,
     Linear => quant::linear,
-    Pattern => crate::lower::pattern::lower_pattern,
 
     KernelCall => custom::user_kernel,
     #[cfg(all(feature = "dist", not(target_family = "wasm")))]

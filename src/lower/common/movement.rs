@@ -3,7 +3,7 @@
 use crate::base::error::{Result, unsupported};
 use crate::base::limits::MAX_RANK;
 use crate::base::tensor::Tensor;
-use crate::ir::{Operand, TensorInfo};
+use crate::ir::TensorInfo;
 use crate::lower::context::{Lowering, Slot};
 use crate::lower::walk::{Walk, strides};
 use crate::ops::{
@@ -132,7 +132,7 @@ pub(crate) fn concat_parts<'a>(
 /// The rows and columns of a Trilu, and the column at which the first row's right-hand part starts.
 pub(crate) fn triangle(upper: bool, cx: &Lowering<'_>) -> Result<([usize; 2], isize)> {
     let &[rows, columns] = cx.output().shape().last_chunk().expect("the rank is checked");
-    let diagonal = cx.inputs.get(1).map_or(Ok(vec![0]), Operand::integers)?[0];
+    let diagonal = cx.inputs[1].integers()?[0];
     let edge = diagonal.clamp(-(rows as i64) - 1, columns as i64) as isize + isize::from(!upper);
     Ok(([rows, columns], edge))
 }

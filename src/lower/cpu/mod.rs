@@ -13,12 +13,17 @@ pub(crate) mod reduce;
 pub(crate) mod spatial;
 pub(crate) mod weights;
 
+use movement::strided::copy_view;
+use quant::linear::spread;
+
 use super::candidate::{Candidate, Target, candidates};
+use super::common::attention::{has_no_keys, plain_attention, zeros};
 use super::common::chain::Chain;
 use super::common::custom::external;
 use super::common::fold::Fold;
 use super::common::index::{replaces_nothing, scatters_nothing};
 use super::common::movement::{View, same_bytes};
+use super::common::normalisation::has_row_weights;
 use super::common::quant::Spread;
 use super::common::remap::Remap;
 use super::common::resize::Blend;
@@ -26,8 +31,9 @@ use super::context::{Lowering, Slot};
 use crate::base::dtype::DType;
 use crate::ops::external::Extern;
 use crate::ops::{
-    ArgExtreme, BatchNorm, Concat, Conv, ConvTranspose, CumSum, Gather, MatMul, MatMulInteger,
-    Pool, Range, Relaid, ReplaceSlice, Scatter, Softmax, Trilu, WithEpilogue,
+    ArgExtreme, Attention, BatchNorm, Concat, Conv, ConvTranspose, CumSum, Gather, MatMul,
+    MatMulInteger, Normalisation, Pool, Range, Relaid, ReplaceSlice, Scatter, Softmax, Trilu,
+    WithEpilogue,
 };
 
 static CANDIDATES: &[Candidate] = candidates! {
@@ -55,7 +61,11 @@ static CANDIDATES: &[Candidate] = candidates! {
     ConvTranspose => spatial::conv_transpose::conv_transpose,
     Pool => spatial::pool::pool,
 
+    Attention => zeros if has_no_keys,
+    Attention => nn::attention::blocked_attention if nn::attention::has_short_heads,
+    Attention => plain_attention,
     BatchNorm => nn::batch_norm::batch_norm,
+    Normalisation => nn::normalisation::normalisation if has_row_weights,
     Softmax => nn::softmax::softmax,
 
     Extern => external,

@@ -11,19 +11,24 @@ pub(crate) mod reduce;
 pub(crate) mod rows;
 pub(crate) mod spatial;
 
+use movement::copy_view;
+use quant::spread;
+
 use super::candidate::{Candidate, Target, candidates};
+use super::common::attention::{has_no_keys, zeros};
 use super::common::chain::Chain;
 use super::common::fold::Fold;
 use super::common::index::{replaces_nothing, scatters_nothing};
 use super::common::movement::{View, same_bytes};
+use super::common::normalisation::has_row_weights;
 use super::common::quant::Spread;
 use super::common::remap::Remap;
 use super::common::resize::Blend;
 use super::context::{Lowering, Slot};
 use crate::base::dtype::DType;
 use crate::ops::{
-    ArgExtreme, BatchNorm, Concat, Conv, ConvTranspose, CumSum, Gather, MatMul, MatMulInteger,
-    Pool, Range, ReplaceSlice, Scatter, Softmax, Trilu,
+    ArgExtreme, Attention, BatchNorm, Concat, Conv, ConvTranspose, CumSum, Gather, MatMul,
+    MatMulInteger, Normalisation, Pool, Range, ReplaceSlice, Scatter, Softmax, Trilu,
 };
 
 static CANDIDATES: &[Candidate] = candidates! {
@@ -50,7 +55,10 @@ static CANDIDATES: &[Candidate] = candidates! {
     ConvTranspose => spatial::conv_transpose,
     Pool => spatial::pool,
 
+    Attention => zeros if has_no_keys,
+    Attention => nn::attention,
     BatchNorm => nn::batch_norm,
+    Normalisation => nn::normalisation if has_row_weights,
     Softmax => nn::softmax,
 };
 

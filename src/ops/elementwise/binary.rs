@@ -1,9 +1,11 @@
 //! Elementwise arithmetic on two tensors, with broadcasting.
 
+use std::hash::Hash;
+
 use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure};
 use crate::ir::{Assumptions, Identity, Kind, Operator, Precision, Shapes, Spelling, TensorInfo};
-use crate::ops::{Weighting, all_broadcast, all_numbers, broadcasts_to};
+use crate::ops::{all_broadcast, all_numbers, broadcasts_to};
 
 /// Integers wrap, and divide towards zero. Dividing one by zero is an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -70,12 +72,5 @@ impl Operator for Binary {
 
     fn precision(&self) -> Precision {
         Precision::Wide
-    }
-}
-
-impl Binary {
-    /// The arithmetic that an operator does, if it is of this kind.
-    pub fn of(operator: &dyn Operator) -> Option<Self> {
-        operator.downcast().or(operator.downcast().map(|it: &Weighting| &it.0)).copied()
     }
 }

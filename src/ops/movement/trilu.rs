@@ -1,11 +1,13 @@
 //! Keeping a triangle of each matrix.
 
+use std::hash::Hash;
+
 use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure};
 use crate::ir::{Assumptions, Identity, Operator, Role, Shapes, Spelling, TensorInfo};
 use crate::ops::{check_single, data_and_integers};
 
-/// Takes the matrices, and optionally the last diagonal to keep, counted up from the main one.
+/// Takes the matrices, and the last diagonal to keep, counted up from the main one.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Trilu {
     pub upper: bool,
@@ -31,7 +33,7 @@ impl Operator for Trilu {
 
     fn shapes(&self, inputs: &[TensorInfo], assume: &Assumptions) -> Result<Shapes> {
         ensure!(inputs[0].rank() >= 2, "expected matrices, not {}", inputs[0]);
-        inputs[1..].iter().try_for_each(|diagonal| check_single(diagonal, assume))?;
+        check_single(&inputs[1], assume)?;
         Ok(vec![inputs[0].shape.clone()])
     }
 

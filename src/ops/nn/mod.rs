@@ -1,9 +1,13 @@
 //! The layers of neural networks that are more than a matmul or an elementwise function.
 
+mod attention;
 mod batch_norm;
 mod dropout;
+mod normalisation;
 mod softmax;
 
+pub(crate) use attention::{Attention, Effect, Mask, in_order};
 pub(crate) use batch_norm::BatchNorm;
 pub(crate) use dropout::Dropout;
+pub(crate) use normalisation::Normalisation;
 pub(crate) use softmax::Softmax;

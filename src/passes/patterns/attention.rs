@@ -1,97 +1,134 @@
-//! Finding an [`Attention`].
+//! Finding an [`Attention`]: `softmax(masked(queries · keys × scale)) · values`.
 
-use super::{Found, Members, Search, split};
-use crate::ir::ValueId;
-use crate::lower::{Attention, Factor};
-use crate::ops::{Softmax, Transpose};
+use std::sync::Arc;
 
-pub(super) fn find(search: &Search<'_>, members: &mut Members, result: ValueId) -> Option<Found> {
-    let (mixed, order) = take_transpose(search, members, result);
-    let &[weights, values] = &search.take(members, mixed, "MatMul")?.inputs[..] else {
+use super::masks::take_mask;
+use super::{Found, Search};
+use crate::ir::{Expr, ValueId};
+use crate::ops::{
+    Attention, Binary, Comparison, Logic, MatMul, Repeat, Softmax, Transpose, axis, in_order,
+};
+
+pub(super) fn find(search: &mut Search<'_>, result: ValueId) -> Option<Found> {
+    let (mixed, result_order) = take_transpose(search, result);
+    let &[weights, values] = search.take(mixed, &MatMul::Stacked)? else { return None };
+    let unguarded = search.attempt(|search| take_guard(search, weights));
+    let (weights, readers) = unguarded.map_or((weights, 1), |weights| (weights, 3));
+    let (&Softmax { axis: along, log: false, .. }, &[mut scores]) = search.peek_any(weights)?
+    else {
         return None;
     };
-    let unguarded = take_guard(search, members, weights);
-    let (weights, readers) = unguarded.map_or((weights, 1), |weights| (weights, 3));
-    let (softmax, zeroes_nan) =
-        (search.take_shared(members, weights, "Softmax", readers)?, unguarded.is_some());
-    let (axis, masked) = (softmax.operator.downcast::<Softmax>()?.axis, softmax.inputs[0]);
+    let rank = search.shape(weights)?.len();
+    search.claim(weights, readers).filter(|()| axis(along, rank).ok() == rank.checked_sub(1))?;
 
-    let is_product = |id| search.producer(id, "MatMul").is_some();
-    let is_scores = |id, _| {
-        let scaling = ["Mul", "Div"].into_iter().find_map(|name| search.producer(id, name));
-        is_product(id) || scaling.is_some_and(|it| it.inputs.iter().any(|&id| is_product(id)))
+    let (mut masks, mut mask_inputs) = (Vec::new(), Vec::new());
+    while masks.len() < Attention::MAX_MASKS
+        && let Some((rest, mask, input)) = search.attempt(|search| take_mask(search, scores))
+    {
+        scores = rest;
+        masks.insert(0, mask);
+        mask_inputs.insert(0, input);
+    }
+    let mut scale = 1.0;
+    let scores = take_factor(search, scores, &mut scale);
+    let &[queries, keys] = search.take(scores, &MatMul::Stacked)? else { return None };
+    // Constants are better off packed.
+    let is_constant = |id: ValueId| {
+        search.program.values[id].known.as_ref().is_some_and(|it| it.memory().is_some())
     };
-    let (scaled, mask) = split(search.take_with(members, masked, "Add", is_scores), masked);
-    let mut factors = Vec::new();
-    let scores = take_factor(search, members, scaled, &mut factors);
-    let &[queries, keys] = &search.take(members, scores, "MatMul")?.inputs[..] else { return None };
-    // Those are better off packed.
-    if [keys, values]
-        .iter()
-        .any(|&id| search.program.values[id].known.as_ref().is_some_and(|it| it.memory().is_some()))
+    let is_a_stack =
+        |id| search.shape(id).is_some_and(|it| (2..=Attention::MAX_RANK).contains(&it.len()));
+    if [keys, values].into_iter().any(is_constant)
+        || ![queries, keys, values, mixed].into_iter().all(is_a_stack)
     {
         return None;
     }
 
-    let [queries, keys] = [queries, keys].map(|id| take_factor(search, members, id, &mut factors));
-    let operands = [queries, keys, values].map(|id| take_transpose(search, members, id));
-    Some(Box::new(move |number| {
-        factors.iter_mut().for_each(|factor| factor.value = number(factor.value));
-        let operands = operands.map(|(id, order)| (number(id), order));
-        let ([scores, weights, mixed], mask) =
-            ([scores, weights, mixed].map(number), mask.map(number));
-        Box::new(Attention {
-            operands,
-            factors,
-            mask,
-            axis,
-            zeroes_nan,
-            scores,
-            weights,
-            mixed,
-            order,
-        })
-    }))
+    let mut orders = [None, None, None];
+    let mut inputs = vec![queries, keys, values];
+    for (index, (input, order)) in inputs.iter_mut().zip(&mut orders).enumerate() {
+        // The keys may be scaled before they are transposed, or after.
+        let mut unscaled = |search: &mut Search<'_>, id| {
+            if index < 2 { take_factor(search, id, &mut scale) } else { id }
+        };
+        let transposed = unscaled(search, *input);
+        (*input, *order) = take_transpose(search, transposed);
+        *input = unscaled(search, *input);
+    }
+    let group = search.attempt(|search| {
+        let [keys, values] = [1, 2].map(|it| take_repeated_heads(search, inputs[it], &orders[it]));
+        let ((keys, group), (values, _)) = keys.zip(values).filter(|(a, b)| a.1 == b.1)?;
+        let heads = [inputs[1], inputs[2]].map(|it| Some(search.shape(it)?[1]));
+        (heads[0] == heads[1] && heads[0]?.number().is_some()).then_some(())?;
+        (inputs[1], inputs[2]) = (keys, values);
+        Some(group)
+    });
+    inputs.extend(mask_inputs);
+    let operator = Attention {
+        orders,
+        group: group.unwrap_or(1),
+        scale,
+        masks,
+        zeroes_nan: unguarded.is_some(),
+        result_order,
+    };
+    f32::is_normal(scale).then(|| Found { operator: Arc::new(operator), inputs })
 }
 
 /// The `x` of `where(x is NaN, 0, x)`, which PyTorch adds for rows that are wholly masked.
-fn take_guard(search: &Search<'_>, members: &mut Members, id: ValueId) -> Option<ValueId> {
-    let mut taken = Members::new();
-    let &[is_nan, zero, x] = &search.take(&mut taken, id, "Where")?.inputs[..] else { return None };
-    let is_number = search.take(&mut taken, is_nan, "Not")?.inputs[0];
-    search.take_with(&mut taken, is_number, "Equal", |a, b| [a, b] == [x; 2])?;
-    let is_zero =
-        search.is_scalar(zero, Some(0.0)) && search.program.constant(zero)?.ty().rank() <= 2;
-    is_zero.then(|| members.extend(taken)).map(|()| x)
+fn take_guard(search: &mut Search<'_>, id: ValueId) -> Option<ValueId> {
+    let &[is_nan, zero, x] = search.take(id, &Logic::Where)? else { return None };
+    let is_number = search.take(is_nan, &Logic::Not)?[0];
+    let is_guard =
+        search.take(is_number, &Comparison::Equal)? == [x; 2] && search.scalar(zero) == Some(0.0);
+    (is_guard && search.have_same_shape(id, x)).then_some(x)
 }
 
 /// What is transposed to give a value, and how; or else the value.
-fn take_transpose(
-    search: &Search<'_>,
-    members: &mut Members,
-    id: ValueId,
-) -> (ValueId, Option<Vec<i64>>) {
-    let mut take = || {
-        let transpose = search.producer(id, "Transpose")?.operator.downcast::<Transpose>()?;
-        let order = transpose.permutation.clone()?;
-        Some((search.take(members, id, "Transpose")?.inputs[0], Some(order)))
-    };
-    take().unwrap_or((id, None))
+fn take_transpose(search: &mut Search<'_>, id: ValueId) -> (ValueId, Option<Transpose>) {
+    let found = search.peek_any::<Transpose>(id).filter(|(it, _)| it.permutation.is_some());
+    match found.filter(|_| search.claim(id, 1).is_some()) {
+        Some((transpose, inputs)) => (inputs[0], Some(transpose.clone())),
+        None => (id, None),
+    }
 }
 
-/// What is scaled to give a value; or else the value. The factor may be a root of a size.
-fn take_factor(
-    search: &Search<'_>,
-    members: &mut Members,
-    id: ValueId,
-    factors: &mut Vec<Factor>,
-) -> ValueId {
-    let is_factor = |_, it| search.is_scalar(it, None) || search.producer(it, "Sqrt").is_some();
-    for (name, divides) in [("Mul", false), ("Div", true)] {
-        if let Some((scaled, value)) = search.take_with(members, id, name, is_factor) {
-            factors.push(Factor { value, divides });
+/// What is multiplied or divided by a constant to give a value; or else the value.
+fn take_factor(search: &mut Search<'_>, id: ValueId, scale: &mut f32) -> ValueId {
+    let is_factor = |search: &Search<'_>, scaled, it| {
+        search.scalar(it).is_some() && search.have_same_shape(scaled, id)
+    };
+    for operator in [Binary::Mul, Binary::Div] {
+        if let Some((scaled, factor)) = search.take_with(id, operator, &is_factor)
+            && let Some(factor) = search.scalar(factor)
+        {
+            *scale = if operator == Binary::Mul { *scale * factor } else { *scale / factor };
             return scaled;
         }
     }
     id
+}
+
+/// The tensor of `[batch, heads, rows, columns]` whose heads are each repeated to give a value, and
+/// how often. Exporters insert an axis after the heads, expand it, and merge the two.
+fn take_repeated_heads(
+    search: &mut Search<'_>,
+    id: ValueId,
+    order: &Option<Transpose>,
+) -> Option<(ValueId, usize)> {
+    let take_view = |search: &mut Search<'_>, id| {
+        let view = search.producer(id).filter(|it| it.operator.is_free())?;
+        search.claim(id, 1).map(|()| view.inputs[0])
+    };
+    let expanded = take_view(search, id)?;
+    let unsqueezed =
+        search.take(expanded, &Repeat::Expand).or_else(|| search.take(expanded, &Repeat::Tile))?[0];
+    let original = take_view(search, unsqueezed)?;
+    let [batch, heads, rows, columns] = search.shape(original)?[..] else { return None };
+    let group = *search.shape(expanded)?.get(2)?;
+    let is_repetition = search.shape(unsqueezed)? == [batch, heads, Expr::ONE, rows, columns]
+        && search.shape(expanded)? == [batch, heads, group, rows, columns]
+        && search.shape(id)? == [batch, heads * group, rows, columns];
+    let stays_second = in_order(order, vec![0, 1, 2, 3]).is_ok_and(|it| it[1] == 1);
+    Some((original, group.size().filter(|&it| it > 1 && is_repetition && stays_second)?))
 }

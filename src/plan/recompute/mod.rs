@@ -12,13 +12,13 @@ use blocks::Steps;
 
 use super::layout::lifetimes;
 use super::tighten::peak;
-use super::{Plan, PlanKey, lower};
+use super::{Plan, Relist};
 use crate::base::error::Result;
 use crate::ir::{Program, Role};
 use crate::platform::sort_by_key;
 
 /// Gives `plan`, which is lowered but not laid out, or one that needs less memory.
-pub(super) fn recompute(plan: Plan, program: &Program, key: &PlanKey) -> Result<Plan> {
+pub(super) fn recompute(plan: Plan, program: &Program, list: Relist<'_>) -> Result<Plan> {
     let (options, settings) = (&program.options, &program.options.sublinear_mem_config);
     let affordable = (settings.lb_memory as usize).saturating_mul(1 << 20);
     if !options.enable_sublinear_memory_opt || plan.peak() <= affordable {
@@ -27,7 +27,7 @@ pub(super) fn recompute(plan: Plan, program: &Program, key: &PlanKey) -> Result<
     let steps = Steps::new(program, &plan);
     let ends = search::best_ends(&steps, settings);
     let schedule = steps.schedule(&ends, &[]);
-    let mut best = lower_as(&schedule, &plan.order, program, key)?;
+    let mut best = lower_as(&schedule, &plan.order, program, list)?;
 
     // Bisects for how many of the costliest steps can keep their results after all.
     let mut repeated = repeats(&schedule);
@@ -36,7 +36,7 @@ pub(super) fn recompute(plan: Plan, program: &Program, key: &PlanKey) -> Result<
     while best.peak() <= affordable && fitting + 1 < too_many {
         let count = usize::midpoint(fitting, too_many);
         let other =
-            lower_as(&steps.schedule(&ends, &repeated[..count]), &plan.order, program, key)?;
+            lower_as(&steps.schedule(&ends, &repeated[..count]), &plan.order, program, list)?;
         if other.peak() <= affordable {
             (best, fitting) = (other, count);
         } else {
@@ -75,7 +75,12 @@ fn repeats(schedule: &[usize]) -> Vec<usize> {
 
 /// Lowers the operators that `schedule` picks from `order`. Once one has been repeated, its readers
 /// take the new results.
-fn lower_as(schedule: &[usize], order: &[usize], program: &Program, key: &PlanKey) -> Result<Plan> {
+fn lower_as(
+    schedule: &[usize],
+    order: &[usize],
+    program: &Program,
+    list: Relist<'_>,
+) -> Result<Plan> {
     let mut other = program.clone();
     other.nodes.clear();
     let mut latest = vec![None; program.values.len()];
@@ -96,7 +101,7 @@ fn lower_as(schedule: &[usize], order: &[usize], program: &Program, key: &PlanKe
         }
         other.nodes.push(node);
     }
-    let mut plan = lower::lower(&other, key)?;
+    let mut plan = list(&other)?;
     plan.tasks.iter_mut().for_each(|task| task.step = task.step.map(|it| order[schedule[it]]));
     Ok(plan)
 }

@@ -15,12 +15,15 @@ impl Sequence {
     /// [`Var::id`](crate::Var::id). The chunks are those of the latest plan; before any, there are
     /// some only if the inputs' shapes are fixed.
     pub fn to_json(&self) -> Result<String> {
-        let program = &self.program;
-        let chunks = match (self.instance.latest(), self.signature.fixed_key()) {
-            (Some(plan), _) => chunks(program, plan),
-            (None, Ok(key)) => chunks(program, &Plan::new(program, &key)?),
-            (None, Err(_)) => Vec::new(),
+        let planned = match (self.instance.latest(), self.signature.fixed_key()) {
+            (None, Ok(key)) => Some(self.plan_for(&key)?),
+            _ => None,
         };
+        let (program, plan) = match &planned {
+            Some((program, plan)) => (&**program, Some(plan)),
+            None => (&self.program, self.instance.latest()),
+        };
+        let chunks = plan.map_or(Vec::new(), |plan| chunks(program, plan));
         let by_id = |entries: Vec<(usize, String)>| {
             format!("{{{}}}", listed(entries.iter().map(|(id, it)| format!("\"{id}\": {it}"))))
         };
@@ -83,7 +86,10 @@ fn chunks(program: &Program, plan: &Plan) -> Vec<(usize, String)> {
         object(&[
             ("comp_node", text(&program.sites[storage.site].node)),
             ("size", storage.bytes.to_string()),
-            ("constant", matches!(storage.place, Place::Constant { .. }).to_string()),
+            (
+                "constant",
+                matches!(storage.place, Place::Constant { .. } | Place::Table(_)).to_string(),
+            ),
             ("arena", or_null(span.map(|it| it.chunk.to_string()))),
             ("offset", or_null(span.map(|it| it.offset.to_string()))),
             ("read_by", read_by),

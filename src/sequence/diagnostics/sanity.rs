@@ -44,7 +44,8 @@ impl Audit {
     /// The checked form of a static plan.
     pub fn of(program: &Program, plan: &Plan, recorded: &Recorded) -> Result<(Recorded, Self)> {
         let mut audit = Self::default();
-        let parts = |task: &Task| audit.parts(program, plan, task, &|id| recorded.region(id));
+        let parts =
+            |task: &Task| audit.parts(program, plan, task, &|id| recorded.memory.region(id));
         Ok((recorded.rewritten(plan, parts)?, audit))
     }
 
@@ -85,7 +86,11 @@ impl Audit {
                 self.seen.remove(&id);
             }
         }
-        Ok(before.into_iter().chain([Part::new(&task.work, region)]).chain(after).collect())
+        Ok(before
+            .into_iter()
+            .chain([Part::new(&plan.as_planned(), task, region)?])
+            .chain(after)
+            .collect())
     }
 
     /// Compares what the probes saw. The run must have succeeded.
@@ -139,6 +144,7 @@ fn label(program: &Program, task: &Task) -> Arc<str> {
             format!("the input {:?}", program.inputs[*index].0.name).into()
         }
         (Work::Output(index, _), _) => format!("the output {:?}", program.outputs[*index].0).into(),
+        (Work::Upload(_), _) => "an upload".into(),
         (_, Some(step)) => program.nodes[step].label.clone(),
         (Work::Command(_), None) => "an assignment".into(),
         (_, None) => "a transfer".into(),

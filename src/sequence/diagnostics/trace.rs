@@ -9,9 +9,10 @@ use crate::base::tensor::Tensor;
 use crate::ir::Site;
 use crate::node::{Marker, Pending};
 use crate::plan::{Plan, PlannedCommand, Segment};
+use crate::sequence::instance::Fit;
 use crate::sequence::run::queue::Run;
 use crate::sequence::run::recorded::Recorded;
-use crate::sequence::{Input, Outputs, Sequence, output_places};
+use crate::sequence::{Input, Outputs, Sequence};
 
 /// A run's outputs, and when each of its commands ran. See [`Sequence::trace`].
 ///
@@ -65,33 +66,23 @@ impl Sequence {
     }
 
     fn start_trace(&mut self, inputs: &[Option<Input>]) -> Result<(Marker, Trace)> {
-        let program = &self.program;
-        if program.options.force_dynamic_alloc {
+        if self.program.options.force_dynamic_alloc {
             return Err(unsupported!("a trace is of a fixed plan; turn force_dynamic_alloc off"));
         }
         self.runner.admit::<Tensor>()?;
-        if self.runner.has_failed() {
-            self.instance.discard_broken_memory();
-        }
-        let bound =
-            self.instance.prepare(program, &self.runner.states, self.signature.key(inputs)?)?;
-        let (plan, sites) = (bound.plan, &program.sites);
+        self.prepare_run(self.signature.key(inputs)?, Fit::Exact)?;
+        let (program, bound) = (&self.program, self.instance.current());
+        let (plan, sites, memory) = (&*bound.plan, &program.sites, bound.recorded().memory.clone());
         let singles = one_task_each(plan);
-        let leg =
-            |single: &Segment| bound.recorded.leg(plan, single, Some(&sites[single.site].node));
-        let recorded = Recorded {
-            legs: singles.iter().map(leg).collect::<Result<_>>()?,
-            regions: Vec::new(),
-            arenas: bound.recorded.arenas.clone(),
-            constants: bound.recorded.constants.clone(),
-        };
+        let leg = |single: &Segment| memory.leg(plan, single, Some(&sites[single.site].node));
+        let recorded = Recorded { legs: singles.iter().map(leg).collect::<Result<_>>()?, memory };
+
         let mut markers = Vec::new();
-        let outputs =
-            self.runner.start(inputs, &[], output_places(plan), false, None, |request| {
-                let (run, legs) = Run::queue_legs(&recorded, request)?;
-                markers = legs;
-                Ok((run, None))
-            })?;
+        let outputs = self.runner.start(inputs, &[], &bound.outputs, false, None, |request| {
+            let (run, legs) = Run::queue_legs(&recorded, request)?;
+            markers = legs;
+            Ok((run, None))
+        })?;
         self.runs += 1;
 
         let commands = plan.report(program).commands;

@@ -12,9 +12,8 @@ use parking_lot::Mutex;
 use crate::base::dtype::DType;
 use crate::base::error::{Error, Result, unsupported};
 use crate::base::tensor::Tensor;
-use crate::ir::{Options, Program, Site};
+use crate::ir::{InputKey, Options, Program, Site};
 use crate::node::Marker;
-use crate::plan::PlanKey;
 use crate::sequence::recovery::Successor;
 use crate::sequence::state::States;
 use crate::sequence::values::Signature;
@@ -28,7 +27,7 @@ struct Inner {
     /// The program as it was built.
     reference: Sequence,
     /// Each set of shapes so far, and whether a run has passed with it.
-    shapes: Vec<(PlanKey, Arc<AtomicBool>)>,
+    shapes: Vec<(InputKey, Arc<AtomicBool>)>,
 }
 
 /// What one run's outputs and states must be.
@@ -93,7 +92,7 @@ impl Verifier {
     /// passed.
     pub fn expect(
         &self,
-        key: &PlanKey,
+        key: &InputKey,
         inputs: &[Option<Input>],
         states: &States,
     ) -> Result<Option<Expected>> {

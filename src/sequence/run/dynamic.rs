@@ -20,7 +20,7 @@ use crate::sequence::state::States;
 /// has written to the state.
 pub(in crate::sequence) fn queue(
     program: &Program,
-    bound: &Bound<'_>,
+    bound: &Bound,
     request: &Request<'_>,
     audit: Option<&mut Audit>,
 ) -> Result<Run> {
@@ -39,7 +39,7 @@ fn queue_tasks(
     mut audit: Option<&mut Audit>,
 ) -> Result<Run> {
     let bound = values.bound;
-    let start = request.states.used_by(Job::default()).reading(&bound.recorded.constants);
+    let start = request.states.used_by(Job::default()).reading(&bound.recorded().memory.constants);
     let start = request.submit(request.own(), start)?;
     let mut spans: Vec<Option<[Marker; 2]>> = vec![None; request.sites.len()];
 
@@ -49,8 +49,8 @@ fn queue_tasks(
         values.has_written_state |= task.work.operands().1.iter().any(is_state);
         let region = |id| values.region(id);
         let parts = match &mut audit {
-            Some(audit) => audit.parts(program, bound.plan, task, &region)?,
-            None => vec![Part::new(&task.work, region)],
+            Some(audit) => audit.parts(program, &bound.plan, task, &region)?,
+            None => vec![Part::new(&bound.plan.as_planned(), task, &region)?],
         };
         let (reads, writes) = task.work.operands();
         let site_of = |part: &Part| request.site_for(task.site, part);
@@ -69,14 +69,14 @@ fn queue_tasks(
 
     let spans: Vec<_> = spans.into_iter().flatten().collect();
     let written = request.outputs.iter().flat_map(|(_, buffer)| buffer);
-    let end = request.last_job().reading(&bound.recorded.constants).overwriting(written);
+    let end = request.last_job().reading(&bound.recorded().memory.constants).overwriting(written);
     let end = spans.iter().fold(end, |job, [_, last]| job.after(last.clone()));
     Ok(Run { end: request.submit(request.own(), end)?, spans })
 }
 
 /// The memory of the values that are alive.
 struct Values<'a> {
-    bound: &'a Bound<'a>,
+    bound: &'a Bound,
     live: Vec<Option<Buffer>>,
     /// The last task that uses each storage.
     last_use: Vec<usize>,
@@ -84,7 +84,7 @@ struct Values<'a> {
 }
 
 impl<'a> Values<'a> {
-    fn new(bound: &'a Bound<'a>, states: &States) -> Self {
+    fn new(bound: &'a Bound, states: &States) -> Self {
         let mut last_use = vec![0; bound.plan.storages.len()];
         for (index, task) in bound.plan.tasks.iter().enumerate() {
             operands(task).for_each(|id| last_use[id] = index);
@@ -106,7 +106,7 @@ impl<'a> Values<'a> {
     ) -> Result<Vec<Marker>> {
         let mut moves = Vec::new();
         for id in operands(task) {
-            if self.bound.recorded.regions[id].is_none() && self.live[id].is_none() {
+            if self.bound.recorded().memory.regions[id].is_none() && self.live[id].is_none() {
                 let storage = &self.bound.plan.storages[id];
                 let (node, bytes) = (&program.sites[storage.site].node, storage.bytes);
                 let buffer = Buffer::uninitialised(node, bytes).or_else(|error| {
@@ -115,8 +115,13 @@ impl<'a> Values<'a> {
                         return Err(error);
                     }
                     program.options.log(1, format_args!("defragmenting {node} for {bytes} bytes"));
-                    let (buffer, moved) =
-                        defragment::compact(&mut self.live, self.bound.plan, node, bytes, request)?;
+                    let (buffer, moved) = defragment::compact(
+                        &mut self.live,
+                        &self.bound.plan,
+                        node,
+                        bytes,
+                        request,
+                    )?;
                     moves.push(moved);
                     Ok(buffer)
                 });
@@ -136,7 +141,7 @@ impl<'a> Values<'a> {
     fn region(&self, id: StorageId) -> Region {
         self.live[id]
             .as_ref()
-            .map_or_else(|| self.bound.recorded.region(id), |it| it.region().clone())
+            .map_or_else(|| self.bound.recorded().memory.region(id), |it| it.region().clone())
     }
 
     fn buffers(&self, ids: &[StorageId]) -> impl Iterator<Item = &Buffer> {

@@ -55,7 +55,8 @@ impl Run {
         let (own, sites, mut last) =
             (request.own(), request.sites, request.last_job_over(recorded));
         let (mut group, mut spans) = (JobGroup::default(), vec![None; sites.len()]);
-        let first = Job::default().reading(&recorded.constants).overwriting(&recorded.arenas);
+        let first =
+            Job::default().reading(&recorded.memory.constants).overwriting(&recorded.memory.arenas);
         let start = group.push(own, request.states.used_by(first), []);
         for leg in &recorded.legs {
             let node = &sites[leg.site].node;
@@ -80,8 +81,8 @@ impl Run {
     pub fn queue_fake(recorded: &Recorded, request: &Request<'_>) -> Result<Self> {
         let stateless = States::default();
         let request = Request { states: &stateless, ..*request };
-        let mut last = request.last_job().reading(&recorded.constants);
-        for arena in &recorded.arenas {
+        let mut last = request.last_job().reading(&recorded.memory.constants);
+        for arena in &recorded.memory.arenas {
             let fill = Op::Fill { to: arena.region().clone(), byte: 0 };
             let job = Job::default().overwriting([arena]).then(fill);
             last = last.after(request.submit(arena.node(), job)?);
@@ -120,7 +121,7 @@ impl<'a> Request<'a> {
     }
 
     fn last_job_over(&self, recorded: &'a Recorded) -> Job<'a> {
-        self.last_job().reading(&recorded.constants).overwriting(&recorded.arenas)
+        self.last_job().reading(&recorded.memory.constants).overwriting(&recorded.memory.arenas)
     }
 
     /// The site that does a part planned for `site`. The host cannot write to a device's buffer.

@@ -14,7 +14,7 @@ use crate::base::error::{Error, Result, invalid, listed};
 use crate::base::tensor::{Tensor, TensorType};
 use crate::ir::{Program, Site, SiteId};
 use crate::node::{Buffer, CompNode, DeviceTensor, ErrorSlot, Marker, Pending};
-use crate::plan::Plan;
+use crate::plan::OutputPlace;
 use crate::platform;
 use crate::sequence::diagnostics::sanity::Audit;
 use crate::sequence::diagnostics::verify::Expected;
@@ -55,26 +55,24 @@ pub(in crate::sequence) struct Runner {
     unreported: Arc<ErrorSlot>,
 }
 
-/// The type of each output of a plan, and the site that has it.
-pub(in crate::sequence) fn output_places(
-    plan: &Plan,
-) -> impl Iterator<Item = (&TensorType, SiteId)> {
-    plan.outputs.iter().zip(plan.output_sites())
-}
-
 /// A form in which a run gives its outputs.
 pub(in crate::sequence) trait Delivery: Clone + Into<Input> {
     /// Whether a future tells how the run ended.
     const IS_WATCHED: bool;
 
     /// Makes room for an output that `node` has, unless the caller gives a `target` for it.
-    fn allocate(node: &CompNode, ty: &TensorType, target: &Target) -> Result<(Destination, Self)>;
+    fn allocate(
+        node: &CompNode,
+        place: &OutputPlace,
+        target: &Target,
+    ) -> Result<(Destination, Self)>;
 }
 
 impl Delivery for Tensor {
     const IS_WATCHED: bool = true;
 
-    fn allocate(node: &CompNode, ty: &TensorType, _: &Target) -> Result<(Destination, Self)> {
+    fn allocate(node: &CompNode, place: &OutputPlace, _: &Target) -> Result<(Destination, Self)> {
+        let ty = &place.ty;
         cpu::check_fits(ty.bytes())?;
         let is_zeroed = node.properties().executes != Executes::HostTasks;
         // SAFETY: the CPU copies through the pointer, and only a run that did so is ever read.
@@ -89,10 +87,15 @@ impl Delivery for Tensor {
 impl Delivery for DeviceTensor {
     const IS_WATCHED: bool = false;
 
-    fn allocate(node: &CompNode, ty: &TensorType, target: &Target) -> Result<(Destination, Self)> {
+    fn allocate(
+        node: &CompNode,
+        place: &OutputPlace,
+        target: &Target,
+    ) -> Result<(Destination, Self)> {
+        let ty = &place.ty;
         let buffer = match target {
             Some(target) => targets::buffer_for(node, ty, target)?,
-            None => Buffer::uninitialised(node, ty.bytes())?,
+            None => Buffer::with_capacity(node, ty.bytes(), place.capacity)?,
         };
         let tensor = Self::new(buffer.clone(), ty.dtype(), ty.shape())?;
         Ok(((buffer.region().clone(), Some(buffer)), tensor))
@@ -167,13 +170,13 @@ impl Runner {
         self.flight.check_room()
     }
 
-    /// Has `queue` queue a run with outputs in these `places`. If the run is `audited`, it is
-    /// `queue` that gives the audit.
-    pub fn start<'a, T: Delivery>(
+    /// Allocates a run's outputs, and calls `queue` to queue its work. If the run is `audited`,
+    /// `queue` also gives the audit.
+    pub fn start<T: Delivery>(
         &mut self,
         inputs: &[Option<Input>],
         targets: &[Target],
-        places: impl Iterator<Item = (&'a TensorType, SiteId)>,
+        places: &[OutputPlace],
         audited: bool,
         expected: Option<Expected>,
         queue: impl FnOnce(&Request<'_>) -> Result<(Run, Option<Audit>)>,
@@ -181,10 +184,10 @@ impl Runner {
         let (sites, dispatchers, states) = (&self.sites, &self.dispatchers, &self.states);
         let (mut destinations, mut outputs) = (Vec::new(), Vec::new());
         let mut epilogue = Epilogue::default();
-        for ((name, callback), (ty, site)) in self.outputs.iter().zip(places) {
-            let site = &sites[if sites[site].is_stand_in { 0 } else { site }];
+        for ((name, callback), place) in self.outputs.iter().zip(places) {
+            let site = &sites[if sites[place.site].is_stand_in { 0 } else { place.site }];
             let target = targets.get(outputs.len()).unwrap_or(&None);
-            let (to, output) = T::allocate(&site.node, ty, target)
+            let (to, output) = T::allocate(&site.node, place, target)
                 .map_err(|error| error.within(format_args!("the output {name:?}")))?;
             if let Some(callback) = callback {
                 epilogue.calls.push((name.clone(), callback.clone(), output.clone().into()));

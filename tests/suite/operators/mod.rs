@@ -9,6 +9,7 @@ mod half_precision;
 mod in_place;
 mod indexing;
 mod layouts;
+mod masks;
 mod movement;
 mod patterns;
 mod products;

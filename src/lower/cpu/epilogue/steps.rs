@@ -92,7 +92,7 @@ impl Epilogue<'_> {
             [x, y] if y == self.before(member) && wanted == Binary::Add => x,
             _ => return None,
         };
-        (Binary::of(&**operator) == Some(wanted) && (1..self.sources.len()).contains(&other))
+        (operator.downcast() == Some(&wanted) && (1..self.sources.len()).contains(&other))
             .then_some(other)
     }
 

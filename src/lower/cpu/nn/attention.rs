@@ -9,18 +9,21 @@ use std::ops::Range;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytemuck::cast_slice;
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp, SimdUnaryOp};
 use rten_vecmath::Exp;
 
 use crate::backend::cpu::Args;
+use crate::base::error::Result;
+use crate::lower::common::attention::{Heads, last_diagonal};
 use crate::lower::common::matrices::Matrices;
 use crate::lower::context::{Lowering, Slot};
 use crate::lower::cpu::epilogue::registers::Destination;
 use crate::lower::cpu::layout::transposition::transpose;
 use crate::lower::cpu::linalg::tile::{MAX_PANEL_WIDTH, Tiles, panel_width};
-use crate::lower::table::table;
 use crate::lower::walk::Walk;
+use crate::ops::{Attention, Effect, Mask};
 use crate::platform::simd::{self, lanes, vectorised};
 
 /// The longest query or value that fits the stack.
@@ -29,46 +32,76 @@ const MAX_DEPTH: usize = 256;
 /// The keys whose scores stay in the first-level cache.
 const KEYS_AT_A_TIME: usize = 96;
 
-/// `softmax(queries · keys × scale + mask) · values`, for each head of a batch. No size is zero.
-pub(crate) struct Heads {
-    pub batch: Vec<usize>,
-    /// The numbers of queries and of keys, and the lengths of a query and of a value.
-    pub sizes: [usize; 4],
-    /// A row for each query, a column for each key, and a row for each value.
-    pub operands: [Matrices; 3],
-    pub mask: Option<Matrices>,
-    pub scale: f32,
-    /// Whether a row that the softmax would make NaN weighs nothing instead.
-    pub zeroes_nan: bool,
-    pub result: Matrices,
+/// Whether the queries and the values fit the stack.
+pub(crate) fn has_short_heads(operator: &Attention, cx: &Lowering<'_>) -> bool {
+    let last = |input: usize| {
+        let shape = cx.inputs[input].shape();
+        let order = operator.orders[input].as_ref().and_then(|it| it.permutation.as_ref()?.last());
+        shape[order.map_or(shape.len() - 1, |&it| it.rem_euclid(shape.len() as i64) as usize)]
+    };
+    (1..=MAX_DEPTH).contains(&last(0)) && last(2) <= MAX_DEPTH
 }
 
-/// An operand as the left one of [`Tiles`].
+pub(crate) fn blocked_attention(operator: &Attention, cx: &mut Lowering<'_>) -> Result<()> {
+    let heads = Heads::new(operator, cx)?;
+    let mut masks = Vec::new();
+    for (input, &mask) in (3..).zip(&operator.masks) {
+        masks.push(match mask {
+            Mask::Causal { effects, offset } => {
+                let offset = last_diagonal(&cx.inputs[input], offset)?;
+                (Mask::Causal { effects, offset }, heads.operands[0].clone())
+            }
+            _ => (mask, heads.broadcast(Slot::Input(input), cx.inputs[input].shape())),
+        });
+    }
+    let stacks = || heads.operands.iter().chain(masks.iter().map(|(_, it)| it));
+    let inputs = stacks().map(|it| it.slot).collect();
+    let walk = Matrices::walk(
+        &heads.batch,
+        std::array::from_fn(|it| stacks().nth(it).unwrap_or(&heads.result)),
+    );
+    let task = Task { heads, walk, masks, scale: operator.scale, zeroes_nan: operator.zeroes_nan };
+    cx.host_on(inputs, Slot::Output(0), move |args| {
+        task.run(args);
+        Ok(())
+    });
+    Ok(())
+}
+
+struct Task {
+    heads: Heads,
+    /// The offsets of the three operands and of the masks, and last that of the result.
+    walk: Walk<{ 4 + Attention::MAX_MASKS }>,
+    /// A causal one's offset includes its input.
+    masks: Vec<(Mask, Matrices)>,
+    scale: f32,
+    zeroes_nan: bool,
+}
+
+/// The offsets of a block of the keys or of the values, as the left operand of [`Tiles`].
 struct Left {
-    rows: Vec<usize>,
-    depth: Vec<usize>,
-    /// From its first element to past its last.
-    extent: usize,
+    rows: [usize; MAX_DEPTH],
+    depth: [usize; MAX_DEPTH],
 }
 
 impl Left {
-    /// The transpose of matrices that have `depth` rows.
-    fn new(matrices: &Matrices, [depth, rows]: [usize; 2]) -> Option<Self> {
-        let [depth_stride, row_stride] = matrices.strides;
-        Some(Self {
-            rows: table(rows, |row| row * row_stride).ok()?,
-            depth: table(depth, |k| k * depth_stride * size_of::<f32>()).ok()?,
-            extent: (rows - 1) * row_stride + (depth - 1) * depth_stride + 1,
-        })
+    /// For the transposes of matrices that have these strides, and at most these sizes.
+    fn new([depth_stride, row_stride]: [usize; 2], [depth, rows]: [usize; 2]) -> Self {
+        let mut left = Self { rows: [0; _], depth: [0; _] };
+        (0..).zip(&mut left.rows[..rows]).for_each(|(row, to)| *to = row * row_stride);
+        (0..)
+            .zip(&mut left.depth[..depth])
+            .for_each(|(k, to)| *to = k * depth_stride * size_of::<f32>());
+        left
     }
 
-    /// Adds the product of a part of `left` and a panel to `sums`.
-    fn multiply(&self, left: &[f32], part: [Range<usize>; 2], panel: &[f32], sums: &mut [f32]) {
-        let [rows, depth] = part;
-        let (rows, depth) = (&self.rows[rows], &self.depth[depth]);
+    /// Adds the product of `rows` by `depth` elements of `left` and a panel to `sums`.
+    fn multiply(&self, left: &[f32], [rows, depth]: [usize; 2], panel: &[f32], sums: &mut [f32]) {
+        let (rows, depth) = (&self.rows[..rows], &self.depth[..depth]);
         let vectors = panel.len() / depth.len() / lanes();
-        let width = vectors * lanes();
-        assert!(left.len() >= self.extent && sums.len() == rows.len() * width && vectors > 0);
+        let (width, last) =
+            (vectors * lanes(), rows[rows.len() - 1] + depth[depth.len() - 1] / size_of::<f32>());
+        assert!(last < left.len() && sums.len() == rows.len() * width && vectors > 0);
         let (sums, starts) = (sums.as_mut_ptr(), &mut [0; MAX_DEPTH][..rows.len()]);
         starts.iter_mut().zip((0..).step_by(width)).for_each(|(start, at)| *start = at);
         let (left, right, target) =
@@ -80,12 +113,12 @@ impl Left {
     }
 }
 
-struct Task {
-    heads: Heads,
-    /// The offsets of the three operands, the mask and the result.
-    walk: Walk<5>,
-    keys: Left,
-    values: Left,
+/// One head's part of a task's inputs.
+struct Head<'a> {
+    operands: [&'a [f32]; 3],
+    masks: [&'a [u8]; Attention::MAX_MASKS],
+    keys: &'a Left,
+    values: &'a Left,
 }
 
 #[repr(align(64))]
@@ -103,53 +136,91 @@ impl<const LEN: usize> Panel<LEN> {
     }
 }
 
-impl Heads {
-    /// Gives `None`, and emits nothing, if the queries or the values are too long, or the keys
-    /// too many.
-    pub fn emit(self, cx: &mut Lowering<'_>) -> Option<()> {
-        let ([_, count, depth, width], [q, k, v]) = (self.sizes, &self.operands);
-        if depth.max(width) > MAX_DEPTH {
-            return None;
-        }
-        let mask = self.mask.as_ref().unwrap_or(q);
-        let inputs = [q, k, v, mask].map(|it| it.slot).to_vec();
-        let task = Task {
-            walk: Matrices::walk(&self.batch, [q, k, v, mask, &self.result]),
-            keys: Left::new(k, [depth, count])?,
-            values: Left::new(v, [count, width])?,
-            heads: self,
-        };
-        cx.host_on(inputs, Slot::Output(0), move |args| {
-            task.run(args);
-            Ok(())
-        });
-        Some(())
-    }
-}
-
 impl Task {
     fn run(&self, args: &mut Args<'_>) {
-        let [queries, _, _, width] = self.heads.sizes;
-        let (inputs, threads) = ([0, 1, 2, 3].map(|index| args.input::<f32>(index)), args.threads);
-        let out = args.output::<f32>(0);
+        let ([queries, count, depth, width], [_, k, v]) = (self.heads.sizes, &self.heads.operands);
+        let (inputs, threads, out) = (args.inputs(), args.threads, args.output::<f32>(0));
         assert_eq!(out.len(), self.walk.len() * queries * width);
         let (out, step) = (AtomicPtr::new(out.as_mut_ptr()), panel_width());
-        let panels = queries.div_ceil(step);
+        let (panels, block) = (queries.div_ceil(step), count.min(KEYS_AT_A_TIME));
+        let (keys, values) =
+            (&Left::new(k.strides, [depth, block]), &Left::new(v.strides, [block, width]));
         threads.run(self.walk.len() * panels, &|index, _| {
             let (offsets, first) = (self.walk.offsets(index / panels), index % panels * step);
-            let head = [0, 1, 2, 3].map(|it| &inputs[it][offsets[it] as usize..]);
-            let to = out.load(Relaxed).wrapping_offset(offsets[4]);
+            let from =
+                |input: usize, size: usize| &inputs.get(input)[offsets[input] as usize * size..];
+            let operands = [0, 1, 2].map(|it| cast_slice(from(it, size_of::<f32>())));
+            let masks = std::array::from_fn(|it| match self.masks.get(it) {
+                Some((Mask::Added, _)) => from(3 + it, size_of::<f32>()),
+                Some((Mask::Flags(_), _)) => from(3 + it, 1),
+                _ => &[],
+            });
+            let to = out.load(Relaxed).wrapping_offset(offsets[offsets.len() - 1]);
             // SAFETY: the result's strides are a reordering of those of `out`, whose size has been
             // asserted; and no two indices give the same rows.
-            unsafe { self.attend(head, first..queries.min(first + step), to) };
+            unsafe {
+                self.attend(
+                    &Head { operands, masks, keys, values },
+                    first..queries.min(first + step),
+                    to,
+                )
+            };
         });
+    }
+
+    /// Masks the scores of some keys, each of which has a row of `columns`.
+    #[inline(always)]
+    fn mask(
+        &self,
+        head: &Head<'_>,
+        scores: &mut [f32],
+        columns: usize,
+        first_key: usize,
+        queries: &Range<usize>,
+    ) {
+        for (&(mask, Matrices { strides, .. }), from) in self.masks.iter().zip(head.masks) {
+            let rows = (first_key..).zip(scores.chunks_exact_mut(columns));
+            match mask {
+                Mask::Added => gather(
+                    scores,
+                    columns,
+                    &cast_slice(from)[first_key * strides[1]..],
+                    strides,
+                    queries,
+                ),
+                Mask::Flags(effects) => {
+                    for (key, row) in rows {
+                        let flags = &from[queries.start * strides[0] + key * strides[1]..];
+                        for (query, score) in row[..queries.len()].iter_mut().enumerate() {
+                            *score = affected(
+                                *score,
+                                effects[usize::from(flags[query * strides[0]] != 0)],
+                            );
+                        }
+                    }
+                }
+                Mask::Causal { effects: [ahead, behind], offset } => {
+                    for (key, row) in rows {
+                        let first_behind =
+                            (key as i64 - queries.start as i64).saturating_sub(offset);
+                        let (early, late) =
+                            row.split_at_mut(first_behind.clamp(0, columns as i64) as usize);
+                        early.iter_mut().for_each(|score| *score = affected(*score, ahead));
+                        late.iter_mut().for_each(|score| *score = affected(*score, behind));
+                    }
+                }
+            }
+        }
     }
 
     /// # Safety
     /// `out` must be the head's result, and nothing else may be using these rows of it.
     #[cfg_attr(for_size, optimize(speed), inline(never))]
-    unsafe fn attend(&self, [q, k, v, mask]: [&[f32]; 4], queries: Range<usize>, out: *mut f32) {
-        let Heads { sizes: [_, count, depth, width], scale, .. } = self.heads;
+    unsafe fn attend(&self, head: &Head<'_>, queries: Range<usize>, out: *mut f32) {
+        let ([_, count, depth, width], [q, k, v], scale) =
+            (self.heads.sizes, head.operands, self.scale);
+        let (key_step, value_step) =
+            (self.heads.operands[1].strides[1], self.heads.operands[2].strides[0]);
         let columns = queries.len().next_multiple_of(lanes());
         let [mut room, mut mixed] =
             [(); 2].map(|()| Panel::<{ MAX_DEPTH * MAX_PANEL_WIDTH }>::new());
@@ -170,22 +241,25 @@ impl Task {
         for first in (0..count).step_by(KEYS_AT_A_TIME) {
             let keys = first..count.min(first + KEYS_AT_A_TIME);
             let scores = scores.zeros(keys.len() * columns);
-            self.keys.multiply(k, [keys.clone(), 0..depth], panel, scores);
-            if let Some(Matrices { strides, .. }) = self.heads.mask {
-                gather(scores, columns, &mask[first * strides[1]..], strides, &queries);
-            }
+            head.keys.multiply(&k[first * key_step..], [keys.len(), depth], panel, scores);
+            self.mask(head, scores, columns, first, &queries);
             let (largest, totals) = (&mut largest[..columns], &mut totals[..columns]);
             simd::run(Weigh { scores, mixed, largest, totals });
-            self.values.multiply(v, [0..width, keys], scores, mixed);
+            head.values.multiply(&v[first * value_step..], [width, keys.len()], scores, mixed);
         }
 
-        if self.heads.zeroes_nan && totals[..queries.len()].iter().any(|&it| is_undefined(it)) {
+        if self.zeroes_nan && totals[..queries.len()].iter().any(|&it| is_undefined(it)) {
             // Nothing times an infinite value is still NaN.
             let nothing = room.zeros(width * columns);
             for first in (0..count).step_by(KEYS_AT_A_TIME) {
                 let keys = first..count.min(first + KEYS_AT_A_TIME);
                 let weights = scores.zeros(keys.len() * columns);
-                self.values.multiply(v, [0..width, keys], weights, nothing);
+                head.values.multiply(
+                    &v[first * value_step..],
+                    [width, keys.len()],
+                    weights,
+                    nothing,
+                );
             }
             for (column, total) in totals[..columns].iter_mut().enumerate() {
                 if is_undefined(*total) {
@@ -218,6 +292,14 @@ impl Task {
                 }
             }
         }
+    }
+}
+
+#[inline(always)]
+fn affected(score: f32, effect: Effect) -> f32 {
+    match effect {
+        Effect::Add(term) => score + term,
+        Effect::Set(value) => value,
     }
 }
 

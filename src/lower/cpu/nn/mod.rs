@@ -2,4 +2,5 @@
 
 pub(crate) mod attention;
 pub(crate) mod batch_norm;
+pub(crate) mod normalisation;
 pub(crate) mod softmax;

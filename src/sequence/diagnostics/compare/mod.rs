@@ -14,9 +14,10 @@ use rounding::{Suspects, nudged};
 use crate::base::error::{Result, ensure, invalid};
 use crate::base::tensor::Tensor;
 use crate::graph::{Graph, Var};
-use crate::ir::{InputInfo, Node, Operand, Program, Role, infer};
+use crate::ir::{Corrections, InputInfo, Node, Operand, Program, Role, infer};
 use crate::lower::evaluate;
 use crate::node::CompNode;
+use crate::plan::{Effort, Sizes, Solution};
 use crate::sequence::values::Signature;
 use crate::sequence::{Input, Sequence};
 
@@ -149,12 +150,43 @@ impl Comparer {
         self.walk(&self.program, reference, &inputs, &seen, &mut once, &mut comparison).await?;
         if comparison.difference.is_none() {
             seen.extend(self.program.nodes.iter().map(identity));
-            let mut rewritten = self.program.clone();
-            rewritten.simplify()?;
-            rewritten.fuse()?;
-            self.walk(&rewritten, reference, &inputs, &seen, &mut once, &mut comparison).await?;
+            self.walk(
+                &self.rewritten(&inputs)?,
+                reference,
+                &inputs,
+                &seen,
+                &mut once,
+                &mut comparison,
+            )
+            .await?;
         }
         Ok(comparison)
+    }
+
+    /// What compiling makes of the program, with all that follows from these inputs' sizes as constants.
+    fn rewritten(&self, inputs: &[Option<Tensor>]) -> Result<Program> {
+        let key = self
+            .signature
+            .key(&Vec::from_iter(inputs.iter().map(|it| it.clone().map(Input::Host))))?;
+        let (mut simplified, mut corrections) = (self.program.clone(), Corrections::default());
+        simplified.simplify()?;
+        loop {
+            let mut program = simplified.clone();
+            program.fuse(&corrections)?;
+            match Sizes::solve(&program, &key, Effort::Any)? {
+                Solution::Mispredicted(more) => corrections = more,
+                Solution::Sizes(sizes) => {
+                    let uses = program.use_counts();
+                    for (value, _) in
+                        program.values.iter_mut().zip(uses).filter(|&(_, uses)| uses > 0)
+                    {
+                        value.known =
+                            value.entry.map(|it| sizes.entry(it).clone()).or(value.known.take());
+                    }
+                    return Ok(program);
+                }
+            }
+        }
     }
 
     /// Runs `program` on the reference, and each operator that is not `seen` on its own node too.

@@ -1,0 +1,200 @@
+//! Attention as a batch of strided matrices, and its plain implementation.
+
+use super::chain::Chain;
+use super::elementwise::Elementwise;
+use super::matrices::Matrices;
+use super::movement::View;
+use crate::backend::Op;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
+use crate::base::tensor::{Tensor, TensorType};
+use crate::ir::{Operand, Operator};
+use crate::lower::context::{Lowering, Slot};
+use crate::lower::walk::strides;
+use crate::ops::{
+    Attention, Binary, Comparison, Effect, Logic, Mask, MatMul, Softmax, Trilu, in_order,
+};
+
+pub(crate) struct Heads {
+    /// The result's axes before its matrices.
+    outer: Vec<usize>,
+    /// The same, with the last split into groups and their members if heads share keys.
+    pub batch: Vec<usize>,
+    /// The numbers of queries and of keys, and the lengths of a query and of a value.
+    pub sizes: [usize; 4],
+    /// A row for each query, a column for each key, and a row for each value.
+    pub operands: [Matrices; 3],
+    pub result: Matrices,
+    group: usize,
+}
+
+impl Heads {
+    pub fn new(operator: &Attention, cx: &Lowering<'_>) -> Result<Self> {
+        let axes_of = |shape: &[usize]| Vec::from_iter(shape.iter().copied().zip(strides(shape)));
+        let (stored, group) = (axes_of(cx.output().shape()), operator.group);
+        let mut result = stored.clone();
+        for (axis, stored) in
+            in_order(&operator.result_order, (0..stored.len()).collect())?.into_iter().zip(stored)
+        {
+            result[axis] = stored;
+        }
+        let rank = result.len() - 2;
+        let outer = Vec::from_iter(result[..rank].iter().map(|&(len, _)| len));
+        let mut batch = outer.clone();
+        if let Some(heads) = batch.pop_if(|_| group > 1) {
+            batch.extend([heads / group, group]);
+        }
+
+        let [q, k, v] =
+            [0, 1, 2].map(|it| in_order(&operator.orders[it], axes_of(cx.inputs[it].shape())));
+        let axes = [q?, k?, v?];
+        let (depth, keys) = (axes[0][axes[0].len() - 1].0, axes[2][axes[2].len() - 2].0);
+        let operands = [0, 1, 2]
+            .map(|it| Matrices::new(Slot::Input(it), &axes[it], rank).grouped(group, it > 0));
+        let sizes = [result[rank].0, keys, depth, result[rank + 1].0];
+        let result = Matrices::new(Slot::Output(0), &result, rank).grouped(group, false);
+        Ok(Self { outer, batch, sizes, operands, result, group })
+    }
+
+    /// A row-major tensor that broadcasts to the scores.
+    pub fn broadcast(&self, slot: Slot, shape: &[usize]) -> Matrices {
+        Matrices::dense(slot, shape, self.outer.len()).grouped(self.group, false)
+    }
+
+    /// One row-major matrix of these sizes for each head.
+    pub fn dense(&self, slot: Slot, sizes: [usize; 2]) -> Matrices {
+        self.broadcast(slot, &[&self.outer[..], &sizes].concat())
+    }
+
+    pub fn type_of(&self, sizes: [usize; 2]) -> Result<TensorType> {
+        TensorType::new(DType::F32, &[&self.outer[..], &sizes].concat())
+    }
+}
+
+/// The result has elements, so only the number of values can be zero.
+pub(crate) fn has_no_keys(_: &Attention, cx: &Lowering<'_>) -> bool {
+    cx.inputs[2].ty.len() == 0
+}
+
+pub(crate) fn zeros(_: &Attention, cx: &mut Lowering<'_>) -> Result<()> {
+    cx.push(Op::Fill { to: Slot::Output(0), byte: 0 });
+    Ok(())
+}
+
+/// The last diagonal that a causal mask's second effect applies to, from its input.
+pub(crate) fn last_diagonal(input: &Operand, offset: i64) -> Result<i64> {
+    Ok(input.parameter()?.integer(0).saturating_add(offset))
+}
+
+/// One operator after another, with everything between them in memory.
+pub(crate) fn plain_attention(operator: &Attention, cx: &mut Lowering<'_>) -> Result<()> {
+    let heads = Heads::new(operator, cx)?;
+    let [queries, keys, depth, width] = heads.sizes;
+    let mut copy = |index: usize, sizes| -> Result<_> {
+        let (ty, from) = (heads.type_of(sizes)?, &heads.operands[index]);
+        let to = cx.scratch(ty.bytes());
+        if ty.len() > 0 {
+            cx.target().copy_view(cx, from.view(&heads.batch, sizes), DType::F32, from.slot, to);
+        }
+        Ok((to, Operand::unknown(ty)))
+    };
+    let (q, k, v) = (copy(0, [queries, depth])?, copy(1, [depth, keys])?, copy(2, [keys, width])?);
+    let apply = |cx: &mut Lowering<'_>,
+                 operator: &dyn Operator,
+                 inputs: &[(Slot, Operand)],
+                 ty: &TensorType| {
+        let (to, (slots, operands)): (_, (Vec<_>, Vec<_>)) =
+            (cx.quadratic_scratch(ty.bytes()), inputs.iter().cloned().unzip());
+        cx.redirected(&operands, &slots, (to, ty), &|cx| cx.lower(operator))
+            .map(|()| (to, Operand::unknown(ty.clone())))
+    };
+
+    let ty = heads.type_of([queries, keys])?;
+    let (scores, operand) = apply(cx, &MatMul::Stacked, &[q, k], &ty)?;
+    masked_scores(operator, cx, scores, &ty)?.store(cx, scores);
+    let weights = apply(
+        cx,
+        &Softmax { axis: -1, through_last: false, log: false },
+        &[(scores, operand)],
+        &ty,
+    )?;
+    if operator.zeroes_nan {
+        let zero = scalar(cx, 0.0);
+        let mut chain = Chain::over_slots(&[weights.1.clone(), zero.1], &[weights.0, zero.0]);
+        chain.push(&Comparison::Equal, vec![0, 0], TensorType::new(DType::Bool, ty.shape())?, None);
+        chain.push(&Logic::Where, vec![2, 0, 1], ty, None);
+        chain.store(cx, weights.0);
+    }
+    let (mixed, Operand { ty, .. }) =
+        apply(cx, &MatMul::Stacked, &[weights, v], &heads.type_of([queries, width])?)?;
+    let view =
+        View { start: 0, axes: in_order(&operator.result_order, View::whole(ty.shape()).axes)? };
+    cx.target().copy_view(cx, view, DType::F32, mixed, Slot::Output(0));
+    Ok(())
+}
+
+/// The chain that scales and masks the `scores`, whose type is `ty`.
+pub(crate) fn masked_scores(
+    operator: &Attention,
+    cx: &mut Lowering<'_>,
+    scores: Slot,
+    ty: &TensorType,
+) -> Result<Chain<'static>> {
+    let mut sources = vec![(scores, Operand::unknown(ty.clone())), scalar(cx, operator.scale)];
+    for (input, mask) in (3..).zip(&operator.masks) {
+        sources.push(match *mask {
+            Mask::Causal { offset, .. } => {
+                causal_flags(cx, ty, last_diagonal(&cx.inputs[input], offset)?)?
+            }
+            _ => (Slot::Input(input), cx.inputs[input].clone()),
+        });
+        if let Mask::Flags(effects) | Mask::Causal { effects, .. } = *mask {
+            sources.extend(effects.map(|(Effect::Add(it) | Effect::Set(it))| scalar(cx, it)));
+        }
+    }
+    let (slots, sources): (Vec<_>, Vec<_>) = sources.into_iter().unzip();
+    let mut chain = Chain::over_slots(&sources, &slots);
+    let mut link = |operator: &'static dyn Elementwise, operands: &[usize]| {
+        chain.push(operator, operands.into(), ty.clone(), None);
+        chain.values.len() - 1
+    };
+    let (mut score, mut source) = (link(&Binary::Mul, &[0, 1]), 2);
+    for mask in &operator.masks {
+        let (Mask::Flags(effects) | Mask::Causal { effects, .. }) = *mask else {
+            (score, source) = (link(&Binary::Add, &[score, source]), source + 1);
+            continue;
+        };
+        let [no, yes] = [0, 1].map(|it| match effects[it] {
+            Effect::Add(_) => link(&Binary::Add, &[score, source + 1 + it]),
+            Effect::Set(_) => source + 1 + it,
+        });
+        (score, source) = (link(&Logic::Where, &[source, yes, no]), source + 3);
+    }
+    Ok(chain)
+}
+
+/// A matrix that is true up to a diagonal.
+fn causal_flags(
+    cx: &mut Lowering<'_>,
+    scores: &TensorType,
+    diagonal: i64,
+) -> Result<(Slot, Operand)> {
+    let ty = TensorType::new(DType::Bool, &scores.shape()[scores.rank() - 2..])?;
+    let [ones, flags] = [(); 2].map(|()| cx.quadratic_scratch(ty.bytes()));
+    let one = cx.table(1, || Ok(Tensor::scalar(true)));
+    cx.target().copy_view(
+        cx,
+        View { start: 0, axes: vec![(ty.len(), [0])] },
+        DType::Bool,
+        one,
+        ones,
+    );
+    let inputs = [Operand::unknown(ty.clone()), Operand::known(Tensor::scalar(diagonal))];
+    cx.redirected(&inputs, &[ones], (flags, &ty), &|cx| cx.lower(&Trilu { upper: false }))?;
+    Ok((flags, Operand::unknown(ty)))
+}
+
+fn scalar(cx: &mut Lowering<'_>, value: f32) -> (Slot, Operand) {
+    let operand = Operand::known(Tensor::scalar(value));
+    (cx.table(size_of::<f32>(), move || Ok(Tensor::scalar(value))), operand)
+}

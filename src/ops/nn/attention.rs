@@ -1,0 +1,98 @@
+//! Scaled dot-product attention.
+
+use crate::base::dtype::DType;
+use crate::base::error::Result;
+use crate::ir::{Assumptions, Operator, Precision, Role, Shapes, TensorInfo};
+use crate::ops::{MatMul, Transpose, all_floats, broadcast};
+
+/// `softmax(masked(queries · keys × scale)) · values`, where the products and the masks broadcast
+/// as MatMul and Add do. It takes the queries, the keys and the values, and then one input for each
+/// mask.
+pub(crate) struct Attention {
+    /// The order in which the axes of the queries, the keys and the values are taken.
+    pub orders: [Option<Transpose>; 3],
+    /// For grouped-query attention: how many neighbouring heads share each head of the keys and of
+    /// the values. The heads are then the last axis before the matrices, and the second as stored.
+    pub group: usize,
+    pub scale: f32,
+    /// Applied in this order.
+    pub masks: Vec<Mask>,
+    /// Whether a row that the softmax would make NaN weighs nothing instead.
+    pub zeroes_nan: bool,
+    /// The order in which the result's axes are stored.
+    pub result_order: Option<Transpose>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Mask {
+    /// Its input is added to the scores.
+    Added,
+    /// Its input is of `bool`, and picks the second effect where it is true.
+    Flags([Effect; 2]),
+    /// Its input is one integer. The second effect applies where a key's position less its query's is
+    /// at most that plus `offset`.
+    Causal { effects: [Effect; 2], offset: i64 },
+}
+
+/// What a mask does to a score.
+#[derive(Clone, Copy)]
+pub(crate) enum Effect {
+    Add(f32),
+    Set(f32),
+}
+
+impl Attention {
+    pub const MAX_MASKS: usize = 3;
+    /// Of any operand. Grouping and a kernel's parameters need room beside the axes.
+    pub const MAX_RANK: usize = 6;
+}
+
+/// Whatever stands for some axes, in an order that may be their own.
+pub(crate) fn in_order<T: Copy>(order: &Option<Transpose>, axes: Vec<T>) -> Result<Vec<T>> {
+    match order {
+        Some(order) => order.permute(&axes),
+        None => Ok(axes),
+    }
+}
+
+impl Operator for Attention {
+    fn name(&self) -> &'static str {
+        "Attention"
+    }
+
+    fn dtypes(&self, inputs: &[DType]) -> Result<Vec<DType>> {
+        all_floats(&inputs[..3])
+    }
+
+    fn shapes(&self, inputs: &[TensorInfo], assume: &Assumptions) -> Result<Shapes> {
+        let operand = |index: usize| {
+            let mut shape = inputs[index].shape.clone();
+            if index > 0 && self.group > 1 {
+                shape[1] = shape[1] * self.group.into();
+            }
+            in_order(&self.orders[index], shape)
+        };
+        let product = |left, right| {
+            let factors = [left, right].map(|shape| TensorInfo::new(DType::F32, shape));
+            MatMul::Stacked.shapes(&factors, assume).map(|mut shapes| shapes.remove(0))
+        };
+        let mut scores = product(operand(0)?, operand(1)?)?;
+        for (input, _) in
+            inputs[3..].iter().zip(&self.masks).filter(|(_, it)| !matches!(it, Mask::Causal { .. }))
+        {
+            scores = broadcast(&scores, &input.shape, assume)?;
+        }
+        Ok(vec![in_order(&self.result_order, product(scores, operand(2)?)?)?])
+    }
+
+    fn role(&self, input: usize) -> Role {
+        match input.checked_sub(3).map(|it| self.masks[it]) {
+            Some(Mask::Causal { .. }) => Role::Parameter,
+            _ => Role::Data,
+        }
+    }
+
+    fn precision(&self) -> Precision {
+        Precision::Wide
+    }
+}

@@ -1,0 +1,164 @@
+//! Attention is one step however its masks are spelt, and whether or not its heads share keys.
+
+use crate::harness::*;
+
+conformance!(every_spelling_of_a_mask_is_recognised, grouped_heads_share_their_keys);
+tests!(long_attention_holds_no_scores, a_triangle_of_one_row_stays_a_mask);
+
+/// What a mask is made from.
+struct Parts {
+    scores: Var,
+    /// Whether each key is padding.
+    is_padding: Var,
+    /// A 1 for each pair of a query and a key.
+    ones: Var,
+}
+
+type Masking = fn(&Parts) -> Result<Var>;
+
+impl Parts {
+    fn number(&self, value: f32) -> Result<Var> {
+        self.scores.graph().constant(Tensor::scalar(value))?.cast(self.scores.dtype())
+    }
+
+    fn never(&self) -> Result<Var> {
+        self.number(f32::NEG_INFINITY)
+    }
+}
+
+/// The first four read the padding.
+const SPELLINGS: [Masking; 10] = [
+    |it| it.is_padding.select(&it.never()?, &it.scores),
+    |it| it.is_padding.not()?.select(&it.scores, &it.number(-1e4)?),
+    |it| it.scores.add(&it.is_padding.select(&it.never()?, &it.number(0.0)?)?),
+    |it| {
+        let causal = it.ones.tril(0)?.cast(DType::Bool)?.select(&it.scores, &it.number(-1e4)?)?;
+        it.is_padding.cast(causal.dtype())?.mul(&it.number(-1e4)?)?.add(&causal)
+    },
+    |it| it.ones.tril(2)?.cast(DType::Bool)?.select(&it.scores, &it.never()?),
+    |it| it.ones.tril(0)?.equal(&it.number(0.0)?)?.select(&it.never()?, &it.scores),
+    |it| it.ones.cast(DType::Bool)?.triu(1)?.unsqueeze([0, 1])?.select(&it.never()?, &it.scores),
+    |it| it.scores.add(&it.ones.mul(&it.never()?)?.triu(1)?),
+    |it| {
+        it.scores.add(&it.ones.tril(0)?.cast(DType::Bool)?.select(&it.number(0.0)?, &it.never()?)?)
+    },
+    |it| it.ones.triu(-1)?.cast(DType::Bool)?.select(&it.scores, &it.number(-3.0)?),
+];
+
+/// Four heads of queries, over `4 / group` of keys and values.
+fn attention(
+    node: &CompNode,
+    level: i64,
+    dtype: DType,
+    group: usize,
+    masking: Masking,
+) -> Result<Sequence> {
+    let graph = Graph::new(node);
+    graph.set_option("graph_opt_level", level)?;
+    let input = |name, heads: usize, rows: &str| {
+        graph.input(name, dtype, dims!["batch", heads, rows, "depth"])
+    };
+    let (q, k, v) =
+        (input("q", 4, "queries")?, input("k", 4 / group, "keys")?, input("v", 4 / group, "keys")?);
+    let size = |of: &Var, axis: i64| of.shape()?.slice(0, axis, axis + 1, 1);
+    let (batch, keys, depth) = (size(&k, 0)?, size(&k, 2)?, size(&k, 3)?);
+    let repeated = |x: &Var| {
+        let heads = graph.constant(vector(&[4i64]))?;
+        let expanded = x.unsqueeze([2])?.expand([1, 1, group as i64, 1, 1])?;
+        if group == 1 {
+            Ok(x.clone())
+        } else {
+            expanded.reshape_to(&Var::concat([&batch, &heads, &keys, &depth], 0)?)
+        }
+    };
+    let one = graph.constant(Tensor::scalar(1.0f32))?.cast(dtype)?;
+    let parts = Parts {
+        scores: q.matmul(&repeated(&k)?.transpose([0, 1, 3, 2])?)?.div(&one.add(&one)?)?,
+        is_padding: graph.input("is_padding", DType::Bool, dims!["batch", 1, 1, "keys"])?,
+        ones: one.expand_to(&Var::concat([&size(&q, 2)?, &keys], 0)?)?,
+    };
+    graph.compile([(
+        "y",
+        masking(&parts)?.softmax(-1)?.matmul(&repeated(&v)?)?.transpose([0, 2, 1, 3])?,
+    )])
+}
+
+/// Compares with the CPU's operators one by one, and gives the steps.
+async fn check(
+    node: &CompNode,
+    dtype: DType,
+    group: usize,
+    masking: Masking,
+    sizes: &[[usize; 3]],
+) -> Result<Vec<String>> {
+    let cpu = CompNode::load("cpu:default").await?;
+    let (mut plain, mut fused) =
+        (attention(&cpu, 1, dtype, group, masking)?, attention(node, 2, dtype, group, masking)?);
+    let steps = Vec::from_iter(fused.steps().map(|it| it.operator.to_owned()));
+    for &[queries, keys, depth] in sizes {
+        let mut inputs = Vec::new();
+        for (name, heads, rows) in
+            [("q", 4, queries), ("k", 4 / group, keys), ("v", 4 / group, keys)]
+        {
+            let floats = random(&[2, heads, rows, depth], inputs.len() as u64);
+            inputs.push((name, compute(&cpu, &[&floats], |it| it[0].cast(dtype)).await?));
+        }
+        inputs.push((
+            "is_padding",
+            tensor(&[2, 1, 1, keys], &Vec::from_iter((0..2 * keys).map(|it| it % keys % 3 == 1))),
+        ));
+        let (actual, expected) = (fused.run(inputs.clone()).await?, plain.run(inputs).await?);
+        assert_eq!(actual["y"].shape(), [2, queries, 4, depth]);
+        let tolerance = if dtype == DType::F32 { 1e-5 } else { 2e-3 };
+        assert_close(&actual["y"], &floats(&expected["y"]), tolerance, (&steps, queries, keys));
+    }
+    Ok(steps)
+}
+
+async fn every_spelling_of_a_mask_is_recognised(node: CompNode) -> Result<()> {
+    // The last is too deep for the CPU's blocks.
+    let sizes = [[5, 7, 8], [6, 6, 8], [70, 100, 8], [3, 4, 260]];
+    for (number, masking) in SPELLINGS.into_iter().enumerate() {
+        let steps = check(&node, DType::F32, 1, masking, &sizes).await?;
+        let is_whole =
+            steps.last().unwrap() == "Attention" && !steps.iter().any(|it| it == "Trilu");
+        assert!(is_whole && steps.len() <= 2, "spelling {number}: {steps:?}");
+    }
+    for masking in [SPELLINGS[0], SPELLINGS[7]] {
+        let steps = check(&node, DType::F16, 1, masking, &sizes[..1]).await?;
+        assert_eq!(Vec::from_iter(steps.iter().filter(|it| *it != "Cast")), ["Attention"]);
+    }
+    Ok(())
+}
+
+async fn grouped_heads_share_their_keys(node: CompNode) -> Result<()> {
+    for (group, masking) in [(2, SPELLINGS[0]), (4, SPELLINGS[5])] {
+        let sizes = [[1, 9, 8], [1, 10, 8], [20, 100, 8], [2, 3, 260]];
+        assert_eq!(check(&node, DType::F32, group, masking, &sizes).await?, ["Attention"]);
+    }
+    Ok(())
+}
+
+async fn long_attention_holds_no_scores() -> Result<()> {
+    let (node, shape) = (CompNode::load("cpu:default").await?, [1, 4, 10_000, 8]);
+    for masking in SPELLINGS {
+        let inputs = [("q", shape), ("k", shape), ("v", shape), ("is_padding", [1, 1, 1, 10_000])];
+        let bytes =
+            attention(&node, 2, DType::F32, 1, masking)?.plan(inputs)?.memory[0].arena_bytes;
+        assert!(bytes < 6 << 20, "{bytes}");
+    }
+    Ok(())
+}
+
+async fn a_triangle_of_one_row_stays_a_mask() -> Result<()> {
+    let masking: Masking = |it| {
+        it.ones.slice(0, 0, 1, 1)?.tril(2)?.cast(DType::Bool)?.select(&it.scores, &it.never()?)
+    };
+    let steps =
+        check(&CompNode::load("cpu:default").await?, DType::F32, 1, masking, &[[5, 7, 8]]).await?;
+    assert!(
+        steps.iter().any(|it| it == "Trilu") && steps.last().unwrap() == "Attention",
+        "{steps:?}"
+    );
+    Ok(())
+}
