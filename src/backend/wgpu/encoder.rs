@@ -26,9 +26,11 @@ pub(super) fn cost_of(dispatch: &Dispatch) -> u64 {
 
 /// Ends each pass, each run of copies and each submission as a [`Report`] needs.
 pub(super) struct Encoder<'a> {
-    device: &'a Device,
+    pub device: &'a Device,
     /// Kept open, so that neighbouring dispatches share it.
     pass: Option<wgpu::ComputePass<'static>>,
+    /// The pipeline that the pass has.
+    pipeline: Option<wgpu::ComputePipeline>,
     /// Whether anything has been copied since the last checkpoint.
     has_copies: bool,
     open: Option<Submission>,
@@ -45,18 +47,28 @@ struct Submission {
 
 impl<'a> Encoder<'a> {
     pub fn new(device: &'a Device) -> Self {
-        let (pass, has_copies, open, report, last_submitted) = Default::default();
-        Self { device, pass, has_copies, open, report, last_submitted }
+        let (pass, pipeline, has_copies, open, report, last_submitted) = Default::default();
+        Self { device, pass, pipeline, has_copies, open, report, last_submitted }
     }
 
-    /// The pass for one more dispatch, and whether it is a new one, which has no pipeline set.
-    pub fn for_dispatch(&mut self, cost: u64) -> (&mut wgpu::ComputePass<'static>, bool) {
+    /// Adds a dispatch, whose `cost` is in the unit of [`MAX_COST`].
+    pub fn dispatch(
+        &mut self,
+        pipeline: &wgpu::ComputePipeline,
+        bindings: &[wgpu::BindGroup],
+        [x, y, z]: [u32; 3],
+        cost: u64,
+    ) {
         self.make_room(cost);
-        let is_new = self.pass.is_none();
-        if is_new {
+        if self.pass.is_none() {
             self.pass = Some(self.begin_pass(None));
         }
-        (self.pass.as_mut().expect("it has been begun"), is_new)
+        let pass = self.pass.as_mut().expect("it has been begun");
+        if self.pipeline.as_ref() != Some(pipeline) {
+            pass.set_pipeline(self.pipeline.insert(pipeline.clone()));
+        }
+        (0..).zip(bindings).for_each(|(at, group)| pass.set_bind_group(at, group, &[]));
+        pass.dispatch_workgroups(x, y, z);
     }
 
     /// The encoder for one more copy, or anything else that is outside a pass.
@@ -65,6 +77,13 @@ impl<'a> Encoder<'a> {
         self.end_pass();
         self.has_copies = true;
         &mut self.submission().raw
+    }
+
+    /// Writes `bytes` to a buffer, after all that has been encoded so far.
+    pub fn write(&mut self, buffer: &wgpu::Buffer, offset: u64, bytes: &[u8]) {
+        // `write_buffer` overtakes commands that are not yet submitted.
+        self.flush();
+        self.device.queue.write_buffer(buffer, offset, bytes);
     }
 
     /// Has the device write the time to one of `queries`.
@@ -134,6 +153,7 @@ impl<'a> Encoder<'a> {
     }
 
     fn end_pass(&mut self) {
+        self.pipeline = None;
         if let Some(pass) = self.pass.take() {
             self.device.instruments.tally.increment(pass);
         }

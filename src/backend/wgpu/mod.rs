@@ -17,7 +17,9 @@ mod pipeline;
 mod recording;
 mod report;
 mod staging;
+mod steps;
 mod submission;
+mod tail;
 #[cfg(test)]
 #[path = "../../../tests/unit/wgpu.rs"]
 mod tests;
@@ -29,6 +31,7 @@ pub(super) use adapters::discover;
 use device::Device;
 #[cfg(feature = "wgpu-31")]
 pub(crate) use memory::{buffer, give_away};
+use recording::Recorded;
 
 use super::{Batch, Command, CompNodeBackend, Memory, Properties, Recording, sealed};
 use crate::base::error::Result;
@@ -65,13 +68,14 @@ impl CompNodeBackend for WgpuBackend {
 
     fn record(&self, commands: Vec<Command>) -> Result<Recording> {
         let commands = commands.into_iter().map(|command| command.0).collect();
-        let steps =
-            self.device.checked(|| recording::Steps::new(&self.device, commands), |_| ())?;
-        steps.map(Recording::new)
+        let recorded = self.device.checked(|| Recorded::new(&self.device, commands), |_| ())?;
+        recorded.map(Recording::new)
     }
 
-    fn rebind(&self, _: &Recording, _: Vec<(usize, Command)>) -> Result<Recording> {
-        Err(crate::base::error::unsupported!("this backend cannot rebind a recording yet"))
+    fn rebind(&self, recording: &Recording, changes: Vec<(usize, Command)>) -> Result<Recording> {
+        let original = recording.downcast::<Recorded>()?;
+        let rebound = self.device.checked(|| original.rebind(&self.device, changes), |_| ())?;
+        rebound.map(Recording::new)
     }
 
     fn submit(&self, batch: Batch) {

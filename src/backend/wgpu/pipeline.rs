@@ -1,6 +1,9 @@
 //! A shader's pipeline, and its bind groups.
 
-use crate::kernel::{Shader, Space};
+use wgpu::BufferUsages as Usage;
+
+use super::device::create_buffer;
+use crate::kernel::{Binding, Shader, Space};
 
 #[derive(Clone)]
 pub(super) struct Pipeline {
@@ -58,6 +61,33 @@ impl Pipeline {
             })
         };
         (0..).zip(&self.layouts).map(bind).collect()
+    }
+}
+
+/// A kernel of the backend's own, bound for good to one small buffer.
+pub(super) struct FixedKernel {
+    pub buffer: wgpu::Buffer,
+    pub pipeline: wgpu::ComputePipeline,
+    pub bindings: Vec<wgpu::BindGroup>,
+}
+
+impl FixedKernel {
+    /// The buffer has `len` bytes, and is the only binding in `source`.
+    pub fn new(device: &wgpu::Device, name: &str, source: &str, len: usize) -> Self {
+        let shader = Shader {
+            name: name.into(),
+            source: source.into(),
+            entry: "main".into(),
+            overrides: Vec::new(),
+            bindings: vec![Binding { group: 0, index: 0, space: Space::ReadWrite }],
+            raises_faults: false,
+            may_run_long: false,
+            native: Default::default(),
+        };
+        let buffer = create_buffer(device, len, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST);
+        let pipeline = Pipeline::new(device, &shader);
+        let bindings = pipeline.bind(device, &shader, &[buffer.as_entire_binding()]);
+        Self { buffer, pipeline: pipeline.raw, bindings }
     }
 }
 

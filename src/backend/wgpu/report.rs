@@ -11,42 +11,25 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use wgpu::BufferUsages as Usage;
-
-use super::device::{Device, create_buffer};
+use super::device::Device;
 use super::memory::Owned;
-use super::pipeline::Pipeline;
+use super::pipeline::FixedKernel;
 use super::staging;
 use super::transfer::WORD;
 use crate::base::error::Result;
-use crate::kernel::{Binding, Shader, Space, wgsl};
+use crate::kernel::wgsl;
 
 /// A counter on the device.
 pub(super) struct Tally {
-    buffer: wgpu::Buffer,
-    increment: wgpu::ComputePipeline,
-    bindings: wgpu::BindGroup,
+    kernel: FixedKernel,
     /// What it will be when all that has been encoded has run. One batch is encoded at a time.
     expected: AtomicU32,
 }
 
 impl Tally {
     pub fn new(device: &wgpu::Device) -> Self {
-        let shader = Shader {
-            name: "tally".into(),
-            source: wgsl!("runtime/tally").into(),
-            entry: "main".into(),
-            overrides: Vec::new(),
-            bindings: vec![Binding { group: 0, index: 0, space: Space::ReadWrite }],
-            raises_faults: false,
-            may_run_long: false,
-            native: Default::default(),
-        };
-        let buffer =
-            create_buffer(device, WORD, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST);
-        let pipeline = Pipeline::new(device, &shader);
-        let bindings = pipeline.bind(device, &shader, &[buffer.as_entire_binding()]).remove(0);
-        Self { buffer, increment: pipeline.raw, bindings, expected: AtomicU32::new(0) }
+        let kernel = FixedKernel::new(device, "tally", wgsl!("runtime/tally"), WORD);
+        Self { kernel, expected: AtomicU32::new(0) }
     }
 
     /// Starts a submission, whose last write must [`set`](Self::set) the number that this gives.
@@ -55,13 +38,13 @@ impl Tally {
     }
 
     pub fn set(&self, queue: &wgpu::Queue, number: u32) {
-        queue.write_buffer(&self.buffer, 0, &number.to_le_bytes());
+        queue.write_buffer(&self.kernel.buffer, 0, &number.to_le_bytes());
     }
 
     /// Ends a pass.
     pub fn increment(&self, mut pass: wgpu::ComputePass<'_>) {
-        pass.set_pipeline(&self.increment);
-        pass.set_bind_group(0, &self.bindings, &[]);
+        pass.set_pipeline(&self.kernel.pipeline);
+        pass.set_bind_group(0, &self.kernel.bindings[0], &[]);
         pass.dispatch_workgroups(1, 1, 1);
         self.expected.fetch_add(1, Relaxed);
     }
@@ -100,8 +83,8 @@ impl Report {
 
     /// Ends a run of copies.
     pub fn checkpoint(&mut self, device: &Device, encoder: &mut wgpu::CommandEncoder) {
-        let Tally { buffer, expected, .. } = &device.instruments.tally;
-        let index = self.append(device, encoder, buffer);
+        let Tally { kernel, expected } = &device.instruments.tally;
+        let index = self.append(device, encoder, &kernel.buffer);
         self.checkpoints.push((index, expected.load(Relaxed)));
     }
 

@@ -17,8 +17,10 @@ pub(super) struct Staging {
 }
 
 impl Staging {
-    const KEPT: usize = 16;
-    const LARGEST_KEPT: usize = 4 << 20;
+    /// Enough for a decoder to download all of its cache in every run.
+    const KEPT: usize = 256;
+    const KEPT_BYTES: u64 = 64 << 20;
+    const LARGEST_KEPT: usize = 32 << 20;
 
     pub fn new(max_allocation: usize) -> Self {
         let largest_kept = Self::LARGEST_KEPT.min(1 << max_allocation.ilog2());
@@ -38,19 +40,23 @@ impl Staging {
         buffer.0.unmap();
         if buffer.0.size() <= self.largest_kept as u64 {
             let mut free = self.free.lock();
-            if free.len() == Self::KEPT {
+            free.push(buffer);
+            while free.len() > Self::KEPT
+                || free.iter().map(|buffer| buffer.0.size()).sum::<u64>() > Self::KEPT_BYTES
+            {
                 free.remove(0);
             }
-            free.push(buffer);
         }
     }
 }
 
 pub(super) type Mapped = oneshot::Receiver<Result<(), wgpu::BufferAsyncError>>;
 
-pub(super) fn map_for_reading(buffer: &Owned) -> Mapped {
+/// Maps the first `len` bytes for reading. A browser copies all that is mapped.
+pub(super) fn map(buffer: &Owned, len: usize) -> Mapped {
     let (sender, mapped) = oneshot::channel();
-    buffer.0.map_async(wgpu::MapMode::Read, .., |outcome| _ = sender.send(outcome));
+    let len = len.next_multiple_of(WORD) as u64;
+    buffer.0.map_async(wgpu::MapMode::Read, ..len, |outcome| _ = sender.send(outcome));
     mapped
 }
 

@@ -12,10 +12,11 @@ use wgpu::BufferUsages as Usage;
 use super::device::{Device, Verdict, create_buffer};
 use super::encoder::Encoder;
 use super::memory::{self, Owned};
-use super::recording::Steps;
+use super::recording::Recorded;
 use super::report::{Report, Tally};
 use super::staging::{self, Mapped, Staging};
-use super::transfer::{WORD, leading_words};
+use super::tail::{Source, Tail};
+use super::transfer::WORD;
 use crate::backend::faults::{self, FaultRecord};
 use crate::backend::{Batch, Op, Region, TimeSpan};
 use crate::base::error::Result;
@@ -24,11 +25,12 @@ use crate::platform;
 /// When a batch started and ended, in the device's ticks.
 type Timestamps = [u64; 2];
 
-/// What a device keeps for observing its batches.
+/// What a device keeps for carrying out and observing its batches.
 pub(super) struct Instruments {
     /// See `faults.wgsl`.
     pub faults: wgpu::Buffer,
     pub tally: Tally,
+    pub tail: Tail,
     pub staging: Staging,
     clock: Option<Clock>,
 }
@@ -45,6 +47,7 @@ impl Instruments {
         Self {
             faults: create_buffer(device, size_of::<FaultRecord>(), usage),
             tally: Tally::new(device),
+            tail: Tail::new(device),
             staging: Staging::new(max_allocation),
             clock: has_clock.then(|| Clock::new(device)),
         }
@@ -99,7 +102,7 @@ struct Encoding<'a> {
     clock_started: bool,
     encoder: Encoder<'a>,
     /// Kept until they are submitted, with the memory that they use.
-    encoded: Vec<Arc<Steps>>,
+    encoded: Vec<Arc<Recorded>>,
     sources: Vec<Region>,
     downloads: Vec<Download>,
 }
@@ -126,7 +129,7 @@ impl<'a> Encoding<'a> {
                 Op::Copy { from, to } if from.as_host().is_some() => self.upload(&from, &to)?,
                 Op::Copy { from, to } if to.as_host().is_some() => self.download(from, to)?,
                 Op::Replay(recording) => self.encode(recording.downcast()?),
-                other => self.encode(Steps::new(self.device, vec![other])?.into()),
+                other => self.encode(Recorded::new(self.device, vec![other])?.into()),
             }
         }
         let (faults, clock) = (&self.device.instruments.faults, self.clock);
@@ -141,42 +144,55 @@ impl<'a> Encoding<'a> {
 
         let Self { encoder, encoded, downloads, .. } = self;
         let (report, index) = encoder.finish();
-        let staged = downloads.iter().map(|download| &download.staging).chain(&report.pages);
-        let mapped = staged.map(staging::map_for_reading).collect();
+        let staged = downloads.iter().map(|it| (&it.staging, it.skip + it.to.len));
+        let pages = report.pages.iter().map(|page| (page, page.0.size() as usize));
+        let mapped = staged.chain(pages).map(|(it, len)| staging::map(it, len)).collect();
         Ok(Submitted { index, started, encoded, downloads, report, faults_at, times_at, mapped })
     }
 
     fn encoder(&mut self) -> &mut Encoder<'a> {
+        self.start_clock();
+        &mut self.encoder
+    }
+
+    fn start_clock(&mut self) {
         if let Some(clock) = self.clock.filter(|_| !self.clock_started) {
             self.encoder.timestamp(&clock.queries, 0);
             self.clock_started = true;
         }
-        &mut self.encoder
     }
 
-    fn encode(&mut self, steps: Arc<Steps>) {
-        steps.encode(self.encoder());
-        self.encoded.push(steps);
+    fn encode(&mut self, recorded: Arc<Recorded>) {
+        self.start_clock();
+        recorded.encode(&mut self.encoder, &self.encoded);
+        self.encoded.push(recorded);
     }
 
     fn upload(&mut self, from: &Region, to: &Region) -> Result<()> {
         // SAFETY: the region keeps its memory alive, and whatever wrote to it has finished.
         let bytes = unsafe { &*from.as_host().expect("the caller checked") };
-        let (bulk, rest) = bytes.split_at(leading_words(to, true));
+        if !to.offset.is_multiple_of(WORD) {
+            let mut words = bytes.to_vec();
+            words.resize(bytes.len().next_multiple_of(WORD), 0);
+            let from = memory::temporary(self.device, bytes.len())?;
+            self.device.queue.write_buffer(memory::buffer(&from)?, 0, &words);
+            self.encode(
+                Recorded::new(self.device, vec![Op::Copy { from, to: to.clone() }])?.into(),
+            );
+            return Ok(());
+        }
+        let (buffer, offset) = (memory::buffer(to)?, to.offset as u64);
+        let (bulk, rest) = bytes.split_at(bytes.len() / WORD * WORD);
         if !bulk.is_empty() {
-            // `write_buffer` overtakes commands that are not yet submitted.
-            self.encoder.flush();
-            self.device.queue.write_buffer(memory::buffer(to)?, to.offset as u64, bulk);
-            self.sources.push(to.clone());
+            self.encoder.write(buffer, offset, bulk);
         }
         if !rest.is_empty() {
-            let mut words = rest.to_vec();
-            words.resize(rest.len().next_multiple_of(WORD), 0);
-            let from = memory::temporary(self.device, rest.len())?;
-            self.device.queue.write_buffer(memory::buffer(&from)?, 0, &words);
-            let copy = Op::Copy { from, to: to.slice(bulk.len(), rest.len()) };
-            self.encode(Steps::new(self.device, vec![copy])?.into());
+            let mut word = [0; WORD];
+            word[..rest.len()].copy_from_slice(rest);
+            let (tail, to) = (&self.device.instruments.tail, (buffer, offset + bulk.len() as u64));
+            tail.write(&mut self.encoder, Source::Host(word), to, rest.len() as u32);
         }
+        self.sources.push(to.clone());
         Ok(())
     }
 
@@ -198,7 +214,7 @@ struct Submitted {
     /// Absent in a browser, which makes progress without being polled.
     index: Option<wgpu::SubmissionIndex>,
     started: Duration,
-    encoded: Vec<Arc<Steps>>,
+    encoded: Vec<Arc<Recorded>>,
     downloads: Vec<Download>,
     report: Report,
     /// Where the fault record is in the report, and the timestamps if the batch is timed.
@@ -230,7 +246,7 @@ impl Submitted {
         }
 
         let record = value_at(&report, self.faults_at);
-        faults::check(record, self.encoded.iter().flat_map(|steps| &steps.fault_sites))?;
+        faults::check(record, self.encoded.iter().flat_map(|it| it.fault_sites()))?;
         let Some(times_at) = self.times_at else {
             return Ok(TimeSpan { start: self.started, end: platform::now() });
         };

@@ -12,8 +12,9 @@ pub(super) const WORD: usize = wgpu::COPY_BUFFER_ALIGNMENT as usize;
 /// The most that one dispatch writes, where the device can bind twice as much.
 const WINDOW: usize = 64 << 20;
 
-/// Rewrites a device-side command so that every copy is of whole words between two buffers, and
-/// every fill is of whole words with zero.
+/// Rewrites a device-side command so that every copy is between two buffers, every fill is with
+/// zero, and both start at the start of a word. Others become dispatches. Where they end does not
+/// matter; see `tail.rs`.
 pub(super) fn legalise(device: &Device, command: Op, legal: &mut Vec<Op>) -> Result<()> {
     match command {
         Op::Copy { from, to } if to.len > 0 && memory::buffer(&from)? == memory::buffer(&to)? => {
@@ -21,38 +22,23 @@ pub(super) fn legalise(device: &Device, command: Op, legal: &mut Vec<Op>) -> Res
             legalise(device, Op::Copy { from, to: between.clone() }, legal)?;
             legalise(device, Op::Copy { from: between, to }, legal)?;
         }
-        Op::Copy { from, to } => {
-            let bulk = leading_words(&to, from.offset % WORD == 0);
-            if bulk > 0 {
-                legal.push(Op::Copy { from: from.slice(0, bulk), to: to.slice(0, bulk) });
-            }
-            legal.extend(windows(device, bulk, to.len).map(|(start, len)| {
+        Op::Copy { from, to } if !(from.offset | to.offset).is_multiple_of(WORD) => {
+            legal.extend(windows(device, to.len).map(|(start, len)| {
                 write_bytes(device, Some(from.slice(start, len)), 0, to.slice(start, len))
             }));
         }
-        Op::Fill { to, byte } => {
-            let bulk = leading_words(&to, byte == 0);
-            if bulk > 0 {
-                legal.push(Op::Fill { to: to.slice(0, bulk), byte });
-            }
-            let rest = windows(device, bulk, to.len);
-            legal.extend(
-                rest.map(|(start, len)| write_bytes(device, None, byte, to.slice(start, len))),
-            );
+        Op::Fill { to, byte } if byte != 0 || !to.offset.is_multiple_of(WORD) => {
+            let fill = |(start, len)| write_bytes(device, None, byte, to.slice(start, len));
+            legal.extend(windows(device, to.len).map(fill));
         }
         other => legal.push(other),
     }
     Ok(())
 }
 
-/// The bytes at the start of `region` that WebGPU can write itself, if `allowed` to.
-pub(super) fn leading_words(region: &Region, allowed: bool) -> usize {
-    if allowed && region.offset.is_multiple_of(WORD) { region.len / WORD * WORD } else { 0 }
-}
-
-fn windows(device: &Device, start: usize, end: usize) -> impl Iterator<Item = (usize, usize)> {
+fn windows(device: &Device, len: usize) -> impl Iterator<Item = (usize, usize)> {
     let window = WINDOW.min(device.properties.max_binding / 2);
-    (start..end).step_by(window).map(move |at| (at, window.min(end - at)))
+    (0..len).step_by(window).map(move |at| (at, window.min(len - at)))
 }
 
 /// A dispatch that sets `to` to the bytes of `from`, or else to `byte`.
