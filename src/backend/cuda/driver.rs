@@ -16,7 +16,8 @@ use crate::backend::Executes;
 use crate::backend::vendor::blas::Blas;
 use crate::backend::vendor::context::{Context, Current, Handle, Owned};
 use crate::backend::vendor::driver::{
-    Abilities, Address, Driver, Failure, Function, KernelLaunch, Raw, from_milliseconds,
+    Abilities, Address, Driver, Failure, Function, GraphUpdates, KernelLaunch, Raw,
+    from_milliseconds,
 };
 use crate::backend::vendor::library::Status;
 use crate::backend::vendor::memory::Allocator;
@@ -29,7 +30,7 @@ use crate::kernel::{Module, Shader};
 /// A card's primary context, so that other CUDA code in the process shares our memory and we theirs.
 pub(super) struct CudaDriver {
     cuda: &'static Cuda,
-    api: &'static DriverApi,
+    pub api: &'static DriverApi,
     gpu: &'static Gpu,
     nvrtc: &'static Nvrtc,
     blas: Option<&'static BlasApi>,
@@ -236,23 +237,17 @@ impl Driver for CudaDriver {
     }
 
     unsafe fn end_capture(&self, cx: &Current<'_>, stream: Raw) -> Result<Option<Owned<Raw>>> {
-        let (api, mut graph, mut ready) = (self.api, null_mut(), null_mut());
-        // SAFETY: the pointers are to locals, and each graph is destroyed once.
-        unsafe {
-            let ended = api.cuStreamEndCapture(stream.cast(), &mut graph);
-            if ended.code == CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED as u32 {
-                return Ok(None);
-            }
-            cx.check(ended)?;
-            let graph = cx.own(graph, |cx, raw| cx.check(api.cuGraphDestroy(raw)));
-            cx.check(api.cuGraphInstantiateWithFlags(&mut ready, graph.raw(), 0))?;
-            Ok(Some(cx.own(ready as Raw, |cx, raw| cx.check(api.cuGraphExecDestroy(raw.cast())))))
-        }
+        // SAFETY: the caller's contract is the same.
+        Ok(unsafe { self.instantiate(cx, stream) }?.map(|graph| graph.executable))
     }
 
     unsafe fn launch_graph(&self, cx: &Current<'_>, stream: Raw, graph: Raw) -> Result<()> {
         // SAFETY: the caller's contract is the same.
         cx.check(unsafe { self.api.cuGraphLaunch(graph.cast(), stream.cast()) })
+    }
+
+    fn graph_updates(&self) -> Option<&dyn GraphUpdates> {
+        Some(self)
     }
 
     fn image(&self, shader: &Shader, module: &Module) -> Result<Vec<u8>> {

@@ -10,6 +10,7 @@ mod compiler;
 mod runtime;
 
 mod driver;
+mod graph;
 pub(crate) mod installation;
 #[cfg(feature = "dist")]
 mod nccl;

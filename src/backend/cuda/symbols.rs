@@ -7,8 +7,9 @@ use std::ffi::{c_char, c_void};
 
 use cudarc::cublas::sys::{self as cublas, cublasHandle_t, cublasMath_t, cublasOperation_t};
 use cudarc::driver::sys::{
-    self as driver, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction,
-    CUgraph, CUgraphExec, CUmodule, CUstream, CUstreamCaptureMode, CUuuid,
+    self as driver, CUDA_KERNEL_NODE_PARAMS, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr,
+    CUevent, CUfunction, CUgraph, CUgraphExec, CUgraphNode, CUmodule, CUstream,
+    CUstreamCaptureMode, CUstreamCaptureStatus, CUuuid,
 };
 use cudarc::nvrtc::sys as nvrtc;
 
@@ -55,6 +56,10 @@ symbols! {
         fn cuStreamDestroy_v2(stream: CUstream);
         fn cuStreamSynchronize(stream: CUstream);
         fn cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode);
+        fn cuStreamGetCaptureInfo_v2(
+            stream: CUstream, status: *mut CUstreamCaptureStatus, id: *mut u64, graph: *mut CUgraph,
+            dependencies: *mut *const CUgraphNode, count: *mut usize
+        );
         fn cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);
 
         fn cuEventCreate(event: *mut CUevent, flags: u32);
@@ -77,6 +82,9 @@ symbols! {
         fn cuGraphInstantiateWithFlags(executable: *mut CUgraphExec, graph: CUgraph, flags: u64);
         fn cuGraphDestroy(graph: CUgraph);
         fn cuGraphLaunch(executable: CUgraphExec, on: CUstream);
+        fn cuGraphExecKernelNodeSetParams_v2(
+            executable: CUgraphExec, node: CUgraphNode, params: *const CUDA_KERNEL_NODE_PARAMS
+        );
         fn cuGraphExecDestroy(executable: CUgraphExec);
     }
     plain {

@@ -12,7 +12,8 @@ use crate::backend::Executes;
 use crate::backend::vendor::blas::Blas;
 use crate::backend::vendor::context::{Context, Current, Handle, Owned};
 use crate::backend::vendor::driver::{
-    Abilities, Address, Driver, Failure, Function, KernelLaunch, Raw, from_milliseconds,
+    Abilities, Address, Driver, Failure, Function, GraphUpdates, KernelLaunch, Raw,
+    from_milliseconds,
 };
 use crate::backend::vendor::library::Status;
 use crate::backend::vendor::memory::Allocator;
@@ -253,6 +254,13 @@ impl Driver for RocmDriver {
     unsafe fn launch_graph(&self, cx: &Current<'_>, stream: Raw, graph: Raw) -> Result<()> {
         // SAFETY: the caller's contract is the same.
         cx.check(unsafe { self.api.hipGraphLaunch(graph, stream) })
+    }
+
+    /// `hipGraphExecKernelNodeSetParams` is not used. Each call takes new device memory for the
+    /// arguments and keeps it until the graph is destroyed, so a decoder would run out. Nor does HIP
+    /// promise to leave launches in flight alone.
+    fn graph_updates(&self) -> Option<&dyn GraphUpdates> {
+        None
     }
 
     fn image(&self, shader: &Shader, module: &Module) -> Result<Vec<u8>> {

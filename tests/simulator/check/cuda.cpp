@@ -46,13 +46,29 @@ struct Rig {
   void clear(CUstream on) { cuMemsetD8Async(memory, 0, kBytes, on); }
 
   CUgraphExec record() {
-    CUgraph graph;
     CUgraphExec executable;
     cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
     launch(memory);
+    node = last_node();
     cuStreamEndCapture(stream, &graph);
     cuGraphInstantiateWithFlags(&executable, graph, 0);
     return executable;
+  }
+
+  CUgraphNode last_node() {
+    CUstreamCaptureStatus status;
+    const CUgraphNode* nodes;
+    size_t count;
+    cuStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &count);
+    EXPECT(status == CU_STREAM_CAPTURE_STATUS_ACTIVE && count == 1);
+    return nodes[0];
+  }
+
+  void update(CUgraphExec executable, CUgraphNode target, unsigned grid_x) {
+    unsigned long long bytes = kBytes;
+    void* parameters[] = {&memory, &bytes};
+    CUDA_KERNEL_NODE_PARAMS params = {function, grid_x, 1, 1, 4, 1, 1, 0, parameters, {}, {}, {}};
+    cuGraphExecKernelNodeSetParams(executable, target, &params);
   }
 
   // Squares the 2 by 2 matrix at the start of `memory`.
@@ -77,6 +93,9 @@ struct Rig {
   CUmodule module;
   CUfunction function;
   cublasHandle_t blas;
+  // Of the latest recording.
+  CUgraph graph;
+  CUgraphNode node;
 };
 
 const Case<Rig> kCases[] = {
@@ -168,6 +187,39 @@ const Case<Rig> kCases[] = {
        else r.clear(r.stream);
        for (int turn = 0; turn < 3; turn++) cuGraphLaunch(graph, r.stream);
        EXPECT(r.read<unsigned>(0) == 3);
+     }},
+    {"not a node of a live graph",
+     [](Rig& r, bool wrong) {
+       CUgraphExec executable = r.record();
+       if (wrong) cuGraphDestroy(r.graph);
+       r.update(executable, r.node, 1);
+     }},
+    {"not of the graph that was instantiated",
+     [](Rig& r, bool wrong) {
+       CUgraphExec first = r.record(), second = r.record();
+       r.update(wrong ? first : second, r.node, 1);
+     }},
+    {"not a kernel's launch",
+     [](Rig& r, bool wrong) {
+       CUgraphExec executable;
+       cuStreamBeginCapture(r.stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+       wrong ? r.clear(r.stream) : r.launch(r.memory);
+       CUgraphNode node = r.last_node();
+       cuStreamEndCapture(r.stream, &r.graph);
+       cuGraphInstantiateWithFlags(&executable, r.graph, 0);
+       r.update(executable, node, 1);
+     }},
+    {"a grid of 0",
+     [](Rig& r, bool wrong) {
+       // An update reaches the next launch, and not the one that is queued.
+       CUgraphExec executable = r.record();
+       compnode_sim_hold(true);
+       r.clear(r.stream);
+       cuGraphLaunch(executable, r.stream);
+       r.update(executable, r.node, wrong ? 0 : 4);
+       cuGraphLaunch(executable, r.stream);
+       compnode_sim_hold(false);
+       EXPECT(r.read<unsigned>(0) == 5);
      }},
     {"another thread is capturing",
      [](Rig& r, bool wrong) {

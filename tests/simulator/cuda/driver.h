@@ -44,6 +44,9 @@ int driver_version();
 std::shared_ptr<Context> context_of(CUcontext handle);
 int device_count();
 void check_device(CUdevice device);
+// The work of a kernel's launch, whether on a stream or in a graph.
+Work checked_launch(const std::shared_ptr<Context>& context, CUfunction function, Extent grid,
+                    Extent block, unsigned shared_bytes, void** parameters, void** extra);
 
 }  // namespace sim::cuda
 

@@ -33,17 +33,24 @@ CUresult cuModuleUnload(CUmodule module) {
   return call.refusal();
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                        CUstream stream, void** parameters, void** extra) {
-  ENTER(context);
+Work sim::cuda::checked_launch(const std::shared_ptr<Context>& context, CUfunction function,
+                               Extent grid, Extent block, unsigned shared_bytes, void** parameters,
+                               void** extra) {
   auto module = objects().functions[function]->module;
-  Extent grid = {grid_x, grid_y, grid_z}, block = {block_x, block_y, block_z};
   check_geometry(grid, kMaxGrid, block, kMaxBlock);
   SIM_REQUIRE(!shared_bytes && !extra, "dynamic shared memory and `extra` are not simulated");
 
   auto arguments = gather_arguments(*module->code, parameters);
   SIM_REQUIRE(arguments.size() * 8 <= 32764, "the kernel has too many parameters");
-  launch(*call.stream(stream), module, grid, block, std::move(arguments));
+  return launch_of(context, module, grid, block, std::move(arguments));
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void** parameters, void** extra) {
+  ENTER(context);
+  Extent grid = {grid_x, grid_y, grid_z}, block = {block_x, block_y, block_z};
+  call.stream(stream)->submit(
+      checked_launch(call.context(), function, grid, block, shared_bytes, parameters, extra));
   return CUDA_SUCCESS;
 }

@@ -133,7 +133,9 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph,
   ENTER(context);
   SIM_REQUIRE(flags <= CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH,
               "flags %#llx are not simulated", flags);
-  out(executable) = objects().executables.add(std::make_shared<Graph>(*objects().graphs[graph]));
+  auto copy = std::make_shared<Graph>(*objects().graphs[graph]);
+  copy->source = objects().graphs[graph];
+  out(executable) = objects().executables.add(copy);
   return CUDA_SUCCESS;
 }
 

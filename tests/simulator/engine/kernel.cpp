@@ -90,14 +90,14 @@ std::function<void()> as_kernel(std::function<const char*()> run) {
   };
 }
 
-void launch(Stream& stream, const std::shared_ptr<Module>& module, Extent grid, Extent block,
-            std::vector<unsigned long long> arguments) {
-  const auto& context = stream.context();
+Work launch_of(const std::shared_ptr<Context>& context, const std::shared_ptr<Module>& module,
+               Extent grid, Extent block, std::vector<unsigned long long> arguments) {
   module->check_alive();
   SIM_REQUIRE(module->context == context, "the kernel and the stream are of different contexts");
   SIM_REQUIRE(arguments.size() % 2 == 0, "the kernel's arguments are not pointers and lengths");
 
   Work work;
+  work.is_launch = true;
   work.accesses.push_back({module, 0, 1, Mode::read});
   for (size_t index = 0; index < arguments.size(); index += 2) {
     auto& address = arguments[index];
@@ -111,7 +111,7 @@ void launch(Stream& stream, const std::shared_ptr<Module>& module, Extent grid, 
   work.run = as_kernel([=, code = module->code] {
     return code->launch(grid.data(), block.data(), arguments.data());
   });
-  stream.submit(std::move(work));
+  return work;
 }
 
 }  // namespace sim

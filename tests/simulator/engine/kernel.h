@@ -46,7 +46,7 @@ std::vector<unsigned long long> gather_arguments(const Code& code, void** parame
 std::function<void()> as_kernel(std::function<const char*()> run);
 
 // The arguments are pairs of an address and a length in bytes.
-void launch(Stream& stream, const std::shared_ptr<Module>& module, Extent grid, Extent block,
-            std::vector<unsigned long long> arguments);
+Work launch_of(const std::shared_ptr<Context>& context, const std::shared_ptr<Module>& module,
+               Extent grid, Extent block, std::vector<unsigned long long> arguments);
 
 }  // namespace sim

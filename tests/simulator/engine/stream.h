@@ -19,6 +19,8 @@ struct Work {
   std::vector<Access> accesses = {};
   // Whether it is the caller's code, which thereby learns that all earlier work is done.
   bool is_callback = false;
+  // Whether it is a launch of the caller's own kernel, which a graph may let the caller update.
+  bool is_launch = false;
 };
 
 struct Graph {
@@ -26,6 +28,8 @@ struct Graph {
   std::vector<Work> nodes = {};
   // Launches of one graph never overlap.
   Frontier last_launch = {};
+  // For an executable graph that can be updated, the graph that it was instantiated from.
+  std::weak_ptr<Graph> source = {};
 };
 
 // Which threads a capture keeps from calls that could not be captured.
@@ -62,6 +66,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   void launch(Graph& graph);
 
   bool is_capturing() const { return capture_ != nullptr; }
+  const std::shared_ptr<Graph>& capture() const { return capture_; }
   void begin_capture(CaptureMode mode);
   std::shared_ptr<Graph> end_capture();
 

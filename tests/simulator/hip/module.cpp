@@ -85,6 +85,6 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsign
   auto arguments =
       extra ? unpack_arguments(*module->code, extra) : gather_arguments(*module->code, parameters);
   SIM_REQUIRE(arguments.size() * 8 <= 4096, "the kernel has too many parameters");
-  launch(*call.stream(stream), module, grid, block, std::move(arguments));
+  call.stream(stream)->submit(launch_of(call.context(), module, grid, block, std::move(arguments)));
   return hipSuccess;
 }

@@ -46,7 +46,12 @@ async fn a_missing_symbol_is_named(vendor: DeviceType) -> Result<()> {
         return assert_named(vendor).await;
     }
     let symbols: &[_] = match vendor {
-        DeviceType::Cuda => &["cuDriverGetVersion", "cuGraphLaunch", "nvrtcGetCUBINSize"],
+        DeviceType::Cuda => &[
+            "cuDriverGetVersion",
+            "cuGraphExecKernelNodeSetParams_v2",
+            "cuGraphLaunch",
+            "nvrtcGetCUBINSize",
+        ],
         DeviceType::Rocm => {
             &["hipRuntimeGetVersion", "hipGetDevicePropertiesR0600", "hiprtcGetCode"]
         }
