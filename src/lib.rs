@@ -107,6 +107,9 @@ mod blocking;
 #[cfg(all(test, feature = "wgpu"))]
 #[path = "../tests/unit/device_loss.rs"]
 mod device_loss;
+#[cfg(all(test, feature = "wgpu", target_os = "linux"))]
+#[path = "../tests/unit/sizes/mod.rs"]
+mod sizes;
 
 // Only `scripts/fuzz` sets `compnode_fuzz`. It builds these features, and so does `scripts/test`.
 #[cfg(all(any(test, compnode_fuzz), feature = "cli", any(feature = "cuda", feature = "rocm")))]

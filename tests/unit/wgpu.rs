@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use futures_channel::oneshot;
+use parking_lot::Mutex;
 
 use super::{Device, memory, submission};
 use crate::backend::{Batch, Completion, Dispatch, Op, Region, cpu};
@@ -19,6 +20,18 @@ thread_local! {
 /// fence is still signalled and no error is reported.
 pub(super) fn is_dropped() -> bool {
     UNTIL_DROPPED.replace(UNTIL_DROPPED.get().and_then(|it| it.checked_sub(1))) == Some(0)
+}
+
+/// The kind of each object that any device has made, since they were last taken.
+static MADE: Mutex<Vec<&str>> = Mutex::new(Vec::new());
+
+pub(super) fn note_made(kind: &'static str) {
+    MADE.lock().push(kind);
+}
+
+#[cfg(target_os = "linux")]
+pub(crate) fn take_made() -> Vec<&'static str> {
+    std::mem::take(&mut MADE.lock())
 }
 
 macro_rules! device_tests {

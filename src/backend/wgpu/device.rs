@@ -249,6 +249,8 @@ pub(super) fn create_buffer(
     size: usize,
     usage: wgpu::BufferUsages,
 ) -> wgpu::Buffer {
+    #[cfg(test)]
+    super::tests::note_made("buffer");
     let size = size as u64;
     device.create_buffer(&wgpu::BufferDescriptor {
         label: None,

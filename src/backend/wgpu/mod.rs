@@ -22,7 +22,7 @@ mod submission;
 mod tail;
 #[cfg(test)]
 #[path = "../../../tests/unit/wgpu.rs"]
-mod tests;
+pub(crate) mod tests;
 mod transfer;
 
 use std::sync::Arc;

@@ -14,6 +14,8 @@ pub(super) struct Pipeline {
 
 impl Pipeline {
     pub fn new(device: &wgpu::Device, shader: &Shader) -> Self {
+        #[cfg(test)]
+        super::tests::note_made("shader");
         let label = Some(&*shader.name);
         let groups = shader.bindings.iter().map(|binding| binding.group + 1).max().unwrap_or(0);
         let layouts: Vec<_> =
@@ -54,6 +56,8 @@ impl Pipeline {
                     resource: resource.clone(),
                 })
                 .collect();
+            #[cfg(test)]
+            super::tests::note_made("bind group");
             device.create_bind_group(&wgpu::BindGroupDescriptor {
                 label: Some(&shader.name),
                 layout,
