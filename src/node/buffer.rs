@@ -42,10 +42,22 @@ struct Inner {
 impl Buffer {
     /// Allocates memory that holds another buffer's leftovers, for a job to overwrite.
     pub(crate) fn uninitialised(node: &CompNode, len: usize) -> Result<Self> {
+        Self::with_capacity(node, len, len)
+    }
+
+    /// The same, for one of a series of buffers that may grow to `capacity` bytes. Each takes that
+    /// much from the pool if there is room, so a later, longer one can reuse an earlier one's memory.
+    pub(crate) fn with_capacity(node: &CompNode, len: usize, capacity: usize) -> Result<Self> {
         node.check_usable()?;
         let stream = node.stream();
-        let allocated = stream.pool.allocate(node.backend(), stream.id, len);
-        let (block, uses) = allocated.map_err(|error| error.within(format_args!("on {node}")))?;
+        let allocate = |len| stream.pool.allocate(node.backend(), stream.id, len);
+        let allocated = match allocate(capacity.max(len)) {
+            Err(Error::OutOfMemory { .. }) if capacity > len => allocate(len),
+            outcome => outcome,
+        };
+        let (mut block, uses) =
+            allocated.map_err(|error| error.within(format_args!("on {node}")))?;
+        block.region.len = len;
         let history = Mutex::new(History { last_write: None, uses });
         let inner = Inner { node: node.clone(), block, history };
         inner.tell_hook(MemoryAction::Allocated);

@@ -32,6 +32,7 @@ macro_rules! tests_on {
 
 mod program;
 mod rebinding;
+mod transfers;
 
 fn run_on(locator: &str, test: impl AsyncFnOnce(Device) -> Result<()>) {
     if let Some(printed) = delegated() {
