@@ -1,9 +1,8 @@
 //! The registry of backends: which devices are present, and how to open one.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use super::{CompNodeBackend, DeviceInfo, cpu};
+use super::{CompNodeBackend, DeviceInfo, Entry, cpu};
 use crate::base::error::{Error, Result, listed};
 use crate::base::locator::{DeviceType, Locator};
 
@@ -47,14 +46,6 @@ pub async fn devices() -> Devices {
         }
     }
     found
-}
-
-/// A backend over a vendor's library.
-pub(crate) struct Entry {
-    pub discover: fn() -> Result<Vec<DeviceInfo>, String>,
-    pub open: fn(Locator) -> Result<Arc<dyn CompNodeBackend>>,
-    pub current: fn() -> Result<Option<usize>>,
-    pub enable_fast_flags: fn(Range<usize>) -> Result<()>,
 }
 
 /// The vendor's backend for a type of device, or why this build has none.
@@ -103,6 +94,12 @@ pub(crate) async fn open(locator: Locator) -> Result<Arc<dyn CompNodeBackend>> {
         DeviceType::Wgpu => Ok(Arc::new(super::wgpu::WgpuBackend::open(locator).await?)),
         other => (registered(other).map_err(Error::DeviceNotFound)?.open)(locator),
     }
+}
+
+/// Waits until the drivers have been given back all that has been dropped.
+pub(crate) fn finish_releasing() {
+    #[cfg(all(feature = "_vendor", not(target_family = "wasm")))]
+    super::vendor::disposal::finish();
 }
 
 /// Fails, with the devices that are present, unless an accelerator's physical locator is on one.

@@ -2,21 +2,21 @@
 
 mod dispatch;
 mod recording;
-mod threads;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use recording::TaskList;
-pub(crate) use recording::{Args, Inputs};
-pub(crate) use threads::Threads;
 
+pub(crate) use super::Threads;
+use super::host::max_allocation;
+pub(crate) use super::host::{Args, Inputs, allocate, check_fits};
 use super::{
     Batch, Command, CompNodeBackend, DeviceInfo, Executes, Features, Memory, NodeFlags, Op,
     Properties, Recording, Storage, TimeSpan, inside, sealed,
 };
 use crate::base::config::settings;
-use crate::base::error::{Error, Result, catch_panic, unsupported};
-use crate::base::host_memory::{HOST_ALIGNMENT, HostMemory};
+use crate::base::error::{Result, catch_panic, unsupported};
+use crate::base::host_memory::HOST_ALIGNMENT;
 use crate::base::locator::{DeviceType, Locator};
 use crate::kernel::Limits;
 use crate::platform::sync::Mutex;
@@ -43,31 +43,6 @@ pub(super) fn describe() -> DeviceInfo {
         memory: platform::system_memory().map(|(total, _)| total),
         ..DeviceInfo::new(DeviceType::Cpu, 0, name, crate::platform::simd::instruction_set().into())
     }
-}
-
-/// The largest allocation worth trying. A system that overcommits would grant more than it has,
-/// and kill the process later.
-fn max_allocation() -> usize {
-    static TOTAL: LazyLock<usize> = LazyLock::new(|| {
-        let total = platform::system_memory().map_or(u64::MAX, |(total, _)| total);
-        total.min(isize::MAX as u64) as usize
-    });
-    *TOTAL
-}
-
-/// Allocates zeroed host memory, outside any pool.
-pub(crate) fn allocate(bytes: usize) -> Result<Arc<HostMemory>> {
-    check_fits(bytes)?;
-    let memory = HostMemory::zeroed(bytes)?;
-    platform::prefer_huge_pages(memory.as_ptr(), bytes);
-    Ok(Arc::new(memory))
-}
-
-pub(crate) fn check_fits(bytes: usize) -> Result<()> {
-    if bytes > max_allocation() {
-        return Err(Error::out_of_memory(bytes, format_args!("the host has {}", max_allocation())));
-    }
-    Ok(())
 }
 
 /// Executes `commands` now, on this thread alone. Their memory must not be in use elsewhere.

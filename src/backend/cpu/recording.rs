@@ -5,81 +5,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytemuck::Pod;
-
-use super::Threads;
 use super::dispatch::BoundKernel;
-use crate::backend::command::HostFn;
-use crate::backend::{Command, Op, Region};
+use super::{Args, Threads};
+use crate::backend::{Command, HostFn, Op, Region};
 use crate::base::error::{Error, Result, catch_panic};
 use crate::kernel::cpu::Bytecode;
-
-/// The memory and threads that a host task works with.
-pub(crate) struct Args<'a> {
-    inputs: &'a [*mut [u8]],
-    outputs: &'a [*mut [u8]],
-    pub threads: &'a Threads,
-}
-
-/// A task's inputs, for its threads to share.
-#[derive(Clone, Copy)]
-pub(crate) struct Inputs<'a>(&'a [*mut [u8]]);
-
-// SAFETY: it only reads, and nothing writes to a task's inputs while the task runs.
-unsafe impl Sync for Inputs<'_> {}
-
-impl<'a> Inputs<'a> {
-    /// # Safety
-    /// The memory must be valid to read, and not be written, for `'a`.
-    pub unsafe fn new(inputs: &'a [*mut [u8]]) -> Self {
-        Self(inputs)
-    }
-
-    #[inline]
-    pub fn get(self, index: usize) -> &'a [u8] {
-        // SAFETY: as for `Args::input`.
-        unsafe { &*self.0[index] }
-    }
-}
-
-impl<'a> Args<'a> {
-    /// Calls a task's function on memory that the caller has borrowed.
-    #[inline]
-    pub fn call<const N: usize>(
-        run: &HostFn,
-        inputs: [&[u8]; N],
-        output: &mut [u8],
-        threads: &Threads,
-    ) -> Result<()> {
-        let inputs = &inputs.map(|bytes| std::ptr::from_ref(bytes).cast_mut());
-        run(&mut Args { inputs, outputs: &[std::ptr::from_mut(output)], threads })
-    }
-
-    pub fn inputs(&self) -> Inputs<'a> {
-        Inputs(self.inputs)
-    }
-
-    #[inline]
-    pub fn input<T: Pod>(&self, index: usize) -> &'a [T] {
-        // SAFETY: the list keeps the memory alive, no output of this task overlaps it, and other
-        // streams that write to it are ordered before or after the batch.
-        bytemuck::cast_slice(unsafe { &*self.inputs[index] })
-    }
-
-    #[inline]
-    pub fn output<T: Pod>(&mut self, index: usize) -> &mut [T] {
-        // SAFETY: as for inputs; and the borrow of `self` makes this the only reference.
-        bytemuck::cast_slice_mut(unsafe { &mut *self.outputs[index] })
-    }
-
-    /// Every input and every output.
-    pub fn all(&mut self) -> (impl Iterator<Item = &[u8]>, impl Iterator<Item = &mut [u8]>) {
-        // SAFETY: as for `input`.
-        let inputs = self.inputs.iter().map(|&bytes| unsafe { &*bytes });
-        // SAFETY: as for `output`; and no two outputs overlap.
-        (inputs, self.outputs.iter().map(|&bytes| unsafe { &mut *bytes }))
-    }
-}
 
 #[derive(Default)]
 pub(super) struct TaskList {
@@ -234,7 +164,9 @@ impl TaskList {
             for task in tasks {
                 let inputs = &self.operands[task.inputs.clone()];
                 let outputs = &self.operands[task.inputs.end..task.outputs_end];
-                (task.run)(&mut Args { inputs, outputs, threads })?;
+                // SAFETY: the list keeps the memory alive, `push` found no overlap, and other streams
+                // that use it are ordered before or after the batch.
+                (task.run)(&mut unsafe { Args::new(inputs, outputs, threads) })?;
                 done += 1;
             }
             Ok(())

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::NonNull;
 
-use crate::backend::discovery::{self, Entry};
+use crate::backend::{Entry, discovery};
 use crate::base::error::{Error, Result, ensure, invalid, unsupported};
 use crate::base::locator::{DeviceType, Locator};
 use crate::node::{CompNode, Resolution, registry};

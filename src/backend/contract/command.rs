@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cpu::Args;
+use super::host::Args;
 use super::{Region, StreamId};
 use crate::base::error::{Error, Result};
 use crate::kernel::{FaultSite, Shader};

@@ -23,7 +23,7 @@ use crate::base::error::Error;
 /// What a rank tells the others. Reports are combined by taking the maximum of each field.
 #[derive(Clone, Copy, Default, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-pub(super) struct Report {
+pub(in crate::backend) struct Report {
     /// The count of the batch's faults so far, which the card fills in. It must be the first field.
     faults: i64,
     /// Not zero if the host knows that the run has failed.
@@ -39,7 +39,7 @@ pub(super) struct Report {
 /// A number and its complement. Their maximums are still complements only if all ranks gave the same.
 #[derive(Clone, Copy, Default, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-pub(super) struct Vote([i64; 2]);
+pub(in crate::backend) struct Vote([i64; 2]);
 
 impl Vote {
     pub fn of(call: &Call) -> Self {
@@ -82,19 +82,19 @@ pub(crate) struct Ledger {
     /// The last round that all ranks agreed on. It is the same on all of them.
     last: Arc<[Call]>,
     /// The calls of the current round that this rank has yet to make, whether it wants to or not.
-    pub(super) owed: VecDeque<Call>,
+    pub(in crate::backend) owed: VecDeque<Call>,
     /// Whether the current round is another rank's, which ran ahead with it.
-    pub(super) is_following: bool,
+    pub(in crate::backend) is_following: bool,
     /// Why this rank may make no more calls, if it has left one out.
-    pub(super) end: Option<Error>,
+    pub(in crate::backend) end: Option<Error>,
     /// The card's memory for this rank's report and for the others'.
-    pub(super) mailbox: Option<[Region; 2]>,
+    pub(in crate::backend) mailbox: Option<[Region; 2]>,
 }
 
 impl Ledger {
     /// Writes `round` into this rank's report. If the rank may run ahead, it owes the round from
     /// now on; and otherwise it must wait for the answer, and [`settle`](Self::settle).
-    pub(super) fn propose(&mut self, round: &[Call], own: &mut Report) {
+    pub(in crate::backend) fn propose(&mut self, round: &[Call], own: &mut Report) {
         own.call = Vote::of(&round[0]);
         own.round = Vote::new(hash(round.iter().map(Call::signature)));
         own.runs_ahead = (*self.last == *round).into();
@@ -106,7 +106,7 @@ impl Ledger {
 
     /// Works out from the `answer` which calls the ranks are to make. There are none if they
     /// disagree or one has failed, and no rank has run ahead.
-    pub(super) fn settle(&mut self, round: &[Call], answer: &Report) {
+    pub(in crate::backend) fn settle(&mut self, round: &[Call], answer: &Report) {
         self.is_following = answer.runs_ahead != 0;
         let calls = if self.is_following {
             &self.last

@@ -6,10 +6,10 @@ use crate::base::error::{Error, Result};
 use crate::kernel::FaultSite;
 
 /// How many faults there were, the site of the first, its four details, and padding.
-pub(super) type FaultRecord = [u32; 8];
+pub(in crate::backend) type FaultRecord = [u32; 8];
 
 /// Fails as the first fault says, if there was one. `sites` are those of the kernels that ran.
-pub(super) fn check<'a>(
+pub(in crate::backend) fn check<'a>(
     record: FaultRecord,
     sites: impl IntoIterator<Item = &'a Arc<FaultSite>>,
 ) -> Result<()> {

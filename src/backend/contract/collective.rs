@@ -89,7 +89,7 @@ impl Call {
 }
 
 /// FNV-1a, over words.
-pub(super) fn hash(words: impl IntoIterator<Item = i64>) -> i64 {
+pub(in crate::backend) fn hash(words: impl IntoIterator<Item = i64>) -> i64 {
     let mix = |hash: u64, word: i64| (hash ^ word as u64).wrapping_mul(0x100_0000_01b3);
     words.into_iter().fold(0xcbf2_9ce4_8422_2325, mix) as i64
 }

@@ -74,7 +74,7 @@ impl Threads {
     }
 
     /// One thread's working memory for WGSL kernels.
-    pub(super) fn scratch(&self, thread: usize) -> MutexGuard<'_, Scratch> {
+    pub(in crate::backend) fn scratch(&self, thread: usize) -> MutexGuard<'_, Scratch> {
         self.scratch[thread].lock()
     }
 
