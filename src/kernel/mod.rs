@@ -1,7 +1,7 @@
 //! Kernels as WGSL text: the built-in ones, and users'. This layer knows no device.
 
 mod constants;
-#[cfg(all(any(feature = "cuda", feature = "rocm"), not(target_family = "wasm")))]
+#[cfg(all(feature = "_cpp", not(target_family = "wasm")))]
 pub(crate) mod cpp;
 pub(crate) mod cpu;
 mod evaluate;
@@ -33,6 +33,7 @@ pub(crate) use limits::Limits;
 pub(crate) use module::{Module, Resource};
 pub use native::KernelBinary;
 use native::NativeVariants;
+pub(crate) use native::{BinaryRules, Variant};
 #[cfg(target_family = "wasm")]
 pub use reflection::TypeLayout;
 pub(crate) use shader::{Binding, Shader, Space};

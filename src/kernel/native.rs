@@ -9,9 +9,8 @@ use super::Limits;
 use crate::base::error::{Result, ensure, unsupported};
 use crate::base::locator::DeviceType;
 
-/// A function in a binary that was built with a vendor's tools, for
-/// [`KernelBuilder::cambricon`](crate::KernelBuilder::cambricon) or
-/// [`KernelBuilder::atlas`](crate::KernelBuilder::atlas).
+/// A function in a binary that was built with a vendor's tools, for the methods of
+/// [`KernelBuilder`](crate::KernelBuilder) that take one.
 #[derive(Clone, PartialEq, Eq)]
 pub struct KernelBinary {
     pub(crate) image: Arc<[u8]>,
@@ -23,13 +22,6 @@ impl KernelBinary {
     /// The function whose symbol is `entry`, in a file whose contents are `image`.
     pub fn new(image: impl Into<Arc<[u8]>>, entry: &str) -> Self {
         Self { image: image.into(), entry: entry.into(), cores: 1 }
-    }
-
-    /// On Cambricon, gives each workgroup 4, 8, 16, 32 or 64 cores that run together, in place of
-    /// one. These are the function types `Union1` to `Union16`.
-    #[must_use]
-    pub fn with_cores_per_workgroup(self, cores: u32) -> Self {
-        Self { cores, ..self }
     }
 
     #[allow(dead_code, reason = "a build may have no backend that loads binaries")]
@@ -49,12 +41,12 @@ impl KernelBinary {
     }
 
     /// Refuses a launch that is too long for a device. Only WGSL can be folded.
-    pub(super) fn admit(&self, device: DeviceType, limits: &Limits, sizes: [u32; 3]) -> Result<()> {
+    fn admit(&self, rules: &BinaryRules, limits: &Limits, sizes: [u32; 3]) -> Result<()> {
         let [x, y, z] = sizes.map(u64::from);
         let [width, height, depth] = limits.workgroups;
-        let wanted: &[_] = match device {
-            DeviceType::Atlas => &[(x * y * z, "blocks", width)],
-            _ => &[
+        let wanted: &[_] = match rules.has_flat_grid {
+            true => &[(x * y * z, "blocks", width)],
+            false => &[
                 (x * u64::from(self.cores), "tasks along x", width),
                 (y, "tasks along y", height),
                 (z, "tasks along z", depth),
@@ -82,31 +74,71 @@ impl fmt::Debug for KernelBinary {
     }
 }
 
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(crate) struct NativeVariants {
-    pub cuda: Option<Arc<str>>,
-    pub hip: Option<Arc<str>>,
-    pub cambricon: Option<KernelBinary>,
-    pub atlas: Option<KernelBinary>,
+/// What one vendor's devices ask of a binary.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct BinaryRules {
+    /// For messages.
+    pub vendor: &'static str,
+    /// The numbers of cores that a workgroup may have.
+    pub cores: &'static [u32],
+    /// Whether a launch numbers all its workgroups along one axis.
+    pub has_flat_grid: bool,
 }
 
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Variant {
+    /// For the device's run-time compiler.
+    Source(Arc<str>),
+    Binary(KernelBinary, &'static BinaryRules),
+}
+
+/// At most one variant for each type of device.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct NativeVariants(Vec<(DeviceType, Variant)>);
+
 impl NativeVariants {
+    pub(super) fn insert(&mut self, device: DeviceType, variant: Variant) {
+        self.0.retain(|(other, _)| *other != device);
+        self.0.push((device, variant));
+    }
+
+    #[allow(dead_code, reason = "a build may have no backend with a compiler")]
+    pub fn source(&self, device: DeviceType) -> Option<&str> {
+        if let Variant::Source(source) = self.get(device)? { Some(source) } else { None }
+    }
+
     pub fn binary(&self, device: DeviceType) -> Result<&KernelBinary> {
-        let binary = match device {
-            DeviceType::Cambricon => self.cambricon.as_ref(),
-            DeviceType::Atlas => self.atlas.as_ref(),
-            _ => None,
-        };
-        binary.ok_or_else(|| unsupported!("it has no binary for {device}"))
+        self.binary_and_rules(device).map(|(binary, _)| binary)
+    }
+
+    /// Checks that there is a binary for `device`, and that it can be launched with these `sizes`.
+    pub(super) fn admit_binary(
+        &self,
+        device: DeviceType,
+        limits: &Limits,
+        sizes: [u32; 3],
+    ) -> Result<()> {
+        let (binary, rules) = self.binary_and_rules(device)?;
+        binary.admit(rules, limits, sizes)
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        if let Some(binary) = &self.cambricon {
-            binary.check(&[1, 4, 8, 16, 32, 64]).map_err(|it| it.within("the Cambricon binary"))?;
+        self.0.iter().try_for_each(|(_, variant)| match variant {
+            Variant::Source(_) => Ok(()),
+            Variant::Binary(binary, BinaryRules { vendor, cores, .. }) => {
+                binary.check(cores).map_err(|it| it.within(format_args!("the {vendor} binary")))
+            }
+        })
+    }
+
+    fn get(&self, device: DeviceType) -> Option<&Variant> {
+        self.0.iter().find(|(other, _)| *other == device).map(|(_, variant)| variant)
+    }
+
+    fn binary_and_rules(&self, device: DeviceType) -> Result<(&KernelBinary, &BinaryRules)> {
+        match self.get(device) {
+            Some(Variant::Binary(binary, rules)) => Ok((binary, rules)),
+            Some(Variant::Source(_)) | None => Err(unsupported!("it has no binary for {device}")),
         }
-        if let Some(binary) = &self.atlas {
-            binary.check(&[1]).map_err(|it| it.within("the Atlas binary"))?;
-        }
-        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use super::loop_check::{hides_names, with_loop_check};
 use super::module::{located, override_keys};
 use super::source::{check_size, with_explicit_zeros};
 use super::{
-    HostLaunch, KernelBinary, Limits, Module, NativeVariants, Resource, Shader, Space, compiling,
+    HostLaunch, Limits, Module, NativeVariants, Resource, Shader, Space, Variant, compiling,
     evaluate, grid, large_grid, pointers, uniformity, writer,
 };
 use crate::base::error::{Result, ensure};
@@ -83,64 +83,9 @@ impl KernelBuilder {
         Self { host: Some(Arc::new(function)), ..self }
     }
 
-    /// Gives CUDA nodes C++ to compile in place of the WGSL, and to launch with the same sizes.
-    /// A launch too long for the card's grid still runs the WGSL, which can be folded.
-    ///
-    /// It must define `extern "C" __global__ void compnode_main`, with two parameters for each
-    /// buffer that the WGSL declares, by group and then by binding: a pointer, and its length in
-    /// bytes as `unsigned long long`.
-    ///
-    /// # Safety
-    /// Nothing checks it. It must stay within its buffers, and write only those that are `read_write`.
-    pub unsafe fn cuda(mut self, source: &str) -> Self {
-        self.native.cuda = Some(source.into());
-        self
-    }
-
-    /// Gives ROCm nodes HIP C++ to compile in place of the WGSL, on the terms of
-    /// [`cuda`](Self::cuda).
-    ///
-    /// # Safety
-    /// Nothing checks it. It must stay within its buffers, and write only those that are `read_write`.
-    pub unsafe fn hip(mut self, source: &str) -> Self {
-        self.native.hip = Some(source.into());
-        self
-    }
-
-    /// Gives Cambricon nodes a fat binary from `cncc` to launch. Without one they run the kernel on
-    /// the host.
-    ///
-    /// The function is an `__mlu_global__` one, with two parameters for each buffer that the WGSL
-    /// declares, by group and then by binding: a pointer, and its length in bytes as `uint64_t`.
-    ///
-    /// A workgroup is one task of the type `Block`, which does the work of all its invocations:
-    /// `taskIdX`, `taskIdY` and `taskIdZ` are its id. With
-    /// [several cores](KernelBinary::with_cores_per_workgroup), it is that many neighbouring tasks along
-    /// x. A launch past the device's largest task dimensions is refused.
-    ///
-    /// # Safety
-    /// Nothing checks it. It must be a whole fat binary, whose function has those parameters, stays
-    /// within its buffers, and writes only those that are `read_write`.
-    pub unsafe fn cambricon(mut self, binary: KernelBinary) -> Self {
-        self.native.cambricon = Some(binary);
-        self
-    }
-
-    /// Gives Atlas nodes an object file from the Ascend C compiler to launch. Without one they run
-    /// the kernel on the host.
-    ///
-    /// The function is a `__global__ __aicore__` one, with two parameters for each buffer that the
-    /// WGSL declares, by group and then by binding: a `GM_ADDR`, and its length in bytes as
-    /// `uint64_t`. Three more `uint64_t` follow: the workgroups along x, y and z.
-    ///
-    /// A workgroup is one block, which does the work of all its invocations. `GetBlockIdx()` numbers
-    /// them, with x changing fastest. A launch of more than 65,535 is refused.
-    ///
-    /// # Safety
-    /// Nothing checks it. Its function must have those parameters, stay within its buffers, and
-    /// write only those that are `read_write`.
-    pub unsafe fn atlas(mut self, binary: KernelBinary) -> Self {
-        self.native.atlas = Some(binary);
+    /// Gives one type of device its own code, in place of any that it was given before.
+    pub(crate) fn native(mut self, device: DeviceType, variant: Variant) -> Self {
+        self.native.insert(device, variant);
         self
     }
 
@@ -304,7 +249,7 @@ impl Kernel {
         workgroups: [u32; 3],
     ) -> Result<Fitted<'_>> {
         let shader = &self.0.shader;
-        shader.native.binary(device)?.admit(device, limits, workgroups)?;
+        shader.native.admit_binary(device, limits, workgroups)?;
         Ok(Fitted { shader, params: Vec::new(), workgroups })
     }
 }

@@ -17,6 +17,7 @@ mod launch;
 mod manager;
 mod marker;
 mod memory;
+mod native_kernels;
 mod pending;
 mod pool;
 mod registry;

@@ -3,25 +3,23 @@
 use super::{Dialect, write};
 use crate::kernel::Module;
 
-fn written(body: &str, dialect: Dialect) -> String {
+const DIALECT: Dialect = Dialect { prelude: "// A dialect.", without_contraction: "" };
+
+fn written(body: &str) -> String {
     let source = format!(
         "@group(1) @binding(0) var<storage, read_write> out: array<u32>;
         @group(0) @binding(7) var<storage> x: array<u32>;
         @group(0) @binding(2) var<uniform> unused: u32;
         @compute @workgroup_size(8, 4) fn main() {{ out[0] = x[0]; {body} }}"
     );
-    write(&Module::parse(&source, "main", &[]).unwrap(), dialect).unwrap()
+    write(&Module::parse(&source, "main", &[]).unwrap(), &DIALECT).unwrap()
 }
 
 #[test]
-fn dialects_differ_only_in_their_own_prelude() {
-    let [cuda, hip] = [Dialect::Cuda, Dialect::Hip].map(|dialect| {
-        let text = written("while x[1] > 0 {}", dialect);
-        assert!(!text.contains("#include"));
-        text.strip_prefix(dialect.prelude()[0]).unwrap().to_owned()
-    });
-    assert_eq!(cuda, hip);
-    assert!(!hip.contains("asm("));
+fn only_the_dialect_has_what_is_particular_to_a_compiler() {
+    let text = written("while x[1] > 0 {}");
+    let shared = text.strip_prefix(DIALECT.prelude).unwrap();
+    assert!(!shared.contains("#include") && !shared.contains("asm("));
 }
 
 #[test]
@@ -30,11 +28,11 @@ fn parameters_follow_the_bindings() {
     const void*, u64,
     const void* __restrict__ x_data, u64 x_bytes,
     void* __restrict__ out_data, u64 out_bytes)";
-    assert!(written("workgroupBarrier();", Dialect::Cuda).contains(signature));
+    assert!(written("workgroupBarrier();").contains(signature));
 }
 
 #[test]
 fn buffers_that_a_barrier_orders_are_not_restricted() {
-    let text = written("if x[1] > 0 { storageBarrier(); }", Dialect::Cuda);
+    let text = written("if x[1] > 0 { storageBarrier(); }");
     assert!(text.contains("void* out_data") && text.contains("__restrict__ x_data"));
 }

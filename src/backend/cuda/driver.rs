@@ -9,7 +9,7 @@ use cudarc::driver::sys::{
 };
 
 use super::blas::{self, Cublas};
-use super::compiler::Nvrtc;
+use super::compiler::{DIALECT, Nvrtc};
 use super::runtime::{Cuda, Gpu};
 use super::symbols::{BlasApi, DriverApi};
 use crate::backend::Executes;
@@ -24,7 +24,8 @@ use crate::backend::vendor::memory::Allocator;
 use crate::backend::vendor::pinned;
 use crate::base::error::{Result, unsupported};
 use crate::base::host_memory::HostMemory;
-use crate::kernel::cpp::{self, Dialect};
+use crate::base::locator::DeviceType;
+use crate::kernel::cpp;
 use crate::kernel::{Module, Shader};
 
 /// A card's primary context, so that other CUDA code in the process shares our memory and we theirs.
@@ -251,11 +252,11 @@ impl Driver for CudaDriver {
     }
 
     fn image(&self, shader: &Shader, module: &Module) -> Result<Vec<u8>> {
-        match &shader.native.cuda {
+        match shader.native.source(DeviceType::Cuda) {
             Some(source) => self.nvrtc.image(source, &[], self.gpu),
             None => {
-                let source = cpp::write(module, Dialect::Cuda)?;
-                self.nvrtc.image(&source, &[Dialect::Cuda.without_contraction()], self.gpu)
+                let source = cpp::write(module, &DIALECT)?;
+                self.nvrtc.image(&source, &[DIALECT.without_contraction], self.gpu)
             }
         }
     }

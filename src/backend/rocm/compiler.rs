@@ -8,6 +8,9 @@ use crate::backend::vendor::library::{self, Library};
 use crate::base::error::Result;
 use crate::kernel::cpp;
 
+pub(super) const DIALECT: cpp::Dialect =
+    cpp::Dialect { prelude: include_str!("hip.hpp"), without_contraction: "-ffp-contract=off" };
+
 pub(super) struct Hiprtc {
     compiler: Compiler,
     code: Output,
@@ -74,11 +77,7 @@ mod tests {
                 let sources = &sources;
                 scope.spawn(move || {
                     for source in sources {
-                        let image = hiprtc.image(
-                            source,
-                            &[cpp::Dialect::Hip.without_contraction()],
-                            target,
-                        );
+                        let image = hiprtc.image(source, &[DIALECT.without_contraction], target);
                         let image = image.unwrap_or_else(|error| panic!("{source}\n{error}"));
                         assert_eq!((&image[..4], image[48]), (&b"\x7fELF"[..], machine));
                     }

@@ -5,7 +5,7 @@ use std::ptr::{null_mut, without_provenance_mut};
 use std::time::Duration;
 
 use super::blas::{self, Rocblas};
-use super::compiler::Hiprtc;
+use super::compiler::{DIALECT, Hiprtc};
 use super::runtime::{Gpu, Rocm};
 use super::symbols::{self, BlasApi, HipApi, Way, code};
 use crate::backend::Executes;
@@ -20,7 +20,8 @@ use crate::backend::vendor::memory::Allocator;
 use crate::backend::vendor::pinned;
 use crate::base::error::{Result, unsupported};
 use crate::base::host_memory::HostMemory;
-use crate::kernel::cpp::{self, Dialect};
+use crate::base::locator::DeviceType;
+use crate::kernel::cpp;
 use crate::kernel::{Module, Shader};
 
 /// HIP has no context to retain: a card is set up at its first use, and stays so.
@@ -264,11 +265,11 @@ impl Driver for RocmDriver {
     }
 
     fn image(&self, shader: &Shader, module: &Module) -> Result<Vec<u8>> {
-        match &shader.native.hip {
+        match shader.native.source(DeviceType::Rocm) {
             Some(source) => self.hiprtc.image(source, &[], &self.gpu.target),
             None => {
-                let source = cpp::write(module, Dialect::Hip)?;
-                self.hiprtc.image(&source, &[Dialect::Hip.without_contraction()], &self.gpu.target)
+                let source = cpp::write(module, &DIALECT)?;
+                self.hiprtc.image(&source, &[DIALECT.without_contraction], &self.gpu.target)
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Writes a checked module as CUDA or HIP C++ that means what the WGSL means.
+//! Writes a checked module as C++ for a GPU's compiler, which means what the WGSL means.
 //!
 //! The text is the prelude, which gives C++ WGSL's types and functions, and then the shader. The
 //! shader's functions are methods of one struct, `Invocation`, whose members refer to the buffers
@@ -31,47 +31,32 @@ pub(crate) const OPTIONS: &[&str] = &["--std=c++17"];
 /// The name of the function that is launched.
 pub(crate) const ENTRY: &std::ffi::CStr = c"compnode_main";
 
-/// The dialects differ only in the first lines of the prelude.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(dead_code, reason = "a build may have only one of the two backends")]
-pub(crate) enum Dialect {
-    Cuda,
-    Hip,
+/// What differs between one GPU compiler and another.
+pub(crate) struct Dialect {
+    /// The first lines of the prelude. They define the macros `WGSL_FN` and `WGSL_LOOP`, the functions
+    /// `from_half_bits` and `to_half_bits`, and `WGSL_HAS_DP4A` if the device has that instruction.
+    pub prelude: &'static str,
+    /// The option that generated code needs. A compiler otherwise fuses a multiply into the add that
+    /// follows it, and `x * x - y * y` is then not zero for equal operands.
+    pub without_contraction: &'static str,
 }
 
-impl Dialect {
-    /// The option that generated code needs. Both compilers otherwise fuse a multiply into the add
-    /// that follows it, and `x * x - y * y` is then not zero for equal operands.
-    pub fn without_contraction(self) -> &'static str {
-        match self {
-            Self::Cuda => "--fmad=false",
-            Self::Hip => "-ffp-contract=off",
-        }
-    }
-
-    fn prelude(self) -> [&'static str; 4] {
-        let own = match self {
-            Self::Cuda => include_str!("prelude/cuda.hpp"),
-            Self::Hip => include_str!("prelude/hip.hpp"),
-        };
-        [
-            own,
-            include_str!("prelude/types.hpp"),
-            include_str!("prelude/operators.hpp"),
-            include_str!("prelude/builtins.hpp"),
-        ]
-    }
-}
+/// The rest of the prelude, which all dialects share.
+const PRELUDE: [&str; 3] = [
+    include_str!("prelude/types.hpp"),
+    include_str!("prelude/operators.hpp"),
+    include_str!("prelude/builtins.hpp"),
+];
 
 /// Self-contained source that defines `extern "C" __global__ void compnode_main(...)`.
 ///
 /// For each of the module's resources it takes a pointer, aligned to 16 bytes, and a length in
 /// bytes as an `unsigned long long`. Launch it in blocks of the entry point's workgroup size.
-pub(crate) fn write(module: &Module, dialect: Dialect) -> Result<String> {
+pub(crate) fn write(module: &Module, dialect: &Dialect) -> Result<String> {
     compiling(|| write_here(module, dialect))
 }
 
-fn write_here(module: &Module, dialect: Dialect) -> Result<String> {
+fn write_here(module: &Module, dialect: &Dialect) -> Result<String> {
     let writer = Writer { module, ir: &module.ir, names: Names::new(&module.ir) };
     let mut out = Text::default();
     emit!(out, "namespace wgsl {{");
@@ -82,7 +67,7 @@ fn write_here(module: &Module, dialect: Dialect) -> Result<String> {
     writer.write_invocation(&mut out)?;
     writer.write_kernel(&mut out)?;
     emit!(out, "}}  // namespace wgsl");
-    Ok(format!("{}\n{out}", dialect.prelude().join("\n")))
+    Ok(format!("{}\n{}\n{out}", dialect.prelude, PRELUDE.join("\n")))
 }
 
 struct Writer<'a> {
