@@ -187,7 +187,9 @@ impl Group {
         let wide = match x.dtype() {
             DType::F16 => DType::F32,
             DType::I16 | DType::I8 | DType::U8 => DType::I32,
-            _ => return self.apply(pattern, x),
+            DType::F32 | DType::I64 | DType::I32 | DType::U32 | DType::Bool => {
+                return self.apply(pattern, x);
+            }
         };
         self.apply(pattern, &x.cast(wide)?)?.cast(x.dtype())
     }

@@ -126,7 +126,9 @@ fn datatype(api: &Api, dtype: DType) -> Result<Handle> {
         DType::I64 => api.ompi_mpi_int64_t,
         DType::I32 => api.ompi_mpi_int32_t,
         DType::U32 => api.ompi_mpi_uint32_t,
-        other => return Err(unsupported!("{other} is not reduced as it is")),
+        DType::F16 | DType::I16 | DType::I8 | DType::U8 | DType::Bool => {
+            return Err(unsupported!("{dtype} is not reduced as it is"));
+        }
     })
 }
 
