@@ -55,8 +55,8 @@ pub struct Options {
     pub async_exec_level: u16,
     /// Whether the first run checks that each value is read as it was written. Off by default.
     pub var_sanity_check_first_run: bool,
-    /// Whether the kernel variants that were timed for one shape are kept for new shapes, in place
-    /// of timing them again. Off by default.
+    /// Whether the variants that autotuning chose for one size are kept for all, in place of timing
+    /// them again whenever the work doubles or halves. Off by default.
     pub no_profiling_on_shape_change: bool,
     /// Whether compiling also plans and allocates, which needs fixed input shapes. Off by default.
     pub allocate_static_mem_after_graph_compile: bool,

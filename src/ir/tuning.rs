@@ -1,4 +1,4 @@
-//! Choosing among a task's variants by timing them.
+//! Autotuning: choosing among a task's variants by timing them.
 //!
 //! The variants give the same bits, so the timing needs no runs of its own: the first real runs
 //! each use another one, on the real data and threads, and later runs use the fastest.
@@ -15,26 +15,34 @@ use parking_lot::Mutex;
 /// The choices of one sequence.
 #[derive(Default)]
 pub(crate) struct Tuning {
-    /// By label, if they are to hold for every shape.
-    kept: Option<Mutex<HashMap<Arc<str>, Arc<Choice>>>>,
+    choices: Mutex<HashMap<Key, Arc<Choice>>>,
+    /// Whether a choice holds for every size, and not just for work within a factor of two.
+    ignores_sizes: bool,
     is_logged: bool,
 }
 
+/// An operator's label by its address, the logarithm of its work, and the number of threads.
+type Key = (usize, u32, usize);
+
 impl Tuning {
-    pub fn new(keeps_choices: bool, is_logged: bool) -> Self {
-        Self { kept: keeps_choices.then(Mutex::default), is_logged }
+    pub fn new(ignores_sizes: bool, is_logged: bool) -> Self {
+        Self { choices: Mutex::default(), ignores_sizes, is_logged }
     }
 
-    /// The choice for the operator `label`, in a new plan.
-    pub fn choice(&self, label: &Arc<str>) -> Arc<Choice> {
-        let new = || {
-            let logged_as = self.is_logged.then(|| label.clone());
-            Arc::new(Choice { chosen: UNDECIDED.into(), times: Mutex::default(), logged_as })
+    /// The choice for the operator `label`, when it has about this much work.
+    pub fn choice(&self, label: &Arc<str>, work: usize, threads: usize) -> Arc<Choice> {
+        let key = (
+            label.as_ptr().addr(),
+            if self.ignores_sizes { 0 } else { work.max(1).ilog2() },
+            threads,
+        );
+        let new = || Choice {
+            chosen: UNDECIDED.into(),
+            times: Mutex::default(),
+            label: label.clone(),
+            is_logged: self.is_logged,
         };
-        match &self.kept {
-            Some(kept) => kept.lock().entry(label.clone()).or_insert_with(new).clone(),
-            None => new(),
-        }
+        self.choices.lock().entry(key).or_insert_with(|| new().into()).clone()
     }
 }
 
@@ -45,27 +53,29 @@ const ROUNDS: usize = 2;
 
 pub(crate) struct Choice {
     chosen: AtomicUsize,
-    /// Of each run so far.
+    /// Of each run so far, for a billion units of work.
     times: Mutex<Vec<Duration>>,
-    logged_as: Option<Arc<str>>,
+    label: Arc<str>,
+    is_logged: bool,
 }
 
 impl Choice {
-    /// Calls `work` once, with a variant below `count`. Variant 0 is the one that usually suits.
-    pub fn run(&self, count: usize, work: impl FnOnce(usize)) {
+    /// Calls `task` once, with a variant below `count`. Variant 0 is the one that usually suits.
+    pub fn run(&self, count: usize, work: usize, task: impl FnOnce(usize)) {
         let chosen = self.chosen.load(Relaxed);
         if chosen != UNDECIDED {
-            return work(chosen);
+            return task(chosen);
         }
         let variant = next_variant(self.times.lock().len(), count);
         let start = platform::now();
-        work(variant);
+        task(variant);
 
         let mut times = self.times.lock();
-        times.push(platform::now() - start);
+        times.push((platform::now() - start).mul_f64(1e9 / work as f64));
         if let Some((fastest, best)) = decide(&times, count) {
             self.chosen.store(fastest, Relaxed);
-            if let Some(label) = &self.logged_as {
+            if self.is_logged {
+                let label = &self.label;
                 log::info!("{label}: timed its variants at {best:?}, and keeps number {fastest}");
             }
         }

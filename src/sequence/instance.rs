@@ -11,8 +11,7 @@ use super::run::recorded::Recorded;
 use super::shared::SharedPlans;
 use super::state::States;
 use crate::base::error::{Error, Result, ensure};
-use crate::base::tensor::TensorType;
-use crate::ir::{InputKey, Program, SiteId};
+use crate::ir::{InputKey, Program};
 use crate::plan::OutputPlace;
 use crate::plan::{Binding, Plan, Sizes};
 

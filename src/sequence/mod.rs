@@ -306,7 +306,7 @@ impl Sequence {
         Ok(plan.report(&program))
     }
 
-    /// What the plan of the latest run amounts to.
+    /// What the plan of the latest run amounts to, with any room that it has for larger sizes.
     pub fn latest_plan(&self) -> Option<PlanSummary> {
         self.instance.latest().map(Plan::summary)
     }

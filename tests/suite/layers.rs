@@ -5,12 +5,16 @@ use std::path::{Path, PathBuf};
 
 use crate::harness::*;
 
-tests!(imports_point_down_the_layers, the_check_sees_every_form_of_path);
+tests!(
+    imports_point_down_the_layers,
+    the_contract_and_the_kernels_know_no_backend,
+    the_check_sees_every_form_of_path
+);
 
-/// From the bottom.
-const LAYERS: [&str; 18] = [
+/// From the bottom. Above them, `blocking` and the command use the public API.
+const LAYERS: [&str; 17] = [
     "base", "platform", "kernel", "backend", "cuda", "node", "dlpack", "ir", "ops", "lower",
-    "graph", "passes", "plan", "sequence", "plugin", "dist", "onnx", "blocking",
+    "graph", "passes", "plan", "sequence", "plugin", "dist", "onnx",
 ];
 
 fn sources(folder: &Path) -> Result<Vec<PathBuf>> {
@@ -24,13 +28,16 @@ fn sources(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(all)
 }
 
-/// What some code names at the crate's root, from a module that is `depth` below that. Comments and
-/// unit tests may name anything.
+/// Without the comments, the conditions on features and the unit tests, which may name anything.
+fn product(code: &str) -> String {
+    let lines = code.split("\nmod tests {").next().unwrap_or_default().lines();
+    let lines = lines.filter(|line| !line.trim_start().starts_with("#[cfg"));
+    lines.flat_map(|line| [line.split("//").next().unwrap_or_default(), "\n"]).collect()
+}
+
+/// What some code names at the crate's root, from a module that is `depth` below that.
 fn roots_named(code: &str, depth: usize) -> Vec<String> {
-    let product = code.split("#[cfg(test)]\nmod tests {").next().unwrap_or_default();
-    let product = String::from_iter(
-        product.lines().flat_map(|line| [line.split("//").next().unwrap_or_default(), "\n"]),
-    );
+    let product = product(code);
     let name = |rest: &str| {
         String::from_iter(rest.chars().take_while(|&it| it.is_alphanumeric() || "_{".contains(it)))
     };
@@ -45,19 +52,37 @@ async fn imports_point_down_the_layers() -> Result<()> {
         let module = path.strip_prefix(&root).unwrap().with_extension("");
         let parts =
             Vec::from_iter(module.iter().map(|it| it.to_str().unwrap()).filter(|&it| it != "mod"));
-        if matches!(parts[0], "lib" | "bin") {
+        if matches!(parts[0], "lib" | "bin" | "blocking") {
             continue;
         }
         let own = LAYERS.iter().position(|&it| it == parts[0]).expect("every folder is a layer");
         for name in roots_named(&fs::read_to_string(&path)?, parts.len()) {
             imports += 1;
-            // A re-export at the root would hide which layer a name is from.
+            // A re-export at the root would hide which layer a name is from, so only `dims!` has one.
             if !LAYERS[..=own].contains(&&*name) && !(name == "Dim" && parts == ["ir", "input"]) {
                 faults.push(format!("{} imports {name}", module.display()));
             }
         }
     }
     assert!(faults.is_empty() && imports > 1000, "{faults:#?} among {imports}");
+    Ok(())
+}
+
+async fn the_contract_and_the_kernels_know_no_backend() -> Result<()> {
+    let vendors = ["cuda", "rocm", "hip", "cambricon", "atlas"];
+    for (folder, others) in
+        [("src/backend/contract", &["cpu", "wgpu", "vendor", "discovery"][..]), ("src/kernel", &[])]
+    {
+        for path in sources(&crate_path(folder))? {
+            let code = product(&fs::read_to_string(&path)?).to_lowercase();
+            let mut words = code.split(|it: char| !it.is_alphanumeric());
+            assert_eq!(
+                words.find(|it| vendors.contains(it) || others.contains(it)),
+                None,
+                "in {path:?}"
+            );
+        }
+    }
     Ok(())
 }
 

@@ -7,7 +7,7 @@ tests!(
     wrong_options_are_refused_and_change_nothing,
     a_check_of_the_rewrites_needs_the_inputs_as_built_and_gives_its_memory_back,
     timed_variants_give_the_same_bits,
-    variants_are_timed_for_each_shape_unless_told_otherwise,
+    variants_are_timed_for_each_doubling_unless_told_otherwise,
 );
 
 async fn graph() -> Result<Graph> {
@@ -74,13 +74,13 @@ fn deep_product(graph: &Graph) -> Result<Sequence> {
     graph.compile([("y", x.matmul(&graph.constant(random(&[1100, 70], 1))?)?)])
 }
 
-async fn variants_are_timed_for_each_shape_unless_told_otherwise() -> Result<()> {
+async fn variants_are_timed_for_each_doubling_unless_told_otherwise() -> Result<()> {
     for (no_profiling, expected) in [(0, [1, 1, 0]), (1, [1, 0, 0])] {
         let (graph, log) = (graph().await?, Log::start());
         graph.set_option("no_profiling_on_shape_change", no_profiling)?;
         graph.set_option("log_level", 2)?;
         let mut sequence = deep_product(&graph)?;
-        for (rows, choices) in [20, 30, 20].into_iter().zip(expected) {
+        for (rows, choices) in [20, 40, 21].into_iter().zip(expected) {
             for _ in 0..9 {
                 sequence.run([("x", random(&[rows, 1100], 2))]).await?;
             }

@@ -212,7 +212,8 @@ async fn memory_is_reused_within_a_plan_and_between_plans(node: CompNode) -> Res
         let outputs = sequence.run([("x", Tensor::zeros(DType::I32, [n])?)]).await?;
         assert_eq!(outputs["y"], vector(&vec![50; n]));
         let plan = sequence.latest_plan().unwrap();
-        assert_eq!((plan.commands, plan.arena_bytes), (50, 2 * 4 * n));
+        // The plan for 1,024 has room to grow, and so serves 2,048 too.
+        assert_eq!((plan.commands, plan.arena_bytes), (50, 2 * 4 * n.max(2048)));
         assert_eq!(*used.get_or_insert(node.memory_status().used), node.memory_status().used);
     }
     Ok(())

@@ -197,7 +197,7 @@ async fn joined() -> Result<Sequence> {
         .bytes(1, join)
         .each(11, &inputs)
         .bytes(12, protobuf::message().bytes(1, "y"));
-    Model::from_bytes(&CompNode::load("cpu:default").await?, &protobuf::model(13, graph))?.compile()
+    Model::from_onnx(&CompNode::load("cpu:default").await?, &protobuf::model(13, graph))?.compile()
 }
 
 async fn dimensions_that_share_a_name_may_come_to_differ() -> Result<()> {

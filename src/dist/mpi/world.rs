@@ -15,7 +15,8 @@ use parking_lot::Mutex;
 
 use super::library::{self, Api, Handle};
 use crate::base::error::{Error, Result, unsupported};
-use crate::{node, platform};
+use crate::node;
+use crate::platform;
 
 const SIGNATURE_TAG: c_int = 0;
 pub const DATA_TAG: c_int = 1;

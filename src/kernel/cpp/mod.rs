@@ -134,7 +134,7 @@ impl Writer<'_> {
 }
 
 /// For the parts of naga's IR that a [`Module`] never has.
-fn inexpressible(what: impl std::fmt::Debug) -> crate::Error {
+fn inexpressible(what: impl std::fmt::Debug) -> crate::base::error::Error {
     log::debug!("C++ has nothing for {what:?}");
     unsupported!("a part of the kernel cannot be written as C++")
 }

@@ -13,9 +13,6 @@ pub(crate) mod reduce;
 pub(crate) mod spatial;
 pub(crate) mod weights;
 
-use movement::strided::copy_view;
-use quant::linear::spread;
-
 use super::candidate::{Candidate, Target, candidates};
 use super::common::attention::{has_no_keys, plain_attention, zeros};
 use super::common::chain::Chain;

@@ -11,9 +11,6 @@ pub(crate) mod reduce;
 pub(crate) mod rows;
 pub(crate) mod spatial;
 
-use movement::copy_view;
-use quant::spread;
-
 use super::candidate::{Candidate, Target, candidates};
 use super::common::attention::{has_no_keys, zeros};
 use super::common::chain::Chain;

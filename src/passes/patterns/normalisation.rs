@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Found, Search};
-use crate::ir::{Expr, ValueId};
+use crate::ir::ValueId;
 use crate::ops::{Axes, Binary, Normalisation, Reduce, Statistic, Unary};
 
 pub(super) fn find(search: &mut Search<'_>, result: ValueId) -> Option<Found> {

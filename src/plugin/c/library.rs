@@ -11,8 +11,9 @@ use parking_lot::Mutex;
 use super::abi::Init;
 use super::api::{GETTER, mgb_get_extern_c_opr_api_versioned};
 use crate::base::error::{Error, Result, invalid, listed};
+use crate::node;
 use crate::ops::external::{Loader, LoaderInfo, loaders, unregister_loader};
-use crate::{node, platform};
+use crate::platform;
 
 const DEFAULT_INIT: &str = "mgb_c_opr_init";
 

@@ -80,12 +80,14 @@ impl Product {
         let usual = if panel_width() > 32 { 128 } else { 256 };
         let slices = [usual, usual / 2, usual * 2];
         let choice = (self.depth.len() > usual && self.work() >= TIMED_WORK)
-            .then(|| cx.tuning.choice(cx.label));
+            .then(|| cx.tuning.choice(cx.label, self.work(), cx.device.threads));
         let memory = TaskMemory { inputs, bias, columns: self.row_len(), workspace: 0 };
         let run = move |sink: &Sink<'_>, _: &mut [f32]| {
             self.depth_offsets()?;
             match &choice {
-                Some(choice) => choice.run(slices.len(), |variant| self.run(sink, slices[variant])),
+                Some(choice) => {
+                    choice.run(slices.len(), self.work(), |variant| self.run(sink, slices[variant]))
+                }
                 None => self.run(sink, usual),
             }
             Ok(())
