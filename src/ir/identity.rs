@@ -19,3 +19,25 @@ impl<T: Any + Eq + Hash> Identity for T {
         self.hash(&mut hasher);
     }
 }
+
+/// Implements [`Eq`] and [`Hash`] through a key, for a type with floats or labels in it.
+macro_rules! compared_by {
+    ($type:ty, |$it:ident| $key:expr) => {
+        impl PartialEq for $type {
+            fn eq(&self, other: &Self) -> bool {
+                let [own, other] = [self, other].map(|$it| $key);
+                own == other
+            }
+        }
+
+        impl Eq for $type {}
+
+        impl std::hash::Hash for $type {
+            fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+                let $it = self;
+                $key.hash(state);
+            }
+        }
+    };
+}
+pub(crate) use compared_by;

@@ -18,7 +18,7 @@ mod sublinear;
 mod tuning;
 
 pub(crate) use expr::{Expr, Symbol};
-pub(crate) use identity::Identity;
+pub(crate) use identity::{Identity, compared_by};
 pub(crate) use info::{Assumptions, Elements, TensorInfo, exprs, sizes};
 pub use input::{Dim, InputInfo};
 pub(crate) use operand::Operand;

@@ -1,6 +1,7 @@
 //! What an operator is: a meaning, with no code for any device. That is in `lower/`.
 
 use std::any::Any;
+use std::hash::{Hash, Hasher};
 
 use super::{Assumptions, Expr, Identity, Operand, Spelling, TensorInfo};
 use crate::base::dtype::DType;
@@ -75,6 +76,27 @@ impl dyn Operator {
     /// Whether it may be computed ahead of time, on the host, when its inputs are known.
     pub fn is_foldable(&self) -> bool {
         !matches!(self.kind(), Kind::Opaque | Kind::Effectful)
+    }
+}
+
+/// By [identity](Operator::identity). One that has none is equal only to itself.
+impl PartialEq for dyn Operator {
+    fn eq(&self, other: &Self) -> bool {
+        match self.identity().zip(other.identity()) {
+            Some((own, other)) => own.equals(other),
+            None => std::ptr::addr_eq(self, other),
+        }
+    }
+}
+
+impl Eq for dyn Operator {}
+
+impl Hash for dyn Operator {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self.identity() {
+            Some(identity) => identity.feed(state),
+            None => std::ptr::from_ref(self).addr().hash(state),
+        }
     }
 }
 

@@ -22,14 +22,13 @@ pub(crate) use table::Lazy;
 use crate::backend::{Executes, Properties};
 use crate::ir::Operator;
 use crate::ops::KernelCall;
-use crate::ops::collective::Engine;
 use crate::ops::external::Extern;
 
 /// Whether a device can run an operator. If not, the host stands in for it.
 pub(crate) fn has_code_for(operator: &dyn Operator, device: &Properties) -> bool {
     #[cfg(all(feature = "dist", not(target_family = "wasm")))]
     if let Some(collective) = operator.downcast::<crate::ops::collective::Collective>() {
-        return !matches!(collective.engine, Engine::Host(_))
+        return !matches!(collective.engine, crate::ops::collective::Engine::Host(_))
             || device.executes == Executes::HostTasks;
     }
     match device.executes {

@@ -65,8 +65,7 @@ fn hash(node: &Node) -> Option<u64> {
 }
 
 fn are_equal(a: &Node, b: &Node) -> bool {
-    let identities = a.operator.identity().zip(b.operator.identity());
     a.site == b.site
-        && identities.is_some_and(|(a, b)| a.equals(b))
+        && *a.operator == *b.operator
         && (a.inputs == b.inputs || commutes(a) && a.inputs.iter().eq(b.inputs.iter().rev()))
 }

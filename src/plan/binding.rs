@@ -7,6 +7,7 @@
 use std::mem::discriminant;
 use std::sync::Arc;
 
+use super::twins::{first_twins, shown};
 use super::{Holds, Plan, Sizes, StorageId, Task, Work};
 use crate::backend::Op;
 use crate::base::error::Result;
@@ -33,7 +34,7 @@ pub(super) struct VaryingStep {
 pub(crate) struct Binding<'a> {
     plan: &'a Plan,
     sizes: &'a Sizes,
-    /// For each varying step, unless it is as planned.
+    /// For each varying step, unless it is as planned or has an earlier twin.
     commands: Vec<Option<Commands>>,
 }
 
@@ -74,21 +75,22 @@ impl Plan {
 
         let (mut commands, mut inputs, mut outputs) =
             (Vec::with_capacity(self.varying.len()), Vec::new(), Vec::new());
-        for step in &self.varying {
-            if !step
-                .inputs
-                .iter()
-                .chain(&step.outputs)
-                .any(|it| matches!(*it, Typed::Varying(entry) if has_changed[entry]))
-            {
+        let is_new = |it: &Typed| matches!(*it, Typed::Varying(entry) if has_changed[entry]);
+        for (index, step) in self.varying.iter().enumerate() {
+            if self.twin(index) != index || !step.inputs.iter().chain(&step.outputs).any(is_new) {
                 commands.push(None);
                 continue;
             }
-            inputs.splice(.., step.inputs.iter().map(|it| sizes.get(it).clone()));
+            let input = |(index, it)| shown(sizes.get(it), step.operator.role(index));
+            inputs.splice(.., step.inputs.iter().enumerate().map(input));
             outputs.splice(.., step.outputs.iter().map(|it| sizes.get(it).ty.clone()));
             commands.push(step.bind(program, &inputs, &outputs)?);
         }
         Some(Binding { plan: self, sizes, commands })
+    }
+
+    fn twin(&self, step: usize) -> usize {
+        self.twins.get_or_init(|| first_twins(&self.varying))[step]
     }
 }
 
@@ -198,7 +200,8 @@ impl<'a> Binding<'a> {
         Ok(contents.expect("only what the host has is uploaded"))
     }
 
-    /// The command of a task, which was `planned`, over other names for its memory.
+    /// The command of a task, which was `planned`, over other names for its memory. It keeps its
+    /// own label, even if the rest is a twin's.
     pub fn command<R>(
         &self,
         task: &Task,
@@ -212,11 +215,19 @@ impl<'a> Binding<'a> {
         };
         let (reads, writes) = planned.operands();
         let mut storages = reads.iter().chain(writes);
-        now.map(|_| name(*storages.next().expect("the two have the same form")))
+        let mut command = now.map(|_| name(*storages.next().expect("the two have the same form")));
+        match (&mut command, planned) {
+            (Op::Host(now), Op::Host(planned)) => now.label = planned.label.clone(),
+            (Op::Dispatch(now), Op::Dispatch(planned)) => now.label = planned.label.clone(),
+            (Op::Gemm(now), Op::Gemm(planned)) => now.label = planned.label.clone(),
+            _ => {}
+        }
+        command
     }
 
     fn of_step(&self, step: usize) -> Option<&Commands> {
-        self.commands.get(step)?.as_ref()
+        // A plan that is never bound does not look for twins.
+        self.commands.get(step).and_then(|_| self.commands[self.plan.twin(step)].as_ref())
     }
 
     fn scratch(&self, step: usize, index: usize) -> &Scratch {

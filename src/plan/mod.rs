@@ -15,9 +15,10 @@ mod sizes;
 mod swap;
 mod tasks;
 mod tighten;
+mod twins;
 
 use std::slice::from_ref;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use binding::VaryingStep;
 pub(crate) use binding::{Binding, OutputPlace};
@@ -52,6 +53,8 @@ pub(crate) struct Plan {
     /// The bytes that are set aside for a value of each entry.
     capacities: Vec<usize>,
     varying: Vec<VaryingStep>,
+    /// For each of those, the first that has the same commands. They are found when first needed.
+    twins: OnceLock<Vec<usize>>,
     /// Until it is laid out: the program's steps, in the order in which they were lowered.
     order: Vec<usize>,
     /// Until then: for each value, the one whose memory it is, and its bytes in an arena.

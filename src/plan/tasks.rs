@@ -1,8 +1,9 @@
 //! From operators to tasks, with copies wherever a value must reach another memory domain.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::capacity::afforded;
+use super::twins::shown;
 use super::{Capacity, Holds, Place, Plan, Sizes, Storage, StorageId, Task, VaryingStep, Work};
 use crate::backend::{Executes, Op, Properties};
 use crate::base::error::Result;
@@ -58,6 +59,7 @@ pub(super) fn list(program: &Program, sizes: &Arc<Sizes>, capacity: &Capacity) -
         capacity: capacity.clone(),
         capacities,
         varying,
+        twins: OnceLock::new(),
         order: (0..program.nodes.len()).collect(),
         values,
     })
@@ -102,7 +104,8 @@ impl<'a> Planner<'a> {
     fn add(&mut self, node: &Node) -> Result<()> {
         let (site, device) = (node.site, self.device(node.site));
         node.inputs_as(Role::Data).for_each(|id| self.reads_left[self.roots[id]] -= 1);
-        let inputs = Vec::from_iter(node.inputs.iter().map(|&id| self.operand(id).clone()));
+        let input = |(index, &id)| shown(self.operand(id), node.operator.role(index));
+        let inputs = Vec::from_iter(node.inputs.iter().enumerate().map(input));
         let outputs = Vec::from_iter(node.outputs.iter().map(|&id| self.operand(id).ty.clone()));
         outputs.iter().try_for_each(|ty| {
             device.check_allocation(ty.bytes()).map_err(|error| error.within(ty))
@@ -151,8 +154,11 @@ impl<'a> Planner<'a> {
             }
         };
         if varies {
-            let [inputs, outputs] = [&node.inputs, &node.outputs]
-                .map(|ids| ids.iter().map(|&id| self.program.typed(id)).collect());
+            let typed = |(&id, input): (&ValueId, Operand)| {
+                self.program.values[id].entry.map_or(Typed::Fixed(input), Typed::Varying)
+            };
+            let inputs = node.inputs.iter().zip(inputs).map(typed).collect();
+            let outputs = node.outputs.iter().map(|&id| self.program.typed(id)).collect();
             let (operator, label) = (node.operator.clone(), node.label.clone());
             self.varying.push(VaryingStep {
                 operator,

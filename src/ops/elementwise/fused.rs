@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use crate::base::dtype::DType;
 use crate::base::error::Result;
-use crate::ir::{Assumptions, Operator, Role, Shapes, TensorInfo, infer_symbolic};
+use crate::ir::{
+    Assumptions, Identity, Operator, Role, Shapes, TensorInfo, compared_by, infer_symbolic,
+};
 
 /// Its values are numbered: the inputs that are data, and then each member's result. Any further
 /// inputs are the reduction's parameters.
+#[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Fused {
     /// How many of the inputs are data.
     pub sources: usize,
@@ -38,9 +41,18 @@ impl Fused {
     }
 }
 
+// Arithmetic on integers can fail, and the error then has the label.
+compared_by!(Member, |it| {
+    (&it.operator, &it.operands, it.dtype, (!it.dtype.is_float()).then_some(&it.label))
+});
+
 impl Operator for Fused {
     fn name(&self) -> &'static str {
         "Fused"
+    }
+
+    fn identity(&self) -> Option<&dyn Identity> {
+        Some(self)
     }
 
     fn dtypes(&self, _: &[DType]) -> Result<Vec<DType>> {

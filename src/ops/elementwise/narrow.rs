@@ -6,11 +6,12 @@
 
 use crate::base::dtype::DType;
 use crate::base::error::Result;
-use crate::ir::{Assumptions, Operator, Shapes, Spelling, TensorInfo};
+use crate::ir::{Assumptions, Identity, Operator, Shapes, Spelling, TensorInfo};
 use crate::ops::Cast;
 
 /// Declares an `f32` value to be `f16`. Unlike a [`Cast`], it rounds only if the value is stored.
 /// It ends the operators that are built from others in `f32`, such as a layer normalisation.
+#[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Narrow;
 
 impl Narrow {
@@ -20,6 +21,10 @@ impl Narrow {
 impl Operator for Narrow {
     fn name(&self) -> &'static str {
         Self::CAST.name()
+    }
+
+    fn identity(&self) -> Option<&dyn Identity> {
+        Some(self)
     }
 
     fn spell(&self, node: &mut Spelling) -> Result<()> {

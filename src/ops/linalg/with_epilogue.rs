@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use crate::base::dtype::DType;
 use crate::base::error::Result;
-use crate::ir::{Assumptions, Operator, Role, Shapes, TensorInfo, infer_symbolic};
+use crate::ir::{
+    Assumptions, Identity, Operator, Role, Shapes, TensorInfo, compared_by, infer_symbolic,
+};
 use crate::ops::{Conv, Fused, MatMul};
 
 /// The inputs are the product's, and then the epilogue's other sources.
@@ -24,9 +26,15 @@ impl WithEpilogue {
     }
 }
 
+compared_by!(WithEpilogue, |it| (&it.product, it.arity, &it.chain));
+
 impl Operator for WithEpilogue {
     fn name(&self) -> &'static str {
         self.product.name()
+    }
+
+    fn identity(&self) -> Option<&dyn Identity> {
+        Some(self)
     }
 
     fn dtypes(&self, _: &[DType]) -> Result<Vec<DType>> {

@@ -2,7 +2,9 @@
 
 use crate::base::dtype::DType;
 use crate::base::error::Result;
-use crate::ir::{Assumptions, Operator, Precision, Role, Shapes, TensorInfo};
+use crate::ir::{
+    Assumptions, Identity, Operator, Precision, Role, Shapes, TensorInfo, compared_by,
+};
 use crate::ops::{MatMul, Transpose, all_floats, broadcast};
 
 /// `softmax(masked(queries · keys × scale)) · values`, where the products and the masks broadcast
@@ -23,7 +25,7 @@ pub(crate) struct Attention {
     pub result_order: Option<Transpose>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Mask {
     /// Its input is added to the scores.
     Added,
@@ -55,9 +57,21 @@ pub(crate) fn in_order<T: Copy>(order: &Option<Transpose>, axes: Vec<T>) -> Resu
     }
 }
 
+compared_by!(Attention, |it| {
+    (&it.orders, it.group, it.scale.to_bits(), &it.masks, it.zeroes_nan, &it.result_order)
+});
+compared_by!(Effect, |it| match *it {
+    Effect::Add(number) => (true, number.to_bits()),
+    Effect::Set(number) => (false, number.to_bits()),
+});
+
 impl Operator for Attention {
     fn name(&self) -> &'static str {
         "Attention"
+    }
+
+    fn identity(&self) -> Option<&dyn Identity> {
+        Some(self)
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<Vec<DType>> {

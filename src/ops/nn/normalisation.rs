@@ -2,7 +2,7 @@
 
 use crate::base::dtype::DType;
 use crate::base::error::Result;
-use crate::ir::{Assumptions, Operator, Precision, Shapes, TensorInfo};
+use crate::ir::{Assumptions, Identity, Operator, Precision, Shapes, TensorInfo, compared_by};
 use crate::ops::{all_broadcast, all_floats, axis};
 
 /// `(x - mean) / sqrt(variance + epsilon) × scale + bias`, with the statistics taken over the last
@@ -23,9 +23,15 @@ impl Normalisation {
     }
 }
 
+compared_by!(Normalisation, |it| (it.axes, it.is_centred, it.epsilon.to_bits()));
+
 impl Operator for Normalisation {
     fn name(&self) -> &'static str {
         if self.is_centred { "LayerNormalization" } else { "RMSNormalization" }
+    }
+
+    fn identity(&self) -> Option<&dyn Identity> {
+        Some(self)
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<Vec<DType>> {

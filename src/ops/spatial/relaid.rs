@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::base::dtype::DType;
 use crate::base::error::Result;
-use crate::ir::{Assumptions, Operator, Role, Shapes, TensorInfo};
+use crate::ir::{Assumptions, Identity, Operator, Role, Shapes, TensorInfo, compared_by};
 use crate::ops::{Axes, BatchNorm, Concat, Conv, Fused, Pool, Reduce, Resize, WithEpilogue};
 
 /// Runs only on the CPU.
@@ -39,9 +39,15 @@ impl Relaid {
     }
 }
 
+compared_by!(Relaid, |it| (&it.operator, &it.inputs, it.output));
+
 impl Operator for Relaid {
     fn name(&self) -> &'static str {
         self.operator.name()
+    }
+
+    fn identity(&self) -> Option<&dyn Identity> {
+        Some(self)
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<Vec<DType>> {

@@ -8,7 +8,7 @@ mod elements;
 mod inputs;
 
 use std::collections::HashMap;
-use std::hash::{Hash, Hasher};
+use std::hash::Hash;
 use std::sync::Arc;
 
 use crate::base::dtype::DType;
@@ -16,8 +16,8 @@ use crate::base::limits::MAX_RANK;
 use crate::base::tensor::{Tensor, TensorType};
 use crate::ir::{
     Assumptions, Corrections, Elements, EntryId, Expr, Node, Operand, Operator, Prediction,
-    Program, Role, ShapeEntry, ShapeStep, ShapeTable, Symbol, TensorInfo, Typed, ValueId, infer,
-    infer_symbolic, sizes,
+    Program, Role, ShapeEntry, ShapeStep, ShapeTable, Symbol, TensorInfo, Typed, ValueId,
+    compared_by, infer, infer_symbolic, sizes,
 };
 use crate::lower::{are_small, evaluate};
 use crate::ops::Weighting;
@@ -87,22 +87,7 @@ struct Application {
     decides_shapes: bool,
 }
 
-impl PartialEq for Application {
-    fn eq(&self, other: &Self) -> bool {
-        let identities = self.operator.identity().zip(other.operator.identity());
-        (&self.inputs, self.decides_shapes) == (&other.inputs, other.decides_shapes)
-            && identities.is_some_and(|(a, b)| a.equals(b))
-    }
-}
-
-impl Eq for Application {}
-
-impl Hash for Application {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.operator.identity().inspect(|it| it.feed(state));
-        self.inputs.hash(state);
-    }
-}
+compared_by!(Application, |it| (&it.operator, &it.inputs, it.decides_shapes));
 
 impl Inference {
     /// Types an operator's outputs, and says whether a device must still compute them.
