@@ -5,7 +5,12 @@ use fastrand::Rng;
 use crate::harness::*;
 use crate::protobuf;
 
-conformance!(symbolic_shapes_give_what_fixed_shapes_do, a_wrong_guess_changes_no_result);
+conformance!(
+    symbolic_shapes_give_what_fixed_shapes_do,
+    a_wrong_guess_changes_no_result,
+    layers_that_look_alike_keep_their_own_numbers,
+    a_failure_in_a_repeated_layer_names_that_layer,
+);
 tests!(
     sizes_within_a_capacity_need_no_plan,
     shape_arithmetic_leaves_the_sequence,
@@ -185,6 +190,45 @@ async fn shape_arithmetic_leaves_the_sequence() -> Result<()> {
     let y = &sequence.run([("x", &x)]).await?["y"];
     assert_eq!(y.shape(), [2, 10, 6]);
     assert_close(y, &Vec::from_iter(floats(&x).iter().map(|it| it / 6f64.sqrt())), 1e-6, "y");
+    Ok(())
+}
+
+async fn layers_that_look_alike_keep_their_own_numbers(node: CompNode) -> Result<()> {
+    let compile = |rows: Dim| {
+        let graph = Graph::new(&node);
+        let scalar = |number: f32| graph.constant(Tensor::scalar(number));
+        let mut x = graph.input("x", DType::F32, [rows, 16.into()])?;
+        let layers = [(0.5, 2.0, 0.1), (0.5, 2.0, 0.1), (0.25, 3.0, 0.2), (0.5, 2.0, 0.1)];
+        for (seed, (bound, power, epsilon)) in (0..).zip(layers) {
+            let [weights, scale] =
+                [&[16, 16][..], &[16]].map(|it| graph.constant(random(it, seed)));
+            x = x.matmul(&weights?)?.clip(Some(&scalar(0.0)?), Some(&scalar(bound)?))?;
+            x = x.layer_norm(&scale?, None, -1, epsilon)?.pow(&scalar(power)?)?;
+        }
+        graph.compile([("y", x)])
+    };
+    let mut symbolic = compile("rows".into())?;
+    for rows in [8, 7, 5] {
+        let inputs = [("x", random(&[rows, 16], 9))];
+        let expected = compile(rows.into())?.run(inputs.clone()).await?;
+        assert_close(&symbolic.run(inputs).await?["y"], &floats(&expected["y"]), 1e-5, rows);
+    }
+    Ok(())
+}
+
+async fn a_failure_in_a_repeated_layer_names_that_layer(node: CompNode) -> Result<()> {
+    for (operator, bad) in [("Div", 0), ("Gather", 99)] {
+        let layer = |input, name| protobuf::node(operator, &["x", input], name).bytes(3, name);
+        let outputs = ["first", "second"].map(|name| protobuf::message().bytes(1, name));
+        let graph = protobuf::message().each(1, &[layer("a", "first"), layer("b", "second")]);
+        let inputs = ["x", "a", "b"].map(|name| protobuf::input(name, 6, &["n"]));
+        let model = protobuf::model(13, graph.each(11, &inputs).each(12, &outputs));
+        let mut sequence = Model::from_onnx(&node, &model)?.compile()?;
+        let inputs =
+            |len, b| [("x", 1), ("a", 1), ("b", b)].map(|it| (it.0, vector(&vec![it.1; len])));
+        sequence.run(inputs(8, 1)).await?;
+        assert_fails!(sequence.run(inputs(7, bad)).await, Execution, "second");
+    }
     Ok(())
 }
 
