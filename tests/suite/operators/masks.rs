@@ -126,7 +126,9 @@ async fn every_spelling_of_a_mask_is_recognised(node: CompNode) -> Result<()> {
     }
     for masking in [SPELLINGS[0], SPELLINGS[7]] {
         let steps = check(&node, DType::F16, 1, masking, &sizes[..1]).await?;
-        assert_eq!(Vec::from_iter(steps.iter().filter(|it| *it != "Cast")), ["Attention"]);
+        // The keys that come in and the result that goes out are transposed while they are narrow.
+        let computes = |step: &&String| !["Cast", "Transpose"].contains(&step.as_str());
+        assert_eq!(Vec::from_iter(steps.iter().filter(computes)), ["Attention"]);
     }
     Ok(())
 }
