@@ -51,7 +51,7 @@ mod native {
     fn wide(node: &CompNode, size: usize) -> Result<Sequence> {
         let graph = Graph::new(node);
         let x = graph.input("x", DType::F32, ["n"])?;
-        let branch = |index| x.add(&graph.constant(Tensor::scalar(index as f32))?);
+        let branch = |index| x.add(index as f32);
         let branches: Vec<_> = (0..size).map(branch).collect::<Result<_>>()?;
         graph.compile([("y", Var::concat(&branches, 0)?)])
     }

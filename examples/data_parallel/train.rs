@@ -78,7 +78,7 @@ pub fn train(Arguments { on, out, epochs, rendezvous }: Arguments) -> Result<()>
 /// The input of each layer, and then the logits. `layers` has each one's weights and biases.
 fn forward(graph: &Graph, layers: &[[Var; 2]]) -> Result<Vec<Var>> {
     let images = graph.input("images", DType::F32, dims!["batch", 8, 8])?;
-    let mut values = vec![images.flatten(1)?.div(&graph.constant(Tensor::scalar(FULL_INK))?)?];
+    let mut values = vec![images.flatten(1)?.div(FULL_INK)?];
     for (index, [weights, biases]) in layers.iter().enumerate() {
         let sums = values[index].matmul(weights)?.add(biases)?;
         values.push(if index + 1 < layers.len() { sums.tanh()? } else { sums });
@@ -91,7 +91,6 @@ fn compile_step(node: &CompNode, group: &Group, random: &mut fastrand::Rng) -> R
     let graph = Graph::new(node);
     graph.set_option("allreduce_pack_max_size", 1)?;
     graph.set_option("allreduce_pack_ignore_first", 0)?;
-    let number = |value: f32| graph.constant(Tensor::scalar(value));
 
     let mut layers = Vec::new();
     for (index, &[from, to]) in WIDTHS.array_windows().enumerate() {
@@ -107,7 +106,7 @@ fn compile_step(node: &CompNode, group: &Group, random: &mut fastrand::Rng) -> R
     let logits = inputs.remove(layers.len());
     let targets = graph.input("targets", DType::F32, dims!["batch", DIGITS])?;
     let loss = logits.log_softmax(1)?.mul(&targets)?.sum([0, 1], false)?;
-    let loss = group.all_reduce(&loss, Reduction::Sum)?.div(&number(-(BATCH as f32))?)?;
+    let loss = group.all_reduce(&loss, Reduction::Sum)?.div(-(BATCH as f32))?;
 
     // The gradient of the loss by a layer's sums, from the last layer to the first.
     let mut slope = logits.softmax(1)?.sub(&targets)?;
@@ -115,9 +114,9 @@ fn compile_step(node: &CompNode, group: &Group, random: &mut fastrand::Rng) -> R
         let gradients = [input.transpose([1, 0])?.matmul(&slope)?, slope.sum([0], false)?];
         for (state, gradient) in [weights, biases].into_iter().zip(gradients) {
             let total = group.all_reduce(&gradient, Reduction::Sum)?;
-            state.assign(&state.sub(&total.mul(&number(LEARNING_RATE / BATCH as f32)?)?)?)?;
+            state.assign(&state.sub(&total.mul(LEARNING_RATE / BATCH as f32)?)?)?;
         }
-        let through_tanh = number(1.0)?.sub(&input.mul(input)?)?;
+        let through_tanh = graph.scalar(DType::F32, 1.0)?.sub(&input.mul(input)?)?;
         slope = slope.matmul(&weights.transpose([1, 0])?)?.mul(&through_tanh)?;
     }
     Ok(graph.compile([("loss", loss)])?)

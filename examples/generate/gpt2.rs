@@ -24,13 +24,12 @@ pub fn compile(node: &CompNode, weights: &Weights, capacity: usize) -> Result<(S
     let tokens = graph.input("tokens", DType::I32, ["n"])?;
     let positions = graph.input("positions", DType::I32, ["n"])?;
     let slots = graph.constant(Tensor::from_vec([capacity], (0..capacity as i32).collect())?)?;
-    let [seen, unseen] = [0.0, f32::NEG_INFINITY].map(|it| graph.constant(Tensor::scalar(it)));
     let mut model = Builder {
         graph: &graph,
         weights,
         cache: [capacity, width / HEAD_WIDTH, HEAD_WIDTH],
         start: positions.slice(0, 0, 1, 1)?,
-        mask: slots.less_or_equal(&positions.unsqueeze([1])?)?.select(&seen?, &unseen?)?,
+        mask: slots.less_or_equal(&positions.unsqueeze([1])?)?.select(0.0, f32::NEG_INFINITY)?,
         bytes_read: vocabulary.as_bytes().len(),
     };
 
@@ -72,13 +71,12 @@ impl Builder<'_> {
     }
 
     fn embed(&self, parts: &[(i32, Var)], tokens: &Var) -> Result<Var> {
-        let scalar = |value: i32| self.graph.constant(Tensor::scalar(value));
-        let (zero, mut rows) = (scalar(0)?, self.graph.constant(Tensor::scalar(0.0f32))?);
+        let mut rows = self.graph.scalar(DType::F32, 0.0)?;
         for (first, part) in parts {
-            let index = tokens.sub(&scalar(*first)?)?;
-            let last = scalar(part.static_shape().map_or(0, |shape| shape[0] as i32 - 1))?;
-            let nearest = part.gather(&index.clip(Some(&zero), Some(&last))?, 0)?;
-            rows = index.greater_or_equal(&zero)?.unsqueeze([1])?.select(&nearest, &rows)?;
+            let index = tokens.sub(*first)?;
+            let last = part.static_shape().map_or(0, |shape| shape[0] - 1);
+            let nearest = part.gather(&index.clamp(0, last)?, 0)?;
+            rows = index.greater_or_equal(0)?.unsqueeze([1])?.select(&nearest, &rows)?;
         }
         Ok(rows)
     }
@@ -106,8 +104,8 @@ impl Builder<'_> {
         let values =
             self.remember(&project(2)?, &format!("{name}.values"))?.transpose([1, 0, 2])?;
 
-        let scale = self.graph.constant(Tensor::scalar((depth as f32).sqrt().recip()))?;
-        let shares = queries.matmul(&keys)?.mul(&scale)?.add(&self.mask)?.softmax(-1)?;
+        let scale = (depth as f32).sqrt().recip();
+        let shares = queries.matmul(&keys)?.mul(scale)?.add(&self.mask)?.softmax(-1)?;
         Ok(shares.matmul(&values)?.transpose([1, 0, 2])?.reshape([0, -1])?)
     }
 

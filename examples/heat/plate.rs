@@ -82,11 +82,9 @@ impl Plate {
 
 /// RGBA that goes from black through red and yellow to white, for the hottest cell.
 fn glow(temperature: &Var) -> Result<Var> {
-    let constant =
-        |values: &[f32]| temperature.graph().constant(Tensor::from_slice([values.len()], values)?);
-    let hottest = temperature.max([0, 1], true)?.maximum(&constant(&[f32::MIN_POSITIVE])?)?;
+    let hottest = temperature.max([0, 1], true)?.maximum(f32::MIN_POSITIVE)?;
     let level = temperature.div(&hottest)?.sqrt()?.unsqueeze([2])?;
-    let channels =
-        level.mul(&constant(&[765.0])?)?.sub(&constant(&[0.0, 255.0, 510.0, -255.0])?)?;
-    channels.clip(Some(&constant(&[0.0])?), Some(&constant(&[255.0])?))?.round()?.cast(DType::U8)
+    let offsets = Tensor::from_slice([4], &[0.0f32, 255.0, 510.0, -255.0])?;
+    let channels = level.mul(765.0)?.sub(&temperature.graph().constant(offsets)?)?;
+    channels.clamp(0.0, 255.0)?.round()?.cast(DType::U8)
 }

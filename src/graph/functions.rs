@@ -7,76 +7,76 @@ use crate::base::tensor::Tensor;
 use crate::ops::{Binary, Comparison, Logic, Unary, all_floats};
 
 impl Var {
-    /// The remainder with this value's sign, as `%` gives. An integer's by zero fails the run.
+    /// The remainder with the sign of `x`, as `%` gives. An integer's by zero fails the run.
     #[track_caller]
-    pub fn rem(&self, other: &Var) -> Result<Var> {
-        self.graph.apply(Binary::Rem, &[self, other])
+    pub fn rem(x: &Var, y: &Var) -> Result<Var> {
+        x.graph.apply(Binary::Rem, &[x, y])
     }
 
     /// The remainder with the divisor's sign. An integer's by zero fails the run.
     #[track_caller]
-    pub fn modulo(&self, other: &Var) -> Result<Var> {
-        self.graph.apply(Binary::Mod, &[self, other])
+    pub fn modulo(x: &Var, y: &Var) -> Result<Var> {
+        x.graph.apply(Binary::Mod, &[x, y])
     }
 
     /// The smaller at each place, or NaN if either is.
     #[track_caller]
-    pub fn minimum(&self, other: &Var) -> Result<Var> {
-        self.graph.apply(Binary::Min, &[self, other])
+    pub fn minimum(x: &Var, y: &Var) -> Result<Var> {
+        x.graph.apply(Binary::Min, &[x, y])
     }
 
     /// The larger at each place, or NaN if either is.
     #[track_caller]
-    pub fn maximum(&self, other: &Var) -> Result<Var> {
-        self.graph.apply(Binary::Max, &[self, other])
+    pub fn maximum(x: &Var, y: &Var) -> Result<Var> {
+        x.graph.apply(Binary::Max, &[x, y])
     }
 
     /// Where the two are equal, as `bool`. No comparison holds for a NaN.
     #[track_caller]
-    pub fn equal(&self, other: &Var) -> Result<Var> {
-        self.graph.apply(Comparison::Equal, &[self, other])
+    pub fn equal(x: &Var, y: &Var) -> Result<Var> {
+        x.graph.apply(Comparison::Equal, &[x, y])
     }
 
-    /// Where this is less than `other`.
+    /// Where `x` is less than `y`.
     #[track_caller]
-    pub fn less(&self, other: &Var) -> Result<Var> {
-        self.graph.apply(Comparison::Less, &[self, other])
+    pub fn less(x: &Var, y: &Var) -> Result<Var> {
+        x.graph.apply(Comparison::Less, &[x, y])
     }
 
-    /// Where this is at most `other`.
+    /// Where `x` is at most `y`.
     #[track_caller]
-    pub fn less_or_equal(&self, other: &Var) -> Result<Var> {
-        self.graph.apply(Comparison::LessOrEqual, &[self, other])
+    pub fn less_or_equal(x: &Var, y: &Var) -> Result<Var> {
+        x.graph.apply(Comparison::LessOrEqual, &[x, y])
     }
 
-    /// Where this is greater than `other`.
+    /// Where `x` is greater than `y`.
     #[track_caller]
-    pub fn greater(&self, other: &Var) -> Result<Var> {
-        self.graph.apply(Comparison::Greater, &[self, other])
+    pub fn greater(x: &Var, y: &Var) -> Result<Var> {
+        x.graph.apply(Comparison::Greater, &[x, y])
     }
 
-    /// Where this is at least `other`.
+    /// Where `x` is at least `y`.
     #[track_caller]
-    pub fn greater_or_equal(&self, other: &Var) -> Result<Var> {
-        self.graph.apply(Comparison::GreaterOrEqual, &[self, other])
+    pub fn greater_or_equal(x: &Var, y: &Var) -> Result<Var> {
+        x.graph.apply(Comparison::GreaterOrEqual, &[x, y])
     }
 
     /// Where both are true.
     #[track_caller]
-    pub fn and(&self, other: &Var) -> Result<Var> {
-        self.graph.apply(Logic::And, &[self, other])
+    pub fn and(x: &Var, y: &Var) -> Result<Var> {
+        x.graph.apply(Logic::And, &[x, y])
     }
 
     /// Where either is true.
     #[track_caller]
-    pub fn or(&self, other: &Var) -> Result<Var> {
-        self.graph.apply(Logic::Or, &[self, other])
+    pub fn or(x: &Var, y: &Var) -> Result<Var> {
+        x.graph.apply(Logic::Or, &[x, y])
     }
 
     /// Where just one is true.
     #[track_caller]
-    pub fn xor(&self, other: &Var) -> Result<Var> {
-        self.graph.apply(Logic::Xor, &[self, other])
+    pub fn xor(x: &Var, y: &Var) -> Result<Var> {
+        x.graph.apply(Logic::Xor, &[x, y])
     }
 
     /// Where this is false.
@@ -203,10 +203,10 @@ impl Var {
         self.in_f32("LeakyRelu")?.prelu(&self.float(slope)?)?.narrowed_to(self.dtype())
     }
 
-    /// Multiplies the negative elements by `slopes`, which must broadcast to this shape.
+    /// Multiplies the negative elements of `x` by `slopes`, which must broadcast to its shape.
     #[track_caller]
-    pub fn prelu(&self, slopes: &Var) -> Result<Var> {
-        self.graph.apply(Binary::PRelu, &[self, slopes])
+    pub fn prelu(x: &Var, slopes: &Var) -> Result<Var> {
+        x.graph.apply(Binary::PRelu, &[x, slopes])
     }
 
     /// Puts `alpha × (exp(x) - 1)` in place of each negative `x`.
@@ -233,10 +233,10 @@ impl Var {
         self.equal(self)?.not()
     }
 
-    /// `if_true` where this is true, and `if_false` elsewhere: ONNX's Where.
+    /// `if_true` where `condition` is true, and `if_false` elsewhere: ONNX's Where.
     #[track_caller]
-    pub fn select(&self, if_true: &Var, if_false: &Var) -> Result<Var> {
-        self.graph.apply(Logic::Where, &[self, if_true, if_false])
+    pub fn select(condition: &Var, if_true: &Var, if_false: &Var) -> Result<Var> {
+        condition.graph.apply(Logic::Where, &[condition, if_true, if_false])
     }
 
     /// The operand of `name`, a function of floats that is built from others.

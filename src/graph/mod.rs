@@ -12,6 +12,7 @@ mod operators;
 mod overrides;
 mod quantization;
 mod reductions;
+mod scalars;
 mod spatial;
 mod state;
 mod sublinear;
@@ -26,6 +27,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use annotations::Scopes;
 use parking_lot::Mutex;
+pub use scalars::{Scalar, VarOps, VarOrScalar};
 
 use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure, unsupported};
@@ -75,12 +77,15 @@ struct Inner {
 /// are of different graphs, or have dtypes or known shapes that the operator does not take. Errors,
 /// then or in a run, name the line that called it.
 ///
+/// The elementwise functions of two values, such as [`Var::add`], are methods too, and those [also
+/// take scalars](VarOps): `x.add(&y)` and `x.add(1.0)`.
+///
 /// ```ignore-wasm32
 /// use compnode::{CompNode, DType, Graph, Tensor};
 ///
 /// let graph = Graph::new(&CompNode::load_blocking("auto")?);
 /// let x = graph.input("x", DType::F32, [4, 3])?;
-/// let centred = x.sub(&x.mean([-1], true)?)?;
+/// let centred = x.sub(&x.mean([-1], true)?)?.mul(0.5)?;
 /// assert_eq!(centred.static_shape(), Some(vec![4, 3]));
 /// assert!(centred.add(&graph.constant(Tensor::scalar(1i32))?).is_err());
 /// # Ok::<(), compnode::Error>(())

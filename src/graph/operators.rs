@@ -13,52 +13,52 @@ use crate::ops::{Binary, Unary, Window};
 impl Var {
     /// The sum. Integers wrap.
     #[track_caller]
-    pub fn add(&self, other: &Var) -> Result<Var> {
-        self.graph.apply(Binary::Add, &[self, other])
+    pub fn add(x: &Var, y: &Var) -> Result<Var> {
+        x.graph.apply(Binary::Add, &[x, y])
     }
 
     /// The difference. Integers wrap.
     #[track_caller]
-    pub fn sub(&self, other: &Var) -> Result<Var> {
-        self.graph.apply(Binary::Sub, &[self, other])
+    pub fn sub(x: &Var, y: &Var) -> Result<Var> {
+        x.graph.apply(Binary::Sub, &[x, y])
     }
 
     /// The elementwise product. Integers wrap.
     #[track_caller]
-    pub fn mul(&self, other: &Var) -> Result<Var> {
-        self.graph.apply(Binary::Mul, &[self, other])
+    pub fn mul(x: &Var, y: &Var) -> Result<Var> {
+        x.graph.apply(Binary::Mul, &[x, y])
     }
 
     /// The quotient. Integers round towards zero, and dividing one by zero fails the run.
     #[track_caller]
-    pub fn div(&self, other: &Var) -> Result<Var> {
-        self.graph.apply(Binary::Div, &[self, other])
+    pub fn div(x: &Var, y: &Var) -> Result<Var> {
+        x.graph.apply(Binary::Div, &[x, y])
     }
 
     /// The power, in the base's dtype. The exponent may have another, but an integer's exponent
     /// must be an integer.
     #[track_caller]
-    pub fn pow(&self, exponent: &Var) -> Result<Var> {
-        let _call = self.graph.one_call();
-        let common = match (self.dtype(), exponent.dtype()) {
-            (base, other) if base == other => base,
+    pub fn pow(base: &Var, exponent: &Var) -> Result<Var> {
+        let _call = base.graph.one_call();
+        let common = match (base.dtype(), exponent.dtype()) {
+            (own, other) if own == other => own,
             (DType::Bool, _) | (_, DType::Bool) => {
                 return Err(invalid!("Pow: there is no arithmetic on bool"));
             }
-            (base, DType::I64 | DType::I32 | DType::U32) if base.is_float() => {
-                return self.whole_power(exponent);
+            (own, DType::I64 | DType::I32 | DType::U32) if own.is_float() => {
+                return base.whole_power(exponent);
             }
-            (base, _) if base.is_float() => DType::F32,
-            (base, other) if other.is_float() => {
+            (own, _) if own.is_float() => DType::F32,
+            (own, other) if other.is_float() => {
                 return Err(unsupported!(
-                    "Pow: a base of {base} cannot take an exponent of {other}"
+                    "Pow: a base of {own} cannot take an exponent of {other}"
                 ));
             }
             _ => DType::I64,
         };
-        self.graph
-            .apply(Binary::Pow, &[&self.cast(common)?, &exponent.cast(common)?])?
-            .narrowed_to(self.dtype())
+        base.graph
+            .apply(Binary::Pow, &[&base.cast(common)?, &exponent.cast(common)?])?
+            .narrowed_to(base.dtype())
     }
 
     /// An odd exponent can round to an even float, and lose the sign; so its odd part is taken apart.

@@ -11,7 +11,7 @@ import { loaded } from "./runtime.js";
 import { type Dim, type Inputs, Sequence } from "./sequence.js";
 import { checkedDType, type DType, parts, type TensorLike } from "./tensor.js";
 import type { CompareOptions, Comparison } from "./tools.js";
-import { Var } from "./var.js";
+import { isScalar, type Scalar, Var } from "./var.js";
 
 /**
  * A number, or arithmetic on the shapes of a kernel's inputs: `dim(input, axis)`,
@@ -113,6 +113,20 @@ export class Graph extends Handle {
   /** Adds a copy of `value` as a constant. */
   constant(value: TensorLike): Var {
     return Var.at(this, this.raw.constant(...parts("a constant", value)));
+  }
+
+  /**
+   * Adds a constant of no dimensions, and throws if `dtype` cannot hold the value. A number is
+   * rounded to the nearest value of a float dtype, but may not become infinite or zero that way. Any
+   * other conversion must be exact, and a boolean is never a number.
+   */
+  scalar(dtype: DType, value: Scalar): Var {
+    if (!isScalar(value) || (typeof value === "bigint" && value !== BigInt.asIntN(64, value))) {
+      throw check.wrong("a scalar", "a number, a boolean or a bigint that fits i64", value);
+    }
+    const integer = typeof value === "bigint" ? value : undefined;
+    const isFlag = typeof value === "boolean";
+    return Var.at(this, this.raw.scalar(checkedDType(dtype), Number(value), integer, isFlag));
   }
 
   /**

@@ -108,4 +108,4 @@ export type {
   Trace,
   TraceSpan,
 } from "./tools.js";
-export { type Origin, Var } from "./var.js";
+export { type Origin, type Scalar, Var } from "./var.js";

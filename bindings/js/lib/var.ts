@@ -20,6 +20,14 @@ import {
 } from "./settings.js";
 import { checkedDType, type DType } from "./tensor.js";
 
+/** A plain value for an operand. {@link Graph.scalar} says which dtypes each kind can take. */
+export type Scalar = number | bigint | boolean;
+
+/** @internal */
+export function isScalar(value: unknown): value is Scalar {
+  return typeof value === "number" || typeof value === "bigint" || typeof value === "boolean";
+}
+
 /** Where an operator came from, before any rewriting. */
 export interface Origin {
   /** What errors call it: its kind, the line or the ONNX node that made it, and its tracker. */
@@ -36,10 +44,12 @@ export interface Origin {
  * elementwise operators broadcast by NumPy's rule. Operands of another graph, and dtypes or known
  * shapes that an operator does not take, throw an error that names the line of the call.
  *
+ * An elementwise operator also takes a {@link Scalar} as its other operand, in this value's dtype.
+ *
  * ```js
  * using graph = new Graph(node);
  * const x = graph.input("x", "f32", [4, 3]);
- * console.log(x.sub(x.mean([-1], true)).staticShape); // 4, 3
+ * console.log(x.sub(x.mean([-1], true)).mul(0.5).staticShape); // 4, 3
  * ```
  */
 export class Var {
@@ -116,28 +126,28 @@ export class Var {
   }
 
   /** The sum. Integers wrap. */
-  add(other: Var): Var {
-    return this.#apply("add", [other]);
+  add(other: Var | Scalar): Var {
+    return this.#apply("add", [this.#alike(other)]);
   }
 
   /** The difference. Integers wrap. */
-  sub(other: Var): Var {
-    return this.#apply("sub", [other]);
+  sub(other: Var | Scalar): Var {
+    return this.#apply("sub", [this.#alike(other)]);
   }
 
   /** The elementwise product. Integers wrap. */
-  mul(other: Var): Var {
-    return this.#apply("mul", [other]);
+  mul(other: Var | Scalar): Var {
+    return this.#apply("mul", [this.#alike(other)]);
   }
 
   /** The quotient. Integers round towards zero, and dividing one by zero fails the run. */
-  div(other: Var): Var {
-    return this.#apply("div", [other]);
+  div(other: Var | Scalar): Var {
+    return this.#apply("div", [this.#alike(other)]);
   }
 
   /** The power, in the base's dtype. */
-  pow(exponent: Var): Var {
-    return this.#apply("pow", [exponent]);
+  pow(exponent: Var | Scalar): Var {
+    return this.#apply("pow", [this.#alike(exponent)]);
   }
 
   /** The larger of each element and zero. */
@@ -156,63 +166,63 @@ export class Var {
   }
 
   /** The remainder with this value's sign, as `%` gives. An integer's by zero fails the run. */
-  rem(other: Var): Var {
-    return this.#apply("rem", [other]);
+  rem(other: Var | Scalar): Var {
+    return this.#apply("rem", [this.#alike(other)]);
   }
 
   /** The remainder with the divisor's sign. An integer's by zero fails the run. */
-  modulo(other: Var): Var {
-    return this.#apply("modulo", [other]);
+  modulo(other: Var | Scalar): Var {
+    return this.#apply("modulo", [this.#alike(other)]);
   }
 
   /** The smaller at each place, or NaN if either is. */
-  minimum(other: Var): Var {
-    return this.#apply("minimum", [other]);
+  minimum(other: Var | Scalar): Var {
+    return this.#apply("minimum", [this.#alike(other)]);
   }
 
   /** The larger at each place, or NaN if either is. */
-  maximum(other: Var): Var {
-    return this.#apply("maximum", [other]);
+  maximum(other: Var | Scalar): Var {
+    return this.#apply("maximum", [this.#alike(other)]);
   }
 
   /** Where the two are equal, as `bool`. No comparison holds for a NaN. */
-  equal(other: Var): Var {
-    return this.#apply("equal", [other]);
+  equal(other: Var | Scalar): Var {
+    return this.#apply("equal", [this.#alike(other)]);
   }
 
   /** Where this is less than `other`. */
-  less(other: Var): Var {
-    return this.#apply("less", [other]);
+  less(other: Var | Scalar): Var {
+    return this.#apply("less", [this.#alike(other)]);
   }
 
   /** Where this is at most `other`. */
-  lessOrEqual(other: Var): Var {
-    return this.#apply("lessOrEqual", [other]);
+  lessOrEqual(other: Var | Scalar): Var {
+    return this.#apply("lessOrEqual", [this.#alike(other)]);
   }
 
   /** Where this is greater than `other`. */
-  greater(other: Var): Var {
-    return this.#apply("greater", [other]);
+  greater(other: Var | Scalar): Var {
+    return this.#apply("greater", [this.#alike(other)]);
   }
 
   /** Where this is at least `other`. */
-  greaterOrEqual(other: Var): Var {
-    return this.#apply("greaterOrEqual", [other]);
+  greaterOrEqual(other: Var | Scalar): Var {
+    return this.#apply("greaterOrEqual", [this.#alike(other)]);
   }
 
   /** Where both are true. */
-  and(other: Var): Var {
-    return this.#apply("and", [other]);
+  and(other: Var | Scalar): Var {
+    return this.#apply("and", [this.#alike(other)]);
   }
 
   /** Where either is true. */
-  or(other: Var): Var {
-    return this.#apply("or", [other]);
+  or(other: Var | Scalar): Var {
+    return this.#apply("or", [this.#alike(other)]);
   }
 
   /** Where just one is true. */
-  xor(other: Var): Var {
-    return this.#apply("xor", [other]);
+  xor(other: Var | Scalar): Var {
+    return this.#apply("xor", [this.#alike(other)]);
   }
 
   /** Where this is false. */
@@ -317,8 +327,8 @@ export class Var {
   }
 
   /** Multiplies the negative elements by `slopes`, which must broadcast to this shape. */
-  prelu(slopes: Var): Var {
-    return this.#apply("prelu", [slopes]);
+  prelu(slopes: Var | Scalar): Var {
+    return this.#apply("prelu", [this.#alike(slopes)]);
   }
 
   /** Puts `alpha * (exp(x) - 1)` in place of each negative `x`. */
@@ -327,9 +337,10 @@ export class Var {
   }
 
   /** Raises the elements to `min`, and then lowers them to `max`. A NaN stays. */
-  clip(min?: Var, max?: Var): Var {
-    if (min === undefined) return max === undefined ? this : this.#apply("minimum", [max]);
-    return max === undefined ? this.#apply("maximum", [min]) : this.#apply("clip", [min, max]);
+  clip(min?: Var | Scalar, max?: Var | Scalar): Var {
+    const bounds = [min, max].filter((it) => it !== undefined).map((it) => this.#alike(it));
+    if (min === undefined) return max === undefined ? this : this.#apply("minimum", bounds);
+    return this.#apply(max === undefined ? "maximum" : "clip", bounds);
   }
 
   /** Where this is NaN. */
@@ -337,9 +348,17 @@ export class Var {
     return this.#apply("isNaN");
   }
 
-  /** `ifTrue` where this is true, and `ifFalse` elsewhere: ONNX's Where. */
-  select(ifTrue: Var, ifFalse: Var): Var {
-    return this.#apply("select", [ifTrue, ifFalse]);
+  /**
+   * `ifTrue` where this is true, and `ifFalse` elsewhere: ONNX's Where. A scalar takes the dtype of
+   * the other branch. Two scalars are `f32` if either is a number, and otherwise `i64` or `bool`.
+   */
+  select(ifTrue: Var | Scalar, ifFalse: Var | Scalar): Var {
+    const branches = [ifTrue, ifFalse];
+    const dtype = branches.find((it) => it instanceof Var)?.dtype ?? dtypeOfScalars(branches);
+    return this.#apply(
+      "select",
+      branches.map((it) => this.#alike(it, dtype)),
+    );
   }
 
   /** Converts the elements. A float becomes an integer by truncating and saturating. */
@@ -680,9 +699,21 @@ export class Var {
     );
   }
 
+  /** An operand of an elementwise method, as a value. */
+  #alike(operand: unknown, dtype?: DType): Var {
+    if (operand instanceof Var) return operand;
+    if (!isScalar(operand)) throw check.wrong("an operand", "a Var or a scalar", operand);
+    return this.graph.scalar(dtype ?? this.dtype, operand);
+  }
+
   #operands(others: readonly Var[]): Uint32Array {
     return Uint32Array.from([this, ...others], (operand) => Var.indexIn(this.graph, operand));
   }
+}
+
+function dtypeOfScalars(scalars: readonly unknown[]): DType {
+  if (scalars.some((it) => typeof it === "number")) return "f32";
+  return typeof scalars[0] === "bigint" ? "i64" : "bool";
 }
 
 function reduced(axes: readonly number[], keepDims: boolean): number[] {

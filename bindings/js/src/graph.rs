@@ -109,6 +109,23 @@ impl Graph {
         Ok(self.keep(self.graph.constant(tensor::tensor(dtype, shape, bytes)?)?))
     }
 
+    /// The value is `integer` if it was a bigint, and otherwise `number`, which may stand for a flag.
+    pub fn scalar(
+        &mut self,
+        dtype: &str,
+        number: f64,
+        integer: Option<i64>,
+        is_flag: bool,
+    ) -> Result<usize> {
+        let dtype = dtype.parse()?;
+        let scalar = match integer {
+            Some(integer) => self.graph.scalar(dtype, integer),
+            None if is_flag => self.graph.scalar(dtype, number != 0.0),
+            None => self.graph.scalar(dtype, number),
+        };
+        Ok(self.keep(scalar?))
+    }
+
     pub fn state(
         &mut self,
         name: &str,

@@ -16,6 +16,7 @@ mod products;
 mod quantization;
 mod reductions;
 mod rounding;
+mod scalars;
 mod spatial;
 mod winograd;
 

@@ -15,6 +15,7 @@ export async function cases(environment) {
     "nodes",
     "arguments",
     "graphs",
+    "scalars",
     "options",
     "state",
     "life-cycle",
