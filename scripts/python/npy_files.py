@@ -36,6 +36,13 @@ ARRAYS: dict[str, Any] = {
     "dates": np.array(["2020-02-29"], "datetime64[D]"),
 }
 
+# Names as exporters give them.
+ARCHIVED: dict[str, Any] = {
+    "past.0.key": ARRAYS["float32"],
+    "/layer/é:0": ARRAYS["fortran-big-endian-float64"],
+    "x.npy": ARRAYS["int64"],
+}
+
 
 def main() -> None:
     FOLDER.mkdir(exist_ok=True)
@@ -48,6 +55,9 @@ def main() -> None:
         np.save(file, [1.0])
         np.save(file, [2.0])
     np.savez(FOLDER / "archive.npz", x=[1.0])
+    np.savez(FOLDER / "stored.npz", **ARCHIVED)
+    np.savez_compressed(FOLDER / "compressed.npz", **ARCHIVED)
+    np.savez_compressed(FOLDER / "objects.npz", x=ARRAYS["objects"])
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
-//! The command's `.npy` and `.pb` files.
+//! The command's `.npy`, `.npz` and `.pb` files.
 
+#[path = "../../src/bin/compnode/cli/archive.rs"]
+mod archive;
 #[allow(dead_code, unreachable_patterns, reason = "it is written for the command")]
 #[path = "../../src/bin/compnode/cli/tensor_file.rs"]
 mod tensor_file;
@@ -15,6 +17,7 @@ use crate::onnx::proto;
 pub const TARGET: Target = Target { name: "tensor_files", seeds, mutate, check };
 
 const MAGIC: &[u8] = b"\x93NUMPY";
+const ZIP: &[u8] = b"PK";
 
 fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = files("tests/data/npy");
@@ -42,7 +45,7 @@ fn npy(version: u8, header: &[u8], data: &[u8]) -> Vec<u8> {
 /// A header is changed as text, and keeps its length right.
 fn mutate(rng: &mut Rng, input: &[u8], donor: &[u8]) -> Vec<u8> {
     let position = |byte| input.iter().position(|&it| it == byte);
-    if rng.u8(..6) == 0 {
+    if rng.u8(..6) == 0 || input.starts_with(ZIP) {
         return bytes::mutate(rng, input, donor, &[]);
     }
     if let (Some(&[version, ..]), Some(start), Some(end)) =
@@ -60,6 +63,18 @@ fn mutate(rng: &mut Rng, input: &[u8], donor: &[u8]) -> Vec<u8> {
 }
 
 fn check(input: &[u8]) -> bool {
+    if !input.starts_with(ZIP) {
+        return check_tensor(input);
+    }
+    let Some(mut archive) = accepted(archive::Archive::open(input)) else { return false };
+    let files = (0..archive.keys().len()).filter_map(|index| accepted(archive.unpack(index, None)));
+    let files = Vec::from_iter(files);
+    let unpacked: usize = files.iter().map(Vec::len).sum();
+    assert!(unpacked <= 1032 * input.len(), "{unpacked} bytes are more than deflate can give");
+    files.iter().filter(|file| check_tensor(file)).count() > 0
+}
+
+fn check_tensor(input: &[u8]) -> bool {
     use DType::*;
     let decode = |bytes: &[u8], wanted| Some(accepted(tensor_file::decode(bytes, wanted))?.0);
     let wanted = [F32, F16, I64, I32, U32, I16, I8, U8, Bool].map(Some);

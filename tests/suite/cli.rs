@@ -1,8 +1,10 @@
 //! The `compnode` command.
 
+mod archives;
 #[cfg(target_os = "linux")]
 mod capped;
 mod files;
+mod made_up;
 #[cfg(target_os = "linux")]
 mod manual;
 #[cfg(target_os = "linux")]

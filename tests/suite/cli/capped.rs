@@ -10,6 +10,7 @@ use crate::protobuf::{Message, graph, initializer, message, model, node};
 
 tests!(
     real_work_fits,
+    planning_makes_up_no_values,
     vast_tensors_are_refused,
     vast_tables_are_refused,
     files_of_too_many_parts_are_refused,
@@ -52,6 +53,18 @@ async fn real_work_fits() -> Result<()> {
     for node in ["cpu:default", "multithread4"] {
         let output =
             scratch.run_capped(&format!("plan digits.onnx --on {node} --trace trace.json"));
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+    Ok(())
+}
+
+async fn planning_makes_up_no_values() -> Result<()> {
+    let scratch = Scratch::new();
+    let negating = |input| giving_y(&[node("Neg", &[input], "y")], &[]);
+    scratch.write("open.onnx", model(18, negating("x")));
+    scratch.write("fixed.onnx", model(18, negating("a").bytes(11, declared("a", &[1 << 30]))));
+    for arguments in ["fixed.onnx", "open.onnx --shape x=32768x32768"] {
+        let output = scratch.run_capped(&format!("plan --on cpu0 {arguments}"));
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
     Ok(())

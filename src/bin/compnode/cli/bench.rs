@@ -8,7 +8,8 @@ use clap::Args;
 use compnode::{FrozenSequence, Outputs};
 use serde_json::json;
 
-use super::made_up::{MadeUp, borrowed};
+use super::inputs::borrowed;
+use super::made_up::{MadeUp, Turn};
 use super::{Model, Report, output, trace};
 
 #[derive(Args)]
@@ -30,13 +31,20 @@ impl Bench {
         let load_ms = milliseconds(start.elapsed());
 
         let trace_file = self.model.trace_file(&mut destinations)?;
-        let turns = self.made_up.turns(self.model.inputs_of(&sequence)?, sequence.inputs())?;
+        let turns =
+            self.made_up.turns(self.model.inputs.read_for(&sequence)?, sequence.inputs())?;
+        let inputs = turns.iter().map(Turn::tensors).collect::<Result<Vec<_>>>()?;
         let start = Instant::now();
-        let frozen = turns.iter().filter_map(|it| self.model.freeze(&sequence, it).transpose());
-        let mut frozen = frozen.collect::<Result<Vec<_>>>()?;
-        let mut run = |turn: usize| match frozen.get_mut(turn) {
-            Some(frozen) => frozen.run_blocking(borrowed(&turns[turn])),
-            None => sequence.run_blocking(borrowed(&turns[turn])),
+        let mut frozen = Vec::new();
+        for (turn, inputs) in turns.iter().zip(&inputs) {
+            frozen.extend(self.model.freeze(&sequence, inputs).map_err(|it| turn.explain(it))?);
+        }
+        let mut run = |turn: usize| {
+            let outputs = match frozen.get_mut(turn) {
+                Some(frozen) => frozen.run_blocking(borrowed(&inputs[turn])),
+                None => sequence.run_blocking(borrowed(&inputs[turn])),
+            };
+            outputs.map_err(|it| turns[turn].explain(it))
         };
         run(0)?;
         let first_run_ms = milliseconds(start.elapsed());
@@ -46,7 +54,7 @@ impl Bench {
         let last = (times.len() - 1) % turns.len();
         let plan = frozen.get(last).map(FrozenSequence::summary).or(sequence.latest_plan());
         let plan = plan.context("the model did not run")?;
-        output::write(trace::file(trace_file, sequence, &turns[last])?)?;
+        output::write(trace::file(trace_file, sequence, &inputs[last])?)?;
         let (runs, steps) = (times.len(), plan.commands);
         let lines = [
             format!(
@@ -71,7 +79,7 @@ impl Bench {
 
 /// Runs each turn once to plan it, then times runs of the turns in order. Gives the times, sorted.
 pub fn time_runs(
-    mut run: impl FnMut(usize) -> compnode::Result<Outputs>,
+    mut run: impl FnMut(usize) -> Result<Outputs>,
     turns: usize,
     runs: Option<NonZeroUsize>,
     budget: Duration,

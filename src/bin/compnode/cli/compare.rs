@@ -5,7 +5,8 @@ use clap::Args;
 use compnode::{CompNode, Comparison, Difference};
 use serde_json::{Value, json};
 
-use super::made_up::{MadeUp, borrowed};
+use super::inputs::borrowed;
+use super::made_up::MadeUp;
 use super::{Model, Report, output, trace};
 
 #[derive(Args)]
@@ -36,10 +37,11 @@ impl Compare {
             comparer = comparer.with_tolerance(tolerance)?;
         }
         let declared = comparer.inputs().chain(comparer.optional_inputs());
-        let given = self.model.inputs(declared, comparer.ignored_inputs())?;
-        let inputs = self.made_up.only_turn(given, comparer.inputs())?;
+        let given = self.model.inputs.read(declared, comparer.ignored_inputs())?;
+        let turn = self.made_up.only_turn(given, comparer.inputs())?;
+        let inputs = turn.tensors()?;
         let Comparison { agreed, difference, .. } =
-            comparer.run_blocking(&against, borrowed(&inputs))?;
+            comparer.run_blocking(&against, borrowed(&inputs)).map_err(|it| turn.explain(it))?;
         drop(comparer);
         if let Some(to) = trace_file {
             let mut both = [self.model.compile(&node)?.0, self.model.compile(&against)?.0];

@@ -79,7 +79,7 @@ fn classify(locator: Locator, images: &Tensor) -> Result<Outcome> {
     let node = CompNode::load_locator_blocking(locator)?;
     let mut sequence = Sequence::from_onnx(&node, asset!("digits.onnx"))?;
     let outputs = sequence.run_blocking([("images", images)])?;
-    let run = |_| sequence.run_blocking([("images", images)]);
+    let run = |_| Ok(sequence.run_blocking([("images", images)])?);
     let times = time_runs(run, 1, None, Duration::from_millis(100))?;
     let probabilities = outputs["probabilities"].as_slice()?.to_vec();
     Ok(Outcome { probabilities, median: times[times.len() / 2] })

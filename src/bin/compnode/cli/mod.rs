@@ -1,9 +1,11 @@
 //! Arguments, reports and exit codes.
 
+mod archive;
 mod bench;
 mod compare;
 mod demo;
 mod devices;
+mod inputs;
 mod made_up;
 mod model;
 mod output;
@@ -29,6 +31,7 @@ use plugins::Plugins;
 const EXAMPLES: &str = "Examples:
   compnode devices
   compnode run model.onnx --input x=x.npy --out results
+  compnode run model.onnx --inputs inputs.npz --out results
   compnode bench model.onnx --on cpu --shape x=1x128";
 
 /// One compute API for every device. With no command, runs the demo.

@@ -7,7 +7,7 @@ use clap::Args;
 use compnode::{NodeMemory, PlannedCommand};
 use serde_json::{Value, json};
 
-use super::made_up::{MadeUp, borrowed};
+use super::made_up::MadeUp;
 use super::output::{self, Contents};
 use super::{Model, Report, svg, trace};
 
@@ -28,10 +28,15 @@ impl Plan {
         let (sequence, mut destinations) = self.model.compile(&node)?;
         let trace_file = self.model.trace_file(&mut destinations)?;
         let chart_file = self.svg.as_deref().map(|path| destinations.named(path)).transpose()?;
-        let inputs = self.made_up.only_turn(self.model.inputs_of(&sequence)?, sequence.inputs())?;
-        let plan = sequence.plan(borrowed(&inputs))?;
+        let given = self.model.inputs.read_for(&sequence)?;
+        let turn = self.made_up.only_turn(given, sequence.inputs())?;
+        let plan = sequence.plan(turn.for_planning(&sequence)?).map_err(|it| turn.explain(it))?;
         let chart = chart_file.map(|to| (to, Contents::Text(svg::memory_chart(&plan))));
-        output::write(trace::file(trace_file, sequence, &inputs)?.into_iter().chain(chart))?;
+        // Only a trace runs the model, and needs the values.
+        let trace =
+            trace_file.map(|to| Ok((to, trace::record(&mut [sequence], &turn.tensors()?)?)));
+        let trace = trace.transpose().map_err(|it: anyhow::Error| turn.explain(it))?;
+        output::write(trace.into_iter().chain(chart))?;
 
         let mut lines = Vec::new();
         for segment in plan.commands.chunk_by(|a, b| a.segment == b.segment) {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::json;
 
-use super::made_up::borrowed;
+use super::inputs::borrowed;
 use super::output::{self, Contents};
 use super::{Model, Report, trace};
 
@@ -29,7 +29,7 @@ impl Run {
         let places = files.iter().map(|file| destinations.within(&self.out, file));
         let places = places.collect::<Result<Vec<_>>>()?;
         let trace_file = self.model.trace_file(&mut destinations)?;
-        let inputs = self.model.inputs_of(&sequence)?;
+        let inputs = self.model.inputs.read_for(&sequence)?;
         if self.model.options()?.fake_next_exec {
             // That run only prepares the real one.
             sequence.run_blocking(borrowed(&inputs))?;

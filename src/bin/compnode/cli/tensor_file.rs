@@ -11,15 +11,22 @@ use prost::Message;
 
 /// Reads a tensor for `input`, with a note if it has to be converted.
 pub fn read(path: &Path, input: Option<&InputInfo>) -> Result<Tensor> {
-    let read = || match input {
-        Some(input) if input.is_float64 => decode_with(&fs::read(path)?, |it| it.cast(input.dtype)),
-        _ => decode(&fs::read(path)?, input.map(|it| it.dtype)),
-    };
-    let (tensor, stored) = read().with_context(|| path.display().to_string())?;
-    if stored != Number::of(tensor.dtype())? {
-        log::warn!("{} holds {stored}, which was converted to {}", path.display(), tensor.dtype());
+    let read = || decode_for(&fs::read(path)?, input);
+    let (tensor, former) = read().with_context(|| path.display().to_string())?;
+    if let Some(former) = former {
+        log::warn!("{} holds {former}, which was converted to {}", path.display(), tensor.dtype());
     }
     Ok(tensor)
+}
+
+/// A tensor for `input`, and what it was stored as if it had to be converted.
+pub fn decode_for(bytes: &[u8], input: Option<&InputInfo>) -> Result<(Tensor, Option<Number>)> {
+    let (tensor, stored) = match input {
+        Some(input) if input.is_float64 => decode_with(bytes, |it| it.cast(input.dtype)),
+        _ => decode(bytes, input.map(|it| it.dtype)),
+    }?;
+    let is_converted = stored != Number::of(tensor.dtype())?;
+    Ok((tensor, is_converted.then_some(stored)))
 }
 
 /// A tensor of the dtype that is `wanted`, or else of the nearest to its own, and what it was stored
@@ -35,11 +42,11 @@ fn decode_with(
 ) -> Result<(Tensor, Number)> {
     ensure!(
         !bytes.starts_with(b"PK\x03\x04"),
-        "this is a zip archive, such as .npz or .pt; save the one array with `numpy.save`"
+        "this is a zip archive; give a .npz with --inputs, or save the one array with `numpy.save`"
     );
     let (tensor, doubles);
-    let array = if let Some(rest) = bytes.strip_prefix(b"\x93NUMPY") {
-        Array::from_npy(rest)?
+    let array = if bytes.starts_with(NpyHeader::MAGIC) {
+        Array::from_npy(bytes)?
     } else if Doubles::are_in(bytes) {
         doubles = Doubles::decode(bytes).context("this ONNX tensor is damaged, or cut short")?;
         doubles.array()?
@@ -168,26 +175,24 @@ impl fmt::Display for Value {
     }
 }
 
-/// Elements as they lie in a file.
-struct Array<'a> {
+/// What a `.npy` file says of its array.
+pub struct NpyHeader {
     number: Number,
     is_big_endian: bool,
     is_column_major: bool,
-    shape: Vec<usize>,
-    /// Exactly as much as the shape takes.
-    data: &'a [u8],
+    pub shape: Vec<usize>,
+    data_len: u64,
 }
 
-impl<'a> Array<'a> {
-    fn of(tensor: &'a Tensor) -> Result<Self> {
-        let (number, shape) = (Number::of(tensor.dtype())?, tensor.shape().to_vec());
-        let data = tensor.as_bytes();
-        Ok(Self { number, is_big_endian: false, is_column_major: false, shape, data })
-    }
+impl NpyHeader {
+    pub const MAGIC: &[u8] = b"\x93NUMPY";
+    /// In bytes. NumPy writes a longer header only for records.
+    pub const LONGEST: u64 = 10 + u16::MAX as u64;
 
-    /// Takes what follows the magic string. npyz's own reader allocates whatever length a header
+    /// Gives the bytes that follow it too. npyz's own reader allocates whatever length a header
     /// claims, and takes exponential time over nested brackets.
-    fn from_npy(bytes: &'a [u8]) -> Result<Self> {
+    pub fn parse(bytes: &[u8]) -> Result<(Self, &[u8])> {
+        let bytes = bytes.strip_prefix(Self::MAGIC).context("not a .npy file")?;
         let (len, rest) = match *bytes {
             [1, 0, a, b, ref rest @ ..] => (u16::from_le_bytes([a, b]).into(), rest),
             [2 | 3, 0, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]), rest),
@@ -219,13 +224,44 @@ impl<'a> Array<'a> {
 
         let number = Number::described_by(&ty)?;
         let len = shape.iter().try_fold(number.1, |len, &dim| len.checked_mul(dim));
-        let (len, has) = (len.ok_or_else(|| damaged("shape"))?, data.len());
+        let data_len = len.ok_or_else(|| damaged("shape"))? as u64;
+        let is_big_endian = ty.endianness() == Endianness::Big;
+        Ok((Self { number, is_big_endian, is_column_major, shape, data_len }, data))
+    }
+
+    /// Fails unless `has` bytes are just what the array takes.
+    pub fn check_data_len(&self, has: u64) -> Result<()> {
+        let len = self.data_len;
         ensure!(
             has >= len,
             "it is cut short: its array takes {len} bytes, and only {has} are there"
         );
         ensure!(has == len, "{} bytes follow its array; a file may hold only one", has - len);
-        let is_big_endian = ty.endianness() == Endianness::Big;
+        Ok(())
+    }
+}
+
+/// Elements as they lie in a file.
+struct Array<'a> {
+    number: Number,
+    is_big_endian: bool,
+    is_column_major: bool,
+    shape: Vec<usize>,
+    /// Exactly as much as the shape takes.
+    data: &'a [u8],
+}
+
+impl<'a> Array<'a> {
+    fn of(tensor: &'a Tensor) -> Result<Self> {
+        let (number, shape) = (Number::of(tensor.dtype())?, tensor.shape().to_vec());
+        let data = tensor.as_bytes();
+        Ok(Self { number, is_big_endian: false, is_column_major: false, shape, data })
+    }
+
+    fn from_npy(bytes: &'a [u8]) -> Result<Self> {
+        let (header, data) = NpyHeader::parse(bytes)?;
+        header.check_data_len(data.len() as u64)?;
+        let NpyHeader { number, is_big_endian, is_column_major, shape, .. } = header;
         Ok(Self { number, is_big_endian, is_column_major, shape, data })
     }
 

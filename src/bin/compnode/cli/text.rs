@@ -18,6 +18,16 @@ pub fn message(text: impl Display) -> String {
     Vec::from_iter(text.to_string().lines().map(printable)).join("\n  ")
 }
 
+/// The first few of a list that may be long, and the number of the others.
+pub fn some_of(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    let mut items = items.into_iter();
+    let shown = Vec::from_iter(items.by_ref().take(4).map(|it| it.to_string())).join(separator);
+    match items.count() {
+        0 => shown,
+        others => format!("{shown} and {others} more"),
+    }
+}
+
 /// The same JSON, safe to show. The serialiser has escaped only what comes before the space.
 pub fn printable_json(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());

@@ -6,7 +6,7 @@ use anyhow::Result;
 use compnode::{Sequence, TraceSpan};
 use serde_json::{Value, json};
 
-use super::made_up::{Inputs, borrowed};
+use super::inputs::{Inputs, borrowed};
 use super::output::{Contents, Destination};
 use super::text::printable_json;
 
