@@ -187,17 +187,20 @@ toolchain_for() {
 need_wasm_target() { wasm_path=$(toolchain_for wasm wasm32-unknown-unknown); }
 wasm() { PATH=$wasm_path "$@"; }
 
-# The standard library's source, for `-Zbuild-std`.
+# Defines `rust_source`, the folder of the standard library's source, for `-Zbuild-std`.
 need_rust_source() {
   local library=lib/rustlib/src/rust/library version
-  [[ -d $(rustc --print sysroot)/$library ]] && return
-  rustup component add rust-src && return
+  rust_source=$(rustc --print sysroot)/$library
+  # The toolchain may not be rustup's, even if there is rustup.
+  [[ -d $rust_source ]] || rustup component add rust-src || true
+  [[ -d $rust_source ]] && return
   read -r _ version _ < <(rustc --version)
   [[ -d $cache/rust-src-$version/$library ]] ||
     from_conda_forge "rust-src-$version" --no-deps "rust-src=$version" ||
     fail "Rust's source is missing: rustup component add rust-src"
   # Cargo has no other way to look outside the toolchain.
-  export __CARGO_TESTS_ONLY_SRC_ROOT=$cache/rust-src-$version/$library
+  rust_source=$cache/rust-src-$version/$library
+  export __CARGO_TESTS_ONLY_SRC_ROOT=$rust_source
 }
 
 # Tools are built with little optimisation, since building them takes longer than running them.

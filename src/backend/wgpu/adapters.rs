@@ -71,7 +71,11 @@ async fn adapters() -> Result<Vec<wgpu::Adapter>, String> {
         let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
         // wgpu's own checks stay on; the drivers' debug layers need `WGPU_VALIDATION=1`.
         descriptor.flags = wgpu::InstanceFlags::empty();
-        wgpu::Instance::new(descriptor.with_env())
+        // A page has no environment, and the code that would parse one is a few kilobytes.
+        wgpu::Instance::new(match cfg!(target_family = "wasm") {
+            true => descriptor,
+            false => descriptor.with_env(),
+        })
     });
 
     let mut found = if cfg!(target_family = "wasm") {

@@ -32,7 +32,7 @@ export function watchWasmMemory() {
       const result = await original(...args);
       const { exports } = result.instance ?? result;
       // Node's own fetch has a module too.
-      if (exports.loadedNodes) {
+      if (exports.__wbindgen_externrefs) {
         globalThis.wasmMemory = exports.memory;
         globalThis.wasmTables = Object.values(exports).filter(
           (it) => it instanceof WebAssembly.Table,

@@ -66,6 +66,13 @@ export const perNode = {
 };
 
 export const once = {
+  // The optimised module does not bring the table that parses these, but has it computed.
+  async "a kernel's decimal literals are read as JavaScript reads them"() {
+    const literals = Array.from({ length: 70 }, (_, index) => `1.2345678e${index - 35}`);
+    const read = await reader(await CompNode.load("cpu"), "f32", [...literals, "x"]);
+    equal(await read(0), Float32Array.from([...literals, 0], Number));
+  },
+
   async "a typed array must hold what the kernel reads"() {
     const node = await CompNode.load("cpu");
     const [float, { buffer }] = [await reader(node, "f32", ["x"]), Float32Array.of(3)];
