@@ -134,16 +134,16 @@ def report_arithmetic(work: Work, milliseconds: float) -> None:
         )
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=description)
     parser.add_argument("binary", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=int, default=5, help="alternations per row")
     parser.add_argument("--only", default="", help="keep the rows whose name contains this")
-    return parser.parse_args()
+    return parser
 
 
 def main() -> int:
-    arguments = parse_arguments()
+    arguments = argument_parser(__doc__).parse_args()
     print(f"ONNX Runtime {onnxruntime.__version__}; medians of {arguments.rounds} rounds")
     print(f"{'work':<20}{'on':<14}{'compnode':>12}{'peer':>14}{'ratio':>8}{'target':>8}")
     met = []

@@ -13,7 +13,7 @@ import onnx
 import onnxruntime
 
 import models
-from bench import parse_arguments, peak_memory, report
+from bench import argument_parser, peak_memory, report
 
 TARGET = 0.7
 
@@ -73,7 +73,7 @@ def compare(binary: Path, name: str, model: Path, inputs: list[str], rounds: int
 
 
 def main() -> int:
-    arguments = parse_arguments()
+    arguments = argument_parser(__doc__).parse_args()
     print(f"To the first result, beside ONNX Runtime {onnxruntime.__version__}; the least of each")
     met = []
     with tempfile.TemporaryDirectory() as temporary:
