@@ -1,7 +1,7 @@
 //! What the public types promise beyond their methods, and that the manual's samples are tested.
 
 use std::fmt::Debug;
-use std::fs;
+use std::{env, fs};
 
 use crate::harness::*;
 
@@ -84,14 +84,15 @@ async fn every_sample_in_rust_is_a_doc_test() -> Result<()> {
     Ok(())
 }
 
-/// The path and the text of each page.
+/// The path and the text of each page. `scripts/check-release` points this at a former manual.
 pub fn manual() -> Result<Vec<(String, String)>> {
+    let root = env::var_os("COMPNODE_TEST_MANUAL").map_or_else(|| crate_path(""), Into::into);
     let mut names = vec!["README.md".to_owned()];
-    for entry in fs::read_dir(crate_path("docs"))? {
+    for entry in fs::read_dir(root.join("docs"))? {
         names.push(format!("docs/{}", entry?.file_name().display()));
     }
     let pages = names.into_iter().filter(|name| name.ends_with(".md"));
-    pages.map(|name| Ok((name.clone(), fs::read_to_string(crate_path(&name))?))).collect()
+    pages.map(|name| Ok((name.clone(), fs::read_to_string(root.join(&name))?))).collect()
 }
 
 /// What follows the language's name, and the code, for each of a page's samples in it.

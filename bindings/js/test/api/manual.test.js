@@ -7,15 +7,18 @@ import { test } from "node:test";
 import { MODEL } from "../install/sample.js";
 import { launch, root, serve } from "../support/browser.js";
 
+// scripts/check-release points this at a former manual.
+const manual = process.env.COMPNODE_TEST_MANUAL ?? root;
+
 const within = (folder, extension) =>
-  readdirSync(join(root, folder), { recursive: true })
+  readdirSync(join(manual, folder), { recursive: true })
     .filter((name) => name.endsWith(extension))
     .map((name) => `${folder}/${name}`);
 
 const samples = ["README.md", "bindings/js/README.md"]
   .concat(within("docs", ".md"), within("bindings/js/lib", ".ts"))
   .flatMap((file) => {
-    const text = readFileSync(join(root, file), "utf8").replace(/^ +\* ?/gm, "");
+    const text = readFileSync(join(manual, file), "utf8").replace(/^ +\* ?/gm, "");
     return [...text.matchAll(/^```js\n([^]*?)^```/gm)].map(({ 1: code, index }) => ({
       place: `${file}:${text.slice(0, index).split("\n").length}`,
       code,
