@@ -121,7 +121,21 @@ impl Expr {
         self.fold(symbols, i64::checked_add, i64::checked_mul)
     }
 
-    /// The same with the wrapping arithmetic of tensors of `i64`.
+    /// No less than its value for any symbols up to these.
+    pub fn upper_bound(&self, symbols: &[i64]) -> Option<i64> {
+        let mut terms = self.terms()?;
+        for term in terms.iter_mut().filter(|it| it.symbols[0] != 0) {
+            term.factor = term.factor.max(0);
+        }
+        Self::Sum(terms).evaluate(symbols)
+    }
+
+    /// Whether it varies, and has a factor so large that a tensor's arithmetic could wrap.
+    pub fn may_wrap(&self) -> bool {
+        matches!(self, Self::Sum(terms) if terms.iter().any(|it| it.factor.unsigned_abs() > 1 << 30))
+    }
+
+    /// Its value with the wrapping arithmetic of tensors of `i64`.
     pub fn wrapped(&self, symbols: &[i64]) -> i64 {
         self.fold(symbols, |a, b| Some(a.wrapping_add(b)), |a, b| Some(a.wrapping_mul(b)))
             .unwrap_or(0)
@@ -265,6 +279,7 @@ mod tests {
             assert!(a == Expr::Unknown || a.evaluate(&symbols) == Some(x));
             assert!(a.is_at_most(b).inspect(|_| claims[0] += 1).is_none_or(|it| it == (x <= y)));
             assert!(a.equals(b).inspect(|_| claims[1] += 1).is_none_or(|it| it == (x == y)));
+            assert!(a.upper_bound(&[3; 3]).is_none_or(|it| it >= x));
             let quotient = a.exact_quotient(b).inspect(|_| claims[2] += 1);
             assert!(quotient.is_none_or(|it| it.evaluate(&symbols).map(|it| it * y) == Some(x)));
         }

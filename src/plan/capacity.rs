@@ -43,7 +43,7 @@ impl Capacity {
         let most = match &program.shapes.entries[entry].info {
             _ if !self.has_room => None,
             Some(info) => {
-                let size = |len: &Expr| usize::try_from(len.evaluate(&self.symbols)?).ok();
+                let size = |len: &Expr| usize::try_from(len.upper_bound(&self.symbols)?).ok();
                 info.shape.iter().try_fold(info.dtype.size(), |bytes, len| {
                     Some(bytes.saturating_mul(size(len)?))
                 })

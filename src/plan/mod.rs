@@ -118,8 +118,8 @@ pub(crate) enum Place {
     Arena(Span),
     /// The sequence's buffer for the state of this number, which is the storage's own.
     State(usize),
-    /// Unchanging bytes. All plans share those of a program's constant.
-    Constant { memory: Arc<HostMemory>, shared_as: Option<ValueId> },
+    /// A constant of the program, which all its plans share.
+    Constant(Arc<HostMemory>),
     /// A table that is the same in every run. It is filled when the plan is recorded.
     Table(Lazy<Tensor>),
 }

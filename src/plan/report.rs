@@ -190,7 +190,7 @@ impl Plan {
         for (storage, life) in self.storages.iter().zip(lifetimes(self)) {
             match (&storage.place, life) {
                 _ if storage.site != site => {}
-                (Place::Constant { .. } | Place::Table(_), _) => constant_bytes += storage.bytes,
+                (Place::Constant(_) | Place::Table(_), _) => constant_bytes += storage.bytes,
                 (Place::State(_), _) => state_bytes += storage.bytes,
                 (Place::Arena(span), Some((first, last))) => {
                     let offset = arenas[..span.chunk].iter().sum::<usize>() + span.offset;

@@ -316,11 +316,7 @@ impl<'a> Planner<'a> {
         }
         let (operand, entry) = (self.operand(id), self.program.values[id].entry);
         if let (Some(memory), None) = (operand.memory(), entry) {
-            let home = self.store_fixed(
-                site,
-                memory.len(),
-                Place::Constant { memory: memory.clone(), shared_as: Some(id) },
-            );
+            let home = self.store_fixed(site, memory.len(), Place::Constant(memory.clone()));
             return *self.homes[id].push_mut(home);
         }
         let bytes = operand.ty.bytes();

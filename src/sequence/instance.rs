@@ -103,12 +103,18 @@ impl Instance {
         *self = Self { memory: std::mem::take(&mut self.memory), ..Self::new(self.records) };
     }
 
+    /// For a program that has been specialised again, which has other plans but the same weights.
+    pub fn respecialise(&mut self, records: bool) {
+        *self = Self { memory: self.memory.sibling(), ..Self::new(records) };
+        self.memory.discard_stale_weights();
+    }
+
     /// For a `program` that has moved to new nodes. Gives the sizes that were ready the latest.
     pub fn start_over(&mut self, program: &Program) -> Option<InputKey> {
         let latest =
             self.rebound.pop().or_else(|| self.plans.pop()).filter(|it| it.recorded.is_some());
         *self = self.sibling(program);
-        self.memory.discard_lost_weights();
+        self.memory.discard_stale_weights();
         latest.map(|latest| latest.key)
     }
 

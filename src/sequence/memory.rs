@@ -10,12 +10,13 @@ use super::state::States;
 use crate::backend::{Executes, Region};
 use crate::base::error::Result;
 use crate::base::host_memory::HostMemory;
-use crate::ir::{Program, ValueId};
+use crate::ir::Program;
 use crate::node::{Buffer, CompNode};
 use crate::plan::{Place, Plan, Segment};
 
-/// The program's constants, in each memory domain that cannot read them where they are.
-type Weights = Mutex<HashMap<(ValueId, u64), Buffer>>;
+/// The program's constants, in each memory domain that cannot read them where they are. Each is
+/// found by its address on the host, which the weak reference keeps from being used again.
+type Weights = Mutex<HashMap<(usize, u64), (Weak<HostMemory>, Buffer)>>;
 
 #[derive(Default)]
 pub(super) struct SequenceMemory {
@@ -42,13 +43,16 @@ impl SequenceMemory {
         self.weights.take();
     }
 
-    pub fn discard_lost_weights(&self) {
-        self.weights().lock().retain(|_, weight| weight.node().check_usable().is_ok());
+    /// Drops those that no program has any more, and those of a node that is lost.
+    pub fn discard_stale_weights(&self) {
+        self.weights().lock().retain(|_, (host, weight)| {
+            host.strong_count() > 0 && weight.node().check_usable().is_ok()
+        });
     }
 
     /// Whether an arena, or one of some `constants`, has turned out not to be there.
     pub fn is_broken<'a>(&self, mut constants: impl Iterator<Item = &'a Buffer>) -> bool {
-        self.weights().lock().retain(|_, weight| !weight.is_poisoned());
+        self.weights().lock().retain(|_, (_, weight)| !weight.is_poisoned());
         self.arenas.iter().flatten().any(|arena| !arena.region().memory.is_valid())
             || constants.any(Buffer::is_poisoned)
     }
@@ -101,20 +105,20 @@ impl SequenceMemory {
         let (sites, is_static) = (&program.sites, !program.options.force_dynamic_alloc);
         let (mut regions, mut constants) = (Vec::new(), Vec::new());
         for storage in &plan.storages {
-            let mut constant = |memory, shared_as| -> Result<_> {
+            let mut constant = |memory, is_weight| -> Result<_> {
                 let site = &sites[storage.site];
                 if site.executes() == Executes::HostTasks {
                     return Ok(Region::host(memory));
                 }
-                Ok(constants.push_mut(self.upload(&site.node, memory, shared_as)?).region().clone())
+                Ok(constants.push_mut(self.upload(&site.node, memory, is_weight)?).region().clone())
             };
             regions.push(match &storage.place {
                 Place::Arena(span) => is_static.then(|| {
                     self.arenas[storage.site][span.chunk].region().slice(span.offset, span.len)
                 }),
                 Place::State(index) => Some(states.buffer(*index).region().clone()),
-                Place::Constant { memory, shared_as } => Some(constant(memory, *shared_as)?),
-                Place::Table(table) => Some(constant(table.get()?.memory(), None)?),
+                Place::Constant(memory) => Some(constant(memory, true)?),
+                Place::Table(table) => Some(constant(table.get()?.memory(), false)?),
             });
         }
         let memory =
@@ -126,18 +130,13 @@ impl SequenceMemory {
         Ok(Recorded { legs, memory: memory.into() })
     }
 
-    fn upload(
-        &self,
-        node: &CompNode,
-        memory: &Arc<HostMemory>,
-        shared_as: Option<ValueId>,
-    ) -> Result<Buffer> {
-        let key = shared_as.map(|id| (id, node.properties().domain));
+    fn upload(&self, node: &CompNode, memory: &Arc<HostMemory>, is_weight: bool) -> Result<Buffer> {
+        let key = is_weight.then(|| (Arc::as_ptr(memory).addr(), node.properties().domain));
         // Locked throughout, or two instances could each upload it.
         let mut weights = self.weights().lock();
-        let known = key.and_then(|key| weights.get(&key).cloned());
+        let known = key.and_then(|key| Some(weights.get(&key)?.1.clone()));
         let buffer = known.map_or_else(|| Buffer::holding(node, memory), Ok)?;
-        weights.extend(key.map(|key| (key, buffer.clone())));
+        weights.extend(key.map(|key| (key, (Arc::downgrade(memory), buffer.clone()))));
         Ok(buffer)
     }
 

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::instance::{Fit, Instance};
+use super::instance::Fit;
 use super::{Sequence, recording};
 use crate::base::error::Result;
 use crate::ir::{InputKey, Program};
@@ -26,8 +26,8 @@ impl Sequence {
     pub(super) fn adapt_to(&mut self, key: &InputKey) -> Result<Sizes> {
         let (program, sizes) = self.solve(key, Effort::Any)?;
         if let Cow::Owned(program) = program {
-            self.instance = Instance::new(recording::is_recorded(&program));
             self.program = program;
+            self.instance.respecialise(recording::is_recorded(&self.program));
         }
         Ok(sizes)
     }

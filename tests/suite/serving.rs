@@ -8,6 +8,7 @@ use crate::harness::*;
 
 conformance!(
     instances_share_their_weights,
+    instances_share_their_weights_after_a_wrong_guess,
     instances_run_apart_on_other_streams,
     runs_in_flight_are_bounded,
     prepared_shapes_need_no_more_memory,
@@ -46,6 +47,23 @@ async fn instances_share_their_weights(node: CompNode) -> Result<()> {
     let mut last = all.pop().unwrap();
     drop((all, graph, table));
     run(&mut last, 5).await;
+    Ok(())
+}
+
+async fn instances_share_their_weights_after_a_wrong_guess(node: CompNode) -> Result<()> {
+    let graph = Graph::new(&node);
+    let table = graph.constant(vector(&Vec::from_iter(0..1 << 20)))?;
+    let (i, j) = (graph.input("i", DType::I64, ["n"])?, graph.input("j", DType::I64, ["m"])?);
+    let first = graph.compile([("y", table.gather(&i.add(&j)?, 0)?)])?;
+    let mut all = [first.instance()?, first.instance()?, first];
+    let mut bytes = Vec::new();
+    for sequence in &mut all {
+        // The sum was guessed to be as long as `i`.
+        let inputs = [("i", vector(&[1i64])), ("j", vector(&[2i64, 3]))];
+        assert_eq!(sequence.run(inputs).await?["y"], vector(&[3, 4]));
+        bytes.push(used(&node).await?);
+    }
+    assert!(bytes[2] < bytes[0] + (1 << 20), "{bytes:?}");
     Ok(())
 }
 

@@ -8,6 +8,7 @@ use crate::protobuf;
 conformance!(
     symbolic_shapes_give_what_fixed_shapes_do,
     a_wrong_guess_changes_no_result,
+    freezing_for_another_rank_has_its_own_constants,
     layers_that_look_alike_keep_their_own_numbers,
     a_failure_in_a_repeated_layer_names_that_layer,
 );
@@ -18,6 +19,8 @@ tests!(
     a_failed_run_teaches_nothing,
     planning_computes_no_large_tensor,
     a_size_that_passes_through_i32_wraps,
+    a_size_that_overflows_is_compared_as_it_wraps,
+    padding_that_grows_as_the_input_shrinks_has_room,
 );
 
 fn integers(like: &Var, values: &[i64]) -> Result<Var> {
@@ -229,6 +232,51 @@ async fn a_failure_in_a_repeated_layer_names_that_layer(node: CompNode) -> Resul
         sequence.run(inputs(8, 1)).await?;
         assert_fails!(sequence.run(inputs(7, bad)).await, Execution, "second");
     }
+    Ok(())
+}
+
+async fn freezing_for_another_rank_has_its_own_constants(node: CompNode) -> Result<()> {
+    let nodes = [
+        protobuf::node("Shape", &["x"], "shape"),
+        protobuf::node("Size", &["shape"], "rank"),
+        protobuf::node("CastLike", &["rank", "x"], "factor"),
+        protobuf::node("ReduceSum", &["x"], "sum"),
+        protobuf::node("Flatten", &["sum"], "matrix"),
+        protobuf::node("Mul", &["matrix", "factor"], "y"),
+    ];
+    let model = protobuf::model(15, protobuf::graph(&nodes, &["y", "factor"]));
+    let sequence = Model::from_onnx(&node, &model)?.compile()?;
+    for shape in [&[2, 2][..], &[2, 2, 1]] {
+        let mut frozen = sequence.freeze_for([("x", shape)])?;
+        let outputs = frozen.run([("x", tensor(shape, &[1.0f32; 4]))]).await?;
+        let rank = shape.len() as f64;
+        assert_eq!([floats(&outputs["y"]), floats(&outputs["factor"])], [[4.0 * rank], [rank]]);
+    }
+    Ok(())
+}
+
+async fn a_size_that_overflows_is_compared_as_it_wraps() -> Result<()> {
+    let graph = Graph::new(&CompNode::load("cpu:default").await?);
+    let x = graph.input("x", DType::F32, ["n"])?;
+    let mut sequence = graph.compile([("y", x.shape()?.add(i64::MAX)?.greater(0)?)])?;
+    for (len, expected) in [(3, false), (0, true)] {
+        assert_eq!(sequence.run([("x", random(&[len], 1))]).await?["y"], vector(&[expected]));
+    }
+    Ok(())
+}
+
+async fn padding_that_grows_as_the_input_shrinks_has_room() -> Result<()> {
+    let graph = Graph::new(&CompNode::load("cpu:default").await?);
+    let x = graph.input("x", DType::F32, ["n"])?;
+    let padding = x.max([0], true)?.expand_to(&integers(&x, &[128])?.sub(&x.shape()?)?)?;
+    let mut sequence = graph.compile([("y", Var::concat([&x, &padding], 0)?)])?;
+
+    let (log, mut planned) = (Log::start(), Vec::new());
+    for length in (70..=100).rev() {
+        assert_eq!(sequence.run([("x", random(&[length], 1))]).await?["y"].shape(), [128]);
+        planned.extend(log.take().contains("memory on").then_some(length));
+    }
+    assert_eq!(planned, [100, 99]);
     Ok(())
 }
 

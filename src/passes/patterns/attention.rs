@@ -23,7 +23,8 @@ pub(super) fn find(search: &mut Search<'_>, result: ValueId) -> Option<Found> {
 
     let (mut masks, mut mask_inputs) = (Vec::new(), Vec::new());
     while masks.len() < Attention::MAX_MASKS
-        && let Some((rest, mask, input)) = search.attempt(|search| take_mask(search, scores))
+        && let Some((rest, mask, input)) =
+            search.attempt(|search| take_mask(search, scores, weights))
     {
         scores = rest;
         masks.insert(0, mask);

@@ -9,13 +9,19 @@ use crate::ops::{Attention, Binary, Effect, Logic, Mask, MatMul, Repeat, Trilu};
 /// How many operators deep a mask's own computation is followed.
 const DEPTH: usize = 8;
 
-/// The scores that are masked to give a value, the mask, and its input.
-pub(super) fn take_mask(search: &mut Search<'_>, id: ValueId) -> Option<(ValueId, Mask, ValueId)> {
+/// The scores that are masked to give a value, the mask, and its input. `weights` is what the softmax
+/// makes of that value, after any other masks.
+pub(super) fn take_mask(
+    search: &mut Search<'_>,
+    id: ValueId,
+    weights: ValueId,
+) -> Option<(ValueId, Mask, ValueId)> {
     let is_scores = |search: &Search<'_>, id| leads_to_matmul(search, id, Attention::MAX_MASKS + 1);
     if let Some((scores, term)) =
         search.take_with(id, Binary::Add, &|search, it, _| is_scores(search, it))
     {
-        if let Some(causal) = causal(search, term, [scores, id], &|value| Effect::Add(value as f32))
+        if let Some(causal) =
+            causal(search, term, [scores, weights], &|value| Effect::Add(value as f32))
         {
             return Some((scores, causal.0, causal.1));
         }
@@ -41,7 +47,8 @@ pub(super) fn take_mask(search: &mut Search<'_>, id: ValueId) -> Option<(ValueId
         && search.shape(filler)?.len() <= search.shape(scores)?.len();
     (is_scores(search, scores) && (is_single || search.have_same_shape(id, scores)))
         .then_some(())?;
-    let causal = causal(search, flags, [scores, id], &|flag| effects[usize::from(flag != 0.0)]);
+    let causal =
+        causal(search, flags, [scores, weights], &|flag| effects[usize::from(flag != 0.0)]);
     let (mask, input) = causal.unwrap_or((Mask::Flags(effects), flags));
     Some((scores, mask, input))
 }
@@ -63,17 +70,17 @@ fn uniform(search: &Search<'_>, id: ValueId) -> Option<f32> {
     Some(values.number(0) as f32)
 }
 
-/// A mask that has one value up to a diagonal and another above it, and the diagonal's value. It
-/// takes the `unmasked` scores to the `masked` ones.
+/// A mask that has one value up to a diagonal and another above it, and the diagonal's value. It is
+/// drawn over the `weights`, so neither it nor a later mask may broadcast the `scores` or the triangle.
 fn causal(
     search: &Search<'_>,
     mask: ValueId,
-    [unmasked, masked]: [ValueId; 2],
+    [scores, weights]: [ValueId; 2],
     effect: &dyn Fn(f64) -> Effect,
 ) -> Option<(Mask, ValueId)> {
     let TwoValued { values, triangle } = TwoValued::of(search, mask, DEPTH)?;
     let Triangle { diagonal, offset, sizes } = triangle?;
-    let fits = search.have_same_shape(unmasked, masked) && search.shape(masked)?.ends_with(&sizes);
+    let fits = search.have_same_shape(scores, weights) && search.shape(weights)?.ends_with(&sizes);
     let effects = [0, 1].map(|it| effect(values.number(it)));
     fits.then_some((Mask::Causal { effects, offset }, diagonal))
 }

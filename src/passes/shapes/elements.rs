@@ -81,7 +81,7 @@ fn arithmetic(operator: &dyn Operator, operands: &[Expr], dtype: DType) -> Optio
         _ => return None,
     };
     let wraps = dtype == DType::I32 && result.number().is_some_and(|it| i32::try_from(it).is_err());
-    Some(if wraps { Expr::Unknown } else { result })
+    Some(if wraps || result.may_wrap() { Expr::Unknown } else { result })
 }
 
 /// An operator that only moves elements is run on their numbers, which shows where each goes.

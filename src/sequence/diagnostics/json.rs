@@ -86,10 +86,7 @@ fn chunks(program: &Program, plan: &Plan) -> Vec<(usize, String)> {
         object(&[
             ("comp_node", text(&program.sites[storage.site].node)),
             ("size", storage.bytes.to_string()),
-            (
-                "constant",
-                matches!(storage.place, Place::Constant { .. } | Place::Table(_)).to_string(),
-            ),
+            ("constant", matches!(storage.place, Place::Constant(_) | Place::Table(_)).to_string()),
             ("arena", or_null(span.map(|it| it.chunk.to_string()))),
             ("offset", or_null(span.map(|it| it.offset.to_string()))),
             ("read_by", read_by),

@@ -3,7 +3,11 @@
 use crate::harness::*;
 
 conformance!(every_spelling_of_a_mask_is_recognised, grouped_heads_share_their_keys);
-tests!(long_attention_holds_no_scores, a_triangle_of_one_row_stays_a_mask);
+tests!(
+    long_attention_holds_no_scores,
+    a_triangle_that_a_later_mask_broadcasts_stays_a_mask,
+    a_triangle_of_one_row_stays_a_mask
+);
 
 /// What a mask is made from.
 struct Parts {
@@ -149,6 +153,23 @@ async fn long_attention_holds_no_scores() -> Result<()> {
             attention(&node, 2, DType::F32, 1, masking)?.plan(inputs)?.memory[0].arena_bytes;
         assert!(bytes < 6 << 20, "{bytes}");
     }
+    Ok(())
+}
+
+async fn a_triangle_that_a_later_mask_broadcasts_stays_a_mask() -> Result<()> {
+    let graph = Graph::new(&CompNode::load("cpu:default").await?);
+    let q = graph.input("q", DType::F32, dims!["queries", 8])?;
+    let (k, bias) =
+        (graph.input("k", DType::F32, [4, 8])?, graph.input("bias", DType::F32, [4, 4])?);
+    let scores = q.matmul(&k.transpose([1, 0])?)?;
+    let triangle = graph.scalar(DType::F32, -1e4)?.expand_to(&scores.shape()?)?.triu(1)?;
+    let scores = scores.add(&triangle)?.add(&bias)?;
+    let mut sequence = graph.compile([("y", scores.softmax(-1)?.matmul(&k)?)])?;
+
+    // The one query sees only the first key, in each of the four rows.
+    let k = random(&[4, 8], 2);
+    let inputs = [("q", random(&[1, 8], 1)), ("k", k.clone()), ("bias", random(&[4, 4], 3))];
+    assert_close(&sequence.run(inputs).await?["y"], &floats(&k)[..8].repeat(4), 1e-6, "y");
     Ok(())
 }
 

@@ -19,7 +19,7 @@ use crate::lower::context::{Lowering, Slot};
 use crate::lower::walk::Walk;
 use crate::ops::MatMul;
 
-/// MatrixStack a matrix for one row would cost more than the product.
+/// Packing a matrix for one row would cost more than the product.
 pub(crate) fn is_row_by_unpacked(operator: &MatMul, cx: &Lowering<'_>) -> bool {
     cx.inputs[1].packed.is_none() && {
         let Factors { left, right } = Factors::new(operator, cx);
