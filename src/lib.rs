@@ -153,7 +153,7 @@ pub use blocking::{
     resolve_blocking, sync_all_blocking,
 };
 pub use graph::{Graph, Origin, Scalar, Var, VarOps, VarOrScalar};
-pub use half::f16;
+pub use half::{bf16, f16};
 pub use ir::{Dim, GraphOpt, InputInfo, Options, SeqOpt, SublinearMemConfig};
 #[cfg(target_family = "wasm")]
 #[doc(hidden)]

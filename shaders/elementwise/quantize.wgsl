@@ -7,12 +7,6 @@ fn quotient_to_round(x: f32, y: f32) -> f32 {
     return divide(x, y);
 }
 
-// Keeps the 11 digits of an `f16`. What is beyond its range saturates, or rounds to 0, either way.
-fn to_half_precision(x: f32) -> f32 {
-    let bits = bitcast<u32>(x);
-    return select(from_bits((bits + 0xfffu + ((bits >> 13u) & 1u)) & ~0x1fffu), x, is_nan(x));
-}
-
 fn quantized(quotient: f32, zero: i32, lowest: i32, highest: i32) -> i32 {
     let nearest = select(i32(round(clamp(quotient, -1e6, 1e6))), 0, is_nan(quotient));
     return clamp(nearest + zero, lowest, highest);

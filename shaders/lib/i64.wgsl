@@ -42,3 +42,13 @@ fn i64_to_f32(x: vec2<u32>) -> f32 {
     }
     return select(value, -value, i64_is_negative(x));
 }
+
+// The leading 24 bits, of which the last is set if any after it is. A narrower float is
+// rounded from this as it would be from `x`.
+fn i64_rounded_to_odd(x: vec2<u32>) -> f32 {
+    let nearest = bitcast<u32>(i64_to_f32(x));
+    let size = i64_magnitude(x);
+    let back = i64_magnitude(i64_from_f32(from_bits(nearest | SIGN_BIT)));
+    let is_above = back.y > size.y || (back.y == size.y && back.x > size.x);
+    return from_bits((nearest - u32(is_above)) | u32(any(back != size)));
+}

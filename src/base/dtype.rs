@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use half::f16;
+use half::{bf16, f16};
 
 use super::error::{Error, Result, invalid, listed};
 
@@ -31,12 +31,15 @@ pub enum DType {
     U8,
     /// One byte holding 0 or 1.
     Bool,
+    /// The upper 16 bits of an `f32`: its range, with 8 bits of precision. Arithmetic on it is done
+    /// in 32 bits, then rounded.
+    BF16,
 }
 
 impl DType {
-    const ALL: [Self; 9] = {
+    pub(crate) const ALL: [Self; 10] = {
         use DType::*;
-        [F32, F16, I64, I32, U32, I16, I8, U8, Bool]
+        [F32, F16, BF16, I64, I32, U32, I16, I8, U8, Bool]
     };
 
     /// Bytes per element.
@@ -44,23 +47,34 @@ impl DType {
         match self {
             Self::I64 => 8,
             Self::F32 | Self::I32 | Self::U32 => 4,
-            Self::F16 | Self::I16 => 2,
+            Self::F16 | Self::BF16 | Self::I16 => 2,
             Self::I8 | Self::U8 | Self::Bool => 1,
         }
     }
 
     /// Whether this is a floating-point type.
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F16)
+        match self {
+            Self::F32 | Self::F16 | Self::BF16 => true,
+            Self::I64 | Self::I32 | Self::U32 | Self::I16 | Self::I8 | Self::U8 | Self::Bool => {
+                false
+            }
+        }
     }
 
-    /// The lowest and the highest value, unless it is a float.
+    /// Whether this is a float that is only for storage, and is computed in `f32`.
+    pub(crate) const fn is_narrow_float(self) -> bool {
+        self.is_float() && self.size() < 4
+    }
+
+    /// The lowest and the highest value, as far as an `i64` can tell. A float reaches infinity.
     pub(crate) const fn limits(self) -> (i64, i64) {
         let spare = 64 - 8 * self.size();
         match self {
             Self::Bool => (0, 1),
             Self::U32 | Self::U8 => (0, (u64::MAX >> spare) as i64),
-            _ => (i64::MIN >> spare, i64::MAX >> spare),
+            Self::I64 | Self::I32 | Self::I16 | Self::I8 => (i64::MIN >> spare, i64::MAX >> spare),
+            Self::F32 | Self::F16 | Self::BF16 => (i64::MIN, i64::MAX),
         }
     }
 
@@ -71,11 +85,11 @@ impl DType {
 
     /// The integer type of the same size, in which elements are moved without being interpreted.
     pub(crate) const fn bits(self) -> Self {
-        match self.size() {
-            8 => Self::I64,
-            4 => Self::U32,
-            2 => Self::I16,
-            _ => Self::U8,
+        match self {
+            Self::I64 => Self::I64,
+            Self::F32 | Self::I32 | Self::U32 => Self::U32,
+            Self::F16 | Self::BF16 | Self::I16 => Self::I16,
+            Self::I8 | Self::U8 | Self::Bool => Self::U8,
         }
     }
 }
@@ -85,6 +99,7 @@ impl fmt::Display for DType {
         f.pad(match self {
             Self::F32 => "f32",
             Self::F16 => "f16",
+            Self::BF16 => "bf16",
             Self::I64 => "i64",
             Self::I32 => "i32",
             Self::U32 => "u32",
@@ -126,6 +141,6 @@ macro_rules! elements {
 }
 
 elements!(
-    f32 => F32, f16 => F16, i64 => I64, i32 => I32, u32 => U32,
+    f32 => F32, f16 => F16, bf16 => BF16, i64 => I64, i32 => I32, u32 => U32,
     i16 => I16, i8 => I8, u8 => U8, bool => Bool
 );

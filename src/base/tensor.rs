@@ -231,6 +231,7 @@ impl Tensor {
         match self.dtype() {
             DType::F32 => self.element::<f32>(index).into(),
             DType::F16 => self.element::<half::f16>(index).into(),
+            DType::BF16 => self.element::<half::bf16>(index).into(),
             DType::I64
             | DType::I32
             | DType::U32
@@ -244,7 +245,7 @@ impl Tensor {
     /// The element at `index` of any dtype. A float is truncated.
     pub(crate) fn integer(&self, index: usize) -> i64 {
         match self.dtype() {
-            DType::F32 | DType::F16 => self.number(index) as i64,
+            DType::F32 | DType::F16 | DType::BF16 => self.number(index) as i64,
             DType::I64 => self.element(index),
             DType::I32 => self.element::<i32>(index).into(),
             DType::U32 => self.element::<u32>(index).into(),

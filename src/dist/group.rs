@@ -185,7 +185,7 @@ impl Group {
     #[track_caller]
     fn reduce(&self, pattern: Pattern, x: &Var) -> Result<Var> {
         let wide = match x.dtype() {
-            DType::F16 => DType::F32,
+            DType::F16 | DType::BF16 => DType::F32,
             DType::I16 | DType::I8 | DType::U8 => DType::I32,
             DType::F32 | DType::I64 | DType::I32 | DType::U32 | DType::Bool => {
                 return self.apply(pattern, x);

@@ -164,6 +164,7 @@ fn leak<T>(value: T) -> NonNull<T> {
 fn data_type(dtype: DType) -> DLDataType {
     let code = match dtype {
         DType::F32 | DType::F16 => abi::FLOAT,
+        DType::BF16 => abi::BFLOAT,
         DType::I64 | DType::I32 | DType::I16 | DType::I8 => abi::INT,
         DType::U32 | DType::U8 => abi::UINT,
         DType::Bool => abi::BOOL,

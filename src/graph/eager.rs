@@ -13,7 +13,7 @@ use crate::lower::{Application, Lowered, Scratch, Slot, are_small, evaluate, has
 use crate::node::{Buffer, CompNode, DeviceTensor, Job};
 use crate::ops::{Cast, Narrow};
 
-/// A result. That of an `f16` value may be in `f32`, as it is in a compiled graph.
+/// A result. That of an `f16` or `bf16` value may be in `f32`, as it is in a compiled graph.
 #[derive(Clone)]
 pub(super) enum Computed {
     /// With the node that it is to be on.
@@ -96,7 +96,7 @@ impl Graph {
             let widens =
                 operator.operator.precision().widens(inputs.iter().zip(&given).any(is_wide));
             let given = inputs.iter().zip(given).map(|(var, computed)| match var.dtype() {
-                DType::F16 if widens => computed.converted(DType::F32),
+                dtype if widens && dtype.is_narrow_float() => computed.converted(DType::F32),
                 dtype => computed.converted(dtype),
             });
             run(operator, node, &given.collect::<Result<Vec<_>>>()?)?

@@ -99,11 +99,11 @@ impl Var {
     }
 
     /// Gives a declared dtype to the result of an operator that is built from others in a wider one.
-    /// An `f16` result keeps its precision until it is stored, as that of any other operator does.
+    /// A narrow float keeps its precision until it is stored, as that of any other operator does.
     #[track_caller]
     pub(crate) fn narrowed_to(&self, dtype: DType) -> Result<Var> {
         match (self.dtype(), dtype) {
-            (DType::F32, DType::F16) => self.unary(ops::Narrow),
+            (DType::F32, dtype) if dtype.is_narrow_float() => self.unary(ops::Narrow(dtype)),
             _ => self.cast(dtype),
         }
     }
@@ -111,14 +111,16 @@ impl Var {
     /// Turns the cast that computes this value back into what [`narrowed_to`](Self::narrowed_to) made.
     #[cfg(feature = "onnx")]
     pub(crate) fn leave_unrounded(&self) -> Result<()> {
+        let dtype = self.dtype();
         let program = &mut *self.graph.0.program.lock();
         let node = program.index_of_producer(self.id).map(|index| &mut program.nodes[index]);
         let cast = node.filter(|node| {
-            node.operator.downcast() == Some(&ops::Cast(DType::F16))
+            node.operator.is::<ops::Cast>()
+                && dtype.is_narrow_float()
                 && program.values[node.inputs[0]].dtype == DType::F32
         });
-        cast.ok_or_else(|| invalid!("the value is not a cast from f32 to f16"))?.operator =
-            std::sync::Arc::new(ops::Narrow);
+        cast.ok_or_else(|| invalid!("the value is not a cast from f32 to f16 or bf16"))?.operator =
+            std::sync::Arc::new(ops::Narrow(dtype));
         Ok(())
     }
 

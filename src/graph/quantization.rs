@@ -66,8 +66,8 @@ impl Var {
             granularity = Granularity::Tensor;
         }
         let (precision, implied_zero) = (scale.dtype(), zero_point.err());
-        let divides_in_f16 = quantizes && precision == DType::F16;
-        let operator = Linear { quantizes, granularity, divides_in_f16, implied_zero };
+        let divides_in = if quantizes { precision } else { DType::F32 };
+        let operator = Linear { quantizes, granularity, divides_in, implied_zero };
         let scale = scale.in_f32(operator.name())?;
         if quantizes {
             self.graph.apply(operator, &[&self.cast(precision)?.cast(DType::F32)?, &scale, &zero])

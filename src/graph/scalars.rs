@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use bytemuck::TransparentWrapper;
-use half::f16;
+use half::{bf16, f16};
 
 use super::{Graph, Var};
 use crate::base::dtype::DType;
@@ -120,6 +120,10 @@ impl Number {
             }
             DType::F16 => {
                 let rounded = f16::from_f64(float);
+                may_round_to(rounded.to_f32().into()).then_some(rounded.to_bits().into())
+            }
+            DType::BF16 => {
+                let rounded = bf16::from_f64(float);
                 may_round_to(rounded.to_f32().into()).then_some(rounded.to_bits().into())
             }
             DType::I64 | DType::I32 | DType::U32 | DType::I16 | DType::I8 | DType::U8 => {

@@ -41,7 +41,7 @@ pub(crate) trait Operator: Any + Send + Sync {
         Role::Data
     }
 
-    /// The width in which it is given `f16` inputs.
+    /// The width in which it is given `f16` and `bf16` inputs.
     fn precision(&self) -> Precision {
         Precision::Either
     }
@@ -127,14 +127,14 @@ pub(crate) enum Role {
     ShapeOnly,
 }
 
-/// How an operator wants the inputs that the graph declares as `f16`.
+/// How an operator wants the inputs that the graph declares as `f16` or `bf16`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Precision {
     /// In `f32`, because it does arithmetic.
     Wide,
     /// In either width, because it only moves, compares or converts elements.
     Either,
-    /// In `f16`, because something outside the graph sees their bytes.
+    /// As declared, because something outside the graph sees their bytes.
     Declared,
 }
 

@@ -86,7 +86,7 @@ impl Node {
     pub fn can_evaluate(&self, operands: &[Operand]) -> bool {
         let needs_f32 = self.operator.precision() == Precision::Wide;
         let is_usable =
-            |it: &Operand| it.memory().is_some() && !(needs_f32 && it.ty.dtype() == DType::F16);
+            |it: &Operand| it.memory().is_some() && !(needs_f32 && it.ty.dtype().is_narrow_float());
         let mut operands = self.roles().zip(operands);
         self.operator.is_foldable()
             && operands.all(|((_, role), operand)| role == Role::ShapeOnly || is_usable(operand))

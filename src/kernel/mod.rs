@@ -37,7 +37,9 @@ pub(crate) use native::{BinaryRules, Variant};
 #[cfg(target_family = "wasm")]
 pub use reflection::TypeLayout;
 pub(crate) use shader::{Binding, Shader, Space};
-pub(crate) use template::{Template, elements_per_word, from_words, value_type};
+pub(crate) use template::{
+    Scalar, Template, as_rounded, elements_per_word, from_words, value_type,
+};
 pub(crate) use text::wgsl;
 
 pub(crate) use user::Fitted;

@@ -78,12 +78,8 @@ impl Template {
         let mut lines = vec![wgsl!("lib/common").to_owned()];
         let mut dtypes = self.computes_in;
         dtypes.extend(self.inputs.iter().map(|&(_, dtype)| dtype).chain([self.output]));
-        if dtypes.contains(&DType::F16) {
-            lines.push(wgsl!("lib/f16").into());
-        }
-        if dtypes.contains(&DType::I64) {
-            lines.push(wgsl!("lib/i64").into());
-        }
+        let used = DType::ALL.into_iter().filter(|dtype| dtypes.contains(dtype));
+        lines.extend(used.filter_map(functions_for).map(String::from));
 
         let mut bindings = Vec::new();
         for (name, dtype) in &self.inputs {
@@ -131,14 +127,51 @@ pub(crate) fn elements_per_word(dtype: DType) -> usize {
     4usize.div_ceil(dtype.size())
 }
 
+/// What a shader holds an element in while it computes with it.
+#[derive(Clone, Copy)]
+pub(crate) enum Scalar {
+    F32,
+    /// As two words.
+    I64,
+    I32,
+    U32,
+}
+
+impl Scalar {
+    pub fn of(dtype: DType) -> Self {
+        match dtype {
+            DType::F32 | DType::F16 | DType::BF16 => Self::F32,
+            DType::I64 => Self::I64,
+            DType::I32 | DType::I16 | DType::I8 => Self::I32,
+            DType::U32 | DType::U8 | DType::Bool => Self::U32,
+        }
+    }
+}
+
 /// The WGSL type in which elements of `dtype` are computed.
 pub(crate) fn value_type(dtype: DType) -> &'static str {
-    match dtype {
-        DType::F32 | DType::F16 => "f32",
-        DType::I64 => "vec2<u32>",
-        DType::I32 | DType::I16 | DType::I8 => "i32",
-        DType::U32 | DType::U8 | DType::Bool => "u32",
+    match Scalar::of(dtype) {
+        Scalar::F32 => "f32",
+        Scalar::I64 => "vec2<u32>",
+        Scalar::I32 => "i32",
+        Scalar::U32 => "u32",
     }
+}
+
+/// The functions that stand in for what WGSL lacks of a dtype.
+fn functions_for(dtype: DType) -> Option<&'static str> {
+    use DType::{BF16, Bool, F16, F32, I8, I16, I32, I64, U8, U32};
+    match dtype {
+        F16 => Some(wgsl!("lib/f16")),
+        BF16 => Some(wgsl!("lib/bf16")),
+        I64 => Some(wgsl!("lib/i64")),
+        F32 | I32 | U32 | I16 | I8 | U8 | Bool => None,
+    }
+}
+
+/// The expression for an `f32` rounded to `dtype`, if that is a narrow float.
+pub(crate) fn as_rounded(value: &str, dtype: DType) -> Option<String> {
+    dtype.is_narrow_float().then(|| format!("{dtype}_to_f32(f32_to_{dtype}({value}))"))
 }
 
 /// The WGSL type of a storage array's entries.
@@ -157,21 +190,19 @@ fn loader(name: &str, array: &str, dtype: DType) -> String {
 
 /// The expression for the element whose bits are in a list of `u32`s.
 pub(crate) fn from_words(words: &str, dtype: DType) -> String {
-    match dtype.size() {
-        8 => format!("vec2({words})"),
-        4 => format!("bitcast<{}>({words})", value_type(dtype)),
-        _ => unpack(words, "0u", dtype),
-    }
+    unpack(words, "0u", dtype)
 }
 
-/// The expression for the narrow element at `position` in `word`.
-fn unpack(word: &str, position: &str, dtype: DType) -> String {
+/// The expression for the element at `position` among those in some `words`.
+pub(crate) fn unpack(words: &str, position: &str, dtype: DType) -> String {
     let bits = dtype.size() * 8;
     let field = format!("{position} * {bits}u, {bits}u");
     match dtype {
-        DType::F16 => format!("f16_to_f32(extractBits({word}, {field}))"),
-        DType::I16 | DType::I8 => format!("extractBits(bitcast<i32>({word}), {field})"),
-        _ => format!("extractBits({word}, {field})"),
+        DType::I64 => format!("vec2({words})"),
+        DType::F32 | DType::I32 | DType::U32 => format!("bitcast<{}>({words})", value_type(dtype)),
+        DType::F16 | DType::BF16 => format!("{dtype}_to_f32(extractBits({words}, {field}))"),
+        DType::I16 | DType::I8 => format!("extractBits(bitcast<i32>({words}), {field})"),
+        DType::U8 | DType::Bool => format!("extractBits({words}, {field})"),
     }
 }
 
@@ -179,7 +210,8 @@ fn unpack(word: &str, position: &str, dtype: DType) -> String {
 fn encode(dtype: DType) -> &'static str {
     match dtype {
         DType::F16 => "f32_to_f16(value)",
+        DType::BF16 => "f32_to_bf16(value)",
         DType::I16 | DType::I8 => "bitcast<u32>(value)",
-        _ => "value",
+        DType::F32 | DType::I64 | DType::I32 | DType::U32 | DType::U8 | DType::Bool => "value",
     }
 }

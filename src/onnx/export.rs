@@ -171,7 +171,7 @@ impl Exporter<'_> {
         match spelling.op_type {
             "Mod" if self.program.values[node.inputs[0]].dtype.is_float() && !is_fmod() => 28,
             "TensorScatter" => 24,
-            "Range" if self.program.values[node.inputs[0]].dtype == DType::F16 => 27,
+            "Range" if self.program.values[node.inputs[0]].dtype.is_narrow_float() => 27,
             "Gemm" if self.rank(node.inputs[0]).is_some_and(|rank| rank != 2) => 29,
             _ => Spelling::OPSET,
         }

@@ -219,7 +219,8 @@ fn truncated(original: &[f64], dtype: DType) -> Vec<u8> {
         DType::I16 => i64::from(x as i16),
         DType::I32 => i64::from(x as i32),
         DType::U32 => i64::from(x as u32),
-        _ => x as i64,
+        DType::I64 => x as i64,
+        DType::F32 | DType::F16 | DType::BF16 => unreachable!("a float is not truncated"),
     };
     let mut bytes = Vec::new();
     original.iter().for_each(|x| bytes.extend_from_slice(&cast(x).to_le_bytes()[..dtype.size()]));

@@ -20,7 +20,7 @@ const FIRST_IR_WITH_DEFAULTS: i64 = 4;
 const OWN_KEYS: &str = "compnode.";
 /// With a value's name after it, the key that has the value computed though nothing reads it.
 pub(super) const KEEP: &str = "compnode.keep:";
-/// With a value's name after it, the key that says that its Cast to `f16` need not round.
+/// With a value's name after it, the key that says that its Cast from `f32` need not round.
 pub(super) const UNROUNDED: &str = "compnode.unrounded:";
 
 pub(super) fn import(node: &CompNode, mut model: proto::Model) -> Result<Model> {

@@ -14,7 +14,7 @@ use crate::graph::Graph;
 use crate::ir::InputInfo;
 use crate::node::CompNode;
 
-const DTYPES: [DType; 9] = [F32, F16, I64, I32, U32, I16, I8, U8, Bool];
+const DTYPES: [DType; 10] = DType::ALL;
 const HEAD: &str = "| Operators | Dtypes |\n|---|---|\n";
 
 #[derive(Clone, Copy, PartialEq)]

@@ -5,18 +5,6 @@ use crate::base::dtype::DType;
 use crate::base::error::{Error, Result, invalid, unsupported};
 use crate::base::tensor::{Tensor, TensorType};
 
-const CODES: [(DType, i64); 9] = [
-    (DType::F32, 1),
-    (DType::U8, 2),
-    (DType::I8, 3),
-    (DType::I16, 5),
-    (DType::I32, 6),
-    (DType::I64, 7),
-    (DType::Bool, 9),
-    (DType::F16, 10),
-    (DType::U32, 12),
-];
-
 pub(super) const FLOAT64: i32 = 11;
 
 /// ONNX's names for the element types from code 13 on.
@@ -24,11 +12,22 @@ const LATER_TYPES: &str = "uint64 complex64 complex128 bfloat16 float8e4m3fn flo
     float8e5m2 float8e5m2fnuz uint4 int4 float4e2m1 float8e8m0 uint2 int2 float6e2m3 float6e3m2";
 
 pub(super) fn code(dtype: DType) -> i64 {
-    CODES.iter().find(|it| it.0 == dtype).expect("every dtype has a code").1
+    match dtype {
+        DType::F32 => 1,
+        DType::U8 => 2,
+        DType::I8 => 3,
+        DType::I16 => 5,
+        DType::I32 => 6,
+        DType::I64 => 7,
+        DType::Bool => 9,
+        DType::F16 => 10,
+        DType::U32 => 12,
+        DType::BF16 => 16,
+    }
 }
 
 pub(crate) fn dtype(code: i64) -> Result<DType> {
-    if let Some(&(dtype, _)) = CODES.iter().find(|it| it.1 == code) {
+    if let Some(dtype) = DType::ALL.into_iter().find(|&it| self::code(it) == code) {
         return Ok(dtype);
     }
     let name = match code {
@@ -84,8 +83,14 @@ pub(super) fn decode(tensor: proto::Tensor) -> Result<Tensor> {
         DType::U32 => {
             Tensor::from_vec(shape, tensor.uint64_data.iter().map(|&it| it as u32).collect())
         }
-        // Narrower elements, and the bits of an f16, take an i32 each.
-        _ => {
+        // Narrower elements, and the bits of an f16 or a bf16, take an i32 each.
+        DType::F16
+        | DType::BF16
+        | DType::I32
+        | DType::I16
+        | DType::I8
+        | DType::U8
+        | DType::Bool => {
             let low_bytes = |it: &i32| it.to_le_bytes().into_iter().take(dtype.size());
             let bytes = tensor.int32_data.iter().flat_map(low_bytes).collect();
             Tensor::from_byte_vec(ty, bytes)

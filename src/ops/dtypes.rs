@@ -20,7 +20,7 @@ pub(crate) fn all_numbers(inputs: &[DType]) -> Result<Vec<DType>> {
 pub(crate) fn all_floats(inputs: &[DType]) -> Result<Vec<DType>> {
     match common_dtype(inputs)? {
         dtype if dtype.is_float() => Ok(vec![dtype]),
-        dtype => Err(unsupported!("only f32 and f16 are supported, not {dtype}")),
+        dtype => Err(unsupported!("only f32, f16 and bf16 are supported, not {dtype}")),
     }
 }
 

@@ -60,12 +60,8 @@ fn without_idle_cast(program: &Program, node: &Node) -> Option<ValueId> {
 
 /// Compares bits, to tell -0 from 0.
 fn is_all(tensor: &Tensor, value: f32) -> bool {
-    let bits = match tensor.dtype() {
-        DType::F32 => value.to_bits().into(),
-        _ => value as u64,
-    };
-    let element = &bits.to_le_bytes()[..tensor.dtype().size()];
-    tensor.as_bytes().chunks_exact(element.len()).all(|it| it == element)
+    let wanted = if tensor.dtype().is_float() { value.into() } else { value as i64 as f64 };
+    (0..tensor.len()).all(|index| tensor.number(index).to_bits() == wanted.to_bits())
 }
 
 /// What a second `Relu` gives, or a cast back from a dtype that lost nothing.
@@ -75,7 +71,8 @@ fn without_repeat(program: &Program, node: &Node, inner: &Node) -> Option<ValueI
     }
     let (&Cast(to), &Cast(via)) = (node.operator.downcast()?, inner.operator.downcast()?);
     let is_lossless = to.is_float() == via.is_float()
-        && to.size() <= via.size()
+        // Two floats of one size divide their bits differently.
+        && (to.size() < via.size() || to.size() == via.size() && !to.is_narrow_float())
         && ![to, via].contains(&DType::Bool);
     Some(inner.inputs[0]).filter(|&id| is_lossless && program.values[id].dtype == to)
 }

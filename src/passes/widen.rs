@@ -1,12 +1,12 @@
-//! Moving the arithmetic on `f16` values to `f32`; see [`Precision`](crate::ops::Precision).
+//! Moving the arithmetic on `f16` and `bf16` values to `f32`; see [`Precision`](crate::ir::Precision).
 //!
-//! Each `f16` value that takes part gets an `f32` twin. A cast leads from whichever of the two is
+//! Each narrow value that takes part gets an `f32` twin. A cast leads from whichever of the two is
 //! computed to the other, and is dropped if nothing reads it. So a result is rounded only where an
 //! output, a state or a user's own operator needs it, at every level of optimisation.
 
 use std::sync::Arc;
 
-use crate::base::dtype::DType::{self, F16, F32};
+use crate::base::dtype::DType::{self, F32};
 use crate::base::error::Result;
 use crate::base::tensor::TensorType;
 use crate::ir::{Node, Operand, Program, Role, ValueId};
@@ -14,15 +14,15 @@ use crate::ops::{Cast, Narrow};
 
 #[derive(Clone, Copy)]
 enum Twin {
-    /// It is an exact copy of the `f16` value.
+    /// It is an exact copy of the narrow value.
     Copy(ValueId),
-    /// It is the result, and the `f16` value is that rounded.
+    /// It is the result, and the narrow value is that rounded.
     Original(ValueId),
 }
 
 impl Program {
     pub fn widen(&mut self) -> Result<()> {
-        if self.values.iter().all(|value| value.dtype != F16) {
+        if self.values.iter().all(|value| !value.dtype.is_narrow_float()) {
             return Ok(());
         }
         let (mut twins, profits) = (vec![None; self.values.len()], self.profit_from_f32());
@@ -53,7 +53,8 @@ impl Program {
     /// For each operator, whether unrounded inputs can change a result. They cannot if it only moves
     /// them to where they are stored, and widening the rest of a KV cache for that would be a waste.
     fn profit_from_f32(&self) -> Vec<bool> {
-        let mut is_used_wide = Vec::from_iter(self.values.iter().map(|it| it.dtype != F16));
+        let mut is_used_wide =
+            Vec::from_iter(self.values.iter().map(|it| !it.dtype.is_narrow_float()));
         let mut profits = vec![false; self.nodes.len()];
         for (node, profits) in self.nodes.iter().zip(&mut profits).rev() {
             *profits =
@@ -70,7 +71,7 @@ impl Program {
         for id in &mut node.inputs {
             *id = match twins[*id] {
                 Some(Twin::Copy(wide) | Twin::Original(wide)) => wide,
-                None if self.values[*id].dtype == F16 => {
+                None if self.values[*id].dtype.is_narrow_float() => {
                     let wide = self.add_twin(*id)?;
                     self.add_cast(&declared, *id, wide);
                     twins[*id] = Some(Twin::Copy(wide));

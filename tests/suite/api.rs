@@ -54,7 +54,7 @@ async fn handles_and_futures_cross_threads() -> Result<()> {
 }
 
 async fn names_parse_as_they_print() -> Result<()> {
-    for name in ["f32", "f16", "i64", "i32", "u32", "i16", "i8", "u8", "bool"] {
+    for name in ["f32", "f16", "bf16", "i64", "i32", "u32", "i16", "i8", "u8", "bool"] {
         assert_eq!(name.parse::<DType>()?.to_string(), name);
     }
     for name in ["xpu", "gpu", "cpu", "multithread", "rocm", "cambricon", "atlas", "wgpu"] {

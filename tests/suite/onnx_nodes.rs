@@ -12,7 +12,7 @@ tests!(older_opsets_keep_their_meaning, cases_survive_saving);
 /// A list of cases, and how many of them must pass.
 type List = (&'static str, usize);
 
-const NODES: List = ("nodes.tsv", 1052);
+const NODES: List = ("nodes.tsv", 1066);
 /// The same cases at each earlier version of their operators, with ONNX Runtime's outputs.
 const OLDER: List = ("older.tsv", 1296);
 /// What ONNX's tests leave out, from `scripts/python/variants.py`.
@@ -149,6 +149,7 @@ fn difference(actual: &Tensor, expected: &Tensor, tolerance: f64) -> Fault {
             disagreement(actual, &floats(expected), tolerance).or_else(|| outlier(actual, expected))
         }
         DType::F16 => disagreement(actual, &floats(expected), f16::EPSILON.into()),
+        DType::BF16 => disagreement(actual, &floats(expected), bf16::EPSILON.into()),
         dtype => {
             let [actual, expected] =
                 [actual, expected].map(|it| it.as_bytes().chunks(dtype.size()));

@@ -6,6 +6,8 @@ export interface DataOf<B extends ArrayBufferLike = ArrayBuffer> {
   f32: Float32Array<B>;
   /** The bits. Where the engine has `Float16Array`, that can view the same buffer. */
   f16: Uint16Array<B>;
+  /** The bits, which are the upper half of an `f32`'s. */
+  bf16: Uint16Array<B>;
   i64: BigInt64Array<B>;
   i32: Int32Array<B>;
   u32: Uint32Array<B>;
@@ -36,6 +38,7 @@ export type OwnedTensor = Tensor<DataOf[DType]>;
 const ARRAYS = {
   f32: Float32Array,
   f16: Uint16Array,
+  bf16: Uint16Array,
   i64: BigInt64Array,
   i32: Int32Array,
   u32: Uint32Array,
@@ -49,7 +52,7 @@ const ARRAYS = {
 const HOLDS: Partial<Record<string, { dtypes: DType[]; usual?: DType }>> = {
   Float32Array: { dtypes: ["f32"], usual: "f32" },
   // Nothing says that these are not meant as integers.
-  Uint16Array: { dtypes: ["f16"] },
+  Uint16Array: { dtypes: ["f16", "bf16"] },
   BigInt64Array: { dtypes: ["i64"], usual: "i64" },
   Int32Array: { dtypes: ["i32"], usual: "i32" },
   Uint32Array: { dtypes: ["u32"], usual: "u32" },
@@ -80,7 +83,7 @@ export class Tensor<T extends TensorData = TensorData> {
    *
    * @param data - Any array of {@link DataOf}, or a `Uint8ClampedArray`.
    * @param shape - A vector's by default.
-   * @param dtype - Needed only for `bool`, and for `f16` in a `Uint16Array`.
+   * @param dtype - Needed only for `bool`, and for `f16` or `bf16` in a `Uint16Array`.
    */
   constructor(data: T, shape?: readonly number[], dtype?: DTypeOf<T>) {
     const holds = HOLDS[check.tagOf(data)];

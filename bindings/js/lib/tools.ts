@@ -78,7 +78,7 @@ export interface Trace {
 
 /** The settings of `Graph.compare`. */
 export interface CompareOptions {
-  /** The fraction by which floats may differ: by default 0.0001 for `f32` and 0.004 for `f16`. */
+  /** The fraction by which floats may differ: by default 0.0001 for `f32`, 0.004 for `f16` and 0.03 for `bf16`. */
   tolerance?: number | undefined;
 }
 

@@ -2,7 +2,7 @@
 //! memory is emptied whenever that grows.
 
 use bytemuck::Pod;
-use compnode::{DType, Element, Tensor, f16};
+use compnode::{DType, Element, Tensor, bf16, f16};
 use js_sys::{ArrayBuffer, Uint8Array};
 
 use crate::error::{Result, invalid, out_of_memory};
@@ -14,6 +14,7 @@ pub fn tensor(dtype: &str, shape: &[usize], bytes: &Uint8Array) -> Result<Tensor
     match dtype.parse()? {
         DType::F32 => of::<f32>(shape, bytes),
         DType::F16 => of::<f16>(shape, bytes),
+        DType::BF16 => of::<bf16>(shape, bytes),
         DType::I64 => of::<i64>(shape, bytes),
         DType::I32 => of::<i32>(shape, bytes),
         DType::U32 => of::<u32>(shape, bytes),

@@ -202,7 +202,7 @@ fn data_type(dtype: DType) -> Result<ncclDataType_t> {
         DType::I64 => ncclDataType_t::ncclInt64,
         DType::I32 => ncclDataType_t::ncclInt32,
         DType::U32 => ncclDataType_t::ncclUint32,
-        DType::F16 | DType::I16 | DType::I8 | DType::U8 | DType::Bool => {
+        DType::F16 | DType::BF16 | DType::I16 | DType::I8 | DType::U8 | DType::Bool => {
             return Err(unsupported!("{dtype} is not reduced as it is"));
         }
     })

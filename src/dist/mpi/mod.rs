@@ -126,7 +126,7 @@ fn datatype(api: &Api, dtype: DType) -> Result<Handle> {
         DType::I64 => api.ompi_mpi_int64_t,
         DType::I32 => api.ompi_mpi_int32_t,
         DType::U32 => api.ompi_mpi_uint32_t,
-        DType::F16 | DType::I16 | DType::I8 | DType::U8 | DType::Bool => {
+        DType::F16 | DType::BF16 | DType::I16 | DType::I8 | DType::U8 | DType::Bool => {
             return Err(unsupported!("{dtype} is not reduced as it is"));
         }
     })

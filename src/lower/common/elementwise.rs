@@ -54,8 +54,8 @@ pub(crate) fn keeps_dtype(cast: &Cast, cx: &Lowering<'_>) -> bool {
     cx.inputs[0].ty.dtype() == cast.0
 }
 
-pub(crate) fn narrow(_: &Narrow, cx: &mut Lowering<'_>) -> Result<()> {
-    cx.lower(&Cast(cx.output().dtype()))
+pub(crate) fn narrow(&Narrow(dtype): &Narrow, cx: &mut Lowering<'_>) -> Result<()> {
+    cx.lower(&Cast(dtype))
 }
 
 pub(crate) fn fused(fused: &Fused, cx: &mut Lowering<'_>) -> Result<()> {

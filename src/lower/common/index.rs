@@ -15,7 +15,8 @@ pub(crate) const LONGEST_TUPLE: usize = 8;
 pub(crate) struct Tuples {
     /// The length of each axis.
     pub lens: Vec<usize>,
-    pub dtype: DType,
+    /// Whether the indices are `i64`, or else `i32`.
+    pub are_wide: bool,
 }
 
 impl Tuples {
@@ -23,7 +24,7 @@ impl Tuples {
         if lens.len() > LONGEST_TUPLE {
             return Err(unsupported!("at most {LONGEST_TUPLE} axes can be indexed at once"));
         }
-        Ok(Self { lens: lens.into(), dtype: cx.inputs[1].ty.dtype() })
+        Ok(Self { lens: lens.into(), are_wide: cx.inputs[1].ty.dtype() == DType::I64 })
     }
 }
 

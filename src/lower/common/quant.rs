@@ -74,7 +74,7 @@ pub(crate) fn dynamic_quantize(_: &DynamicQuantize, cx: &mut Lowering<'_>) -> Re
         const QUANTIZE: Linear = Linear {
             quantizes: true,
             granularity: Granularity::Tensor,
-            divides_in_f16: false,
+            divides_in: DType::F32,
             implied_zero: None,
         };
         let sources = [Operand::unknown(data.result().clone()), scale, zero];

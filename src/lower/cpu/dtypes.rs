@@ -4,8 +4,8 @@
 macro_rules! with_number {
     ($dtype:expr, $T:ident => $body:expr) => {
         $crate::lower::cpu::dtypes::with_types!($dtype, $T => $body;
-            F32 => f32, F16 => half::f16, I64 => i64, I32 => i32, U32 => u32, I16 => i16, I8 => i8,
-            U8 | Bool => u8)
+            F32 => f32, F16 => half::f16, BF16 => half::bf16, I64 => i64, I32 => i32, U32 => u32,
+            I16 => i16, I8 => i8, U8 | Bool => u8)
     };
 }
 
@@ -13,7 +13,7 @@ macro_rules! with_number {
 macro_rules! with_bits {
     ($dtype:expr, $T:ident => $body:expr) => {
         $crate::lower::cpu::dtypes::with_types!($dtype, $T => $body;
-            I64 => i64, F32 | I32 | U32 => u32, F16 | I16 => i16, I8 | U8 | Bool => u8)
+            I64 => i64, F32 | I32 | U32 => u32, F16 | BF16 | I16 => i16, I8 | U8 | Bool => u8)
     };
 }
 

@@ -98,12 +98,14 @@ pub(crate) fn replace_slice(operator: &ReplaceSlice, cx: &mut Lowering<'_>) -> R
 impl Tuples {
     /// Binds the indices, and provides `indices.wgsl`.
     fn bind(&self, template: Template) -> Template {
-        let index = match self.dtype {
-            DType::I64 => "load_indices(i)",
-            _ => "bitcast<vec2<u32>>(vec2(load_indices(i), load_indices(i) >> 31u))",
+        let (dtype, index) = match self.are_wide {
+            true => (DType::I64, "load_indices(i)"),
+            false => {
+                (DType::I32, "bitcast<vec2<u32>>(vec2(load_indices(i), load_indices(i) >> 31u))")
+            }
         };
         template
-            .input("indices", self.dtype)
+            .input("indices", dtype)
             .constant("TUPLE", format_args!("{}u", self.lens.len()))
             .include(&format!("fn wide_index(i: u32) -> vec2<u32> {{ return {index}; }}"))
             .include(wgsl!("lib/indices"))

@@ -5,7 +5,7 @@ use super::launch::{Launch, words};
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::ir::Operand;
-use crate::kernel::{Template, wgsl};
+use crate::kernel::{Template, as_rounded, wgsl};
 use crate::lower::common::matmul_integer::IntegerProduct;
 use crate::lower::common::quant::{FromRange, Spread};
 use crate::lower::context::{Lowering, Slot};
@@ -16,14 +16,15 @@ impl GpuArithmetic for Linear {
         if !self.quantizes {
             return Expression::new("f32(i32(x) - i32(z)) * y");
         }
-        let quotient = match self.divides_in_f16 {
-            true => "to_half_precision(divide(x, y))",
-            false => "quotient_to_round(x, y)",
+        let quotient = match as_rounded("divide(x, y)", self.divides_in) {
+            Some(rounded) => rounded,
+            None => "quotient_to_round(x, y)".into(),
         };
         let dtype = inputs[2].ty.dtype();
         let (lowest, highest) = dtype.limits();
         Expression::new(format!("Num(quantized({quotient}, i32(z), {lowest}, {highest}))"))
             .generic_over(dtype)
+            .computing_in(self.divides_in)
             .using(wgsl!("elementwise/rounded"))
             .using(wgsl!("elementwise/quantize"))
     }

@@ -15,17 +15,17 @@ use crate::ops::{ArgExtreme, Binary, CumSum};
 
 pub(crate) fn fold_pass(cx: &mut Lowering<'_>, fold: Fold, terms: &Chain<'_>, to: Slot) {
     let (dtype, [outer, len, inner]) = (fold.origin.widest(), fold.sizes);
-    let (empty, words) = match dtype {
-        DType::F32 => (fold.empty_float().to_bits().into(), "params.low"),
-        _ => (fold.empty_integer(), "params.low, params.high"),
+    let (empty, words) = match dtype.is_float() {
+        true => (fold.empty_float().to_bits().into(), "params.low"),
+        false => (fold.empty_integer(), "params.low, params.high"),
     };
-    let (divisor, finish) = match (fold.finish, dtype) {
+    let (divisor, finish) = match (fold.finish, dtype.is_float()) {
         (Finish::Keep, _) => (1, "x"),
         (Finish::DivideBy(0), _) => (0, "from_bits(NAN_BITS | params.divisor)"),
-        (Finish::DivideBy(count), DType::F32) => (count, "divide(x, f32(params.divisor))"),
-        (Finish::DivideBy(count), _) => (count, "i64_div(x, vec2(params.divisor, 0u))"),
-        (Finish::Root, DType::F32) => (1, "square_root(x)"),
-        (Finish::Root, _) => (1, "i64_root(x)"),
+        (Finish::DivideBy(count), true) => (count, "divide(x, f32(params.divisor))"),
+        (Finish::DivideBy(count), false) => (count, "i64_div(x, vec2(params.divisor, 0u))"),
+        (Finish::Root, true) => (1, "square_root(x)"),
+        (Finish::Root, false) => (1, "i64_root(x)"),
     };
     let rows = Rows::new([outer * fold.pieces(), fold.piece, inner]);
     let own = [

@@ -14,8 +14,8 @@ use crate::ops::{axis, common_dtype};
 pub(crate) struct Linear {
     pub quantizes: bool,
     pub granularity: Granularity,
-    /// Whether the quotient is first rounded to `f16`.
-    pub divides_in_f16: bool,
+    /// The float to which the quotient is first rounded.
+    pub divides_in: DType,
     /// The zero point's dtype, if the user gave none and it is one constant zero.
     pub implied_zero: Option<DType>,
 }
@@ -44,8 +44,8 @@ impl Operator for Linear {
                 node.int("axis", axis).int("block_size", size as i64);
             }
         }
-        if self.divides_in_f16 {
-            node.set("precision", Attribute::DType(DType::F16));
+        if self.divides_in != DType::F32 {
+            node.set("precision", Attribute::DType(self.divides_in));
         }
         if let Some(dtype) = self.implied_zero {
             node.inputs.truncate(2);

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use half::f16;
+use half::{bf16, f16};
 use parking_lot::Mutex;
 
 use crate::base::dtype::DType;
@@ -126,10 +126,12 @@ fn compare(actual: &Tensor, expected: &Tensor) -> Result<()> {
     if ty != expected_type {
         return fail(format!("it is {ty}, but was {expected_type}"));
     }
-    let (size, tolerance) = (ty.dtype().size(), if ty.dtype() == DType::F16 { 1e-2 } else { 1e-4 });
+    let size = ty.dtype().size();
+    let tolerance = if ty.dtype().is_narrow_float() { 1e-2 } else { 1e-4 };
     let float = |bytes: &[u8]| match ty.dtype() {
         DType::F32 => Some(bytemuck::pod_read_unaligned::<f32>(bytes)),
         DType::F16 => Some(bytemuck::pod_read_unaligned::<f16>(bytes).to_f32()),
+        DType::BF16 => Some(bytemuck::pod_read_unaligned::<bf16>(bytes).to_f32()),
         _ => None,
     };
     let finite = expected.chunks(size).filter_map(float).filter(|x| x.is_finite());

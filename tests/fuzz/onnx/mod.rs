@@ -10,7 +10,7 @@ use prost::Message;
 
 use super::{Target, accepted, files, in_crate};
 use crate::onnx::proto;
-use crate::{CompNode, DType, Model, Tensor, f16};
+use crate::{CompNode, DType, Model, Tensor, bf16, f16};
 
 pub const TARGET: Target = Target { name: "onnx", seeds, mutate: mutate::mutate, check };
 
@@ -87,6 +87,7 @@ fn elements(tensor: &Tensor) -> Vec<&[u8]> {
     let is_nan = |bytes: &[u8]| match tensor.dtype() {
         DType::F32 => bytemuck::pod_read_unaligned::<f32>(bytes).is_nan(),
         DType::F16 => bytemuck::pod_read_unaligned::<f16>(bytes).is_nan(),
+        DType::BF16 => bytemuck::pod_read_unaligned::<bf16>(bytes).is_nan(),
         _ => false,
     };
     let all = tensor.as_bytes().chunks(tensor.dtype().size());

@@ -6,7 +6,7 @@ use prost::Message;
 use crate::fuzz::{bytes, number, one_of, pick};
 use crate::onnx::proto::{self, Attribute, Graph, Kind, Tensor};
 use crate::onnx::tensor::dtype;
-use crate::{DType, Model, f16};
+use crate::{DType, Model, bf16, f16};
 
 /// A tensor with more elements has no data, and is only declared.
 const MAX_FILLED: i64 = 1500;
@@ -171,6 +171,7 @@ fn element(rng: &mut Rng, dtype: DType) -> Vec<u8> {
     match dtype {
         DType::F32 => real(rng).to_le_bytes().into(),
         DType::F16 => f16::from_f32(real(rng)).to_le_bytes().into(),
+        DType::BF16 => bf16::from_f32(real(rng)).to_le_bytes().into(),
         DType::Bool => vec![pick(rng, &[0, 0, 0, 1, 1, 1, 1, 2])],
         _ => number(rng).to_le_bytes()[..dtype.size()].into(),
     }

@@ -5,6 +5,7 @@ use crate::protobuf::{Message, float_input, input, message};
 
 tests!(
     numpys_files_give_their_values,
+    bf16_is_read_and_written_as_f32,
     what_does_not_fit_is_refused,
     damaged_tensor_files_are_refused,
     an_unused_input_may_be_given,
@@ -32,6 +33,7 @@ fn pass(file: &[u8], dtype: DType) -> (Scratch, Output) {
         DType::I64 => 7,
         DType::Bool => 9,
         DType::F16 => 10,
+        DType::BF16 => 16,
         other => unreachable!("no case has {other}"),
     };
     let x = message().bytes(1, "x").bytes(2, message().bytes(1, message().int(1, code)));
@@ -108,6 +110,17 @@ async fn numpys_files_give_their_values() -> Result<()> {
         assert!(shape.iter().map(|&it| it as usize).eq(expected.shape().iter().copied()));
         assert_eq!(data, expected.as_bytes(), "case {case}");
     }
+    Ok(())
+}
+
+async fn bf16_is_read_and_written_as_f32() -> Result<()> {
+    let file = |values: [f32; 2]| npy("<f4", "False", "2,", vector(&values).as_bytes());
+    let (scratch, output) = pass(&file([257.0, -1e30]), DType::BF16);
+    assert_eq!(errors(output), "note: x.npy holds float32, which was converted to bf16\n");
+    let written = fs::read(scratch.0.path().join("out/y.npy"))?;
+    let values: Vec<f32> = npyz::NpyFile::new(&written[..])?.into_vec()?;
+    assert_eq!(values, [256.0, bf16::from_f32(-1e30).to_f32()]);
+    assert_refused(&file([0.0, f32::MAX]), DType::BF16, "element 1 is 3.4028235e38");
     Ok(())
 }
 

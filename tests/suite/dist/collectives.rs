@@ -74,10 +74,10 @@ fn each_dtype_and_reduction(group: &Group, node: &CompNode) -> Result<()> {
     type Combine = fn(&Var, &Var) -> Result<Var>;
     let reductions: [(Reduction, Combine); 4] =
         [(Sum, Var::add), (Product, Var::mul), (Min, Var::minimum), (Max, Var::maximum)];
-    for dtype in [F32, F16, I64, I32, U32, I16, I8, U8] {
+    for dtype in [F32, F16, BF16, I64, I32, U32, I16, I8, U8] {
         let graph = Graph::new(node);
         let of_rank = |rank: usize| {
-            let scale = if matches!(dtype, F32 | F16) { 1 } else { 37 };
+            let scale = if dtype.is_float() { 1 } else { 37 };
             let values = (0..67).map(|index| ((index + 3 * rank) % 7) as i32 * scale - 3);
             graph.constant(vector(&Vec::from_iter(values)))?.cast(dtype)
         };

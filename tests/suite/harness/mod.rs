@@ -158,6 +158,7 @@ pub fn pattern(len: usize, seed: u64) -> Vec<u8> {
 pub fn floats(tensor: &Tensor) -> Vec<f64> {
     match tensor.dtype() {
         DType::F16 => tensor.as_slice::<f16>().unwrap().iter().map(|&x| x.into()).collect(),
+        DType::BF16 => tensor.as_slice::<bf16>().unwrap().iter().map(|&x| x.into()).collect(),
         _ => tensor.as_slice::<f32>().unwrap().iter().map(|&x| x.into()).collect(),
     }
 }

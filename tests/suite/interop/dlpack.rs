@@ -126,6 +126,7 @@ async fn a_loan_describes_its_tensor(node: CompNode) -> Result<()> {
     let cases: [(_, _, &[usize], &[i64]); _] = [
         (DType::F32, (2, 32), &[2, 3, 4], &[12, 4, 1]),
         (DType::F16, (2, 16), &[3, 1], &[1, 1]),
+        (DType::BF16, (4, 16), &[3, 1], &[1, 1]),
         (DType::I64, (0, 64), &[], &[]),
         (DType::I32, (0, 32), &[2, 0, 3], &[3, 3, 1]),
         (DType::U32, (1, 32), &[5], &[1]),

@@ -1,5 +1,6 @@
 //! Operators, against naive references.
 
+mod bfloat16;
 mod convolutions;
 mod elementwise;
 mod epilogues;
@@ -22,9 +23,9 @@ mod winograd;
 
 use crate::harness::*;
 
-const DTYPES: [DType; 9] = {
+const DTYPES: [DType; 10] = {
     use DType::*;
-    [F32, F16, I64, I32, U32, I16, I8, U8, Bool]
+    [F32, F16, I64, I32, U32, I16, I8, U8, Bool, BF16]
 };
 
 /// The dtypes to try each operator with. A vendor's compiler is slow, so it gets one of each kind.
@@ -58,6 +59,7 @@ fn from_integers(dtype: DType, values: impl IntoIterator<Item = i64>) -> Tensor 
 fn from_floats(dtype: DType, values: impl IntoIterator<Item = f32>) -> Tensor {
     match dtype {
         DType::F16 => vector(&Vec::from_iter(values.into_iter().map(f16::from_f32))),
+        DType::BF16 => vector(&Vec::from_iter(values.into_iter().map(bf16::from_f32))),
         _ => vector(&Vec::from_iter(values)),
     }
 }

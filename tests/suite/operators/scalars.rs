@@ -70,6 +70,7 @@ async fn the_ends_of_each_range_are_kept() -> Result<()> {
         (graph.scalar(F32, 1 << 24), Tensor::scalar(16_777_216f32)),
         (graph.scalar(F32, -0.0), Tensor::scalar(-0f32)),
         (graph.scalar(F16, 65519.0), Tensor::scalar(f16::MAX)),
+        (graph.scalar(DType::BF16, 257.5), Tensor::scalar(bf16::from_f32(258.0))),
         (graph.scalar(F16, 6e-8), Tensor::scalar(f16::MIN_POSITIVE_SUBNORMAL)),
         (graph.scalar(F16, f64::NEG_INFINITY), Tensor::scalar(f16::NEG_INFINITY)),
         (graph.scalar(Bool, false), Tensor::scalar(false)),

@@ -14,7 +14,7 @@ import { type Agreement, agreement, type Values } from "../agreement";
 const TIMED_MILLISECONDS = 100;
 const VALUES_KEPT = 16;
 /** Devices sum in different orders, so their floats differ a little. */
-const TOLERANCES: Partial<Record<DType, number>> = { f32: 1e-4, f16: 1e-2 };
+const TOLERANCES: Partial<Record<DType, number>> = { f32: 1e-4, f16: 1e-2, bf16: 1e-2 };
 
 export interface Input {
   name: string;
@@ -70,6 +70,8 @@ function madeUp(dtype: DType, shape: number[]): Tensor {
   // The bits of halves from 1/16 to 1.
   else if (dtype === "f16")
     data.forEach((_, index) => (data[index] = 0x2c00 + spread(index) * 0x1000));
+  else if (dtype === "bf16")
+    data.forEach((_, index) => (data[index] = 0x3d80 + spread(index) * 0x200));
   else data.fill(1);
   return tensor;
 }
@@ -80,9 +82,14 @@ function fromHalf(bits: number): number {
   return sign * (exponent ? 1 + fraction : 2 * fraction) * 2 ** (exponent - 15);
 }
 
+function numbersOf(tensor: Tensor): Values["data"] {
+  if (tensor.dtype === "f16") return Float32Array.from(tensor.as("f16"), fromHalf);
+  if (tensor.dtype !== "bf16") return tensor.data;
+  return new Float32Array(Uint32Array.from(tensor.as("bf16"), (bits) => bits << 16).buffer);
+}
+
 function valuesOf(tensor: Tensor): Values {
-  const data = tensor.dtype === "f16" ? Float32Array.from(tensor.as("f16"), fromHalf) : tensor.data;
-  return { shape: tensor.shape, data, tolerance: TOLERANCES[tensor.dtype] ?? 0 };
+  return { shape: tensor.shape, data: numbersOf(tensor), tolerance: TOLERANCES[tensor.dtype] ?? 0 };
 }
 
 const api = {

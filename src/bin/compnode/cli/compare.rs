@@ -18,7 +18,7 @@ pub struct Compare {
     against: String,
     #[command(flatten)]
     made_up: MadeUp,
-    /// The fraction by which floats may differ [default: 0.0001 for f32, 0.004 for f16]
+    /// The fraction by which floats may differ [default: 0.0001 for f32, 0.004 for f16, 0.03 for bf16]
     #[arg(long, value_name = "FRACTION")]
     tolerance: Option<f64>,
 }

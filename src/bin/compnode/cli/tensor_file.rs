@@ -5,7 +5,7 @@ use std::path::Path;
 use std::{fmt, fs};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use compnode::{DType, Element, InputInfo, Tensor, f16};
+use compnode::{DType, Element, InputInfo, Tensor, bf16, f16};
 use npyz::{AutoSerialize, Endianness, TypeChar, TypeStr, WriterBuilder};
 use prost::Message;
 
@@ -25,7 +25,8 @@ pub fn decode_for(bytes: &[u8], input: Option<&InputInfo>) -> Result<(Tensor, Op
         Some(input) if input.is_float64 => decode_with(bytes, |it| it.cast(input.dtype)),
         _ => decode(bytes, input.map(|it| it.dtype)),
     }?;
-    let is_converted = stored != Number::of(tensor.dtype())?;
+    let is_rounded = tensor.dtype() == DType::BF16 && bytes.starts_with(NpyHeader::MAGIC);
+    let is_converted = is_rounded || stored != Number::of(tensor.dtype())?;
     Ok((tensor, is_converted.then_some(stored)))
 }
 
@@ -51,7 +52,7 @@ fn decode_with(
         doubles = Doubles::decode(bytes).context("this ONNX tensor is damaged, or cut short")?;
         doubles.array()?
     } else {
-        tensor = Tensor::from_onnx(bytes).context("not a .npy file")?;
+        tensor = widened(&Tensor::from_onnx(bytes).context("not a .npy file")?)?;
         Array::of(&tensor)?
     };
     Ok((convert(&array)?, array.number))
@@ -65,6 +66,7 @@ impl Number {
     fn of(dtype: DType) -> Result<Self> {
         let kind = match dtype {
             DType::F32 | DType::F16 => TypeChar::Float,
+            DType::BF16 => return Self::of(DType::F32),
             DType::I64 | DType::I32 | DType::I16 | DType::I8 => TypeChar::Int,
             DType::U32 | DType::U8 => TypeChar::Uint,
             DType::Bool => TypeChar::Bool,
@@ -266,6 +268,9 @@ impl<'a> Array<'a> {
     }
 
     fn to_tensor(&self, dtype: DType) -> Result<Tensor> {
+        if dtype == DType::BF16 {
+            return narrowed(&self.to_tensor(DType::F32)?);
+        }
         let (stored, wanted) = (self.number, Number::of(dtype)?);
         ensure!(
             stored == wanted || stored.may_become(wanted),
@@ -284,7 +289,7 @@ impl<'a> Array<'a> {
 
     /// Does the cast that a model applies to a float64 input, which the run itself cannot do.
     fn cast(&self, dtype: DType) -> Result<Tensor> {
-        if self.number.0 != TypeChar::Float {
+        if self.number.0 != TypeChar::Float || dtype == DType::BF16 {
             return self.to_tensor(dtype);
         }
         let wanted = Number::of(dtype)?;
@@ -364,11 +369,32 @@ fn tuple(text: &str) -> Option<Vec<usize>> {
     sizes.map(|size| size.trim().trim_end_matches('L').parse().ok()).collect()
 }
 
+/// NumPy has no `bf16`, so a file holds it as `f32`, which loses nothing.
+fn widened(tensor: &Tensor) -> Result<Tensor> {
+    let Ok(narrow) = tensor.as_slice::<bf16>() else { return Ok(tensor.clone()) };
+    Ok(Tensor::from_vec(tensor.shape(), narrow.iter().map(|it| it.to_f32()).collect())?)
+}
+
+/// An `f32` tensor rounded to `bf16`.
+fn narrowed(tensor: &Tensor) -> Result<Tensor> {
+    let round = |(index, &value): (usize, &f32)| {
+        let rounded = bf16::from_f32(value);
+        ensure!(
+            rounded.is_finite() == value.is_finite(),
+            "its element {index} is {value:?}, which does not fit the model's bf16"
+        );
+        Ok(rounded)
+    };
+    let values = tensor.as_slice()?.iter().enumerate().map(round).collect::<Result<_>>()?;
+    Ok(Tensor::from_vec(tensor.shape(), values)?)
+}
+
 /// Writes a `.npy` file.
 pub fn write(file: impl Write, tensor: &Tensor) -> Result<()> {
     match tensor.dtype() {
         DType::F32 => write_npy::<f32>(file, tensor),
         DType::F16 => write_npy::<f16>(file, tensor),
+        DType::BF16 => write_npy::<f32>(file, &widened(tensor)?),
         DType::I64 => write_npy::<i64>(file, tensor),
         DType::I32 => write_npy::<i32>(file, tensor),
         DType::U32 => write_npy::<u32>(file, tensor),

@@ -12,10 +12,11 @@ use crate::ops::{Binary, Comparison, Logic};
 
 impl CpuArithmetic for Binary {
     fn on_cpu(&self, inputs: &[Operand]) -> Loop {
+        use DType::{BF16, Bool, F16, F32, I8, I16, I32, I64, U8, U32};
         match inputs[0].ty.dtype() {
             _ if *self == Self::Pow && is_two(&inputs[1]) => Loop::unary(|x: f32| x * x),
-            DType::F32 => self.of_f32(),
-            dtype => self.of_integers(dtype),
+            dtype @ (F32 | F16 | BF16) => self.of_f32().widened(dtype, dtype),
+            dtype @ (I64 | I32 | U32 | I16 | I8 | U8 | Bool) => self.of_integers(dtype),
         }
     }
 }

@@ -1,13 +1,13 @@
 //! The loops that convert between dtypes.
 
-use half::f16;
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
 
 use super::loops::{CpuArithmetic, Loop};
 use crate::base::dtype::DType;
 use crate::ir::Operand;
 use crate::lower::cpu::dtypes::with_number;
 use crate::ops::Cast;
-use half::slice::HalfFloatSliceExt;
 
 impl CpuArithmetic for Cast {
     fn on_cpu(&self, inputs: &[Operand]) -> Loop {
@@ -84,4 +84,28 @@ impl Convert for f16 {
         // An integer that `f32` has to round is infinite in `f16` anyway.
         Self::from_f32(f32::narrow(value))
     }
+}
+
+impl Convert for bf16 {
+    #[inline(always)]
+    fn widen(self) -> Wide {
+        Wide::Float(f32::from_bits(u32::from(self.to_bits()) << 16))
+    }
+
+    #[inline(always)]
+    fn narrow(value: Wide) -> Self {
+        Self::from_f32(match value {
+            Wide::Float(x) => x,
+            Wide::Integer(x) => rounded_to_odd(x),
+        })
+    }
+}
+
+/// The leading bits of `x`, of which the last is set if any after it is. Unlike the nearest `f32`,
+/// which may land on a tie, this rounds to the same `bf16` as `x` does.
+#[inline(never)]
+fn rounded_to_odd(x: i64) -> f32 {
+    let lost = (u64::BITS - x.unsigned_abs().leading_zeros()).saturating_sub(f32::MANTISSA_DIGITS);
+    let sticky = i64::from(x.trailing_zeros() < lost);
+    ((x >> lost | sticky) << lost) as f32
 }

@@ -2,7 +2,6 @@
 
 use bytemuck::cast_slice;
 
-use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::lower::common::index::{Tuples, out_of_range};
 use crate::platform::simd::vectorised;
@@ -10,9 +9,9 @@ use crate::platform::simd::vectorised;
 impl Tuples {
     /// The indices of a run, once all are known to be in range.
     pub fn checked<'a>(&'a self, bytes: &'a [u8]) -> Result<Indices<'a>> {
-        let (wide, narrow) = match self.dtype {
-            DType::I64 => (cast_slice(bytes), &[][..]),
-            _ => (&[][..], cast_slice(bytes)),
+        let (wide, narrow) = match self.are_wide {
+            true => (cast_slice(bytes), &[][..]),
+            false => (&[][..], cast_slice(bytes)),
         };
         let indices = Indices { wide, narrow, lens: &self.lens };
         // A quick look settles it for tuples of one.

@@ -1,7 +1,7 @@
 //! The loops that quantize and dequantize.
 
 use bytemuck::Pod;
-use half::f16;
+use half::{bf16, f16};
 
 use crate::base::dtype::DType;
 use crate::ir::Operand;
@@ -12,7 +12,7 @@ use crate::ops::Linear;
 
 impl CpuArithmetic for Linear {
     fn on_cpu(&self, inputs: &[Operand]) -> Loop {
-        use DType::{Bool, F16, F32, I8, I16, I32, I64, U8, U32};
+        use DType::{BF16, Bool, F16, F32, I8, I16, I32, I64, U8, U32};
         let dtype = inputs[2].ty.dtype();
         match (self.quantizes, dtype) {
             (true, U8) => self.quantizing(dtype, |it| it as u8),
@@ -22,7 +22,7 @@ impl CpuArithmetic for Linear {
             (false, I8) => dequantizing::<i8>(),
             (false, I16) => dequantizing::<i16>(),
             (false, I32) => dequantizing::<i32>(),
-            (true, I32) | (_, F32 | F16 | I64 | U32 | Bool) => {
+            (true, I32) | (_, F32 | F16 | BF16 | I64 | U32 | Bool) => {
                 unreachable!("the dtypes are checked")
             }
         }
@@ -39,17 +39,24 @@ impl Linear {
         let finish = move |quotient: f32, zero: T| {
             narrow((nearest(quotient) + zero.into()).max(lowest as i32).min(highest as i32))
         };
-        match self.divides_in_f16 {
-            true => Loop::ternary(move |x: f32, scale: f32, zero| finish(to_half(x / scale), zero)),
-            false => Loop::ternary(move |x: f32, scale: f32, zero| finish(x / scale, zero)),
+        match rounding_to(self.divides_in) {
+            Some(round) => {
+                Loop::ternary(move |x: f32, scale: f32, zero| finish(round(x / scale), zero))
+            }
+            None => Loop::ternary(move |x: f32, scale: f32, zero| finish(x / scale, zero)),
         }
         .weighing(4)
     }
 }
 
-#[inline(never)]
-fn to_half(x: f32) -> f32 {
-    f16::from_f32(x).into()
+/// The function that rounds to a dtype, if that is a narrow float.
+fn rounding_to(dtype: DType) -> Option<fn(f32) -> f32> {
+    use DType::{BF16, Bool, F16, F32, I8, I16, I32, I64, U8, U32};
+    match dtype {
+        F16 => Some(|x| f16::from_f32(x).into()),
+        BF16 => Some(|x| bf16::from_f32(x).into()),
+        F32 | I64 | I32 | U32 | I16 | I8 | U8 | Bool => None,
+    }
 }
 
 /// The nearest integer, as far as a quantized type can tell; or 0 for a NaN.

@@ -3,15 +3,15 @@
 use super::shader::{Expression, GpuArithmetic};
 use crate::base::dtype::DType;
 use crate::ir::Operand;
-use crate::kernel::wgsl;
+use crate::kernel::{Scalar, wgsl};
 use crate::lower::common::elementwise::{division_by_zero, is_two};
 use crate::ops::{Binary, Cast, Comparison, Logic, Unary};
 
 impl GpuArithmetic for Unary {
     fn in_wgsl(&self, inputs: &[Operand]) -> Expression {
-        use DType::{F32, I64};
+        use Scalar::{F32, I64};
         let dtype = inputs[0].ty.dtype();
-        let (text, library) = match (self, dtype) {
+        let (text, library) = match (self, Scalar::of(dtype)) {
             (Self::Abs, I64) => ("i64_magnitude(x)", ""),
             (Self::Neg, I64) => ("i64_negate(x)", ""),
             (Self::Relu, I64) => ("select(x, vec2(0u), i64_is_negative(x))", ""),
@@ -52,9 +52,9 @@ impl GpuArithmetic for Unary {
 
 impl GpuArithmetic for Binary {
     fn in_wgsl(&self, inputs: &[Operand]) -> Expression {
-        use DType::{F32, I64};
+        use Scalar::{F32, I64};
         let dtype = inputs[0].ty.dtype();
-        let text = match (self, dtype) {
+        let text = match (self, Scalar::of(dtype)) {
             (Self::Min, _) => return pick(dtype, "<"),
             (Self::Max, _) => return pick(dtype, ">"),
             (Self::Add, I64) => "i64_add(x, y)",
@@ -78,7 +78,7 @@ impl GpuArithmetic for Binary {
             (Self::PRelu, _) => "select(x, x * y, x < Num(0))",
         };
         let expression = Expression::new(text);
-        let expression = match (self, dtype) {
+        let expression = match (self, Scalar::of(dtype)) {
             (_, I64) => expression.using(wgsl!("elementwise/i64")),
             (Self::Div, F32) => expression.using(wgsl!("elementwise/rounded")),
             _ if !text.starts_with("Num_") => expression,
@@ -91,7 +91,7 @@ impl GpuArithmetic for Binary {
         if dtype.is_float() || !matches!(self, Self::Div | Self::Rem | Self::Mod) {
             return expression;
         }
-        let is_zero = if dtype == I64 { "(y.x | y.y) == 0u" } else { "y == 0" };
+        let is_zero = if dtype == DType::I64 { "(y.x | y.y) == 0u" } else { "y == 0" };
         expression.failing_if(is_zero, division_by_zero)
     }
 }
@@ -112,12 +112,12 @@ impl GpuArithmetic for Comparison {
 
 /// The condition, in terms of `order.wgsl`, that `x` stands in `relation` to `y`.
 fn ordered(dtype: DType, relation: &str) -> String {
-    match dtype {
-        DType::F32 | DType::F16 => {
+    match Scalar::of(dtype) {
+        Scalar::F32 => {
             format!("!is_nan(x) && !is_nan(y) && (rank(x) {relation} rank(y))")
         }
-        DType::I64 => format!("(i64_order(x, y) {relation} 0)"),
-        _ => format!("(x {relation} y)"),
+        Scalar::I64 => format!("(i64_order(x, y) {relation} 0)"),
+        Scalar::I32 | Scalar::U32 => format!("(x {relation} y)"),
     }
 }
 
@@ -135,25 +135,38 @@ impl GpuArithmetic for Logic {
 
 impl GpuArithmetic for Cast {
     fn in_wgsl(&self, inputs: &[Operand]) -> Expression {
-        use DType::{Bool, F16, F32, I8, I16, I32, I64};
-        let to = self.0;
-        let text = match (inputs[0].ty.dtype(), to) {
-            (F32 | F16, Bool) => "u32((bitcast<u32>(x) << 1u) != 0u)",
-            (I64, Bool) => "u32((x.x | x.y) != 0u)",
-            (_, Bool) => "u32(x != 0)",
-            (F32 | F16, F32 | F16) | (I64, I64) => "x",
-            (F32 | F16, I64) => "i64_from_f32(x)",
-            (F32 | F16, _) => {
+        use Scalar::{F32, I32, I64, U32};
+        let (from, to) = (Scalar::of(inputs[0].ty.dtype()), self.0);
+        if to == DType::Bool {
+            return Expression::new(match from {
+                F32 => "u32((bitcast<u32>(x) << 1u) != 0u)",
+                I64 => "u32((x.x | x.y) != 0u)",
+                I32 | U32 => "u32(x != 0)",
+            });
+        }
+        let as_i64 = match from {
+            F32 => "i64_from_f32(x)",
+            I64 => "x",
+            I32 => "i64_from_i32(x)",
+            U32 => "vec2(x, 0u)",
+        };
+        let text = match (from, Scalar::of(to)) {
+            (F32, F32) => "x",
+            (_, I64) => as_i64,
+            (F32, I32 | U32) => {
                 let (lowest, highest) = to.limits();
                 let call = format!("Num_from_f32(x, {lowest}, {highest}, {})", highest + 1);
                 return Expression::new(call).using(wgsl!("lib/saturate")).generic_over(to);
             }
-            (I64, F32 | F16) => "i64_to_f32(x)",
-            (_, F32 | F16) => "f32(x)",
-            (I64, _) => "bitcast<Num>(x.x)",
-            (I32 | I16 | I8, I64) => "i64_from_i32(x)",
-            (_, I64) => "vec2(x, 0u)",
-            _ => "bitcast<Num>(x)",
+            // The nearest `f32` may be a tie that the integer is not, and would round again.
+            (I64 | I32 | U32, F32) if to == DType::BF16 => {
+                let call = format!("i64_rounded_to_odd({as_i64})");
+                return Expression::new(call).computing_in(DType::I64);
+            }
+            (I64, F32) => "i64_to_f32(x)",
+            (I32 | U32, F32) => "f32(x)",
+            (I64, I32 | U32) => "bitcast<Num>(x.x)",
+            (I32 | U32, I32 | U32) => "bitcast<Num>(x)",
         };
         Expression::new(text).generic_over(to)
     }

@@ -6,7 +6,7 @@
 use crate::base::dtype::DType;
 use crate::base::error::{Error, listed};
 use crate::ir::Operand;
-use crate::kernel::{Template, from_words, value_type};
+use crate::kernel::{Template, as_rounded, from_words, value_type};
 use crate::lower::common::chain::Chain;
 use crate::lower::common::elementwise::MAX_OPERANDS;
 use crate::lower::context::{Lowering, Slot};
@@ -21,6 +21,8 @@ pub(crate) trait GpuArithmetic {
 pub(crate) struct Expression {
     text: String,
     libraries: Vec<String>,
+    /// A dtype whose functions it calls, besides those of its operands and its result.
+    computes_in: Option<DType>,
     failure: Option<Failure>,
 }
 
@@ -29,13 +31,18 @@ type Failure = (&'static str, fn() -> Error);
 
 impl Expression {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), libraries: Vec::new(), failure: None }
+        Self { text: text.into(), libraries: Vec::new(), computes_in: None, failure: None }
     }
 
     /// Provides the functions of a shader.
     pub fn using(mut self, library: &str) -> Self {
         self.libraries.push(library.into());
         self
+    }
+
+    /// Provides the functions for `dtype`.
+    pub fn computing_in(self, dtype: DType) -> Self {
+        Self { computes_in: Some(dtype), ..self }
     }
 
     /// Puts the type of `dtype` in place of `Num`, here and in the libraries, names included.
@@ -145,9 +152,10 @@ impl Chain<'_> {
 
         let mut failures = Vec::new();
         for (value, link) in self.numbered() {
-            let Expression { text, libraries, failure } =
+            let Expression { text, libraries, computes_in, failure } =
                 link.operator.in_wgsl(&self.operands(link));
             template = libraries.iter().fold(template, |it, library| it.library(library));
+            template = computes_in.into_iter().fold(template, Template::computing_in);
             let check = failure.map_or(String::new(), |(condition, error)| {
                 failures.push((error, link.label.clone()));
                 format!("if {condition} {{ raise(params.site, vec4({}u)); }}", failures.len() - 1)
@@ -235,7 +243,7 @@ fn as_if_stored(value: &str, dtype: DType) -> String {
     match dtype {
         // Compilers would otherwise merge and reorder neighbouring operations, and round otherwise.
         DType::F32 => format!("from_bits(bitcast<u32>({value}) | params.zero)"),
-        DType::F16 => format!("f16_to_f32(f32_to_f16({value}))"),
+        DType::F16 | DType::BF16 => as_rounded(value, dtype).expect("it is a narrow float"),
         DType::I16 | DType::I8 | DType::U8 => {
             format!("extractBits({value}, 0u, {}u)", dtype.size() * 8)
         }

@@ -98,7 +98,7 @@ impl Graph {
 
 impl Comparer {
     /// Sets the fraction by which floats may differ, in place of 0.0001 for `f32` and 0.004 for
-    /// `f16`. With 0 they must be equal.
+    /// `f16`, or 0.03 for `bf16`. With 0 they must be equal.
     pub fn with_tolerance(self, tolerance: f64) -> Result<Self> {
         ensure!(
             (0.0..1.0).contains(&tolerance),

@@ -5,7 +5,7 @@
 //! So an element that fails the second is excused if the reference's own result moves as far when
 //! its inputs are nudged.
 
-use half::f16;
+use half::{bf16, f16};
 
 use super::Difference;
 use crate::base::dtype::DType;
@@ -100,12 +100,17 @@ pub(super) fn nudged(tensor: &Tensor, tolerance: Option<f64>, seed: &mut u64) ->
     match tensor.dtype() {
         DType::F32 => Tensor::from_vec(shape, values.map(|it| it as f32).collect()),
         DType::F16 => Tensor::from_vec(shape, values.map(f16::from_f64).collect()),
+        DType::BF16 => Tensor::from_vec(shape, values.map(bf16::from_f64).collect()),
         _ => Ok(tensor.clone()),
     }
 }
 
 fn tolerance_for(dtype: DType, given: Option<f64>) -> f64 {
-    given.unwrap_or(if dtype == DType::F16 { 4e-3 } else { 1e-4 })
+    given.unwrap_or(match dtype {
+        DType::F16 => 4e-3,
+        DType::BF16 => 3e-2,
+        _ => 1e-4,
+    })
 }
 
 fn element(tensor: &Tensor, index: usize) -> &[u8] {

@@ -85,6 +85,7 @@ export const perNode = {
     const tensors = [
       new Tensor(Float32Array.of(1.5, -0, NaN)),
       new Tensor(Uint16Array.of(0x3c00, 1, 2), [3], "f16"),
+      new Tensor(Uint16Array.of(0x3f80, 1, 2), [3], "bf16"),
       new Tensor(BigInt64Array.of(2n ** 62n + 1n, -1n), [2, 1]),
       new Tensor(Int32Array.of(-(2 ** 31)), []),
       new Tensor(Uint32Array.of(2 ** 32 - 1)),
@@ -94,7 +95,7 @@ export const perNode = {
       new Tensor(Uint8Array.of(1, 0, 1), [3], "bool"),
       Tensor.zeros("f32", [2, 0]),
     ];
-    equal(tensors.map((it) => it.dtype).join(), "f32,f16,i64,i32,u32,i16,i8,u8,bool,f32");
+    equal(tensors.map((it) => it.dtype).join(), "f32,f16,bf16,i64,i32,u32,i16,i8,u8,bool,f32");
     for (const tensor of tensors) {
       const back = await DeviceTensor.fromHost(node, structuredClone(tensor)).toHost();
       equal(back, tensor);

@@ -1,7 +1,7 @@
 //! Values for made-up inputs, which must be fit for whatever the model does with them.
 
 use anyhow::{Context, Result, bail};
-use compnode::{DType, Element, InputInfo, Tensor, f16};
+use compnode::{DType, Element, InputInfo, Tensor, bf16, f16};
 
 use super::decoder::Lengths;
 
@@ -49,6 +49,7 @@ impl Recipe {
         match self.dtype {
             DType::F32 => self.filled(|it| it as f32),
             DType::F16 => self.filled(f16::from_f64),
+            DType::BF16 => self.filled(bf16::from_f64),
             DType::I64 => self.filled(|it| it as i64),
             DType::I32 => self.filled(|it| it as i32),
             DType::U32 => self.filled(|it| it as u32),
