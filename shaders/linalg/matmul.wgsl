@@ -31,7 +31,7 @@ fn left(origin: u32, row: u32, k: u32) -> f32 {
 }
 
 fn right(origin: u32, k: u32, column: u32) -> f32 {
-    return b[origin + dot(vec2(k, column), params.right_strides)];
+    return load_b(origin + dot(vec2(k, column), params.right_strides));
 }
 
 fn store(batch: u32, origin: u32, row: u32, column: u32, sum: f32) {

@@ -21,7 +21,7 @@ fn origins(batch: u32) -> vec3<u32> {
 }
 
 fn left(origin: u32, row: u32, k: u32) -> f32 {
-    return filters[(origin + row) * params.depth + k];
+    return load_filters((origin + row) * params.depth + k);
 }
 
 fn right(origin: u32, k: u32, column: u32) -> f32 {

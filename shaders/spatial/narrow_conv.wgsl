@@ -31,7 +31,7 @@ fn main(at: Invocation, @builtin(local_invocation_index) local: u32) {
                 for (var x = 0u; x < window.kernel.x; x++) {
                     let top = tap_position(pixel, vec3(x, y, z));
                     let taps = vec4(tap(plane, top, below.x), tap(plane, top, below.y), tap(plane, top, below.z), tap(plane, top, below.w));
-                    sums = fma(vec4(filters[weight]), taps, sums);
+                    sums = fma(vec4(load_filters(weight)), taps, sums);
                     weight++;
                 }
             }

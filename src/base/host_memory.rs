@@ -3,9 +3,11 @@
 use std::alloc::{self, Layout};
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
+use std::sync::{Arc, OnceLock};
 
 use super::dtype::DType;
 use super::error::{Error, Result};
+use super::fingerprint::Fingerprint;
 
 /// The alignment of allocated host memory: a cache line on x86, and enough for any vector.
 pub(crate) const HOST_ALIGNMENT: usize =
@@ -19,6 +21,7 @@ pub(crate) struct HostMemory {
     start: NonNull<u8>,
     len: usize,
     owner: Owner,
+    fingerprint: OnceLock<Fingerprint>,
 }
 
 enum Owner {
@@ -35,6 +38,10 @@ unsafe impl Send for HostMemory {}
 unsafe impl Sync for HostMemory {}
 
 impl HostMemory {
+    fn new(start: NonNull<u8>, len: usize, owner: Owner) -> Self {
+        Self { start, len, owner, fingerprint: OnceLock::new() }
+    }
+
     /// Allocates `len` zero bytes, aligned to [`HOST_ALIGNMENT`].
     pub fn zeroed(len: usize) -> Result<Self> {
         // Aligning by hand keeps this a `calloc`, whose pages cost nothing until they are touched.
@@ -58,7 +65,7 @@ impl HostMemory {
             .map_err(|_| Error::out_of_memory(len, "the system refused"))?;
         let skip = bytes.as_ptr().addr().wrapping_neg() % HOST_ALIGNMENT;
         let start = NonNull::from(&mut bytes.spare_capacity_mut()[skip..]).cast();
-        Ok(Self { start, len, owner: Owner::Other { _keeper: Box::new(bytes) } })
+        Ok(Self::new(start, len, Owner::Other { _keeper: Box::new(bytes) }))
     }
 
     /// Allocates `len` bytes as a vector of `dtype` would, so that they can become one.
@@ -75,7 +82,7 @@ impl HostMemory {
         let start =
             unsafe { if zeroed { alloc::alloc_zeroed(layout) } else { alloc::alloc(layout) } };
         let start = NonNull::new(start).ok_or_else(refused)?;
-        Ok(Self { start, len, owner: Owner::Allocator(layout) })
+        Ok(Self::new(start, len, Owner::Allocator(layout)))
     }
 
     /// # Safety
@@ -85,7 +92,7 @@ impl HostMemory {
         len: usize,
         owner: impl Send + Sync + 'static,
     ) -> Self {
-        Self { start, len, owner: Owner::Other { _keeper: Box::new(owner) } }
+        Self::new(start, len, Owner::Other { _keeper: Box::new(owner) })
     }
 
     pub fn copy_of(bytes: &[u8]) -> Result<Self> {
@@ -102,7 +109,7 @@ impl HostMemory {
         let layout = Layout::array::<T>(values.capacity()).expect("the vector has this layout");
         let (start, count, _) = values.into_raw_parts();
         let start = NonNull::new(start.cast()).expect("a vector's pointer is never null");
-        Self { start, len: count * size_of::<T>(), owner: Owner::Allocator(layout) }
+        Self::new(start, count * size_of::<T>(), Owner::Allocator(layout))
     }
 
     /// Becomes a vector, if it was allocated as a vector of `T` would be.
@@ -120,6 +127,32 @@ impl HostMemory {
             }
             _ => Err(self),
         }
+    }
+
+    /// Lengthens memory that nothing else holds, and that was a vector of bytes, and aligns it to
+    /// [`HOST_ALIGNMENT`]. An allocator can do that to a large block without making a second one.
+    pub fn grown(memory: Arc<Self>, len: usize) -> Result<Self, Arc<Self>> {
+        // SAFETY: any bytes are valid as `u8`.
+        let mut bytes = unsafe { Arc::try_unwrap(memory)?.into_vec::<u8>() }?;
+        let (old, padded) = (bytes.len(), len.max(bytes.len()).saturating_add(HOST_ALIGNMENT));
+        if bytes.try_reserve_exact(padded - old).is_err() {
+            return Err(Self::from_vec(bytes).into());
+        }
+        bytes.resize(padded, 0);
+        let skip = bytes.as_ptr().addr().wrapping_neg() % HOST_ALIGNMENT;
+        bytes.copy_within(..old, skip);
+        // SAFETY: at least `len` bytes follow the skipped ones, and moving a vector leaves them be.
+        Ok(unsafe { Self::from_raw(NonNull::from(&mut bytes[skip..]).cast(), len, bytes) })
+    }
+
+    /// Only for memory that never changes again. Unless one has been set, no other has the same.
+    pub fn fingerprint(&self) -> Fingerprint {
+        *self.fingerprint.get_or_init(Fingerprint::unique)
+    }
+
+    /// Says how the memory was computed, unless it has a fingerprint already.
+    pub fn set_fingerprint(&self, fingerprint: Fingerprint) {
+        _ = self.fingerprint.set(fingerprint);
     }
 
     pub fn len(&self) -> usize {

@@ -3,6 +3,7 @@
 pub mod config;
 pub(crate) mod dtype;
 pub(crate) mod error;
+pub(crate) mod fingerprint;
 pub(crate) mod flags;
 pub(crate) mod free_list;
 pub(crate) mod host_memory;
@@ -10,3 +11,4 @@ pub(crate) mod limits;
 pub(crate) mod locator;
 pub(crate) mod small_map;
 pub(crate) mod tensor;
+pub(crate) mod weak_cache;

@@ -7,6 +7,7 @@ mod input;
 mod operand;
 mod operator;
 mod options;
+mod packed;
 mod program;
 mod prune;
 mod replace;
@@ -24,6 +25,7 @@ pub use input::{Dim, InputInfo};
 pub(crate) use operand::Operand;
 pub(crate) use operator::{Kind, Operator, Precision, Role, Shapes, infer, infer_symbolic};
 pub use options::{GraphOpt, Options, SeqOpt};
+pub(crate) use packed::{Encoding, Format, Packed, Scaling};
 pub(crate) use program::{Node, Program, Value, ValueId};
 pub(crate) use shape_table::{
     Corrections, EntryId, InputKey, Prediction, ShapeEntry, ShapeStep, ShapeTable, Typed,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::{Format, Packed};
 use crate::base::error::{Result, ensure, unsupported};
 use crate::base::host_memory::HostMemory;
 use crate::base::limits::MAX_LIST;
@@ -13,8 +14,8 @@ pub(crate) struct Operand {
     pub ty: TensorType,
     /// Worked out, where that is possible, for a [`Role::Parameter`].
     pub value: Option<Tensor>,
-    /// In place of `value`, for a constant stored as [`Operator::packing`] asked.
-    pub packed: Option<Arc<HostMemory>>,
+    /// In place of `value`, for a constant stored as the code that reads it wants it.
+    pub packed: Option<Arc<Packed>>,
 }
 
 impl Operand {
@@ -28,7 +29,12 @@ impl Operand {
 
     /// Where the elements are, if they are known.
     pub fn memory(&self) -> Option<&Arc<HostMemory>> {
-        self.packed.as_ref().or_else(|| self.value.as_ref().map(Tensor::memory))
+        let packed = self.packed.as_ref().map(|it| &it.memory);
+        packed.or_else(|| self.value.as_ref().map(Tensor::memory))
+    }
+
+    pub fn format(&self) -> Option<Format> {
+        self.packed.as_ref()?.format
     }
 
     pub fn shape(&self) -> &[usize] {

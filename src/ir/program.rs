@@ -85,8 +85,10 @@ impl Node {
     /// Whether the operands are known well enough to compute the outputs on the host.
     pub fn can_evaluate(&self, operands: &[Operand]) -> bool {
         let needs_f32 = self.operator.precision() == Precision::Wide;
-        let is_usable =
-            |it: &Operand| it.memory().is_some() && !(needs_f32 && it.ty.dtype().is_narrow_float());
+        let is_usable = |it: &Operand| {
+            let is_for_host = it.format().is_none_or(|format| format.is_in_panels);
+            it.memory().is_some() && is_for_host && !(needs_f32 && it.ty.dtype().is_narrow_float())
+        };
         let mut operands = self.roles().zip(operands);
         self.operator.is_foldable()
             && operands.all(|((_, role), operand)| role == Role::ShapeOnly || is_usable(operand))

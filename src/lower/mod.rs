@@ -11,12 +11,13 @@ mod context;
 mod cpu;
 mod evaluate;
 mod gpu;
+mod packing;
 mod table;
 mod walk;
 
 pub(crate) use context::{Application, Commands, Lowered, Scratch, Slot};
-pub(crate) use cpu::weights::WeightLayout;
 pub(crate) use evaluate::{are_small, evaluate};
+pub(crate) use packing::{Packing, evaluate_once};
 pub(crate) use table::Lazy;
 
 use crate::backend::{Executes, Properties};

@@ -31,9 +31,9 @@ use crate::platform::sync::{Mutex, MutexGuard};
 /// # Ok::<(), compnode::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Buffer(Arc<Inner>);
+pub struct Buffer(pub(super) Arc<Inner>);
 
-struct Inner {
+pub(super) struct Inner {
     node: CompNode,
     block: Block,
     history: Mutex<History>,

@@ -26,6 +26,7 @@ mod resolve;
 #[path = "../../tests/unit/schedules.rs"]
 mod schedules;
 mod stream;
+mod uploads;
 #[cfg(all(feature = "wgpu-31", not(target_family = "wasm")))]
 mod wgpu_adoption;
 #[cfg(feature = "wgpu-31")]

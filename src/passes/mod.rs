@@ -18,6 +18,7 @@ mod pack;
 mod patterns;
 mod placement;
 mod shapes;
+mod weights;
 mod widen;
 mod winograd;
 

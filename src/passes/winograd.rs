@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use super::weights::Weights;
 use crate::base::error::Result;
 use crate::base::tensor::Tensor;
 use crate::ir::{Node, Operator, Precision, Program, Role};
@@ -16,12 +17,16 @@ use crate::ops::{
 
 pub(super) fn run(program: &mut Program) -> Result<()> {
     let (is_fragile, is_whole) = (fragile_values(program), whole_values(program));
+    let producers = program.producers();
     for index in 0..program.nodes.len() {
         let node = &program.nodes[index];
         if let Some(Conv { window, groups, .. }) = node.operator.downcast()
             && !is_fragile[node.outputs[0]]
             && !is_whole[node.inputs[0]]
-            && program.constant(node.inputs[1]).is_some_and(are_learned)
+            && let filters = program.values[node.inputs[1]].known.as_ref()
+            && filters.is_some_and(|it| it.shape().ends_with(&[3, 3]))
+            && let Some(filters) = Weights::new(program, &producers).elements(node.inputs[1])
+            && are_learned(&filters)
         {
             let conv = Conv { window: window.clone(), groups: *groups, may_use_winograd: true };
             program.nodes[index].operator = Arc::new(conv);

@@ -187,9 +187,12 @@ impl Plan {
     fn memory(&self, site: usize, node: &CompNode) -> NodeMemory {
         let arenas = &self.arenas[site];
         let (mut blocks, mut constant_bytes, mut state_bytes) = (Vec::new(), 0, 0);
+        let mut counted = std::collections::HashSet::new();
         for (storage, life) in self.storages.iter().zip(lifetimes(self)) {
             match (&storage.place, life) {
                 _ if storage.site != site => {}
+                // Several operators may each have their own view of one weight.
+                (Place::Constant(memory), _) if !counted.insert(memory.as_ptr()) => {}
                 (Place::Constant(_) | Place::Table(_), _) => constant_bytes += storage.bytes,
                 (Place::State(_), _) => state_bytes += storage.bytes,
                 (Place::Arena(span), Some((first, last))) => {

@@ -6,6 +6,7 @@ pub(crate) mod sync;
 #[cfg_attr(not(target_family = "wasm"), path = "native.rs")]
 #[cfg_attr(target_family = "wasm", path = "web.rs")]
 mod system;
+pub(crate) mod widening;
 mod worker;
 
 use std::sync::LazyLock;

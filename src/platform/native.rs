@@ -59,12 +59,13 @@ pub(crate) fn pin_thread(processor: usize) -> bool {
 pub(crate) fn prefer_huge_pages(start: *mut u8, len: usize) {
     const HUGE_PAGE: usize = 2 << 20;
     let skip = start.addr().wrapping_neg() % HUGE_PAGE;
-    let whole = len.saturating_sub(skip) / HUGE_PAGE * HUGE_PAGE;
-    if whole > 0 {
+    if len.saturating_sub(skip) >= HUGE_PAGE {
+        // Advice for a part of a mapping would split it, and then `realloc` could only copy it.
         #[cfg(target_os = "linux")]
         // SAFETY: this advice changes neither the contents nor the validity of any memory.
         unsafe {
-            libc::madvise(start.wrapping_add(skip).cast(), whole, libc::MADV_HUGEPAGE)
+            let before = start.addr() % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            libc::madvise(start.wrapping_sub(before).cast(), before + len, libc::MADV_HUGEPAGE)
         };
     }
 }

@@ -135,7 +135,7 @@ impl SequenceMemory {
         // Locked throughout, or two instances could each upload it.
         let mut weights = self.weights().lock();
         let known = key.and_then(|key| Some(weights.get(&key)?.1.clone()));
-        let buffer = known.map_or_else(|| Buffer::holding(node, memory), Ok)?;
+        let buffer = known.map_or_else(|| Buffer::shared(node, memory), Ok)?;
         weights.extend(key.map(|key| (key, (Arc::downgrade(memory), buffer.clone()))));
         Ok(buffer)
     }

@@ -74,3 +74,4 @@ mod tools;
 mod value_shapes;
 #[cfg(all(feature = "_vendor", target_os = "linux"))]
 mod vendors;
+mod weights;

@@ -13,6 +13,21 @@ conformance!(exit_is_clean_with_work_queued, a_forked_child_gets_errors);
 struct Counting;
 
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+// What this thread has allocated less what it has freed, and the most that that has been.
+thread_local!(static BYTES: Cell<[isize; 2]> = const { Cell::new([0; 2]) });
+
+fn count(bytes: isize) {
+    let [live, peak] = BYTES.get();
+    BYTES.set([live + bytes, peak.max(live + bytes)]);
+}
+
+/// Also gives the bytes that `work` leaves allocated on this thread, and the most that it had.
+pub fn bytes_allocated_by<T>(work: impl FnOnce() -> T) -> (T, usize, usize) {
+    BYTES.set([0; 2]);
+    let result = work();
+    let [live, peak] = BYTES.get().map(|bytes| bytes.max(0).cast_unsigned());
+    (result, live, peak)
+}
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -21,17 +36,27 @@ static ALLOCATOR: Counting = Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        count(layout.size().cast_signed());
         // SAFETY: the caller's contract is the same.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        count(layout.size().cast_signed());
         // SAFETY: the caller's contract is the same.
         unsafe { System.alloc_zeroed(layout) }
     }
 
+    unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        count(size.cast_signed() - layout.size().cast_signed());
+        // SAFETY: the caller's contract is the same.
+        unsafe { System.realloc(pointer, layout, size) }
+    }
+
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        count(-layout.size().cast_signed());
         // SAFETY: the caller's contract is the same.
         unsafe { System.dealloc(pointer, layout) }
     }

@@ -23,6 +23,15 @@ impl<'a> Stack<'a> {
         })
     }
 
+    /// The same matrix, if memory holds its transpose.
+    pub fn flipped(self) -> Self {
+        let (depth, kept) = (self.depth.0, self.kept.0);
+        match self.depth.1 {
+            1 => Self { depth: (depth, kept), kept: (kept, 1), ..self },
+            _ => Self { depth: (depth, 1), kept: (kept, depth), ..self },
+        }
+    }
+
     pub fn matrix_len(&self) -> usize {
         self.depth.0 * self.kept.0
     }
@@ -38,6 +47,9 @@ impl<'a> Factors<'a> {
         let stack =
             |it: usize| Stack::new(operator, it, cx.inputs[it].shape()).expect("it is checked");
         let (mut left, mut right) = (stack(0), stack(1));
+        if cx.inputs[1].format().is_some_and(|it| it.is_transposed) {
+            right = right.flipped();
+        }
         if right.batch.iter().all(|&len| len == 1) && left.depth.1 == 1 {
             // Every matrix meets the same right operand, so they are one tall matrix.
             left.kept = (left.kept.0 * left.batch.iter().product::<usize>(), left.depth.0);
@@ -70,5 +82,13 @@ impl MatrixStack {
     pub fn of_right(stack: &Stack<'_>) -> Self {
         let ((columns, column_stride), matrices) = (stack.kept, stack.batch.iter().product());
         Self { matrices, depth: stack.depth.0, columns, transposed: column_stride > 1 }
+    }
+
+    /// The rows and columns of the source, with its matrices one above another.
+    pub fn stored_sides(&self) -> [usize; 2] {
+        match self.transposed {
+            true => [self.matrices * self.columns, self.depth],
+            false => [self.matrices * self.depth, self.columns],
+        }
     }
 }

@@ -41,6 +41,7 @@ static CANDIDATES: &[Candidate] = candidates! {
     Range => movement::range::range,
     Trilu => movement::trilu::trilu,
 
+    Gather => index::packed::gather_packed if index::packed::is_packed,
     Gather => index::gather,
     ReplaceSlice => same_bytes if replaces_nothing,
     ReplaceSlice => index::replace_slice,

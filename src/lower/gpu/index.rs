@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::launch::{Launch, words};
+use super::weights::bind_floats;
 use crate::backend::Op;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
@@ -15,9 +16,12 @@ use crate::ops::{Gather, ReplaceSlice, Scatter, ScatterMode};
 
 pub(crate) fn gather(operator: &Gather, cx: &mut Lowering<'_>) -> Result<()> {
     let Gathering { walk, tuples, inner, period } = Gathering::new(operator, cx)?;
-    let dtype = cx.output().dtype().bits();
-    let template = tuples.bind(Template::new("Gather", dtype).input("data", dtype));
-    let template = template.include(wgsl!("lib/walk")).include(wgsl!("index/gather"));
+    let (dtype, format) = (cx.output().dtype(), cx.inputs[0].format());
+    let template = match format.filter(|it| it.scaling.is_some() || it.encoding.dtype() != dtype) {
+        Some(_) => bind_floats(Template::new("Gather", dtype), "data", format),
+        None => Template::new("Gather", dtype.bits()).input("data", dtype.bits()),
+    };
+    let template = tuples.bind(template).include(wgsl!("lib/walk")).include(wgsl!("index/gather"));
     let mut params = words([cx.output().len(), inner, period]);
     let fault = Some(tuples.append_to(cx, &mut params));
     cx.map(Launch { fault, ..Launch::new(template, 2, walk.append_to(params)) });

@@ -10,6 +10,7 @@ pub(crate) mod quant;
 pub(crate) mod reduce;
 pub(crate) mod rows;
 pub(crate) mod spatial;
+pub(crate) mod weights;
 
 use super::candidate::{Candidate, Target, candidates};
 use super::common::attention::{has_no_keys, zeros};

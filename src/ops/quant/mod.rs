@@ -3,7 +3,9 @@
 mod dynamic;
 mod linear;
 mod matmul;
+mod weight;
 
 pub(crate) use dynamic::DynamicQuantize;
 pub(crate) use linear::{Granularity, Linear};
 pub(crate) use matmul::MatMulInteger;
+pub(crate) use weight::{Scales, Weight};

@@ -101,7 +101,11 @@ unsafe impl Sync for Sink<'_> {}
 
 impl<'a> Sink<'a> {
     pub fn input(&self, index: usize) -> &'a [f32] {
-        bytemuck::cast_slice(self.inputs.get(index))
+        bytemuck::cast_slice(self.bytes(index))
+    }
+
+    pub fn bytes(&self, index: usize) -> &'a [u8] {
+        self.inputs.get(index)
     }
 
     /// Writes a block whose sums `compute` puts.

@@ -1,6 +1,7 @@
 //! Gathers and scatters.
 
 mod indices;
+pub(crate) mod packed;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use indices::Indices;

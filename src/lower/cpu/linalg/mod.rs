@@ -4,6 +4,7 @@
 //! never copied: its elements are broadcast straight from `row offset + depth offset`, which
 //! describes a transposed matrix or a convolution's patches as easily as a plain one.
 
+pub(crate) mod narrow;
 pub(crate) mod packing;
 pub(crate) mod product;
 pub(crate) mod tile;
@@ -41,7 +42,7 @@ pub(crate) fn packed_matmul(operator: &MatMul, cx: &mut Lowering<'_>) -> Result<
         [left.kept, left.depth].map(|(len, stride)| Walk::new([(len, [stride as isize])]));
     let product =
         Product::new(factors.batches().scaled([left.matrix_len(), 1]), rows, depth, packing);
-    let inputs = vec![Slot::Input(0), packing.of_input(cx, 1)?];
+    let inputs = vec![Slot::Input(0), packing.of_input(cx, 1)];
     product.emit_with(cx, inputs, None, cx.epilogue);
     Ok(())
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::ptr::null;
 use std::sync::OnceLock;
 
+use super::narrow::{NarrowPanels, Panel};
 use super::tile::{MAX_PANEL_WIDTH, ROWS, Tiles, panel_width};
 use crate::base::error::{Error, Result};
 use crate::lower::common::epilogue::Epilogue;
@@ -29,6 +30,13 @@ const TIMED_WORK: usize = 1 << 20;
 #[repr(align(64))]
 struct Sums([MaybeUninit<f32>; BLOCK_ROWS * MAX_PANEL_WIDTH]);
 
+/// The most elements of a panel that are taken at a time.
+const LARGEST_SLICE: usize = 256 * MAX_PANEL_WIDTH;
+
+/// A slice of a narrow panel, in `f32`.
+#[repr(align(64))]
+struct Widened([MaybeUninit<f32>; LARGEST_SLICE]);
+
 /// A host task over the left operand and the packed right one.
 pub(crate) struct Product {
     /// For each result: the offset of its left matrix, and the number of its right matrix.
@@ -39,6 +47,7 @@ pub(crate) struct Product {
     depth: Walk<1>,
     offsets: OnceLock<Result<(Vec<usize>, usize)>>,
     right: MatrixStack,
+    narrow: Option<NarrowPanels>,
     /// Whether the results are joined along their columns, rather than one after another.
     is_side_by_side: bool,
 }
@@ -46,7 +55,15 @@ pub(crate) struct Product {
 impl Product {
     /// All strides must be positive or zero.
     pub fn new(batches: Walk<2>, rows: Walk<1>, depth: Walk<1>, right: MatrixStack) -> Self {
-        Self { batches, rows, depth, offsets: OnceLock::new(), right, is_side_by_side: false }
+        Self {
+            batches,
+            rows,
+            depth,
+            offsets: OnceLock::new(),
+            right,
+            narrow: None,
+            is_side_by_side: false,
+        }
     }
 
     /// The left operand's offset for each depth, in bytes, and the largest in elements.
@@ -71,12 +88,13 @@ impl Product {
     /// Emits the product. If its depth takes several slices, the best depth for one depends on
     /// the shape and on the caches, and is found by timing. The sums keep their order with any.
     pub fn emit_with(
-        self,
+        mut self,
         cx: &mut Lowering<'_>,
         inputs: Vec<Slot>,
         bias: Option<Slot>,
         epilogue: &Epilogue,
     ) {
+        self.narrow = NarrowPanels::of(&cx.inputs[1], self.right);
         let usual = if panel_width() > 32 { 128 } else { 256 };
         let slices = [usual, usual / 2, usual * 2];
         let choice = (self.depth.len() > usual && self.work() >= TIMED_WORK)
@@ -181,33 +199,110 @@ impl Product {
             if column == columns.start || width < full_width {
                 in_sums.iter_mut().zip(0..).for_each(|(offset, row)| *offset = row * width);
             }
-            let panel = matrix * self.right.matrix_len() + column * depth;
-            let panel = &sink.input(1)[panel..][..depth * width];
             let partial = Destination::plain(sums, in_sums);
-
-            // A slice of the panel stays in the first-level cache while all the rows pass over it,
-            // and meanwhile the next is fetched.
             let compute = |target: &Destination<'_>| {
-                for first in (0..depth.max(1)).step_by(step) {
-                    let end = depth.min(first + step);
-                    let slice = panel[first * width..end * width].as_ptr_range();
-                    let tiles = Tiles {
-                        left: left.as_ptr(),
-                        rows: in_left,
-                        depth: &terms[first..end],
-                        right: slice.start,
-                        earlier: if first > 0 { sums } else { null() },
-                        target: if end == depth { target } else { &partial },
-                        upcoming: slice.end.cast(),
-                    };
-                    // SAFETY: the assertion bounds `left`; the slice has a row for each depth, and
-                    // `sums` one for each of `rows`, which the first slice wrote.
-                    unsafe { tiles.run(width / lanes) };
+                let slices = Slices {
+                    left: left.as_ptr(),
+                    in_left,
+                    terms,
+                    step,
+                    width,
+                    partial: &partial,
+                    target,
+                };
+                // SAFETY: the assertion bounds `left`, and `sums` has a row for each of `rows`.
+                unsafe {
+                    match &self.narrow {
+                        Some(narrow) => {
+                            slices.of_narrow(&narrow.panel(sink.bytes(1), matrix, column))
+                        }
+                        None => slices.of_floats(&sink.input(1)[self.right.panel(matrix, column)]),
+                    }
                 }
             };
             // SAFETY: the block is ours, the last slice puts all of it, and `sums` has room for it.
             unsafe { sink.write(&block.at(shift + column..shift + last), partial, &compute) };
         }
+    }
+}
+
+/// The product of some rows and one panel. A slice of the panel stays in the first-level cache while
+/// all the rows pass over it, and meanwhile the next is fetched.
+struct Slices<'a> {
+    left: *const f32,
+    /// The left operand's offset for each row, and in bytes for each depth.
+    in_left: &'a [usize],
+    terms: &'a [usize],
+    /// The depth of a slice, and the length of its rows.
+    step: usize,
+    width: usize,
+    /// Where the sums are kept between slices, and where they go after the last.
+    partial: &'a Destination<'a>,
+    target: &'a Destination<'a>,
+}
+
+impl Slices<'_> {
+    /// # Safety
+    /// The left operand's offsets must be in bounds, and both destinations must be for its rows.
+    #[inline(always)]
+    unsafe fn of_floats(&self, panel: &[f32]) {
+        for depths in self.depths() {
+            let slice = panel[depths.start * self.width..depths.end * self.width].as_ptr_range();
+            // SAFETY: the slice has a row for each depth.
+            unsafe { self.add(depths, slice.start, slice.end.cast()) };
+        }
+    }
+
+    /// # Safety
+    /// As for [`of_floats`](Self::of_floats).
+    // Inlined, its large frame would slow the other way too.
+    #[inline(never)]
+    #[cfg_attr(for_size, optimize(speed))]
+    unsafe fn of_narrow(&self, panel: &Panel<'_>) {
+        if let &[row] = self.in_left
+            && panel.can_multiply_row()
+        {
+            // SAFETY: the caller vouches for the row and its sums. With no depths left, the tiles only
+            // pass those on.
+            return unsafe {
+                panel.multiply_row(self.left.wrapping_add(row), self.terms, self.partial.to);
+                self.add(self.terms.len()..self.terms.len(), null(), null())
+            };
+        }
+        assert!(self.step * self.width <= LARGEST_SLICE);
+        let mut widened = Widened([const { MaybeUninit::uninit() }; _]);
+        let slice = widened.0.as_mut_ptr().cast();
+        for depths in self.depths() {
+            // SAFETY: the assertion leaves room for a row at each depth.
+            unsafe {
+                panel.widen(depths.clone(), slice);
+                self.add(depths.clone(), slice, panel.row(depths.end));
+            }
+        }
+    }
+
+    /// Those of each slice. There is one even if it is empty, to put the zeros.
+    #[inline(always)]
+    fn depths(&self) -> impl Iterator<Item = Range<usize>> {
+        let (depth, step) = (self.terms.len(), self.step);
+        (0..depth.max(1)).step_by(step).map(move |first| first..depth.min(first + step))
+    }
+
+    /// # Safety
+    /// `right` must have a row for each of `depths`, and the earlier depths must have been added.
+    #[inline(always)]
+    unsafe fn add(&self, depths: Range<usize>, right: *const f32, upcoming: *const u8) {
+        let tiles = Tiles {
+            left: self.left,
+            rows: self.in_left,
+            earlier: if depths.start > 0 { self.partial.to } else { null() },
+            target: if depths.end == self.terms.len() { self.target } else { self.partial },
+            depth: &self.terms[depths],
+            right,
+            upcoming,
+        };
+        // SAFETY: the caller vouches for all that the tiles read.
+        unsafe { tiles.run(self.width / lanes()) };
     }
 }
 

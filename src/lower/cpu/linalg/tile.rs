@@ -17,12 +17,19 @@ pub(crate) const ROWS: usize = if IS_WASM { 3 } else { 6 };
 /// The widest panel: four AVX-512 vectors.
 pub(crate) const MAX_PANEL_WIDTH: usize = 64;
 
-/// The columns of a full panel: natively, four vectors where there are 32 registers, else two.
+/// The columns of a full panel.
 pub(crate) fn panel_width() -> usize {
-    match lanes() {
-        lanes if IS_WASM => 3 * lanes,
-        lanes if lanes == 16 || cfg!(target_arch = "aarch64") => 4 * lanes,
-        lanes => 2 * lanes,
+    let lanes = lanes();
+    lanes * panel_vectors(lanes)
+}
+
+/// The same in vectors: natively, four where there are 32 registers, else two.
+#[inline(always)]
+pub(crate) fn panel_vectors(lanes: usize) -> usize {
+    match lanes {
+        _ if IS_WASM => 3,
+        _ if lanes == 16 || cfg!(target_arch = "aarch64") => 4,
+        _ => 2,
     }
 }
 

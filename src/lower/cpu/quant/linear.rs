@@ -1,7 +1,6 @@
 //! The loops that quantize and dequantize.
 
 use bytemuck::Pod;
-use half::{bf16, f16};
 
 use crate::base::dtype::DType;
 use crate::ir::Operand;
@@ -9,6 +8,7 @@ use crate::lower::common::quant::{FromRange, Spread};
 use crate::lower::context::{Lowering, Slot};
 use crate::lower::cpu::elementwise::loops::{CpuArithmetic, Loop};
 use crate::ops::Linear;
+use crate::platform::widening::rounded;
 
 impl CpuArithmetic for Linear {
     fn on_cpu(&self, inputs: &[Operand]) -> Loop {
@@ -39,23 +39,13 @@ impl Linear {
         let finish = move |quotient: f32, zero: T| {
             narrow((nearest(quotient) + zero.into()).max(lowest as i32).min(highest as i32))
         };
-        match rounding_to(self.divides_in) {
-            Some(round) => {
-                Loop::ternary(move |x: f32, scale: f32, zero| finish(round(x / scale), zero))
-            }
-            None => Loop::ternary(move |x: f32, scale: f32, zero| finish(x / scale, zero)),
+        match self.divides_in.is_narrow_float() {
+            true => Loop::ternary(move |x: f32, scale: f32, zero| {
+                finish(rounded(x / scale, self.divides_in), zero)
+            }),
+            false => Loop::ternary(move |x: f32, scale: f32, zero| finish(x / scale, zero)),
         }
         .weighing(4)
-    }
-}
-
-/// The function that rounds to a dtype, if that is a narrow float.
-fn rounding_to(dtype: DType) -> Option<fn(f32) -> f32> {
-    use DType::{BF16, Bool, F16, F32, I8, I16, I32, I64, U8, U32};
-    match dtype {
-        F16 => Some(|x| f16::from_f32(x).into()),
-        BF16 => Some(|x| bf16::from_f32(x).into()),
-        F32 | I64 | I32 | U32 | I16 | I8 | U8 | Bool => None,
     }
 }
 

@@ -55,7 +55,7 @@ pub(crate) fn suits_depthwise(conv: &Conv, cx: &Lowering<'_>) -> bool {
 
 pub(crate) fn depthwise(conv: &Conv, cx: &mut Lowering<'_>) -> Result<()> {
     let (problem, epilogue) = (Problem::new(conv, cx), cx.epilogue);
-    let inputs = vec![layout::data(cx)?, problem.filters.of_input(cx, 1)?];
+    let inputs = vec![layout::data(cx)?, problem.filters.of_input_in_f32(cx, 1)];
     let own = TaskMemory { inputs, bias: problem.bias, columns: problem.channels, workspace: 0 };
     let runs = LazyLock::new(move || {
         [0, 1, 2].map(|axis| runs(&problem.geometry.axes[axis], SIDES[axis]))

@@ -43,7 +43,7 @@ pub(crate) fn direct(conv: &Conv, cx: &mut Lowering<'_>) -> Result<()> {
     let pixels = Walk::new([(images, [strides[0]])].into_iter().chain(pixels));
     let taps = spatial(|axis| (axis.kernel, axis.dilation));
     let patch = Walk::new([(channels / groups, [channel])].into_iter().chain(taps));
-    let inputs = vec![data, filters.of_input(cx, 1)?];
+    let inputs = vec![data, filters.of_input(cx, 1)];
     let product = Product::new(batches, pixels, patch, filters).side_by_side();
     product.emit_with(cx, inputs, bias, cx.epilogue);
     Ok(())

@@ -5,6 +5,7 @@ pub(crate) mod tiles;
 
 use tiles::dispatch_product;
 
+use super::weights::widen;
 use crate::backend::{Gemm, Op};
 use crate::base::error::Result;
 use crate::lower::common::matmul::Factors;
@@ -12,28 +13,56 @@ use crate::lower::context::{Lowering, Slot};
 use crate::lower::walk::Walk;
 use crate::ops::MatMul;
 
+/// The most rows for which narrow weights are not worth widening.
+const FEW_ROWS: usize = 32;
+
+/// The most weights that are in `f32` at once: 16 MiB, which a large card's cache holds.
+const WIDENED: usize = 4 << 20;
+
 /// A BLAS steps through a stack by one stride.
 pub(crate) fn suits_blas(operator: &MatMul, cx: &Lowering<'_>) -> bool {
     let factors = Factors::new(operator, cx);
     factors.batches().is_flat() && factors.left.depth.0 > 0
 }
 
+/// A BLAS takes only `f32`, so narrow weights are widened for it, some columns at a time. For a few
+/// rows that would take longer than the product, and our own kernel reads the weights as they are.
 pub(crate) fn blas_matmul(operator: &MatMul, cx: &mut Lowering<'_>) -> Result<()> {
     let factors @ Factors { left, right } = &Factors::new(operator, cx);
     let batches = factors.batches().scaled([left.matrix_len(), right.matrix_len()]);
-    let ([left_stride, right_stride], rows, columns) =
-        (batches.inner_strides(), left.kept.0, right.kept.0);
-    cx.push(Op::Gemm(Gemm {
+    let ([left_stride, right_stride], rows, columns, depth) =
+        (batches.inner_strides(), left.kept.0, right.kept.0, left.depth.0);
+    let whole = Gemm {
         label: cx.label.clone(),
         inputs: [Slot::Input(0), Slot::Input(1)],
         output: Slot::Output(0),
-        sizes: [batches.len(), rows, columns, left.depth.0],
+        sizes: [batches.len(), rows, columns, depth],
         transposed: [left.depth.1 > 1, right.kept.1 > 1],
         batch_strides: [left_stride as usize, right_stride as usize, rows * columns],
         output_start: 0,
         output_row_stride: columns,
         accumulates: false,
-    }));
+    };
+    if !cx.inputs[1].format().is_some_and(|it| it.is_narrow()) {
+        cx.push(Op::Gemm(whole));
+    } else if right.batch.iter().any(|&len| len > 1) || cx.choose((rows <= FEW_ROWS).into()) == 1 {
+        return tiled_matmul(operator, cx);
+    } else {
+        let step = (WIDENED / depth).clamp(1, columns);
+        let widened = cx.scratch(step * depth * size_of::<f32>());
+        for first in (0..columns).step_by(step) {
+            let len = step.min(columns - first);
+            let part =
+                if whole.transposed[1] { [len, depth, depth] } else { [depth, len, columns] };
+            widen(cx, first * right.kept.1, part, widened);
+            cx.push(Op::Gemm(Gemm {
+                inputs: [Slot::Input(0), widened],
+                sizes: [batches.len(), rows, len, depth],
+                output_start: first,
+                ..whole.clone()
+            }));
+        }
+    }
     cx.epilogue.apply(cx);
     Ok(())
 }

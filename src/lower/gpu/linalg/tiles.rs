@@ -5,6 +5,7 @@ use crate::kernel::{Template, wgsl};
 use crate::lower::common::epilogue::Epilogue;
 use crate::lower::context::{Lowering, Slot};
 use crate::lower::gpu::launch::{Launch, words};
+use crate::lower::gpu::weights::bind_floats;
 use crate::lower::walk::Walk;
 
 /// Rows and columns of results.
@@ -49,10 +50,10 @@ pub(crate) fn dispatch_product(
 ) {
     // Without the header of a walk, and with no more axes than it has: the epilogue needs room.
     let axes = batches.append_to(Vec::new()).split_off(4);
-    let template = Template::new("MatMul", DType::F32)
-        .input("a", DType::F32)
-        .input("b", DType::F32)
-        .constant("BATCH_AXES", format_args!("{}u", axes.len() / 4));
+    let format = if right.0 == Slot::Input(1) { cx.inputs[1].format() } else { None };
+    let template =
+        bind_floats(Template::new("MatMul", DType::F32).input("a", DType::F32), "b", format)
+            .constant("BATCH_AXES", format_args!("{}u", axes.len() / 4));
     let mut params = words([batches.len(), rows, columns, depth]);
     params.extend(stacks.into_iter().flat_map(|(_, strides)| words(strides)));
     params.extend([0, 0].into_iter().chain(axes));

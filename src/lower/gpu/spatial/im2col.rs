@@ -11,6 +11,7 @@ use crate::lower::common::conv::Problem;
 use crate::lower::common::matmul::MatrixStack;
 use crate::lower::context::{Lowering, Slot};
 use crate::lower::gpu::launch::{Launch, words};
+use crate::lower::gpu::weights::widen;
 use crate::ops::{Conv, Extent};
 
 /// The most elements of patches that exist at once: 64 MiB.
@@ -67,6 +68,12 @@ pub(crate) fn im2col(conv: &Conv, cx: &mut Lowering<'_>) -> Result<()> {
         cx.map(Launch { inputs: vec![Slot::Input(2)], ..launch });
     }
 
+    let mut weights = Slot::Input(1);
+    if cx.inputs[1].format().is_some_and(|it| it.is_narrow()) {
+        weights = cx.scratch(cx.inputs[1].ty.bytes());
+        widen(cx, 0, [groups * rows, depth, depth], weights);
+    }
+
     let pieces = pieces(images, pixels, room);
     let count = |piece: &Piece| piece.images.len() * patch_len * piece.pixels.len();
     let patches = if is_own_patches {
@@ -89,7 +96,7 @@ pub(crate) fn im2col(conv: &Conv, cx: &mut Lowering<'_>) -> Result<()> {
         let filters_stride = if groups > 1 { rows * depth } else { 0 };
         cx.push(Op::Gemm(Gemm {
             label: cx.label.clone(),
-            inputs: [Slot::Input(1), patches],
+            inputs: [weights, patches],
             output: Slot::Output(0),
             sizes: [piece.images.len() * groups, rows, columns, depth],
             transposed: [false; 2],

@@ -4,6 +4,7 @@ pub(crate) mod im2col;
 
 use super::launch::{Launch, words};
 use super::linalg::tiles::dispatch_tiles;
+use super::weights::bind_floats;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::Tensor;
@@ -26,7 +27,7 @@ pub(crate) fn narrow_conv(conv: &Conv, cx: &mut Lowering<'_>) -> Result<()> {
         (cx.output().shape()[1], geometry.axes.map(|axis| axis.output));
     let count = images * outputs * depth * height.div_ceil(4) * width;
     let launch =
-        conv_launch(&problem, words([count, outputs, outputs / groups, channels / groups]));
+        conv_launch(cx, &problem, words([count, outputs, outputs / groups, channels / groups]));
     cx.epilogue.dispatch(cx, launch, wgsl!("spatial/narrow_conv"), count.div_ceil(WORKGROUP_SIZE));
     Ok(())
 }
@@ -38,6 +39,7 @@ pub(crate) fn tiled_conv(conv: &Conv, cx: &mut Lowering<'_>) -> Result<()> {
     let sizes @ [batches, rows, columns] =
         [images * groups, cx.output().shape()[1] / groups, geometry.volume(|axis| axis.output)];
     let launch = conv_launch(
+        cx,
         &problem,
         words([batches, rows, columns, filters.depth, groups, channels / groups]),
     );
@@ -45,9 +47,9 @@ pub(crate) fn tiled_conv(conv: &Conv, cx: &mut Lowering<'_>) -> Result<()> {
     Ok(())
 }
 
-fn conv_launch(problem: &Problem, params: Vec<u32>) -> Launch {
-    let template =
-        Template::new("Conv", DType::F32).input("data", DType::F32).input("filters", DType::F32);
+fn conv_launch(cx: &Lowering<'_>, problem: &Problem, params: Vec<u32>) -> Launch {
+    let template = Template::new("Conv", DType::F32).input("data", DType::F32);
+    let template = bind_floats(template, "filters", cx.inputs[1].format());
     let template =
         with_bias(template, problem.bias.is_some()).with_faults().include(wgsl!("lib/window"));
     Launch::new(

@@ -20,6 +20,7 @@ use crate::lower::common::epilogue::Epilogue;
 use crate::lower::context::Lowering;
 use crate::lower::cpu::epilogue::sink::{Sink, TaskMemory};
 use crate::lower::cpu::layout::{self};
+use crate::lower::cpu::linalg::narrow::NarrowPanels;
 use crate::lower::cpu::linalg::tile::{MAX_PANEL_WIDTH, ROWS, panel_width};
 use crate::ops::Conv;
 use crate::platform::simd::{LINE, lanes};
@@ -50,6 +51,7 @@ pub(crate) struct Winograd {
     blocks: usize,
     parts: usize,
     slice: usize,
+    narrow: Option<NarrowPanels>,
 }
 
 pub(crate) fn suits_winograd(conv: &Conv, cx: &Lowering<'_>) -> bool {
@@ -101,12 +103,13 @@ impl Winograd {
             blocks += 1;
         }
         let slice = SLICE.min(channels);
-        Some(Self { problem, channels, sides, tiles, blocks, parts, slice })
+        Some(Self { problem, channels, sides, tiles, blocks, parts, slice, narrow: None })
     }
 
-    fn lower(self, cx: &mut Lowering<'_>, epilogue: &Epilogue) -> Result<()> {
+    fn lower(mut self, cx: &mut Lowering<'_>, epilogue: &Epilogue) -> Result<()> {
         let Problem { groups, filters, bias, .. } = self.problem;
-        let inputs = vec![layout::data(cx)?, filters.of_input(cx, 1)?];
+        let inputs = vec![layout::data(cx)?, filters.of_input(cx, 1)];
+        self.narrow = NarrowPanels::of(&cx.inputs[1], filters);
         let room = self.room();
         let workspace = room.end * cx.device.threads;
         let own = TaskMemory { inputs, bias, columns: groups * filters.columns, workspace };
@@ -148,8 +151,9 @@ impl Winograd {
         let filters = channels + height * tile;
         let sums = filters + POINTS * filters_step;
         let spare = sums + POINTS * sums_step;
-        let end = spare + STORED_PIXELS * MAX_PANEL_WIDTH;
-        Room { channels, tile, filters, filters_step, sums, sums_step, spare, end }
+        let widened = spare + STORED_PIXELS * MAX_PANEL_WIDTH;
+        let end = widened + self.narrow.map_or(0, |_| self.problem.filters.depth * width);
+        Room { channels, tile, filters, filters_step, sums, sums_step, spare, widened, end }
     }
 }
 
@@ -171,5 +175,7 @@ struct Room {
     sums: usize,
     sums_step: usize,
     spare: usize,
+    /// A panel of the filters, if they are narrow.
+    widened: usize,
     end: usize,
 }

@@ -52,11 +52,19 @@ impl Work<'_> {
             });
         }
 
-        let matrix = &self.sink.input(1)[self.group * packing.matrix_len()..];
         for first in panels.map(|panel| panel * panel_width()) {
             let columns = first..packing.columns.min(first + panel_width());
             let width = columns.len().next_multiple_of(lanes());
-            let panel = &matrix[first * packing.depth..][..packing.depth * width];
+            let elements = packing.panel(self.group, first);
+            let panel = match &self.winograd.narrow {
+                // SAFETY: the room has space for a whole panel.
+                Some(narrow) => unsafe {
+                    let to = self.memory.add(room.widened);
+                    narrow.panel(self.sink.bytes(1), self.group, first).widen(0..packing.depth, to);
+                    std::slice::from_raw_parts(to, elements.len())
+                },
+                None => &self.sink.input(1)[elements],
+            };
             (0..).zip(&mut *in_sums).for_each(|(index, offset)| *offset = index * width);
 
             for (index, slice) in panel.chunks(self.depth.len() * 9 * width).enumerate() {

@@ -1,0 +1,217 @@
+//! Seeing through the operators that exporters put between a weight and what reads it.
+//!
+//! Constant folding leaves a Cast or a DequantizeLinear alone if it would make a weight larger, and
+//! with it the Transposes and Reshapes that follow. Such a value is still a constant, and the passes
+//! that need one find it here.
+
+use crate::base::dtype::DType;
+use crate::base::tensor::Tensor;
+use crate::ir::{Node, Operand, Operator, Program, ValueId, infer};
+use crate::lower::evaluate_once;
+use crate::ops::{
+    Binary, Cast, Flatten, Granularity, Linear, Reshape, Scales, Squeeze, Transpose, Unsqueeze,
+    Weight, axis,
+};
+
+/// The most operators that are seen through. It bounds the recursion.
+const LONGEST_CHAIN: usize = 8;
+
+#[derive(Clone, Copy)]
+pub(super) struct Weights<'a> {
+    program: &'a Program,
+    /// As [`Program::producers`] gives them. Values beyond the end have none.
+    producers: &'a [Option<usize>],
+    depth: usize,
+}
+
+impl<'a> Weights<'a> {
+    pub fn new(program: &'a Program, producers: &'a [Option<usize>]) -> Self {
+        Self { program, producers, depth: 0 }
+    }
+
+    /// A value as the constant that it is made from, if a [`Weight`] can say how.
+    pub fn find(self, id: ValueId) -> Option<Weight> {
+        if let Some(tensor) = self.program.constant(id) {
+            return Some(Weight::plain(tensor.clone()));
+        }
+        let ty = &self.program.values[id].known.as_ref()?.ty;
+        let Node { operator, inputs, .. } = self.producer(id)?;
+        let deeper = Self { depth: self.depth + 1, ..self };
+        let input =
+            || (self.depth < LONGEST_CHAIN && ty.len() > 0).then(|| deeper.find(inputs[0]))?;
+
+        if let Some(&Cast(to)) = operator.downcast() {
+            cast(input()?, to)
+        } else if let Some(Linear { quantizes: false, granularity, .. }) = operator.downcast() {
+            let (weight, scales) = (input()?, deeper.elements(inputs[1])?);
+            dequantized(weight, *granularity, scales, self.program.constant(inputs[2])?)
+        } else if operator.downcast() == Some(&Binary::Mul) {
+            let factors = self.program.constant(inputs[1])?;
+            multiplied(input()?, factors)
+        } else if let Some(transpose) = operator.downcast::<Transpose>() {
+            transposed(input()?, &transpose.permute(&Vec::from_iter(0..ty.rank())).ok()?)
+        } else if is_reshape(&**operator) {
+            untransposed(input()?)?.with_elements_as(ty.shape())
+        } else {
+            None
+        }
+    }
+
+    /// The elements of a value that [`find`](Self::find) finds, in its own dtype.
+    pub fn elements(self, id: ValueId) -> Option<Tensor> {
+        self.find(id)?;
+        self.compute(id)
+    }
+
+    fn compute(self, id: ValueId) -> Option<Tensor> {
+        self.program.constant(id).cloned().or_else(|| {
+            let Node { operator, inputs, .. } = self.producer(id)?;
+            let inputs = inputs.iter().map(|&id| self.compute(id)).collect::<Option<Vec<_>>>()?;
+            apply(&**operator, &inputs)
+        })
+    }
+
+    fn producer(self, id: ValueId) -> Option<&'a Node> {
+        Some(&self.program.nodes[(*self.producers.get(id)?)?])
+    }
+}
+
+fn is_reshape(operator: &dyn Operator) -> bool {
+    operator.is::<Reshape>()
+        || operator.is::<Flatten>()
+        || operator.is::<Squeeze>()
+        || operator.is::<Unsqueeze>()
+}
+
+/// An operator's first output. If it fails here, it is left to fail in the run.
+pub(super) fn apply(operator: &dyn Operator, inputs: &[Tensor]) -> Option<Tensor> {
+    let operands = Vec::from_iter(inputs.iter().cloned().map(Operand::known));
+    let types = infer(operator, &operands).ok()?;
+    evaluate_once(operator, &operator.name().into(), &operands, &types).ok()?.into_iter().next()
+}
+
+fn cast(mut weight: Weight, to: DType) -> Option<Weight> {
+    let stored = weight.elements.dtype();
+    match &mut weight.scales {
+        _ if !to.is_float() => return None,
+        // Every float holds a byte exactly.
+        None if matches!(stored, DType::I8 | DType::U8) => {
+            let block = weight.shape();
+            return scaled(weight, block, Tensor::scalar(1f32), None);
+        }
+        None if stored == to || stored.is_narrow_float() && to == DType::F32 => {}
+        Some(_) if to == DType::F32 => {}
+        Some(Scales { rounding, .. }) if [DType::F32, to].contains(rounding) => *rounding = to,
+        None | Some(_) => return None,
+    }
+    Some(weight)
+}
+
+fn dequantized(
+    weight: Weight,
+    granularity: Granularity,
+    scales: Tensor,
+    zeros: &Tensor,
+) -> Option<Weight> {
+    let shape = weight.shape();
+    let block = match granularity {
+        Granularity::Axis(along) if scales.len().max(zeros.len()) > 1 => {
+            let mut block = shape.clone();
+            block[axis(along, shape.len()).ok()?] = 1;
+            block
+        }
+        Granularity::Block(along, size) if scales.len().max(zeros.len()) > 1 => {
+            let (mut block, along) = (vec![1; shape.len()], axis(along, shape.len()).ok()?);
+            block[along] = size.min(shape[along]);
+            block
+        }
+        Granularity::Tensor | Granularity::Axis(_) | Granularity::Block(..) => shape,
+    };
+    let zeros = zeros.as_bytes().iter().any(|&byte| byte != 0).then(|| zeros.clone());
+    scaled(weight, block, scales, zeros)
+}
+
+/// A weight times `f32` factors that are broadcast to its shape. If it has scales, the factors go
+/// into those, which rounds differently.
+pub(super) fn multiplied(mut weight: Weight, factors: &Tensor) -> Option<Weight> {
+    let mut block = weight.shape();
+    if factors.dtype() != DType::F32 || factors.shape().len() > block.len() {
+        return None;
+    }
+    for (block, &len) in block.iter_mut().rev().zip(factors.shape().iter().rev()) {
+        match len {
+            1 => {}
+            _ if len == *block => *block = 1,
+            _ => return None,
+        }
+    }
+    let Some(own) = weight.scales.take() else {
+        return scaled(weight, block, factors.clone(), None);
+    };
+    let new = scaled(weight.clone(), block, factors.clone(), None)?.scales?;
+    let block = match &new.block {
+        _ if own.rounding != DType::F32 => return None,
+        _ if factors.len() == 1 => own.block,
+        block if own.block == *block || own.block == weight.elements.shape() => new.block,
+        _ => return None,
+    };
+    let flat = |list: &Tensor| list.reshape([list.len()]).ok();
+    let scales = apply(&Binary::Mul, &[flat(&own.scales)?, flat(&new.scales)?])?;
+    Some(Weight { scales: Some(Scales { block, scales, ..own }), ..weight })
+}
+
+/// Gives scales to a weight that has none. The block and the lists follow the weight's own axes.
+fn scaled(
+    weight: Weight,
+    block: Vec<usize>,
+    scales: Tensor,
+    zeros: Option<Tensor>,
+) -> Option<Weight> {
+    let mut scales = Scales { block, scales, zeros, rounding: DType::F32 };
+    if weight.is_transposed {
+        scales = permuted_scales(scales, &weight.shape(), &[1, 0])?;
+    }
+    Some(Weight { scales: Some(scales), ..weight })
+}
+
+/// A matrix is transposed without touching its elements, so that a tied embedding table is still
+/// the one in the file.
+fn transposed(weight: Weight, order: &[usize]) -> Option<Weight> {
+    match order {
+        [1, 0] => Some(Weight { is_transposed: !weight.is_transposed, ..weight }),
+        _ if order.is_sorted() => Some(weight),
+        _ => permuted(weight, order),
+    }
+}
+
+/// The same weight, with its elements in its own order.
+pub(super) fn untransposed(weight: Weight) -> Option<Weight> {
+    if weight.is_transposed { permuted(weight, &[1, 0]) } else { Some(weight) }
+}
+
+fn permuted(Weight { elements, scales, .. }: Weight, order: &[usize]) -> Option<Weight> {
+    let scales = match scales {
+        Some(scales) => Some(permuted_scales(scales, elements.shape(), order)?),
+        None => None,
+    };
+    Some(Weight { elements: permuted_tensor(elements, order)?, is_transposed: false, scales })
+}
+
+fn permuted_scales(scales: Scales, shape: &[usize], order: &[usize]) -> Option<Scales> {
+    let grid = scales.grid(shape);
+    let permute = |list: Tensor| match list.len() {
+        1 => Some(list),
+        _ => permuted_tensor(list.reshape(&grid).ok()?, order),
+    };
+    let zeros = match scales.zeros {
+        Some(zeros) => Some(permute(zeros)?),
+        None => None,
+    };
+    let block = order.iter().map(|&axis| scales.block[axis]).collect();
+    Some(Scales { block, scales: permute(scales.scales)?, zeros, ..scales })
+}
+
+fn permuted_tensor(tensor: Tensor, order: &[usize]) -> Option<Tensor> {
+    let permutation = Some(order.iter().map(|&axis| axis as i64).collect());
+    apply(&Transpose { permutation }, &[tensor])
+}
