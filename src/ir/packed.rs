@@ -14,7 +14,7 @@ pub(crate) struct Packed {
 }
 
 /// How the values of a weight are found in its memory.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Format {
     pub encoding: Encoding,
     /// The rows and columns of a matrix that has the elements in the order of the file.
@@ -27,7 +27,7 @@ pub(crate) struct Format {
 }
 
 /// What an element of a weight is stored as.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Encoding {
     F32,
     F16,
@@ -62,7 +62,7 @@ impl Encoding {
 /// A value is `(element - zero) × scale`. The matrix is cut into blocks, and each has one `f32`
 /// scale and perhaps one zero point, which is encoded as the elements are. Both lists follow the
 /// elements in the same memory, so a kernel needs only one binding for all.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Scaling {
     /// The rows and columns of a block.
     pub block: [usize; 2],

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::VaryingStep;
 use crate::backend::Op;
 use crate::base::tensor::TensorType;
-use crate::ir::{EntryId, Operand, Operator, Role, SiteId, Typed};
+use crate::ir::{EntryId, Format, Operand, Operator, Role, SiteId, Typed};
 
 /// What an implementation is shown of an input: the elements only of a parameter or a scalar.
 pub(super) fn shown(operand: &Operand, role: Role) -> Operand {
@@ -41,7 +41,7 @@ struct Likeness<'a> {
 #[derive(PartialEq, Eq, Hash)]
 enum Seen<'a> {
     Varying(EntryId),
-    Fixed { ty: &'a TensorType, elements: Option<&'a [u8]>, is_packed: bool },
+    Fixed { ty: &'a TensorType, elements: Option<&'a [u8]>, packing: Option<Option<Format>> },
 }
 
 impl<'a> Likeness<'a> {
@@ -58,7 +58,7 @@ impl<'a> Likeness<'a> {
             Typed::Fixed(Operand { ty, value, packed }) => Seen::Fixed {
                 ty,
                 elements: value.as_ref().map(|it| it.as_bytes()),
-                is_packed: packed.is_some(),
+                packing: packed.as_ref().map(|it| it.format),
             },
         };
         let first = |root: &Option<usize>| root.and(step.spare.iter().position(|it| it == root));

@@ -9,6 +9,7 @@ conformance!(
     symbolic_shapes_give_what_fixed_shapes_do,
     a_wrong_guess_changes_no_result,
     freezing_for_another_rank_has_its_own_constants,
+    layers_that_look_alike_keep_their_own_encodings,
     layers_that_look_alike_keep_their_own_numbers,
     a_failure_in_a_repeated_layer_names_that_layer,
 );
@@ -215,6 +216,22 @@ async fn layers_that_look_alike_keep_their_own_numbers(node: CompNode) -> Result
         let inputs = [("x", random(&[rows, 16], 9))];
         let expected = compile(rows.into())?.run(inputs.clone()).await?;
         assert_close(&symbolic.run(inputs).await?["y"], &floats(&expected["y"]), 1e-5, rows);
+    }
+    Ok(())
+}
+
+async fn layers_that_look_alike_keep_their_own_encodings(node: CompNode) -> Result<()> {
+    // These bits are 1 as an f16, and 1/128 as a bf16.
+    let (graph, bits) = (Graph::new(&node), 0x3c00u16.to_le_bytes().repeat(128 * 128));
+    let x = graph.input("x", DType::F32, dims!["rows", 128])?;
+    let layer = |dtype| {
+        x.matmul(&graph.constant(Tensor::from_bytes(dtype, [128, 128], &bits)?)?.cast(DType::F32)?)
+    };
+    let mut sequence = graph.compile([("a", layer(DType::F16)?), ("b", layer(DType::BF16)?)])?;
+    for rows in [8, 7] {
+        let outputs = sequence.run([("x", tensor(&[rows, 128], &vec![1f32; rows * 128]))]).await?;
+        assert_eq!(floats(&outputs["a"]), vec![128.0; rows * 128]);
+        assert_eq!(floats(&outputs["b"]), vec![1.0; rows * 128]);
     }
     Ok(())
 }
