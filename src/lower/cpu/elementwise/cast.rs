@@ -1,5 +1,6 @@
 //! The loops that convert between dtypes.
 
+use bytemuck::Pod;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
@@ -15,19 +16,28 @@ impl CpuArithmetic for Cast {
     }
 }
 
+/// Only conversions from and to `f32` and `i64` have loops of their own. The others are rare, and go
+/// through whichever of the two holds their values: a loop for each pair would weigh on a download.
 pub(crate) fn conversion(from: DType, to: DType) -> Loop {
+    use DType::{BF16, Bool, F16, F32, I8, I16, I32, I64, U8, U32};
     match (from, to) {
-        (DType::F16, DType::F32) => Loop::of_slices(<[f16]>::convert_to_f32_slice),
-        (DType::F32, DType::F16) => {
-            Loop::of_slices(|from, to: &mut [f16]| to.convert_from_f32_slice(from))
-        }
-        (_, DType::Bool) => {
-            with_number!(from, T => Loop::unary(|x: T| u8::from(x.widen().is_nonzero())))
-        }
-        _ => {
-            with_number!(from, T => with_number!(to, U => Loop::unary(|x: T| U::narrow(x.widen()))))
+        (F16, F32) => Loop::of_slices(<[f16]>::convert_to_f32_slice),
+        (F32, F16) => Loop::of_slices(|from, to: &mut [f16]| to.convert_from_f32_slice(from)),
+        (F32, Bool) => Loop::unary(|x: f32| u8::from(x != 0.0)),
+        (I64, Bool) => Loop::unary(|x: i64| u8::from(x != 0)),
+        (F32, _) => with_number!(to, U => direct::<f32, U>()),
+        (I64, _) => with_number!(to, U => direct::<i64, U>()),
+        (_, F32) => with_number!(from, T => direct::<T, f32>()),
+        (_, I64) => with_number!(from, T => direct::<T, i64>()),
+        (F16 | BF16 | I32 | U32 | I16 | I8 | U8 | Bool, _) => {
+            let wide = from.widest();
+            conversion(wide, if to == Bool { Bool } else { wide }).widened(from, to)
         }
     }
+}
+
+fn direct<T: Convert + Pod, U: Convert + Pod>() -> Loop {
+    Loop::unary(|x: T| U::narrow(x.widen()))
 }
 
 /// Any element, without loss.
@@ -35,16 +45,6 @@ pub(crate) fn conversion(from: DType, to: DType) -> Loop {
 enum Wide {
     Float(f32),
     Integer(i64),
-}
-
-impl Wide {
-    #[inline(always)]
-    fn is_nonzero(self) -> bool {
-        match self {
-            Self::Float(x) => x != 0.0,
-            Self::Integer(x) => x != 0,
-        }
-    }
 }
 
 trait Convert {
