@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::weights::{Weights, untransposed};
 use crate::base::error::Result;
+use crate::base::fingerprint::Fingerprint;
 use crate::ir::{Format, Node, Operand, Packed, Program, ValueId};
 use crate::lower::Packing;
 use crate::ops::{Gather, Weight};
@@ -62,7 +63,8 @@ fn choose(program: &Program) -> Vec<(Packing, Vec<Reader>)> {
         let (operator, executes) = (&*node.operator, program.sites[node.site].executes());
         let Some(input) = Packing::input_of(operator) else { continue };
         let Some(mut weight) = weight(node.inputs[input]) else { continue };
-        let source = |weight: &Weight| (weight.elements.memory().fingerprint(), node.site);
+        let source =
+            |weight: &Weight| Fingerprint::of(&(weight.elements.memory().fingerprint(), node.site));
         let reader = |format| Reader { node: index, input, format };
 
         if operator.is::<Gather>() {

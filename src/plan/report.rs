@@ -192,7 +192,7 @@ impl Plan {
             match (&storage.place, life) {
                 _ if storage.site != site => {}
                 // Several operators may each have their own view of one weight.
-                (Place::Constant(memory), _) if !counted.insert(memory.as_ptr()) => {}
+                (Place::Constant(memory), _) if !counted.insert(memory.as_ptr().addr()) => {}
                 (Place::Constant(_) | Place::Table(_), _) => constant_bytes += storage.bytes,
                 (Place::State(_), _) => state_bytes += storage.bytes,
                 (Place::Arena(span), Some((first, last))) => {
