@@ -228,7 +228,7 @@ impl Mul for Expr {
             return a.checked_mul(b).map_or(Self::Unknown, Self::Number);
         }
         let Some((a, b)) = self.terms().zip(other.terms()) else { return Self::Unknown };
-        Self::sum((0..MAX_TERMS * MAX_TERMS).map(|it| a[it / MAX_TERMS].times(b[it % MAX_TERMS])))
+        Self::sum(a.into_iter().flat_map(|left| b.map(|right| left.times(right))))
     }
 }
 

@@ -59,7 +59,8 @@ async fn imports_point_down_the_layers() -> Result<()> {
         for name in roots_named(&fs::read_to_string(&path)?, parts.len()) {
             imports += 1;
             // A re-export at the root would hide which layer a name is from, so only `dims!` has one.
-            if !LAYERS[..=own].contains(&&*name) && !(name == "Dim" && parts == ["ir", "input"]) {
+            let is_dims_macro = name == "Dim" && parts == ["ir", "input"];
+            if !LAYERS[..=own].contains(&&*name) && !is_dims_macro {
                 faults.push(format!("{} imports {name}", module.display()));
             }
         }
@@ -74,7 +75,9 @@ async fn the_contract_and_the_kernels_know_no_backend() -> Result<()> {
         [("src/backend/contract", &["cpu", "wgpu", "vendor", "discovery"][..]), ("src/kernel", &[])]
     {
         for path in sources(&crate_path(folder))? {
-            let code = product(&fs::read_to_string(&path)?).to_lowercase();
+            // The interpreter of kernels is no backend.
+            let code =
+                product(&fs::read_to_string(&path)?).to_lowercase().replace("kernel::cpu", "");
             let mut words = code.split(|it: char| !it.is_alphanumeric());
             assert_eq!(
                 words.find(|it| vendors.contains(it) || others.contains(it)),

@@ -215,12 +215,15 @@ impl Window {
     }
 }
 
+/// Gives an output's spatial sizes from an input's sizes and a window's.
+type Place<'a> = &'a dyn Fn(&[usize], &[usize]) -> Result<Vec<usize>>;
+
 /// The spatial sizes that `place` gives for an input and a window, if those are numbers.
 pub(crate) fn spatial_sizes(
     data: &[Expr],
     window: &[Expr],
     assume: &Assumptions,
-    place: &dyn Fn(&[usize], &[usize]) -> Result<Vec<usize>>,
+    place: Place,
 ) -> Result<Vec<Expr>> {
     // A window does not depend on the batch or the channels, whose sizes appear only in errors.
     let size = |(axis, len): (usize, &Expr)| len.size().or((axis < 2).then_some(1));

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 pub(crate) const MAX_WIDTH: usize = 32;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Kernel {
+pub(crate) struct Microkernel {
     /// The size of a tile.
     pub rows: usize,
     pub width: usize,
@@ -32,9 +32,9 @@ pub(crate) struct Tile<'a> {
     pub upcoming: (*const u8, usize),
 }
 
-impl Kernel {
+impl Microkernel {
     pub fn best() -> Self {
-        static BEST: LazyLock<Kernel> = LazyLock::new(|| Kernel::available()[0]);
+        static BEST: LazyLock<Microkernel> = LazyLock::new(|| Microkernel::available()[0]);
         *BEST
     }
 
@@ -63,7 +63,7 @@ impl Kernel {
 /// adds to each lane the product of its right elements and those in the word `left`.
 ///
 /// # Safety
-/// As for [`Kernel::run`], with the sizes checked. `V` must be plain data.
+/// As for [`Microkernel::run`], with the sizes checked. `V` must be plain data.
 // Indexed loops of constant length unroll fully, which keeps every sum in a register.
 #[expect(clippy::needless_range_loop)]
 #[inline(always)]
@@ -113,20 +113,20 @@ unsafe fn multiply<V: Copy, const R: usize, const W: usize>(
 mod x86 {
     use std::arch::x86_64::*;
 
-    use super::{Kernel, Tile, multiply};
+    use super::{Microkernel, Tile, multiply};
 
-    pub fn available() -> impl Iterator<Item = Kernel> {
+    pub fn available() -> impl Iterator<Item = Microkernel> {
         let has_avx2 = is_x86_feature_detected!("avx2");
         let kernels = [
             (
                 is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512vnni"),
-                Kernel { rows: 8, width: 32, words: 1, run: avx512_vnni },
+                Microkernel { rows: 8, width: 32, words: 1, run: avx512_vnni },
             ),
             (
                 has_avx2 && is_x86_feature_detected!("avxvnni"),
-                Kernel { rows: 6, width: 16, words: 1, run: avx_vnni },
+                Microkernel { rows: 6, width: 16, words: 1, run: avx_vnni },
             ),
-            (has_avx2, Kernel { rows: 6, width: 16, words: 2, run: avx2 }),
+            (has_avx2, Microkernel { rows: 6, width: 16, words: 2, run: avx2 }),
         ];
         kernels.into_iter().filter_map(|(is_there, kernel)| is_there.then_some(kernel))
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::kernels::{Kernel, MAX_WIDTH, Tile};
+use super::kernels::{MAX_WIDTH, Microkernel, Tile};
 use super::packing::flip;
 use crate::backend::cpu::{Args, Threads};
 use crate::backend::{HostTask, Op};
@@ -23,7 +23,7 @@ pub(crate) fn matmul_integer(_: &MatMulInteger, cx: &mut Lowering<'_>) -> Result
 
 impl IntegerProduct {
     fn emit(self, cx: &mut Lowering<'_>) -> Result<()> {
-        let (kernel, shape, dtype) = (Kernel::best(), self.right, self.dtypes[1]);
+        let (kernel, shape, dtype) = (Microkernel::best(), self.right, self.dtypes[1]);
         let mut right = Slot::Input(1);
         if cx.inputs[1].packed.is_none() {
             right = cx.scratch(kernel.right_bytes(shape)?);
@@ -56,14 +56,14 @@ impl IntegerProduct {
     }
 
     /// The packed rows, with enough more that the last tile is whole.
-    fn left_type(&self, kernel: Kernel) -> Result<TensorType> {
+    fn left_type(&self, kernel: Microkernel) -> Result<TensorType> {
         let rows = self.left_matrices * self.rows + kernel.rows - 1;
         TensorType::new(DType::I32, &[rows, kernel.row_len(self.right.depth)])
     }
 
     fn pack_left(
         &self,
-        kernel: Kernel,
+        kernel: Microkernel,
         from: &[u8],
         zeros: &[u8],
         to: &mut [i32],
@@ -83,7 +83,7 @@ impl IntegerProduct {
 
     fn run(
         &self,
-        kernel: Kernel,
+        kernel: Microkernel,
         [left, right]: [&[i32]; 2],
         zeros: &[u8],
         [out, rooms]: [&mut [i32]; 2],
@@ -172,7 +172,7 @@ mod tests {
         }));
 
         let product = IntegerProduct::new(&inputs);
-        for kernel in Kernel::available() {
+        for kernel in Microkernel::available() {
             let mut left = vec![-1; product.left_type(kernel)?.len()];
             let mut right = vec![-1; kernel.right_bytes(product.right)? / 4];
             let mut out = vec![-1; rows * columns];

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::kernels::Kernel;
+use super::kernels::Microkernel;
 use crate::backend::cpu;
 use crate::base::dtype::DType;
 use crate::base::error::{Result, invalid};
@@ -21,14 +21,14 @@ pub(crate) fn flip(dtype: DType, wanted: DType) -> u8 {
 
 /// Packs a right operand that is constant.
 pub(crate) fn pack_constant(shape: MatrixStack, tensor: &Tensor) -> Result<Arc<HostMemory>> {
-    let kernel = Kernel::best();
+    let kernel = Microkernel::best();
     let mut packed = cpu::allocate(kernel.right_bytes(shape)?)?;
     let bytes = Arc::get_mut(&mut packed).expect("the memory is new").bytes_mut();
     kernel.pack_right(shape, tensor.dtype(), tensor.as_bytes(), bytemuck::cast_slice_mut(bytes));
     Ok(packed)
 }
 
-impl Kernel {
+impl Microkernel {
     /// The words of a packed row: its elements, its zero point, and the sum of their differences.
     pub fn row_len(&self, depth: usize) -> usize {
         depth.div_ceil(4) * self.words + 2
