@@ -8,9 +8,11 @@ tests_on!(wgpu0: a_growing_cache_on_the_host_makes_nothing, a_growing_cache_on_t
 tests_on!(gpu0: a_growing_cache_on_the_host_makes_nothing, a_growing_cache_on_the_device_makes_nothing);
 
 const WIDTH: usize = 32;
-/// The cache's lengths, after each run. All are within one capacity.
-const WARM_UP: std::ops::Range<usize> = 130..132;
-const END: usize = 232;
+/// The cache's lengths, after each run. All are within one capacity. The first is planned exactly,
+/// and the second for the capacity. The third is that plan's first new size, at which CUDA captures
+/// a graph that it can update, and a cache on the device gets the second of its two buffers.
+const WARM_UP: std::ops::Range<usize> = 130..133;
+const END: usize = WARM_UP.end + 100;
 
 /// One layer of attention from a token `x` to the cache `past`, which it extends to `present`.
 fn decoder(node: &CompNode) -> Result<Sequence> {
