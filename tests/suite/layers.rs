@@ -75,9 +75,9 @@ async fn the_contract_and_the_kernels_know_no_backend() -> Result<()> {
         [("src/backend/contract", &["cpu", "wgpu", "vendor", "discovery"][..]), ("src/kernel", &[])]
     {
         for path in sources(&crate_path(folder))? {
-            // The interpreter of kernels is no backend.
-            let code =
-                product(&fs::read_to_string(&path)?).to_lowercase().replace("kernel::cpu", "");
+            // The interpreter of kernels is no backend, nor is a locator's type.
+            let code = product(&fs::read_to_string(&path)?).to_lowercase();
+            let code = code.replace("kernel::cpu", "").replace("is_cpu()", "");
             let mut words = code.split(|it: char| !it.is_alphanumeric());
             assert_eq!(
                 words.find(|it| vendors.contains(it) || others.contains(it)),
