@@ -5,11 +5,7 @@ use std::time::Duration;
 
 use crate::harness::*;
 
-conformance!(
-    replays_leave_everything_flat,
-    new_threads_and_sequences_leave_everything_flat,
-    thousands_of_lengths_leave_everything_flat
-);
+conformance!(replays_leave_everything_flat, new_threads_and_sequences_leave_everything_flat);
 
 /// What `malloc` and the drivers may come to cache. A block leaked by each replay is twice this in
 /// the shortest test.
@@ -130,6 +126,32 @@ fn cycle(node: &CompNode, cycles: usize) -> Result<()> {
     })
 }
 
+/// Attends to a cache of 2,000 lengths that have not been seen before.
+fn grow(node: &CompNode) -> Result<()> {
+    let graph = Graph::new(node);
+    let (query, cache) = (
+        graph.input("query", DType::F32, [1, 4])?,
+        graph.input("cache", DType::F32, dims!["past", 4])?,
+    );
+    let cache = Var::concat([&cache, &query], 0)?;
+    let mut sequence = graph
+        .compile([("y", query.matmul(&cache.transpose([1, 0])?)?.softmax(-1)?.matmul(&cache)?)])?;
+    let mut run = |lengths: std::ops::Range<usize>| {
+        lengths.into_iter().try_for_each(|past| {
+            let inputs = [
+                ("query", Tensor::zeros(DType::F32, [1, 4])?),
+                ("cache", Tensor::zeros(DType::F32, [past, 4])?),
+            ];
+            simulator_of(node).iter().for_each(|it| drop(it.take_calls()));
+            sequence.run_blocking(inputs).map(drop)
+        })
+    };
+    // All are within one capacity, and the first fill the cache of bound sizes.
+    run(3790..4090)?;
+    assert!(stays_flat(node, || run(1790..3790))?);
+    Ok(())
+}
+
 async fn replays_leave_everything_flat(node: CompNode) -> Result<()> {
     if delegated().is_none() { replay(&node, 3000) } else { Ok(()) }
 }
@@ -163,29 +185,4 @@ macro_rules! at_length {
 
 at_length!(a_million_replays, |node| replay(node, 1_000_000));
 at_length!(three_thousand_threads, |node| cycle(node, 3000));
-
-async fn thousands_of_lengths_leave_everything_flat(node: CompNode) -> Result<()> {
-    let graph = Graph::new(&node);
-    let (query, cache) = (
-        graph.input("query", DType::F32, [1, 4])?,
-        graph.input("cache", DType::F32, dims!["past", 4])?,
-    );
-    let cache = Var::concat([&cache, &query], 0)?;
-    let mut sequence = graph
-        .compile([("y", query.matmul(&cache.transpose([1, 0])?)?.softmax(-1)?.matmul(&cache)?)])?;
-    let mut run = |lengths: std::ops::Range<usize>| {
-        lengths.into_iter().try_for_each(|past| {
-            let inputs = [
-                ("query", Tensor::zeros(DType::F32, [1, 4])?),
-                ("cache", Tensor::zeros(DType::F32, [past, 4])?),
-            ];
-            simulator_of(&node).iter().for_each(|it| drop(it.take_calls()));
-            sequence.run_blocking(inputs).map(drop)
-        })
-    };
-    // All are within one capacity, and the first fill the cache of bound sizes.
-    run(3790..4090)?;
-    let count = if node.locator().device_type() == DeviceType::Rocm { 200 } else { 2000 };
-    assert!(stays_flat(&node, || run(1790..1790 + count))?);
-    Ok(())
-}
+at_length!(two_thousand_lengths, grow);
