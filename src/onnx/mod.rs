@@ -1,7 +1,6 @@
 //! Loading and saving ONNX models.
 
 mod census;
-mod elementwise;
 mod export;
 mod external_data;
 mod file;
@@ -12,20 +11,15 @@ mod import;
 mod inline;
 mod kernel;
 mod model;
-mod movement;
 mod node;
-mod normalisation;
 mod operators;
 mod order;
 mod plugin;
 pub(crate) mod proto;
-mod quantization;
 mod reader;
-mod reductions;
 #[cfg(not(target_family = "wasm"))]
 mod save;
 mod scope;
-mod spatial;
 mod state;
 mod support;
 #[cfg(all(test, not(target_family = "wasm")))]

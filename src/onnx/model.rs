@@ -60,11 +60,11 @@ impl Model {
         OnnxFile::read(source, len)?.load(node)
     }
 
-    /// The names of the operators that a model may use. Those of our own domain come last, as
-    /// `compnode::Name`.
+    /// The names of the operators that a model may use. Those of other domains than ONNX's come
+    /// last, as `com.microsoft::Name` and `compnode::Name`.
     pub fn operators() -> impl Iterator<Item = &'static str> {
-        let standard = super::operators::OPERATORS.iter().map(|row| row.0);
-        standard.chain(["compnode::Extern", "compnode::Kernel"])
+        let rows = super::operators::OPERATORS.iter().chain(super::operators::MICROSOFT);
+        rows.map(|row| row.0).chain(["compnode::Extern", "compnode::Kernel"])
     }
 
     /// The files that [`from_onnx_file`](Self::from_onnx_file) read: the model's, and then those of

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::inline::Operation;
-use super::operators::{Importer, OPERATORS};
+use super::operators::{Importer, MICROSOFT, OPERATORS};
 use super::proto::{self, canonical};
 use super::{kernel, order, plugin};
 use crate::base::error::{Result, invalid, listed, unsupported};
@@ -16,6 +16,10 @@ pub(super) const NEWEST_OPSET: i64 = 29;
 pub(super) fn built_in(node: &proto::Node) -> Option<Importer> {
     match (canonical(&node.domain), &*node.op_type) {
         ("", op_type) => OPERATORS.iter().find(|row| row.0 == op_type).map(|row| row.1),
+        ("com.microsoft", op_type) => {
+            let is_named = |name: &str| name.strip_prefix("com.microsoft::") == Some(op_type);
+            MICROSOFT.iter().find(|row| is_named(row.0)).map(|row| row.1)
+        }
         ("compnode", "Kernel") => Some(kernel::import),
         ("compnode", "Extern") => Some(plugin::import),
         _ => None,

@@ -15,7 +15,7 @@ type List = (&'static str, usize);
 const NODES: List = ("nodes.tsv", 1066);
 /// The same cases at each earlier version of their operators, with ONNX Runtime's outputs.
 const OLDER: List = ("older.tsv", 1296);
-/// What ONNX's tests leave out, from `scripts/python/variants.py`.
+/// What ONNX's tests leave out, from `scripts/python/variants/`.
 const VARIANTS: List = ("variants.tsv", 86);
 
 /// Its expected values are written out to four decimals, so it gets ONNX's own tolerance.

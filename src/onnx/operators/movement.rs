@@ -1,11 +1,11 @@
 //! Importers of the operators that move elements, where they take more than a line.
 
-use super::node::{Node, required};
-use super::operators::present;
+use super::present;
 use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure, unsupported};
 use crate::base::tensor::Tensor;
 use crate::graph::Var;
+use crate::onnx::node::{Node, required};
 use crate::ops;
 
 pub(super) fn constant_of_shape(n: &mut Node<'_>) -> Result<Var> {

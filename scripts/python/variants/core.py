@@ -1,48 +1,12 @@
-"""Single nodes in the forms that ONNX's own tests leave out: older opsets, and mixed settings."""
+"""Movement, resizing, windows, arithmetic and quantization."""
 
 from collections.abc import Iterator
-from itertools import count, product
+from itertools import product
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import helper
 
-from models import Feed
-
-Variant = tuple[onnx.ModelProto, Feed]
-
-SEEDS = count()
-
-
-def noise(*shape: int) -> Any:
-    return np.random.default_rng(next(SEEDS)).uniform(-1, 1, shape).astype(np.float32)
-
-
-def floats(*values: float) -> Any:
-    return np.array(values, np.float32)
-
-
-def ints(*values: Any) -> Any:
-    return np.array(values, np.int64)
-
-
-def node(operator: str, opset: int, *inputs: Any, outputs: int = 1, **attributes: Any) -> Variant:
-    """An input that is `None` is left out; the others are fed at run time."""
-    names = ["" if value is None else f"x{index}" for index, value in enumerate(inputs)]
-    feed = {name: value for name, value in zip(names, inputs, strict=True) if name}
-    results = [f"y{index}" for index in range(outputs)]
-    graph = helper.make_graph(
-        [helper.make_node(operator, names, results, **attributes)],
-        operator,
-        [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(it.dtype), it.shape)
-            for name, it in feed.items()
-        ],
-        [helper.make_empty_tensor_value_info(name) for name in results],
-    )
-    opsets = [helper.make_opsetid("", opset)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=9), feed
+from .build import Variant, floats, ints, node, noise
 
 
 def movements() -> Iterator[Variant]:

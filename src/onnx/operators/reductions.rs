@@ -1,8 +1,8 @@
 //! Importers of the operators that combine elements along axes.
 
-use super::node::Node;
 use crate::base::error::Result;
 use crate::graph::Var;
+use crate::onnx::node::Node;
 use crate::ops::{ArgExtreme, Axes, CumSum, Reduce, Softmax, Statistic};
 
 pub(super) fn reduce(n: &mut Node<'_>, statistic: Statistic) -> Result<Var> {

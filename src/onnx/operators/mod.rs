@@ -1,7 +1,14 @@
-//! The table of ONNX operators, with each opset's meaning.
+//! The tables of ONNX operators, with each opset's meaning.
+
+mod elementwise;
+mod movement;
+mod normalisation;
+mod quantization;
+mod reductions;
+mod spatial;
 
 use super::node::{Node, required};
-use super::{elementwise, movement, normalisation, quantization, reductions, spatial, tensor};
+use super::tensor;
 use crate::base::dtype::DType;
 use crate::base::error::{Result, unsupported};
 use crate::base::tensor::Tensor;
@@ -113,6 +120,12 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Upsample", spatial::upsample),
     ("Where", |n| n.input(0)?.select(&n.input(1)?, &n.input(2)?)),
     ("Xor", |n| n.input(0)?.xor(&n.input(1)?)),
+];
+
+/// ONNX Runtime's own operators. Each is built from the same ones as the standard operators are.
+#[rustfmt::skip]
+pub(super) const MICROSOFT: &[(&str, Importer)] = &[
+    ("com.microsoft::Gelu", |n| n.input(0)?.gelu()),
 ];
 
 fn cast(n: &mut Node<'_>) -> Result<Var> {

@@ -1,8 +1,8 @@
 //! Importers of the elementwise operators that take more than a line.
 
-use super::node::Node;
 use crate::base::error::{Result, invalid};
 use crate::graph::Var;
+use crate::onnx::node::Node;
 
 pub(super) fn cast_like(n: &mut Node<'_>) -> Result<Var> {
     // Both concern only 8-bit floats.

@@ -1,10 +1,10 @@
 //! Importers of the operators of quantized models.
 
-use super::node::Node;
-use super::tensor;
 use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure, invalid};
 use crate::graph::Var;
+use crate::onnx::node::Node;
+use crate::onnx::tensor;
 use crate::ops::Granularity;
 
 pub(super) fn quantize(n: &mut Node<'_>) -> Result<Var> {

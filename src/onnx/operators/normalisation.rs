@@ -1,10 +1,10 @@
 //! The operators that normalise.
 
-use super::node::Node;
-use super::tensor;
 use crate::base::dtype::DType;
 use crate::base::error::{Result, unsupported};
 use crate::graph::Var;
+use crate::onnx::node::Node;
+use crate::onnx::tensor;
 
 pub(super) fn batch(n: &mut Node<'_>) -> Result<Var> {
     if n.flag("training_mode", false)? {

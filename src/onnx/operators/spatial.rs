@@ -1,9 +1,9 @@
 //! Importers of the operators on images, and on their like in other numbers of dimensions.
 
-use super::node::{Node, required};
 use crate::base::error::{Result, ensure, invalid};
 use crate::base::tensor::Tensor;
 use crate::graph::Var;
+use crate::onnx::node::{Node, required};
 use crate::ops;
 use crate::ops::{
     Axes, Coordinates, Interpolation, Padding, Pooling, Resize, Rounding, Statistic, Window,
