@@ -21,10 +21,11 @@ fn main(at: Invocation, @builtin(local_invocation_index) local: u32) {
 
     let sum = sum_terms(row, local, largest);
     let is_undefined = sum == 0.0 || is_nan(sum);
+    let undefined_bits = select(NAN_BITS, 0u, select(ZEROES_MASKED, ZEROES_NAN, is_nan(sum)));
     for (var i = row.lane; i < row.len; i += params.lanes) {
         let offset = offset_in(row, i);
         let x = element(offset);
-        out[offset] = select(select(term(x, largest) / sum, x - largest - log(sum), IS_LOG), from_bits(UNDEFINED_BITS), is_undefined);
+        out[offset] = select(select(term(x, largest) / sum, x - largest - log(sum), IS_LOG), from_bits(undefined_bits), is_undefined);
     }
     check_loops_ran(params.len);
 }

@@ -12,7 +12,8 @@ use crate::ir::{Operand, Operator};
 use crate::lower::context::{Lowering, Slot};
 use crate::lower::walk::strides;
 use crate::ops::{
-    Attention, Binary, Comparison, Effect, Logic, Mask, MatMul, Softmax, Trilu, in_order,
+    Attention, Axes, Binary, Comparison, Effect, Guard, Logic, Mask, MatMul, Reduce, Softmax,
+    Statistic, Trilu, Unary, in_order,
 };
 
 pub(crate) struct Heads {
@@ -110,19 +111,26 @@ pub(crate) fn plain_attention(operator: &Attention, cx: &mut Lowering<'_>) -> Re
     };
 
     let ty = heads.type_of([queries, keys])?;
-    let (scores, operand) = apply(cx, &MatMul::Stacked, &[q, k], &ty)?;
-    masked_scores(operator, cx, scores, &ty)?.store(cx, scores);
-    let weights = apply(
-        cx,
-        &Softmax { axis: -1, through_last: false, log: false },
-        &[(scores, operand)],
-        &ty,
-    )?;
-    if operator.zeroes_nan {
-        let zero = scalar(cx, 0.0);
-        let mut chain = Chain::over_slots(&[weights.1.clone(), zero.1], &[weights.0, zero.0]);
-        chain.push(&Comparison::Equal, vec![0, 0], TensorType::new(DType::Bool, ty.shape())?, None);
-        chain.push(&Logic::Where, vec![2, 0, 1], ty, None);
+    let scores = apply(cx, &MatMul::Stacked, &[q, k], &ty)?;
+    masked_scores(operator, cx, scores.0, &ty)?.store(cx, scores.0);
+    let softmax = Softmax { axis: -1, through_last: false, log: false };
+    let weights = apply(cx, &softmax, std::slice::from_ref(&scores), &ty)?;
+    if operator.guard != Guard::None {
+        let mut sources = vec![weights.clone(), scalar(cx, 0.0)];
+        // What is compared, and then the choice between the weight and zero.
+        let (compared, choice) = if operator.guard == Guard::Masked {
+            let axes = Axes::Given { keep_dims: true, empty_is_none: false };
+            let last = (scores.0, Operand::known(Tensor::from_slice([1], &[-1i64])?));
+            let (max, rows) = (Reduce { statistic: Statistic::Max, axes }, [queries, 1]);
+            sources.push(apply(cx, &max, &[scores, last], &heads.type_of(rows)?)?);
+            sources.push(scalar(cx, f32::NEG_INFINITY));
+            (vec![2, 3], vec![4, 1, 0])
+        } else {
+            (vec![0, 0], vec![2, 0, 1])
+        };
+        let mut chain = chain_over(sources);
+        chain.push(&Comparison::Equal, compared, TensorType::new(DType::Bool, ty.shape())?, None);
+        chain.push(&Logic::Where, choice, ty, None);
         chain.store(cx, weights.0);
     }
     let (mixed, Operand { ty, .. }) =
@@ -133,7 +141,7 @@ pub(crate) fn plain_attention(operator: &Attention, cx: &mut Lowering<'_>) -> Re
     Ok(())
 }
 
-/// The chain that scales and masks the `scores`, whose type is `ty`.
+/// The chain that scales, caps and masks the `scores`, whose type is `ty`.
 pub(crate) fn masked_scores(
     operator: &Attention,
     cx: &mut Lowering<'_>,
@@ -141,6 +149,7 @@ pub(crate) fn masked_scores(
     ty: &TensorType,
 ) -> Result<Chain<'static>> {
     let mut sources = vec![(scores, Operand::unknown(ty.clone())), scalar(cx, operator.scale)];
+    sources.extend(operator.softcap.map(|cap| scalar(cx, cap)));
     for (input, mask) in (3..).zip(&operator.masks) {
         sources.push(match *mask {
             Mask::Causal { offset, .. } => {
@@ -148,29 +157,44 @@ pub(crate) fn masked_scores(
             }
             _ => (Slot::Input(input), cx.inputs[input].clone()),
         });
-        if let Mask::Flags(effects) | Mask::Causal { effects, .. } = *mask {
+        if let Some(effects) = mask.effects() {
             sources.extend(effects.map(|(Effect::Add(it) | Effect::Set(it))| scalar(cx, it)));
         }
     }
-    let (slots, sources): (Vec<_>, Vec<_>) = sources.into_iter().unzip();
-    let mut chain = Chain::over_slots(&sources, &slots);
-    let mut link = |operator: &'static dyn Elementwise, operands: &[usize]| {
+    let (positions, input) = (sources.len(), 3 + operator.masks.len());
+    sources.extend(cx.inputs.get(input).map(|it| (Slot::Input(input), it.clone())));
+
+    let (mut chain, truths) = (chain_over(sources), &TensorType::new(DType::Bool, ty.shape())?);
+    let mut link = |operator: &'static dyn Elementwise, operands: &[usize], ty: &TensorType| {
         chain.push(operator, operands.into(), ty.clone(), None);
         chain.values.len() - 1
     };
-    let (mut score, mut source) = (link(&Binary::Mul, &[0, 1]), 2);
+    let (mut score, mut source) = (link(&Binary::Mul, &[0, 1], ty), 2);
+    if operator.softcap.is_some() {
+        let squashed = link(&Unary::Tanh, &[score], ty);
+        (score, source) = (link(&Binary::Mul, &[squashed, source], ty), source + 1);
+    }
     for mask in &operator.masks {
-        let (Mask::Flags(effects) | Mask::Causal { effects, .. }) = *mask else {
-            (score, source) = (link(&Binary::Add, &[score, source]), source + 1);
+        let Some(effects) = mask.effects() else {
+            (score, source) = (link(&Binary::Add, &[score, source], ty), source + 1);
             continue;
         };
+        let flags = match mask {
+            Mask::Bounded(_) => link(&Comparison::Less, &[positions, source], truths),
+            _ => source,
+        };
         let [no, yes] = [0, 1].map(|it| match effects[it] {
-            Effect::Add(_) => link(&Binary::Add, &[score, source + 1 + it]),
+            Effect::Add(_) => link(&Binary::Add, &[score, source + 1 + it], ty),
             Effect::Set(_) => source + 1 + it,
         });
-        (score, source) = (link(&Logic::Where, &[source, yes, no]), source + 3);
+        (score, source) = (link(&Logic::Where, &[flags, yes, no], ty), source + 3);
     }
     Ok(chain)
+}
+
+fn chain_over(sources: Vec<(Slot, Operand)>) -> Chain<'static> {
+    let (slots, sources): (Vec<_>, Vec<_>) = sources.into_iter().unzip();
+    Chain::over_slots(&sources, &slots)
 }
 
 /// A matrix that is true up to a diagonal.

@@ -114,6 +114,11 @@ pub(crate) fn depth_to_space(operator: &DepthToSpace, cx: &mut Lowering<'_>) -> 
     View { start: 0, axes: order.map(|axis| axes[axis]).into() }.lower(cx)
 }
 
+/// Whether the first input is all of the result.
+pub(crate) fn joins_nothing(_: &Concat, cx: &Lowering<'_>) -> bool {
+    cx.inputs[0].ty.len() == cx.output().len()
+}
+
 /// A tensor, and the elements that it adds to each row of a concatenation.
 pub(crate) type Part = (Slot, usize);
 

@@ -19,7 +19,7 @@ use super::common::chain::Chain;
 use super::common::custom::external;
 use super::common::fold::Fold;
 use super::common::index::{replaces_nothing, scatters_nothing};
-use super::common::movement::{View, same_bytes};
+use super::common::movement::{View, joins_nothing, same_bytes};
 use super::common::normalisation::has_row_weights;
 use super::common::quant::Spread;
 use super::common::remap::Remap;
@@ -37,6 +37,7 @@ static CANDIDATES: &[Candidate] = candidates! {
     ArgExtreme => reduce::arg::arg_extreme,
     CumSum => reduce::cumsum::cumsum,
 
+    Concat => same_bytes if joins_nothing,
     Concat => movement::concat::concat,
     Range => movement::range::range,
     Trilu => movement::trilu::trilu,

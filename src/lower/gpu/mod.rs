@@ -17,7 +17,7 @@ use super::common::attention::{has_no_keys, zeros};
 use super::common::chain::Chain;
 use super::common::fold::Fold;
 use super::common::index::{replaces_nothing, scatters_nothing};
-use super::common::movement::{View, same_bytes};
+use super::common::movement::{View, joins_nothing, same_bytes};
 use super::common::normalisation::has_row_weights;
 use super::common::quant::Spread;
 use super::common::remap::Remap;
@@ -33,6 +33,7 @@ static CANDIDATES: &[Candidate] = candidates! {
     ArgExtreme => reduce::arg_extreme,
     CumSum => reduce::cumsum,
 
+    Concat => same_bytes if joins_nothing,
     Concat => movement::concat,
     Range => movement::range,
     Trilu => movement::trilu,

@@ -11,21 +11,28 @@ use crate::lower::common::chain::Chain;
 use crate::lower::common::epilogue::NO_EPILOGUE;
 use crate::lower::common::matrices::Matrices;
 use crate::lower::context::{Lowering, Slot};
-use crate::ops::{Attention, BatchNorm, Normalisation, Softmax};
+use crate::ops::{Attention, BatchNorm, Guard, Normalisation, Softmax};
 
 pub(crate) fn softmax(operator: &Softmax, cx: &mut Lowering<'_>) -> Result<()> {
     let sizes = operator.sizes(cx.output().shape())?;
-    dispatch_softmax(cx, &Chain::over(cx.inputs), sizes, operator.log, f32::NAN, Slot::Output(0));
+    dispatch_softmax(
+        cx,
+        &Chain::over(cx.inputs),
+        sizes,
+        operator.log,
+        Guard::None,
+        Slot::Output(0),
+    );
     Ok(())
 }
 
-/// Emits the kernel for the middle axis of a chain's result. A row with no softmax is `undefined`.
+/// Emits the kernel for the middle axis of a chain's result.
 fn dispatch_softmax(
     cx: &mut Lowering<'_>,
     from: &Chain<'_>,
     sizes: [usize; 3],
     log: bool,
-    undefined: f32,
+    guard: Guard,
     to: Slot,
 ) {
     let rows = Rows::new(sizes);
@@ -33,7 +40,8 @@ fn dispatch_softmax(
     launch.template = launch
         .template
         .constant("IS_LOG", log)
-        .constant("UNDEFINED_BITS", format_args!("{}u", undefined.to_bits()));
+        .constant("ZEROES_MASKED", guard != Guard::None)
+        .constant("ZEROES_NAN", guard == Guard::Nan);
     rows.dispatch(cx, launch, wgsl!("nn/softmax"));
 }
 
@@ -76,11 +84,8 @@ pub(crate) fn attention(operator: &Attention, cx: &mut Lowering<'_>) -> Result<(
         dispatch_product(cx, &batches, sizes, stacks, &NO_EPILOGUE);
     };
     multiply(cx, [queries, keys, depth], [q, k, &scores]);
-    let (masked, undefined) = (
-        masked_scores(operator, cx, scores.slot, &ty)?,
-        if operator.zeroes_nan { 0.0 } else { f32::NAN },
-    );
-    dispatch_softmax(cx, &masked, [ty.len() / keys, keys, 1], false, undefined, weights.slot);
+    let masked = masked_scores(operator, cx, scores.slot, &ty)?;
+    dispatch_softmax(cx, &masked, [ty.len() / keys, keys, 1], false, operator.guard, weights.slot);
     multiply(cx, [queries, width, keys], [&weights, v, &heads.result]);
     Ok(())
 }

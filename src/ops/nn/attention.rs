@@ -9,18 +9,19 @@ use crate::ops::{MatMul, Transpose, all_floats, broadcast};
 
 /// `softmax(masked(queries · keys × scale)) · values`, where the products and the masks broadcast
 /// as MatMul and Add do. It takes the queries, the keys and the values, and then one input for each
-/// mask.
+/// mask. If any mask is [bounded](Mask::Bounded), a last input has each key's position, as `i32`.
 pub(crate) struct Attention {
     /// The order in which the axes of the queries, the keys and the values are taken.
     pub orders: [Option<Transpose>; 3],
     /// For grouped-query attention: how many neighbouring heads share each head of the keys and of
-    /// the values. The heads are then the last axis before the matrices, and the second as stored.
+    /// the values. The heads are then the second of four axes, once those are in order.
     pub group: usize,
     pub scale: f32,
+    /// If there is one, each scaled score becomes this times its `tanh`, before it is masked.
+    pub softcap: Option<f32>,
     /// Applied in this order.
     pub masks: Vec<Mask>,
-    /// Whether a row that the softmax would make NaN weighs nothing instead.
-    pub zeroes_nan: bool,
+    pub guard: Guard,
     /// The order in which the result's axes are stored.
     pub result_order: Option<Transpose>,
 }
@@ -34,6 +35,31 @@ pub(crate) enum Mask {
     /// Its input is one integer. The second effect applies where a key's position less its query's is
     /// at most that plus `offset`.
     Causal { effects: [Effect; 2], offset: i64 },
+    /// Its input is of `i32`, with at most one number for each query. The second effect applies where
+    /// a key's position is less than that. Unlike a causal mask's diagonal, the bounds are data, so
+    /// each sequence of a batch can have a length of its own.
+    Bounded([Effect; 2]),
+}
+
+impl Mask {
+    pub fn effects(self) -> Option<[Effect; 2]> {
+        match self {
+            Self::Added => None,
+            Self::Flags(effects) | Self::Causal { effects, .. } | Self::Bounded(effects) => {
+                Some(effects)
+            }
+        }
+    }
+}
+
+/// Which of the rows that the softmax would make NaN weigh nothing instead.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Guard {
+    None,
+    /// Those whose scores are all `-inf`, as in ONNX's Attention.
+    Masked,
+    /// All of them, as in what PyTorch exports.
+    Nan,
 }
 
 /// What a mask does to a score.
@@ -58,7 +84,8 @@ pub(crate) fn in_order<T: Copy>(order: &Option<Transpose>, axes: Vec<T>) -> Resu
 }
 
 compared_by!(Attention, |it| {
-    (&it.orders, it.group, it.scale.to_bits(), &it.masks, it.zeroes_nan, &it.result_order)
+    let factors = (it.scale.to_bits(), it.softcap.map(f32::to_bits));
+    (&it.orders, it.group, factors, &it.masks, it.guard, &it.result_order)
 });
 compared_by!(Effect, |it| match *it {
     Effect::Add(number) => (true, number.to_bits()),
@@ -79,28 +106,26 @@ impl Operator for Attention {
     }
 
     fn shapes(&self, inputs: &[TensorInfo], assume: &Assumptions) -> Result<Shapes> {
-        let operand = |index: usize| {
-            let mut shape = inputs[index].shape.clone();
+        let operand = |index: usize| -> Result<_> {
+            let mut shape = in_order(&self.orders[index], inputs[index].shape.clone())?;
             if index > 0 && self.group > 1 {
                 shape[1] = shape[1] * self.group.into();
             }
-            in_order(&self.orders[index], shape)
+            Ok(shape)
         };
         let product = |left, right| {
             let factors = [left, right].map(|shape| TensorInfo::new(DType::F32, shape));
             MatMul::Stacked.shapes(&factors, assume).map(|mut shapes| shapes.remove(0))
         };
         let mut scores = product(operand(0)?, operand(1)?)?;
-        for (input, _) in
-            inputs[3..].iter().zip(&self.masks).filter(|(_, it)| !matches!(it, Mask::Causal { .. }))
-        {
-            scores = broadcast(&scores, &input.shape, assume)?;
+        for input in (3..inputs.len()).filter(|&it| self.role(it) == Role::Data) {
+            scores = broadcast(&scores, &inputs[input].shape, assume)?;
         }
         Ok(vec![in_order(&self.result_order, product(scores, operand(2)?)?)?])
     }
 
     fn role(&self, input: usize) -> Role {
-        match input.checked_sub(3).map(|it| self.masks[it]) {
+        match input.checked_sub(3).and_then(|it| self.masks.get(it)) {
             Some(Mask::Causal { .. }) => Role::Parameter,
             _ => Role::Data,
         }

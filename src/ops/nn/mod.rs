@@ -6,7 +6,7 @@ mod dropout;
 mod normalisation;
 mod softmax;
 
-pub(crate) use attention::{Attention, Effect, Mask, in_order};
+pub(crate) use attention::{Attention, Effect, Guard, Mask, in_order};
 pub(crate) use batch_norm::BatchNorm;
 pub(crate) use dropout::Dropout;
 pub(crate) use normalisation::Normalisation;

@@ -6,32 +6,37 @@ use super::masks::take_mask;
 use super::{Found, Search};
 use crate::ir::{Expr, ValueId};
 use crate::ops::{
-    Attention, Binary, Comparison, Logic, MatMul, Repeat, Softmax, Transpose, axis, in_order,
+    Attention, Binary, Comparison, Guard, Logic, MatMul, Repeat, Softmax, Statistic, Transpose,
+    Unary, axis, in_order,
 };
 
 pub(super) fn find(search: &mut Search<'_>, result: ValueId) -> Option<Found> {
-    let (mixed, result_order) = take_transpose(search, result);
+    let (mixed, result_order) = take_transposes(search, result, None);
     let &[weights, values] = search.take(mixed, &MatMul::Stacked)? else { return None };
-    let unguarded = search.attempt(|search| take_guard(search, weights));
-    let (weights, readers) = unguarded.map_or((weights, 1), |weights| (weights, 3));
+    let (weights, guard) =
+        search.attempt(|search| take_guard(search, weights)).unwrap_or((weights, Guard::None));
     let (&Softmax { axis: along, log: false, .. }, &[mut scores]) = search.peek_any(weights)?
     else {
         return None;
     };
     let rank = search.shape(weights)?.len();
-    search.claim(weights, readers).filter(|()| axis(along, rank).ok() == rank.checked_sub(1))?;
+    search.claim(weights).filter(|()| axis(along, rank).ok() == rank.checked_sub(1))?;
 
-    let (mut masks, mut mask_inputs) = (Vec::new(), Vec::new());
+    let (mut masks, mut mask_inputs, mut positions) = (Vec::new(), Vec::new(), None);
     while masks.len() < Attention::MAX_MASKS
         && let Some((rest, mask, input)) =
-            search.attempt(|search| take_mask(search, scores, weights))
+            search.attempt(|search| take_mask(search, scores, weights, &mut positions))
     {
         scores = rest;
         masks.insert(0, mask);
         mask_inputs.insert(0, input);
     }
-    let mut scale = 1.0;
-    let scores = take_factor(search, scores, &mut scale);
+    let (mut scale, mut softcap) = (1.0, None);
+    scores = take_factor(search, scores, &mut scale);
+    if let Some(uncapped) = search.take(scores, &Unary::Tanh) {
+        softcap = Some(std::mem::replace(&mut scale, 1.0));
+        scores = take_factor(search, uncapped[0], &mut scale);
+    }
     let &[queries, keys] = search.take(scores, &MatMul::Stacked)? else { return None };
     // Constants are better off packed.
     let is_constant = |id: ValueId| {
@@ -53,7 +58,7 @@ pub(super) fn find(search: &mut Search<'_>, result: ValueId) -> Option<Found> {
             if index < 2 { take_factor(search, id, &mut scale) } else { id }
         };
         let transposed = unscaled(search, *input);
-        (*input, *order) = take_transpose(search, transposed);
+        (*input, *order) = take_transposes(search, transposed, None);
         *input = unscaled(search, *input);
     }
     let group = search.attempt(|search| {
@@ -61,37 +66,52 @@ pub(super) fn find(search: &mut Search<'_>, result: ValueId) -> Option<Found> {
         let ((keys, group), (values, _)) = keys.zip(values).filter(|(a, b)| a.1 == b.1)?;
         let heads = [inputs[1], inputs[2]].map(|it| Some(search.shape(it)?[1]));
         (heads[0] == heads[1] && heads[0]?.number().is_some()).then_some(())?;
-        (inputs[1], inputs[2]) = (keys, values);
+        for (index, original) in [(1, keys), (2, values)] {
+            (inputs[index], orders[index]) =
+                take_transposes(search, original, orders[index].take());
+        }
         Some(group)
     });
-    inputs.extend(mask_inputs);
-    let operator = Attention {
-        orders,
-        group: group.unwrap_or(1),
-        scale,
-        masks,
-        zeroes_nan: unguarded.is_some(),
-        result_order,
-    };
+    inputs.extend(mask_inputs.into_iter().chain(positions));
+    let operator =
+        Attention { orders, group: group.unwrap_or(1), scale, softcap, masks, guard, result_order };
     f32::is_normal(scale).then(|| Found { operator: Arc::new(operator), inputs })
 }
 
-/// The `x` of `where(x is NaN, 0, x)`, which PyTorch adds for rows that are wholly masked.
-fn take_guard(search: &mut Search<'_>, id: ValueId) -> Option<ValueId> {
-    let &[is_nan, zero, x] = search.take(id, &Logic::Where)? else { return None };
-    let is_number = search.take(is_nan, &Logic::Not)?[0];
-    let is_guard =
-        search.take(is_number, &Comparison::Equal)? == [x; 2] && search.scalar(zero) == Some(0.0);
-    (is_guard && search.have_same_shape(id, x)).then_some(x)
+/// The `weights` of `where(condition, 0, weights)`, which is there for rows that are wholly masked.
+/// The condition is that the weight is NaN, or that its row's largest score is `-inf`.
+fn take_guard(search: &mut Search<'_>, id: ValueId) -> Option<(ValueId, Guard)> {
+    let &[condition, zero, weights] = search.take(id, &Logic::Where)? else { return None };
+    (search.scalar(zero) == Some(0.0) && search.have_same_shape(id, weights)).then_some(())?;
+    if let Some(&[is_number]) = search.take(condition, &Logic::Not) {
+        let compared = search.take(is_number, &Comparison::Equal)?;
+        return (compared == [weights; 2]).then_some((weights, Guard::Nan));
+    }
+    let &[largest, lowest] = search.take(condition, &Comparison::Equal)? else { return None };
+    let scores = search.peek_any::<Softmax>(weights)?.1[0];
+    let is_masked = search.take_reduction(largest, Statistic::Max)? == (scores, 1)
+        && search.scalar(lowest) == Some(f32::NEG_INFINITY);
+    is_masked.then_some((weights, Guard::Masked))
 }
 
-/// What is transposed to give a value, and how; or else the value.
-fn take_transpose(search: &mut Search<'_>, id: ValueId) -> (ValueId, Option<Transpose>) {
-    let found = search.peek_any::<Transpose>(id).filter(|(it, _)| it.permutation.is_some());
-    match found.filter(|_| search.claim(id, 1).is_some()) {
-        Some((transpose, inputs)) => (inputs[0], Some(transpose.clone())),
-        None => (id, None),
+/// What is transposed to give a value, or else the value; and the one order of its axes that comes
+/// to the same as those transpositions and then `order`.
+fn take_transposes(
+    search: &mut Search<'_>,
+    mut id: ValueId,
+    mut order: Option<Transpose>,
+) -> (ValueId, Option<Transpose>) {
+    // One splits the heads, and one turns the keys.
+    for _ in 0..2 {
+        if let Some((Transpose { permutation: Some(first) }, inputs)) = search.peek_any(id)
+            && let Ok(both) = in_order(&order, first.clone())
+            && search.shape(id).is_some()
+            && search.claim(id).is_some()
+        {
+            (id, order) = (inputs[0], Some(Transpose { permutation: Some(both) }));
+        }
     }
+    (id, order)
 }
 
 /// What is multiplied or divided by a constant to give a value; or else the value.
@@ -119,7 +139,7 @@ fn take_repeated_heads(
 ) -> Option<(ValueId, usize)> {
     let take_view = |search: &mut Search<'_>, id| {
         let view = search.producer(id).filter(|it| it.operator.is_free())?;
-        search.claim(id, 1).map(|()| view.inputs[0])
+        search.claim(id).map(|()| view.inputs[0])
     };
     let expanded = take_view(search, id)?;
     let unsqueezed =
@@ -131,5 +151,5 @@ fn take_repeated_heads(
         && search.shape(expanded)? == [batch, heads, group, rows, columns]
         && search.shape(id)? == [batch, heads * group, rows, columns];
     let stays_second = in_order(order, vec![0, 1, 2, 3]).is_ok_and(|it| it[1] == 1);
-    Some((original, group.size().filter(|&it| it > 1 && is_repetition && stays_second)?))
+    Some((original, group.size().filter(|&it| it > 0 && is_repetition && stays_second)?))
 }

@@ -1,22 +1,27 @@
 //! Finding attention's masks, however they are spelt.
 
 use super::Search;
+use crate::base::dtype::DType;
 use crate::base::tensor::{Tensor, TensorType};
 use crate::ir::{Expr, Operand, ValueId};
 use crate::lower::evaluate;
-use crate::ops::{Attention, Binary, Effect, Logic, Mask, MatMul, Repeat, Trilu};
+use crate::ops::{
+    Attention, Binary, Comparison, Effect, Logic, Mask, MatMul, Repeat, Trilu, Unary,
+};
 
 /// How many operators deep a mask's own computation is followed.
 const DEPTH: usize = 8;
 
 /// The scores that are masked to give a value, the mask, and its input. `weights` is what the softmax
-/// makes of that value, after any other masks.
+/// makes of that value, after any other masks. `positions` are the keys', once a mask has used them.
 pub(super) fn take_mask(
     search: &mut Search<'_>,
     id: ValueId,
     weights: ValueId,
+    positions: &mut Option<ValueId>,
 ) -> Option<(ValueId, Mask, ValueId)> {
-    let is_scores = |search: &Search<'_>, id| leads_to_matmul(search, id, Attention::MAX_MASKS + 1);
+    // Besides the masks, there may be a scale, and a soft cap's two operators.
+    let is_scores = |search: &Search<'_>, id| leads_to_matmul(search, id, Attention::MAX_MASKS + 3);
     if let Some((scores, term)) =
         search.take_with(id, Binary::Add, &|search, it, _| is_scores(search, it))
     {
@@ -49,14 +54,27 @@ pub(super) fn take_mask(
         .then_some(())?;
     let causal =
         causal(search, flags, [scores, weights], &|flag| effects[usize::from(flag != 0.0)]);
-    let (mask, input) = causal.unwrap_or((Mask::Flags(effects), flags));
+    let bounded = || Some((Mask::Bounded(effects), bounds(search, flags, positions)?));
+    let (mask, input) = causal.or_else(bounded).unwrap_or((Mask::Flags(effects), flags));
     Some((scores, mask, input))
 }
 
-/// Whether a value is a matmul's result, after at most `steps` operators that could scale or mask it.
+/// The `bounds` of `positions < bounds`, where the first vary only from key to key, and the second
+/// never do. All masks must use the same positions.
+fn bounds(search: &Search<'_>, flags: ValueId, known: &mut Option<ValueId>) -> Option<ValueId> {
+    let &[positions, bounds] = search.peek(flags, &Comparison::Less)? else { return None };
+    let fits = search.program.values[positions].dtype == DType::I32
+        && search.shape(positions)?.len() == 1
+        && search.shape(bounds)?.last() == Some(&Expr::ONE);
+    (fits && *known.get_or_insert(positions) == positions).then_some(bounds)
+}
+
+/// Whether a value is a matmul's result, after at most `steps` operators that could scale, cap or mask it.
 fn leads_to_matmul(search: &Search<'_>, id: ValueId, steps: usize) -> bool {
     let Some(node) = search.producer(id).filter(|_| search.uses[id] == 1) else { return false };
-    let passes_on = node.operator.is::<Binary>() || node.operator.is::<Logic>();
+    let passes_on = node.operator.is::<Binary>()
+        || node.operator.is::<Logic>()
+        || node.operator.downcast() == Some(&Unary::Tanh);
     node.operator.is::<MatMul>()
         || (passes_on
             && steps > 0

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::ir::{Expr, Identity, Node, Operator, Program, ValueId};
-use crate::ops::Binary;
+use crate::ops::{Axes, Binary, Reduce, Statistic};
 
 /// Goes backwards, so that the longest form of a pattern is met first.
 pub(super) fn run(program: &mut Program) -> Result<()> {
@@ -78,15 +78,17 @@ impl<'a> Search<'a> {
         node.operator.identity()?.equals(wanted).then_some(&node.inputs)
     }
 
-    /// Makes a member of what computes a value, if that has only `readers`, which are members.
-    fn claim(&mut self, id: ValueId, readers: usize) -> Option<()> {
-        let index = self.producers[id]?;
-        (index == self.last || self.uses[id] == readers).then(|| self.members.push(index))
+    /// Makes a member of what computes a value, if only members read that.
+    fn claim(&mut self, id: ValueId) -> Option<()> {
+        let index = self.producers[id].filter(|it| !self.members.contains(it))?;
+        let read = self.members.iter().flat_map(|&it| &self.program.nodes[it].inputs);
+        let is_internal = self.uses[id] == read.filter(|&&it| it == id).count();
+        (index == self.last || is_internal).then(|| self.members.push(index))
     }
 
     fn take(&mut self, id: ValueId, wanted: &dyn Identity) -> Option<&'a [ValueId]> {
         let inputs = self.peek(id, wanted)?;
-        self.claim(id, 1).map(|()| inputs)
+        self.claim(id).map(|()| inputs)
     }
 
     /// Takes an operator whose second operand `suits`, and gives both. Those of a sum or a product
@@ -100,7 +102,21 @@ impl<'a> Search<'a> {
         let &[a, b] = self.peek(id, &wanted)? else { return None };
         let swapped = matches!(wanted, Binary::Add | Binary::Mul).then_some((b, a));
         let pair = [(a, b)].into_iter().chain(swapped).find(|&(a, b)| suits(self, a, b))?;
-        self.claim(id, 1).map(|()| pair)
+        self.claim(id).map(|()| pair)
+    }
+
+    /// Takes a reduction over the last axes that keeps them: of what, and over how many.
+    fn take_reduction(&mut self, id: ValueId, wanted: Statistic) -> Option<(ValueId, usize)> {
+        let (reduce, inputs) = self.peek_any::<Reduce>(id)?;
+        let given = inputs
+            .get(1)
+            .map_or(Some(Vec::new()), |&it| self.program.info(it)?.integers().ok()?)?;
+        let reduced = reduce.reduced(self.shape(inputs[0])?.len(), &given).ok()?;
+        let axes = reduced.iter().filter(|&&it| it).count();
+        let keeps_dims = !matches!(reduce.axes, Axes::Given { keep_dims: false, .. });
+        (reduce.statistic == wanted && keeps_dims && axes > 0 && reduced.is_sorted())
+            .then_some(())?;
+        self.claim(id).map(|()| (inputs[0], axes))
     }
 
     /// Keeps the members that `take` finds only if it succeeds.

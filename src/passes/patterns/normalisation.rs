@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Found, Search};
 use crate::ir::ValueId;
-use crate::ops::{Axes, Binary, Normalisation, Reduce, Statistic, Unary};
+use crate::ops::{Binary, Normalisation, Statistic, Unary};
 
 pub(super) fn find(search: &mut Search<'_>, result: ValueId) -> Option<Found> {
     // Weights that are the same along a row are left to fusion.
@@ -23,20 +23,16 @@ pub(super) fn find(search: &mut Search<'_>, result: ValueId) -> Option<Found> {
     let padded = search.take(deviation, &Unary::Sqrt)?[0];
     let (variance, epsilon) =
         search.take_with(padded, Binary::Add, &|search, _, it| search.scalar(it).is_some())?;
-    let (squares, axes) = take_mean(search, variance)?;
+    let (squares, axes) = search.take_reduction(variance, Statistic::Mean)?;
     let is_square = |search: &Search<'_>, base, exponent| {
         base == centred && search.scalar(exponent) == Some(2.0)
     };
-    let readers = match search.take_with(squares, Binary::Pow, &is_square) {
-        Some(_) => 2,
-        None => {
-            search.take_with(squares, Binary::Mul, &|_, a, b| [a, b] == [centred; 2]).map(|_| 3)?
-        }
-    };
+    search
+        .take_with(squares, Binary::Pow, &is_square)
+        .or_else(|| search.take_with(squares, Binary::Mul, &|_, a, b| [a, b] == [centred; 2]))?;
     let uncentred = search.attempt(|search| {
-        let &[x, mean] = search.peek(centred, &Binary::Sub)? else { return None };
-        search.claim(centred, readers)?;
-        (take_mean(search, mean)? == (x, axes)).then_some(x)
+        let &[x, mean] = search.take(centred, &Binary::Sub)? else { return None };
+        (search.take_reduction(mean, Statistic::Mean)? == (x, axes)).then_some(x)
     });
 
     let x = uncentred.unwrap_or(centred);
@@ -56,21 +52,7 @@ fn take_quotient(search: &mut Search<'_>, id: ValueId) -> Option<(ValueId, Value
     search.take_with(id, Binary::Div, &|_, _, _| true).or_else(|| {
         let (a, inverse) =
             search.take_with(id, Binary::Mul, &|search, _, it| divisor_of(search, it).is_some())?;
-        search.claim(inverse, 1)?;
+        search.claim(inverse)?;
         Some((a, divisor_of(search, inverse)?))
     })
-}
-
-/// A mean over the last axes that keeps them: of what, and over how many.
-fn take_mean(search: &mut Search<'_>, id: ValueId) -> Option<(ValueId, usize)> {
-    let (mean, inputs) = search.peek_any::<Reduce>(id)?;
-    let given = inputs
-        .get(1)
-        .map_or(Some(Vec::new()), |&it| search.program.info(it)?.integers().ok()?)?;
-    let reduced = mean.reduced(search.shape(inputs[0])?.len(), &given).ok()?;
-    let axes = reduced.iter().filter(|&&it| it).count();
-    let keeps_dims = !matches!(mean.axes, Axes::Given { keep_dims: false, .. });
-    (mean.statistic == Statistic::Mean && keeps_dims && axes > 0 && reduced.is_sorted())
-        .then_some(())?;
-    search.claim(id, 1).map(|()| (inputs[0], axes))
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytemuck::cast_slice;
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp, SimdUnaryOp};
-use rten_vecmath::Exp;
+use rten_vecmath::{Exp, Tanh};
 
 use crate::backend::cpu::Args;
 use crate::base::error::Result;
@@ -23,7 +23,7 @@ use crate::lower::cpu::epilogue::registers::Destination;
 use crate::lower::cpu::layout::transposition::transpose;
 use crate::lower::cpu::linalg::tile::{MAX_PANEL_WIDTH, Tiles, panel_width};
 use crate::lower::walk::Walk;
-use crate::ops::{Attention, Effect, Mask};
+use crate::ops::{Attention, Effect, Guard, Mask};
 use crate::platform::simd::{self, lanes, vectorised};
 
 /// The longest query or value that fits the stack.
@@ -55,12 +55,14 @@ pub(crate) fn blocked_attention(operator: &Attention, cx: &mut Lowering<'_>) -> 
         });
     }
     let stacks = || heads.operands.iter().chain(masks.iter().map(|(_, it)| it));
-    let inputs = stacks().map(|it| it.slot).collect();
+    let positions = (3 + masks.len()..cx.inputs.len()).map(Slot::Input);
+    let inputs = stacks().map(|it| it.slot).chain(positions).collect();
     let walk = Matrices::walk(
         &heads.batch,
         std::array::from_fn(|it| stacks().nth(it).unwrap_or(&heads.result)),
     );
-    let task = Task { heads, walk, masks, scale: operator.scale, zeroes_nan: operator.zeroes_nan };
+    let &Attention { scale, softcap, guard, .. } = operator;
+    let task = Task { heads, walk, masks, scale, softcap, guard };
     cx.host_on(inputs, Slot::Output(0), move |args| {
         task.run(args);
         Ok(())
@@ -75,7 +77,8 @@ struct Task {
     /// A causal one's offset includes its input.
     masks: Vec<(Mask, Matrices)>,
     scale: f32,
-    zeroes_nan: bool,
+    softcap: Option<f32>,
+    guard: Guard,
 }
 
 /// The offsets of a block of the keys or of the values, as the left operand of [`Tiles`].
@@ -117,6 +120,8 @@ impl Left {
 struct Head<'a> {
     operands: [&'a [f32]; 3],
     masks: [&'a [u8]; Attention::MAX_MASKS],
+    /// Of the keys, if a mask needs them.
+    positions: &'a [i32],
     keys: &'a Left,
     values: &'a Left,
 }
@@ -145,6 +150,8 @@ impl Task {
         let (panels, block) = (queries.div_ceil(step), count.min(KEYS_AT_A_TIME));
         let (keys, values) =
             (&Left::new(k.strides, [depth, block]), &Left::new(v.strides, [block, width]));
+        let is_bounded = self.masks.iter().any(|it| matches!(it.0, Mask::Bounded(_)));
+        let positions = if is_bounded { cast_slice(inputs.get(3 + self.masks.len())) } else { &[] };
         threads.run(self.walk.len() * panels, &|index, _| {
             let (offsets, first) = (self.walk.offsets(index / panels), index % panels * step);
             let from =
@@ -152,6 +159,7 @@ impl Task {
             let operands = [0, 1, 2].map(|it| cast_slice(from(it, size_of::<f32>())));
             let masks = std::array::from_fn(|it| match self.masks.get(it) {
                 Some((Mask::Added, _)) => from(3 + it, size_of::<f32>()),
+                Some((Mask::Bounded(_), _)) => from(3 + it, size_of::<i32>()),
                 Some((Mask::Flags(_), _)) => from(3 + it, 1),
                 _ => &[],
             });
@@ -160,7 +168,7 @@ impl Task {
             // asserted; and no two indices give the same rows.
             unsafe {
                 self.attend(
-                    &Head { operands, masks, keys, values },
+                    &Head { operands, masks, positions, keys, values },
                     first..queries.min(first + step),
                     to,
                 )
@@ -209,6 +217,13 @@ impl Task {
                         late.iter_mut().for_each(|score| *score = affected(*score, behind));
                     }
                 }
+                Mask::Bounded(effects) => {
+                    let (all, bounds) = (cast_slice(from), &mut [0; MAX_PANEL_WIDTH][..columns]);
+                    for (bound, query) in bounds.iter_mut().zip(queries.clone()) {
+                        *bound = all[query * strides[0]];
+                    }
+                    apply_bounds(scores, head.positions, first_key, bounds, effects);
+                }
             }
         }
     }
@@ -242,13 +257,18 @@ impl Task {
             let keys = first..count.min(first + KEYS_AT_A_TIME);
             let scores = scores.zeros(keys.len() * columns);
             head.keys.multiply(&k[first * key_step..], [keys.len(), depth], panel, scores);
+            if let Some(cap) = self.softcap {
+                simd::run(Cap { scores, cap });
+            }
             self.mask(head, scores, columns, first, &queries);
             let (largest, totals) = (&mut largest[..columns], &mut totals[..columns]);
             simd::run(Weigh { scores, mixed, largest, totals });
             head.values.multiply(&v[first * value_step..], [width, keys.len()], scores, mixed);
         }
 
-        if self.zeroes_nan && totals[..queries.len()].iter().any(|&it| is_undefined(it)) {
+        let is_undefined =
+            |total: f32| total == 0.0 || (self.guard == Guard::Nan && total.is_nan());
+        if self.guard != Guard::None && totals[..queries.len()].iter().any(|&it| is_undefined(it)) {
             // Nothing times an infinite value is still NaN.
             let nothing = room.zeros(width * columns);
             for first in (0..count).step_by(KEYS_AT_A_TIME) {
@@ -303,8 +323,27 @@ fn affected(score: f32, effect: Effect) -> f32 {
     }
 }
 
-fn is_undefined(total: f32) -> bool {
-    total == 0.0 || total.is_nan()
+/// Masks a row of scores for each key from `first` on, with a column for each query's bound.
+fn apply_bounds(
+    scores: &mut [f32],
+    positions: &[i32],
+    first: usize,
+    bounds: &[i32],
+    [no, yes]: [Effect; 2],
+) {
+    vectorised(
+        #[inline(always)]
+        || {
+            for (key, row) in (first..).zip(scores.chunks_exact_mut(bounds.len())) {
+                // A single position is broadcast.
+                let position = positions[key.min(positions.len() - 1)];
+                for (score, &bound) in row.iter_mut().zip(bounds) {
+                    let (outside, inside) = (affected(*score, no), affected(*score, yes));
+                    *score = if position < bound { inside } else { outside };
+                }
+            }
+        },
+    );
 }
 
 /// Adds some rows of a matrix to the columns of a panel.
@@ -323,6 +362,24 @@ fn gather(
         } else {
             let terms = from.iter().step_by(row_stride).take(rows.len());
             to.iter_mut().zip(terms).for_each(|(to, term)| *to += term);
+        }
+    }
+}
+
+/// Makes each score `cap` times its `tanh`. They fill whole vectors.
+struct Cap<'a> {
+    scores: &'a mut [f32],
+    cap: f32,
+}
+
+impl SimdOp for Cap<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) {
+        let ops = isa.f32();
+        for scores in self.scores.chunks_exact_mut(ops.len()) {
+            ops.store(ops.mul(Tanh::apply(isa, ops.load(scores)), ops.splat(self.cap)), scores);
         }
     }
 }
