@@ -33,6 +33,9 @@ def compare(saved: Path, original: Path, feed: dict[str, Any]) -> bool:
     for actual, expected in zip(run(saved, feed), outputs, strict=True):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), "another type"
         if expected.dtype.kind == "f":
+            # ONNX Runtime's Attention gives masked scores as the lowest float, and ONNX's as -inf.
+            for scores in (actual, expected):
+                scores[scores == np.finfo(scores.dtype).min] = -np.inf
             largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
             bound = largest * max(1e-5, float(np.finfo(expected.dtype).eps))
             np.testing.assert_allclose(actual, expected, rtol=0, atol=bound)

@@ -11,6 +11,8 @@ mod normalisation;
 mod operators;
 mod overrides;
 mod quantization;
+#[cfg(feature = "onnx")]
+mod rank;
 mod reductions;
 mod scalars;
 mod spatial;

@@ -37,14 +37,22 @@ impl Var {
     #[track_caller]
     pub fn instance_norm(&self, scale: &Var, bias: &Var, epsilon: f32) -> Result<Var> {
         let _call = self.graph.one_call();
-        let sizes = self.sizes(1, 2)?;
-        let sizes = Var::concat([&sizes, &self.ones_from(2)?], 0)?;
-        let values = self.standardised(2, epsilon)?.values;
-        self.weighted(&values, &scale.resized(&sizes)?, Some(&bias.resized(&sizes)?))
+        self.weighted_by_channel(&self.standardised(2, epsilon)?.values, scale, bias)
     }
 
     #[track_caller]
     pub(crate) fn standardised(&self, axis: i64, epsilon: f32) -> Result<Standardised> {
+        self.normalised(axis, epsilon, true)
+    }
+
+    /// Unless it `is_centred`, the mean is taken as zero, so the deviation is the root mean square.
+    #[track_caller]
+    pub(crate) fn normalised(
+        &self,
+        axis: i64,
+        epsilon: f32,
+        is_centred: bool,
+    ) -> Result<Standardised> {
         all_floats(&[self.dtype()])?;
         ensure!(axis.unsigned_abs() <= MAX_RANK as u64, "there is no axis {axis}");
         // The rank may not be known yet, so only axes that count from the end can be listed.
@@ -53,11 +61,12 @@ impl Var {
             // The slice is all of it, and refuses an axis past the last, which flattening takes.
             _ => (self.slice(axis, 0, i64::MAX, 1)?.cast(DType::F32)?.flatten(axis)?, vec![-1]),
         };
-        let mean = x.mean(axes.clone(), true)?;
-        let centred = x.sub(&mean)?;
+        let mean = if is_centred { Some(x.mean(axes.clone(), true)?) } else { None };
+        let centred = if let Some(mean) = &mean { x.sub(mean)? } else { x };
         let variance = centred.mul(&centred)?.mean(axes, true)?;
         let deviation = variance.add(&self.graph.constant(Tensor::scalar(epsilon))?)?.sqrt()?;
         let values = centred.div(&deviation)?;
+        let mean = mean.map_or_else(|| self.float(0.0)?.expand_to(&deviation.shape()?), Ok)?;
         if axis < 0 {
             return Ok(Standardised { values, mean, deviation });
         }
@@ -80,8 +89,16 @@ impl Var {
         result.narrowed_to(self.dtype())
     }
 
+    /// As [`weighted`](Self::weighted), with weights for each channel of `[batch, channels, ..]`.
     #[track_caller]
-    fn sizes(&self, start: i64, end: i64) -> Result<Var> {
+    pub(crate) fn weighted_by_channel(&self, values: &Var, scale: &Var, bias: &Var) -> Result<Var> {
+        let sizes = Var::concat([&self.sizes(1, 2)?, &self.ones_from(2)?], 0)?;
+        self.weighted(values, &scale.resized(&sizes)?, Some(&bias.resized(&sizes)?))
+    }
+
+    /// Those of a range of axes, as a list.
+    #[track_caller]
+    pub(crate) fn sizes(&self, start: i64, end: i64) -> Result<Var> {
         self.unary(ops::Shape { start, end })
     }
 
@@ -91,8 +108,9 @@ impl Var {
         self.sizes(axis, i64::MAX)?.pow(&self.graph.constant(Tensor::scalar(0i64))?)
     }
 
+    /// A reshape in which 0 is a size like any other.
     #[track_caller]
-    fn resized(&self, sizes: &Var) -> Result<Var> {
+    pub(crate) fn resized(&self, sizes: &Var) -> Result<Var> {
         self.graph.apply(ops::Reshape { zero_copies: false }, &[self, sizes])
     }
 }

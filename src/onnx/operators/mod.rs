@@ -6,6 +6,7 @@ mod normalisation;
 mod quantization;
 mod reductions;
 mod spatial;
+mod transformers;
 
 use super::node::{Node, required};
 use super::tensor;
@@ -25,6 +26,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("And", |n| n.input(0)?.and(&n.input(1)?)),
     ("ArgMax", |n| reductions::arg_extreme(n, true)),
     ("ArgMin", |n| reductions::arg_extreme(n, false)),
+    ("Attention", transformers::attention),
     ("AveragePool", spatial::average_pool),
     ("BatchNormalization", normalisation::batch),
     ("Cast", cast),
@@ -59,6 +61,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("GlobalMaxPool", spatial::global_max_pool),
     ("Greater", |n| n.input(0)?.greater(&n.input(1)?)),
     ("GreaterOrEqual", |n| n.input(0)?.greater_or_equal(&n.input(1)?)),
+    ("GroupNormalization", normalisation::group),
     ("HardSigmoid", elementwise::hard_sigmoid),
     ("HardSwish", |n| n.input(0)?.hard_swish()),
     ("Identity", |n| n.input(0)),
@@ -70,6 +73,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("LessOrEqual", |n| n.input(0)?.less_or_equal(&n.input(1)?)),
     ("Log", |n| n.input(0)?.log()),
     ("LogSoftmax", |n| reductions::softmax(n, true)),
+    ("LpNormalization", normalisation::lp),
     ("MatMul", |n| n.input(0)?.matmul(&n.input(1)?)),
     ("MatMulInteger", quantization::matmul_integer),
     ("Max", |n| elementwise::fold(n, Var::maximum)),
@@ -85,6 +89,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Pad", movement::pad),
     ("Pow", |n| n.input(0)?.pow(&n.input(1)?)),
     ("QuantizeLinear", quantization::quantize),
+    ("RMSNormalization", normalisation::root_mean_square),
     ("Range", movement::range),
     ("Reciprocal", |n| n.input(0)?.reciprocal()),
     ("ReduceL2", |n| reductions::reduce(n, Statistic::L2)),
@@ -96,11 +101,13 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Relu", |n| n.input(0)?.relu()),
     ("Reshape", reshape),
     ("Resize", spatial::resize),
+    ("RotaryEmbedding", transformers::rotary_embedding),
     ("Round", |n| n.input(0)?.round()),
     ("ScatterND", movement::scatter_nd),
     ("Shape", shape),
     ("Sigmoid", |n| n.input(0)?.sigmoid()),
     ("Sign", |n| n.input(0)?.sign()),
+    ("SimplifiedLayerNormalization", normalisation::root_mean_square),
     ("Sin", |n| n.input(0)?.sin()),
     ("Size", |n| n.input(0)?.unary(ops::Count)),
     ("Slice", slice),
@@ -125,7 +132,17 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
 /// ONNX Runtime's own operators. Each is built from the same ones as the standard operators are.
 #[rustfmt::skip]
 pub(super) const MICROSOFT: &[(&str, Importer)] = &[
+    ("com.microsoft::Attention", transformers::projected_attention),
+    ("com.microsoft::BiasGelu", |n| transformers::biased(n.input(0)?, Some(n.input(1)?))?.gelu()),
+    ("com.microsoft::EmbedLayerNormalization", transformers::embed_and_normalise),
+    ("com.microsoft::FastGelu", |n| transformers::biased(n.input(0)?, n.optional_input(1))?.gelu_tanh()),
     ("com.microsoft::Gelu", |n| n.input(0)?.gelu()),
+    ("com.microsoft::GroupQueryAttention", transformers::group_query_attention),
+    ("com.microsoft::MultiHeadAttention", transformers::multi_head_attention),
+    ("com.microsoft::QuickGelu", transformers::quick_gelu),
+    ("com.microsoft::RotaryEmbedding", transformers::microsoft_rotary_embedding),
+    ("com.microsoft::SkipLayerNormalization", |n| transformers::skip_and_normalise(n, true)),
+    ("com.microsoft::SkipSimplifiedLayerNormalization", |n| transformers::skip_and_normalise(n, false)),
 ];
 
 fn cast(n: &mut Node<'_>) -> Result<Var> {

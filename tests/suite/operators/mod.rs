@@ -19,6 +19,7 @@ mod reductions;
 mod rounding;
 mod scalars;
 mod spatial;
+mod transformers;
 mod winograd;
 
 use crate::harness::*;
