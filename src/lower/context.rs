@@ -8,6 +8,7 @@ use super::common::elementwise::alone;
 use super::common::epilogue::{Epilogue, NO_EPILOGUE};
 use super::cpu::Cpu;
 use super::gpu::Gpu;
+use super::gpu::reach::check_reach;
 use super::table::Lazy;
 use crate::backend::cpu::Args;
 use crate::backend::{Executes, HostFn, HostTask, Op, Properties};
@@ -112,6 +113,7 @@ impl Application<'_> {
         };
         if operator.has_effects() || outputs.iter().any(|output| output.len() > 0) {
             cx.lower(operator)?;
+            check_reach(operator, &cx, &cx.commands)?;
         }
         Ok(cx.shortcut.unwrap_or(Lowered::Commands(cx.commands)))
     }

@@ -18,6 +18,7 @@ mod pack;
 mod patterns;
 mod placement;
 mod shapes;
+mod split;
 mod weights;
 mod widen;
 mod winograd;
@@ -38,6 +39,7 @@ impl Program {
             collectives::pack(self);
         }
         self.settle_sites()?;
+        split::run(self)?;
         pack::run(self)
     }
 

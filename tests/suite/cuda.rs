@@ -1,6 +1,7 @@
 //! What is particular to CUDA, on a real card or a simulated one.
 
 mod installation;
+mod large;
 mod pieces;
 mod simulated;
 

@@ -24,7 +24,8 @@ impl Launch {
     }
 }
 
-/// Narrows sizes for a kernel's parameters. The planner refuses tensors for which that would lose.
+/// Narrows sizes for a kernel's parameters. [Tensors for which that would lose](super::reach) are
+/// refused.
 pub(crate) fn words<const N: usize>(sizes: [usize; N]) -> Vec<u32> {
     sizes.map(|size| size as u32).to_vec()
 }

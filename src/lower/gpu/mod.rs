@@ -7,6 +7,7 @@ pub(crate) mod linalg;
 pub(crate) mod movement;
 pub(crate) mod nn;
 pub(crate) mod quant;
+pub(crate) mod reach;
 pub(crate) mod reduce;
 pub(crate) mod rows;
 pub(crate) mod spatial;

@@ -21,14 +21,14 @@ tests!(
 const SHARED: Usage = Usage::STORAGE.union(Usage::COPY_SRC).union(Usage::COPY_DST);
 
 /// An application with a device of its own, which notes what its callbacks are told.
-struct App {
+pub struct App {
     device: wgpu::Device,
     queue: wgpu::Queue,
     told: Arc<Mutex<Vec<String>>>,
 }
 
 impl App {
-    async fn open(required_limits: wgpu::Limits) -> Option<Self> {
+    pub async fn open(required_limits: wgpu::Limits) -> Option<Self> {
         let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
         descriptor.flags = wgpu::InstanceFlags::empty();
         let instance = wgpu::Instance::new(descriptor.with_env());
@@ -45,7 +45,7 @@ impl App {
         Some(Self { device, queue, told })
     }
 
-    fn node(&self) -> Result<CompNode> {
+    pub fn node(&self) -> Result<CompNode> {
         CompNode::from_wgpu(&self.device, &self.queue)
     }
 

@@ -1,7 +1,7 @@
 //! Vectors in and out, and outputs in the caller's tensors.
 
 #[cfg(all(feature = "wgpu-31", not(target_family = "wasm")))]
-mod adoption;
+pub mod adoption;
 #[cfg(not(target_family = "wasm"))]
 mod dlpack;
 

@@ -3,6 +3,8 @@
 #[cfg(not(target_family = "wasm"))]
 mod memory;
 mod narrow;
+#[cfg(all(feature = "wgpu-31", not(target_family = "wasm")))]
+mod split;
 
 use crate::harness::*;
 use crate::protobuf::{Message, graph, message, model, node};
