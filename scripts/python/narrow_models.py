@@ -8,7 +8,8 @@ import subprocess
 import sys
 import tempfile
 import venv
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,23 +20,37 @@ from onnxruntime.transformers.onnx_model import OnnxModel
 import models
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
-EXPORT = """
-import sys
-from optimum.exporters.onnx import main_export
-main_export(*sys.argv[1:], task="text-generation-with-past", do_validation=False)
-"""
+DECODER = "text-generation-with-past"
+SCRIPTS = Path(__file__).parent
+
+
+def run_python(python: Path | str, *arguments: Path | str) -> None:
+    """Another interpreter, which can import these scripts. What it prints is only progress."""
+    subprocess.run([python, *arguments], check=True, stdout=sys.stderr, cwd=SCRIPTS)
+
+
+@contextmanager
+def exporter(folder: Path) -> Iterator[Path]:
+    """An interpreter with PyTorch and the exporters, which take 6 GB and so are kept no longer."""
+    with tempfile.TemporaryDirectory(dir=folder.resolve()) as tools:
+        venv.create(tools, with_pip=True)
+        python, install = Path(tools, "bin/python"), ["install", "--quiet", "--no-compile"]
+        run_python(python, "-m", "pip", *install, "--requirement", "exporter-requirements.txt")
+        yield python
+
+
+def export_with_optimum(repository: str, task: str, folder: Path | str, **options: str) -> None:
+    """As `optimum-cli export onnx` does. It needs the exporter's interpreter."""
+    from optimum.exporters.onnx import main_export
+
+    main_export(repository, folder, task=task, do_validation=False, **options)
 
 
 def export_smollm2(target: Path) -> None:
-    """With Optimum, whose packages take 6 GB and so are installed only for the while."""
-    requirements = Path(__file__).with_name("exporter-requirements.txt")
-    tools, exported = target.with_name("tools"), target.with_name("exported")
-    venv.create(tools, with_pip=True)
-    for arguments in [
-        ["-m", "pip", "install", "--quiet", "--no-compile", "--requirement", str(requirements)],
-        ["-c", EXPORT, SMOLLM2, str(exported)],
-    ]:
-        subprocess.run([tools / "bin/python", *arguments], check=True, stdout=sys.stderr)
+    export = "import sys, narrow_models; narrow_models.export_with_optimum(*sys.argv[1:])"
+    exported = target.resolve().with_name("exported")
+    with exporter(target.parent) as python:
+        run_python(python, "-c", export, SMOLLM2, DECODER, exported)
     shutil.move(exported / "model.onnx", target)
 
 
@@ -46,8 +61,10 @@ def to_f16(source: Path, target: Path) -> None:
     model.save_model_to_file(str(target))
 
 
-def to_int8(source: Path, target: Path) -> None:
-    quantize_dynamic(source, target, weight_type=QuantType.QInt8)
+def to_int8(source: Path, target: Path, is_signed: bool = True, per_channel: bool = False) -> None:
+    """The activations are quantized in each run."""
+    dtype = QuantType.QInt8 if is_signed else QuantType.QUInt8
+    quantize_dynamic(source, target, weight_type=dtype, per_channel=per_channel)
 
 
 @dataclass

@@ -1,0 +1,122 @@
+"""Running each model with the compnode command, and comparing the outputs with ONNX Runtime's."""
+
+import json
+import math
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+from models import Array, Feed
+
+from .store import LEVELS, Sample, Zoo
+
+# All errors are fractions of an output's largest element.
+TOLERANCE = 3e-4
+# Kokoro sums a frequency into a phase, so rounding shifts its waves. Their loudness stays.
+LOUDNESS_TOLERANCE = 0.05
+CHAOTIC = {"kokoro"}
+SAMPLES_IN_A_FRAME = 1200
+# A software adapter is too slow for some models, which is no failure.
+GPU_SECONDS = 300
+
+NARROW = {getattr(TensorProto, it) for it in "FLOAT16 BFLOAT16 INT8 UINT8 INT4 UINT4".split()}
+
+
+def is_narrow(path: Path) -> bool:
+    weights = onnx.load(path, load_external_data=False).graph.initializer
+    return any(it.data_type in NARROW and math.prod(it.dims) > 1024 for it in weights)
+
+
+def loudness(wave: Array) -> Array:
+    """The root mean square of each frame."""
+    whole = wave.size - wave.size % SAMPLES_IN_A_FRAME
+    frames = wave.ravel()[:whole].reshape(-1, SAMPLES_IN_A_FRAME)
+    return np.asarray(np.sqrt(np.mean(frames**2, axis=1)))
+
+
+def error(actual: Feed, expected: Feed, measure: Callable[[Array], Array]) -> float:
+    """That of the worst output. It is infinite for another shape, or an unexpected NaN."""
+    worst = 0.0
+    for name, value in expected.items():
+        if actual[name].shape != value.shape or actual[name].dtype != value.dtype:
+            return math.inf
+        ours, theirs = (measure(it.astype(np.float64)) for it in (actual[name], value))
+        differs = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
+        if differs.any():
+            largest = np.abs(theirs[np.isfinite(theirs)]).max(initial=np.finfo(np.float32).tiny)
+            difference = float(np.abs(ours[differs] - theirs[differs]).max() / largest)
+            worst = max(worst, math.inf if math.isnan(difference) else difference)
+    return worst
+
+
+class Reference:
+    """What ONNX Runtime gives, and how near to that is near enough.
+
+    With narrow weights, rounding decides more than the tolerance for f32 allows. ONNX Runtime then
+    disagrees with itself from one level of optimisation to the next, and each level is as right as
+    any other. So ours must be as near to one of them as they are to each other.
+    """
+
+    def __init__(self, name: str, sample: Sample) -> None:
+        self.measure: Callable[[Array], Array] = loudness if name in CHAOTIC else np.asarray
+        levels = [LEVELS.ORT_ENABLE_ALL]
+        if is_narrow(sample.path):
+            levels += [LEVELS.ORT_ENABLE_EXTENDED, LEVELS.ORT_ENABLE_BASIC, LEVELS.ORT_DISABLE_ALL]
+        self.results = [sample.run(level) for level in levels]
+        spreads = [error(a, b, self.measure) for a, b in combinations(self.results, 2)]
+        least = LOUDNESS_TOLERANCE if name in CHAOTIC else TOLERANCE
+        self.tolerance = max([least, *filter(math.isfinite, spreads)])
+
+    def error(self, outputs: Feed) -> float:
+        return min(error(outputs, result, self.measure) for result in self.results)
+
+
+def run_ours(command: str, model: Path, inputs: Path, locator: str) -> Feed:
+    limit = GPU_SECONDS if "gpu" in locator else None
+    with tempfile.TemporaryDirectory() as folder:
+        line = [command, "run", str(model), "--inputs", str(inputs), "--on", locator]
+        line += ["--out", folder, "--json"]
+        done = subprocess.run(line, capture_output=True, text=True, timeout=limit, check=True)
+        return {it["name"]: np.load(it["file"]) for it in json.loads(done.stdout)["outputs"]}
+
+
+def check(zoo: Zoo, names: list[str], command: str, locators: list[str]) -> bool:
+    """Prints a row for each model and locator, and says whether all is well."""
+    width, failures = max(map(len, ["model", *names])), 0
+
+    def row(name: str, locator: str, error: str, allowed: str, seconds: str, verdict: str) -> None:
+        cells = f"{name:{width}}  {locator:8}  {error:>8}  {allowed:>8}  {seconds:>7}  {verdict}"
+        print(cells, flush=True)
+
+    row("model", "on", "error", "allowed", "seconds", "verdict")
+    for name in names:
+        if not zoo.has(name):
+            row(name, "", "", "", "", "FAILED: it has not been built")
+            failures += 1
+            continue
+        sample = zoo.get(name)
+        reference = Reference(name, sample)
+        for locator in locators:
+            start, found = time.monotonic(), ""
+            try:
+                outputs = run_ours(command, sample.path, zoo.inputs_file(name), locator)
+            except subprocess.TimeoutExpired:
+                verdict = "left out: too slow"
+            except subprocess.CalledProcessError as failure:
+                lines = failure.stderr.strip().splitlines()
+                verdict = f"FAILED: {lines[-1] if lines else failure}"
+            else:
+                distance = reference.error(outputs)
+                found = f"{distance:.1e}"
+                verdict = "agrees" if distance <= reference.tolerance else "FAILED: it disagrees"
+            seconds = f"{time.monotonic() - start:.1f}"
+            row(name, locator, found, f"{reference.tolerance:.1e}", seconds, verdict)
+            failures += verdict.startswith("FAILED")
+    return failures == 0
