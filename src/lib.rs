@@ -152,7 +152,7 @@ pub use blocking::{
     device_count_blocking, devices_blocking, enable_peer_access_blocking, finalize_blocking,
     resolve_blocking, sync_all_blocking,
 };
-pub use graph::{Graph, Origin, Scalar, Var, VarOps, VarOrScalar};
+pub use graph::{Distinct, Graph, Iteration, Origin, Scalar, Var, VarOps, VarOrScalar};
 pub use half::{bf16, f16};
 pub use ir::{Dim, GraphOpt, InputInfo, Options, SeqOpt, SublinearMemConfig};
 #[cfg(target_family = "wasm")]

@@ -8,6 +8,10 @@ pub(crate) const MAX_RANK: usize = 12;
 pub(crate) const MAX_TENSOR_BYTES: u64 = 512 << 30;
 /// The operators of a graph.
 pub(crate) const MAX_OPERATORS: usize = 1 << 19;
+/// How deep branches and loops may nest.
+pub(crate) const MAX_NESTING: usize = 24;
+/// The places at which a graph waits for the device, branches with such a place in them, and loops.
+pub(crate) const MAX_STAGES: usize = 4096;
 /// The numbers in an input that lists sizes, axes or scales.
 pub(crate) const MAX_LIST: usize = 1 << 16;
 /// How much longer than its axis a pool's window may be. The excess takes time, but no memory.

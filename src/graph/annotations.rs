@@ -8,7 +8,8 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use super::{Graph, Var};
-use crate::base::error::{Result, ensure, invalid};
+use crate::base::error::{Result, ensure, invalid, unsupported};
+use crate::base::limits::MAX_NESTING;
 use crate::base::small_map::SmallMap;
 use crate::ir::{Operator, SiteId};
 use crate::node::CompNode;
@@ -25,6 +26,8 @@ pub(super) struct Scopes {
     source: Stack<String>,
     /// In place of all that would go into a label.
     label: Stack<Arc<str>>,
+    /// How many branches and loops are open.
+    pub depth: usize,
     /// By the operator's index.
     trackers: HashMap<usize, Arc<dyn Any + Send + Sync>>,
     /// For an operator that one call added with others: all of those.
@@ -172,6 +175,18 @@ impl Graph {
                 self.0.scopes.lock().calls.extend(added.clone().map(|it| (it, added.clone())));
             }
         })
+    }
+
+    /// Has the operators that are added while the result lives be inside a branch or a loop.
+    pub(super) fn region(&self) -> Result<impl Drop> {
+        let is_eager = self.0.program.lock().options.eager_evaluation;
+        ensure!(!is_eager, "an eager graph has no branches or loops; use those of your language");
+        let mut scopes = self.0.scopes.lock();
+        if scopes.depth == MAX_NESTING {
+            return Err(unsupported!("branches and loops nest over {MAX_NESTING} deep"));
+        }
+        scopes.depth += 1;
+        Ok(OnDrop(|| self.0.scopes.lock().depth -= 1))
     }
 
     /// Runs `build` in a new scope. One that has a name refuses to be nested.

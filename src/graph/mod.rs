@@ -1,6 +1,7 @@
 //! Building graphs of operators.
 
 mod annotations;
+mod control;
 mod eager;
 mod external;
 mod functions;
@@ -15,11 +16,13 @@ mod quantization;
 mod rank;
 mod reductions;
 mod scalars;
+mod search;
 mod spatial;
 mod state;
 mod sublinear;
 
 pub use annotations::Origin;
+pub use control::Iteration;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -30,6 +33,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use annotations::Scopes;
 use parking_lot::Mutex;
 pub use scalars::{Scalar, VarOps, VarOrScalar};
+pub use search::Distinct;
 
 use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure, unsupported};
@@ -230,7 +234,15 @@ impl Graph {
             return Err(unsupported!("a graph has at most {MAX_OPERATORS} operators"));
         }
         let (given, inputs) = (inputs, Vec::from_iter(inputs.iter().map(|input| input.id)));
-        let types = program.static_types(&*operator, &inputs);
+        let is_in_region = self.0.scopes.lock().depth > 0;
+        if is_in_region && operator.has_effects() {
+            return Err(unsupported!("{name} runs once in each run, so not in a branch or a loop"));
+        }
+        let types = match program.static_types(&*operator, &inputs) {
+            // Exporters guard what would fail with a branch on its shape.
+            Err(_) if is_in_region => Ok(Vec::new()),
+            types => types,
+        };
         let mut types = types.map_err(|error| error.within(name))?.into_iter();
         let add = |dtype| program.add_value(dtype, types.next().map(Operand::unknown));
         let outputs: Vec<_> = dtypes.into_iter().map(add).collect();
@@ -271,7 +283,6 @@ impl Graph {
         }
         program.keep_dependencies();
         program.keep_needed();
-        program.check_states_decide_no_shape()?;
         Ok(program)
     }
 

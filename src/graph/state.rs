@@ -1,9 +1,9 @@
 //! Values that last from one run to the next.
 
 use super::{Graph, Var};
-use crate::base::error::{Result, ensure, invalid, unsupported};
+use crate::base::error::{Result, ensure, invalid};
 use crate::base::tensor::Tensor;
-use crate::ir::{Operand, Program, State};
+use crate::ir::{Operand, State};
 use crate::ops::ReplaceSlice;
 
 impl Graph {
@@ -75,16 +75,5 @@ impl Var {
         let index = states.binary_search_by_key(&self.id, |state| state.value);
         let index = index.map_err(|_| invalid!("only a state can be assigned to"))?;
         Ok((index, states[index].clone()))
-    }
-}
-
-impl Program {
-    /// Planning would have to wait for the device to learn such a shape.
-    pub(super) fn check_states_decide_no_shape(&self) -> Result<()> {
-        let decides = if self.states.is_empty() { Vec::new() } else { self.decides_shapes() };
-        match self.states.iter().find(|state| decides[state.value]) {
-            Some(it) => Err(unsupported!("a shape cannot depend on the state {:?}", it.name)),
-            None => Ok(()),
-        }
     }
 }

@@ -28,7 +28,8 @@ pub use options::{GraphOpt, Options, SeqOpt};
 pub(crate) use packed::{Encoding, Format, Packed, Scaling};
 pub(crate) use program::{Node, Program, Value, ValueId};
 pub(crate) use shape_table::{
-    Corrections, EntryId, InputKey, Prediction, ShapeEntry, ShapeStep, ShapeTable, Typed,
+    Corrections, EntryId, Guard, InputKey, Prediction, ShapeCheck, ShapeEntry, ShapeStep,
+    ShapeTable, Typed,
 };
 pub(crate) use site::{Site, SiteId};
 pub(crate) use spelling::{Attribute, Source, Spelling};

@@ -46,7 +46,7 @@ impl Operand {
         if self.ty.len() > MAX_LIST {
             return Err(unsupported!("{} is too long a list; the limit is {MAX_LIST}", self.ty));
         }
-        let unknown = || unsupported!("a shape cannot depend on what a kernel computes");
+        let unknown = || unsupported!("a shape depends on a value that only a run computes");
         self.value.as_ref().ok_or_else(unknown)
     }
 

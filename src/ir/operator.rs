@@ -75,7 +75,7 @@ impl dyn Operator {
 
     /// Whether it may be computed ahead of time, on the host, when its inputs are known.
     pub fn is_foldable(&self) -> bool {
-        !matches!(self.kind(), Kind::Opaque | Kind::Effectful)
+        !matches!(self.kind(), Kind::Opaque | Kind::Effectful | Kind::Control)
     }
 }
 
@@ -115,6 +115,9 @@ pub(crate) enum Kind {
     /// It does more than give its outputs. If the graph as built needs it, it runs exactly once in
     /// each run and at no other time: it is never folded, dropped or repeated.
     Effectful,
+    /// It starts or ends a branch or a loop, and is gone before anything is planned. Its shape
+    /// rule gives only ranks, for saving.
+    Control,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{
-    EntryId, InputInfo, Operand, Operator, Options, Precision, Role, ShapeTable, Site, SiteId,
-    State, Tuning, infer,
+    EntryId, InputInfo, Kind, Operand, Operator, Options, Precision, Role, ShapeTable, Site,
+    SiteId, State, Tuning, infer,
 };
 use crate::base::dtype::DType;
 use crate::base::error::Result;
@@ -107,6 +107,9 @@ impl Program {
         operator: &dyn Operator,
         inputs: &[ValueId],
     ) -> Result<Vec<TensorType>> {
+        if operator.kind() == Kind::Control {
+            return Ok(Vec::new());
+        }
         let known = |(index, &id): (usize, &ValueId)| {
             let needs_value = operator.role(index) == Role::Parameter;
             self.values[id].known.clone().filter(|it| it.value.is_some() || !needs_value)
@@ -172,11 +175,16 @@ impl Program {
         counts
     }
 
-    /// For each value, whether the host needs its elements: some shape depends on them.
+    /// For each value, whether the host needs its elements: some shape or branch depends on them.
     pub fn decides_shapes(&self) -> Vec<bool> {
+        self.decides_shapes_through(&|_| true)
+    }
+
+    /// The same, if the host computes only the operators whose indices are `on_host`.
+    pub fn decides_shapes_through(&self, on_host: &dyn Fn(usize) -> bool) -> Vec<bool> {
         let mut needed = vec![false; self.values.len()];
-        for node in self.nodes.iter().rev() {
-            let is_needed = node.outputs.iter().any(|&id| needed[id]);
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            let is_needed = on_host(index) && node.outputs.iter().any(|&id| needed[id]);
             for (id, role) in node.roles() {
                 needed[id] |= role == Role::Parameter || (is_needed && role == Role::Data);
             }

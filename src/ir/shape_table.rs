@@ -24,7 +24,7 @@ pub(crate) struct ShapeTable {
     /// Each input that has an entry, by its number.
     pub inputs: Vec<(usize, Prediction)>,
     /// In the order of the program.
-    pub steps: Vec<ShapeStep>,
+    pub checks: Vec<ShapeCheck>,
     /// What the table was made with.
     pub corrections: Corrections,
 }
@@ -43,6 +43,30 @@ pub(crate) struct ShapeEntry {
 pub(crate) enum Typed {
     Fixed(Operand),
     Varying(EntryId),
+}
+
+/// What is worked out for each run, before it is planned.
+pub(crate) enum ShapeCheck {
+    Step(ShapeStep),
+    Guard(Guard),
+}
+
+/// The prediction of a branch's condition, which the host knows before the run.
+pub(crate) struct Guard {
+    pub label: Arc<str>,
+    pub value: ValueId,
+    pub condition: Typed,
+    pub holds: bool,
+}
+
+impl ShapeTable {
+    /// Each condition, and what is predicted of it.
+    pub fn guards(&self) -> impl Iterator<Item = (ValueId, bool)> {
+        self.checks.iter().filter_map(|check| match check {
+            ShapeCheck::Guard(guard) => Some((guard.value, guard.holds)),
+            ShapeCheck::Step(_) => None,
+        })
+    }
 }
 
 /// An operator whose rule is applied to each run's sizes. It made an assumption, or left a size
@@ -72,7 +96,9 @@ pub(crate) struct Corrections {
     pub sizes: HashMap<(ValueId, usize), Option<usize>>,
     /// The rank that an input of unknown rank has had. None for a value whose rank is not to be trusted.
     pub ranks: HashMap<ValueId, Option<usize>>,
-    /// How often the program has been compiled again.
+    /// What each branch's condition was the last time that it was not as predicted.
+    pub branches: HashMap<ValueId, bool>,
+    /// How often the program has been compiled again for a shape.
     pub rounds: usize,
 }
 

@@ -9,6 +9,8 @@ pub(crate) struct Spelling {
     pub op_type: &'static str,
     pub inputs: Vec<Source>,
     pub attributes: Vec<(&'static str, Attribute)>,
+    /// Whether the node has one more output, before the operator's.
+    pub skips_first_output: bool,
 }
 
 /// What a node takes as one of its inputs.
@@ -38,7 +40,7 @@ impl Spelling {
     pub const OWN_DOMAIN: &str = "compnode";
 
     pub fn new(op_type: &'static str, inputs: Vec<Source>) -> Self {
-        Self { domain: "", op_type, inputs, attributes: Vec::new() }
+        Self { domain: "", op_type, inputs, attributes: Vec::new(), skips_first_output: false }
     }
 
     /// Leaves out the optional input at `index`, so that the later ones move up by one.

@@ -22,8 +22,8 @@ pub(crate) use table::Lazy;
 
 use crate::backend::{Executes, Properties};
 use crate::ir::Operator;
-use crate::ops::KernelCall;
 use crate::ops::external::Extern;
+use crate::ops::{KernelCall, Suppression, Unique};
 
 /// Whether a device can run an operator. If not, the host stands in for it.
 pub(crate) fn has_code_for(operator: &dyn Operator, device: &Properties) -> bool {
@@ -34,7 +34,10 @@ pub(crate) fn has_code_for(operator: &dyn Operator, device: &Properties) -> bool
     }
     match device.executes {
         Executes::HostTasks => true,
-        Executes::Kernels => !operator.is::<Extern>(),
+        // The latter two are sequential by nature, and run once on few elements.
+        Executes::Kernels => {
+            !(operator.is::<Extern>() || operator.is::<Suppression>() || operator.is::<Unique>())
+        }
         Executes::Binaries(device_type) => {
             operator.is_free()
                 || operator

@@ -20,6 +20,7 @@ mod memory;
 mod native_kernels;
 mod pending;
 mod pool;
+mod promise;
 mod registry;
 mod resolve;
 #[cfg(all(test, shuttle))]

@@ -5,6 +5,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use parking_lot::Mutex;
+
 use super::{ErrorSlot, Marker};
 use crate::base::error::{Result, invalid};
 
@@ -22,14 +24,25 @@ use crate::base::error::{Result, invalid};
 /// ```
 #[must_use = "the work is queued, but its result and its error are seen only by waiting"]
 pub struct Pending<T> {
-    /// The value is the work's destination, and stays unseen until the marker has fired.
-    state: Option<Result<(Marker, T, Arc<ErrorSlot>)>>,
+    /// The value stays unseen until the marker has fired.
+    state: Option<Result<(Marker, Value<T>, Arc<ErrorSlot>)>>,
+}
+
+enum Value<T> {
+    /// What the work writes to.
+    Destination(T),
+    /// Where a [`Promise`](super::promise::Promise) leaves it.
+    Later(Arc<Mutex<Option<T>>>),
 }
 
 impl<T> Pending<T> {
     /// The slot is told when a failure that it holds has reached the user.
     pub(super) fn new(state: Result<(Marker, T, Arc<ErrorSlot>)>) -> Self {
-        Self { state: Some(state) }
+        Self { state: Some(state.map(|(end, value, slot)| (end, Value::Destination(value), slot))) }
+    }
+
+    pub(super) fn later(end: Marker, value: Arc<Mutex<Option<T>>>, slot: Arc<ErrorSlot>) -> Self {
+        Self { state: Some(Ok((end, Value::Later(value), slot))) }
     }
 
     /// Unwraps work that may have failed before it was queued.
@@ -65,9 +78,10 @@ impl<T> Future for Pending<T> {
         }
         let taken = || Err(invalid!("the result was already taken"));
         let (marker, value, slot) = self.state.take().unwrap_or_else(taken)?;
-        Poll::Ready(match marker.failure() {
-            None => Ok(value),
-            Some(failure) => {
+        Poll::Ready(match (marker.failure(), value) {
+            (None, Value::Destination(value)) => Ok(value),
+            (None, Value::Later(value)) => Ok(value.lock().take().expect("the promise was kept")),
+            (Some(failure), _) => {
                 slot.acknowledge(failure);
                 Err((**failure).clone())
             }

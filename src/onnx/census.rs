@@ -9,7 +9,6 @@ pub(super) enum Holder {
     Model,
     Function,
     Graph,
-    Subgraph,
     Node,
     Attribute,
     Tensor,
@@ -24,14 +23,13 @@ impl Holder {
     /// What its field `tag` is, as in [`proto`](super::proto).
     fn field(self, tag: u64) -> Option<Self> {
         Some(match (self, tag) {
-            (Self::Model, 7) => Self::Graph,
+            (Self::Model, 7) | (Self::Attribute, 6) => Self::Graph,
             (Self::Model, 25) => Self::Function,
-            (Self::Graph | Self::Subgraph, 1) | (Self::Function, 7) => Self::Node,
+            (Self::Graph, 1) | (Self::Function, 7) => Self::Node,
             (Self::Graph | Self::Attribute, 5) | (Self::SparseTensor, 1) => Self::Tensor,
             (Self::Graph, 15) => Self::SparseTensor,
             (Self::Graph, 11..=13) => Self::ValueInfo,
             (Self::Node, 5) | (Self::Function, 11) => Self::Attribute,
-            (Self::Attribute, 6) => Self::Subgraph,
             (Self::ValueInfo, 2) => Self::Type,
             (Self::Type, 1) => Self::TensorType,
             (Self::TensorType, 2) => Self::Shape,

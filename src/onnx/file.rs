@@ -95,24 +95,27 @@ impl OnnxFile {
 
     /// Each with its name. One in an attribute goes by that of its node's output.
     fn external_tensors(&mut self) -> Vec<(String, &mut proto::Tensor)> {
-        let mut tensors = Vec::new();
-        let Some(graph) = &mut self.0.graph else { return tensors };
         let is_external = |tensor: &&mut proto::Tensor| tensor.data_location == proto::EXTERNAL;
-        for tensor in graph.initializers.iter_mut().filter(is_external) {
-            tensors.push((tensor.name.clone(), tensor));
-        }
-        let (mut nodes, mut defaults) = (Vec::from_iter(&mut graph.nodes), Vec::new());
+        let mut graphs = Vec::from_iter(&mut self.0.graph);
+        let (mut tensors, mut nodes, mut attributes) = (Vec::new(), Vec::new(), Vec::new());
         for function in &mut self.0.functions {
             nodes.extend(&mut function.nodes);
-            defaults.extend(&mut function.defaults);
+            attributes.extend(function.defaults.iter_mut().map(|it| (it.name.clone(), it)));
         }
-        for proto::Attribute { name, tensor, .. } in defaults {
-            tensors.extend(tensor.as_deref_mut().filter(is_external).map(|it| (name.clone(), it)));
-        }
-        for node in nodes {
-            let held = node.attributes.iter_mut().filter_map(|it| it.tensor.as_deref_mut());
-            for tensor in held.filter(is_external) {
-                tensors.push((listed(&node.outputs), tensor));
+        while !(graphs.is_empty() && nodes.is_empty() && attributes.is_empty()) {
+            for graph in graphs.drain(..) {
+                let external = graph.initializers.iter_mut().filter(is_external);
+                tensors.extend(external.map(|it| (it.name.clone(), it)));
+                nodes.extend(&mut graph.nodes);
+            }
+            for proto::Node { outputs, attributes: own, .. } in nodes.drain(..) {
+                let holders =
+                    own.iter_mut().filter(|it| it.tensor.is_some() || it.subgraph.is_some());
+                attributes.extend(holders.map(|it| (listed(&*outputs), it)));
+            }
+            for (name, proto::Attribute { tensor, subgraph, .. }) in attributes.drain(..) {
+                tensors.extend(tensor.as_deref_mut().filter(is_external).map(|it| (name, it)));
+                graphs.extend(subgraph.as_deref_mut());
             }
         }
         tensors

@@ -57,7 +57,7 @@ impl Float64s {
     ) -> Self {
         let mut needed = HashMap::new();
         outputs.iter().for_each(|it| _ = needed.insert(it.name.clone(), StandIn::Exact));
-        for Operation { node, .. } in operations.iter().rev() {
+        for Operation { node, .. } in operations.iter().flat_map(Operation::with_nested).rev() {
             let ([input, others @ ..], [output, ..]) = (&*node.inputs, &*node.outputs) else {
                 continue;
             };

@@ -6,7 +6,7 @@ use super::inline::{self, Operation};
 use super::scope::{self, Scope};
 use super::state::{self, STATE};
 use super::support::{self, NEWEST_OPSET};
-use super::{Model, order, proto};
+use super::{Model, proto};
 use crate::base::error::{Result, ensure, invalid, unsupported};
 use crate::base::limits::MAX_OPERATORS;
 use crate::graph::{Graph, Var};
@@ -79,11 +79,11 @@ fn drop_repeats(body: &mut proto::Graph) {
 /// Takes a graph's nodes, with functions inlined and in the order of execution. Fails before any
 /// weight is decoded if the model needs operators that are missing.
 fn operations(body: &mut proto::Graph, model: &proto::Model) -> Result<Vec<Operation>> {
-    let (count, nodes) = (body.nodes.len(), std::mem::take(&mut body.nodes));
+    let count = body.nodes.len();
     if count > MAX_OPERATORS {
         return Err(unsupported!("the model has {count} nodes; the limit is {MAX_OPERATORS}"));
     }
-    let operations = order::sort(inline::inline(nodes, &model.opsets, &model.functions)?)?;
+    let operations = inline::inline(body, &model.opsets, &model.functions)?;
     let kept = model.metadata.iter().filter_map(|entry| entry.key.strip_prefix(KEEP));
     support::check(&operations, body.outputs.iter().map(|it| &*it.name).chain(kept).collect())?;
     if let Some(opset) = inline::version(&model.opsets, "").filter(|&it| it > NEWEST_OPSET) {

@@ -1,9 +1,10 @@
 //! Replacing each call of a model's local functions with a copy of the function's body.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::proto::{self, canonical};
-use super::support;
+use super::subgraph::{self, Subgraph};
+use super::{order, support};
 use crate::base::error::{Result, ensure, unsupported};
 use crate::base::limits::{MAX_FUNCTION_DEPTH, MAX_INLINED_BYTES, MAX_OPERATORS};
 
@@ -12,13 +13,29 @@ pub(super) struct Operation {
     pub node: proto::Node,
     /// The version of its domain, as its own function or else the model imports it.
     pub opset: Option<i64>,
-    /// The operations of its subgraphs, at any depth.
-    pub nested: Vec<Operation>,
+    /// What were its attributes of that kind.
+    pub subgraphs: Vec<Subgraph>,
 }
 
-/// The operations that `nodes` amount to.
+impl Operation {
+    /// It, and then those in its subgraphs at any depth, in order.
+    pub fn with_nested(&self) -> Vec<&Self> {
+        let nested = self.subgraphs.iter().flat_map(|it| &it.operations);
+        [self].into_iter().chain(nested.flat_map(Self::with_nested)).collect()
+    }
+
+    /// The names that it and its subgraphs read.
+    pub fn reads(&self) -> impl Iterator<Item = &String> {
+        self.with_nested().into_iter().flat_map(|it| {
+            it.node.inputs.iter().chain(it.subgraphs.iter().flat_map(|it| &it.outputs))
+        })
+    }
+}
+
+/// Takes a graph's nodes, and gives the operations that they amount to. The graph gains what its
+/// subgraphs say of their values.
 pub(super) fn inline(
-    nodes: Vec<proto::Node>,
+    graph: &mut proto::Graph,
     opsets: &[proto::Opset],
     functions: &[proto::Function],
 ) -> Result<Vec<Operation>> {
@@ -26,7 +43,12 @@ pub(super) fn inline(
     // One copy of each function's constants is no more than the file holds.
     let attributes = functions.iter().flat_map(|it| &it.nodes).flat_map(|it| &it.attributes);
     let budget = attributes.map(attribute_bytes).fold(MAX_INLINED_BYTES, usize::saturating_add);
+    let called = functions.iter().flat_map(|it| &it.nodes);
+    let mut attributes = graph.nodes.iter().chain(called).flat_map(|it| &it.attributes);
+    let has_subgraphs = attributes.any(|it| it.subgraph.is_some());
     let mut inliner = Inliner {
+        names: subgraph::defined(graph).filter(|_| has_subgraphs).cloned().collect(),
+        infos: &mut graph.value_infos,
         functions,
         indices: keys.zip(0..).collect(),
         opsets,
@@ -34,9 +56,7 @@ pub(super) fn inline(
         nodes: 0,
         budget: Budget(budget),
     };
-    let mut operations = Vec::new();
-    nodes.into_iter().try_for_each(|node| inliner.add(node, 0, &mut operations))?;
-    Ok(operations)
+    inliner.add_all(std::mem::take(&mut graph.nodes), 0)
 }
 
 struct Inliner<'a> {
@@ -49,9 +69,41 @@ struct Inliner<'a> {
     /// How many nodes have been met so far, calls included.
     nodes: usize,
     budget: Budget,
+    /// Those of the values so far, if there are subgraphs.
+    names: HashSet<String>,
+    infos: &'a mut Vec<proto::ValueInfo>,
 }
 
 impl Inliner<'_> {
+    /// Gives the operations in the order of execution.
+    fn add_all(&mut self, nodes: Vec<proto::Node>, depth: usize) -> Result<Vec<Operation>> {
+        let mut operations = Vec::new();
+        nodes.into_iter().try_for_each(|node| self.add(node, depth, &mut operations))?;
+        order::sort(operations)
+    }
+
+    fn add_subgraph(
+        &mut self,
+        attribute: String,
+        mut graph: proto::Graph,
+        depth: usize,
+    ) -> Result<Subgraph> {
+        subgraph::set_apart(&mut graph, &mut self.names);
+        let proto::Graph { nodes, initializers, inputs, outputs, value_infos, sparse_initializers } =
+            graph;
+        let names = |infos: &[proto::ValueInfo]| infos.iter().map(|it| it.name.clone()).collect();
+        let subgraph = Subgraph {
+            attribute,
+            inputs: names(&inputs),
+            outputs: names(&outputs),
+            initializers,
+            sparse_initializers,
+            operations: self.add_all(nodes, depth)?,
+        };
+        self.infos.extend(inputs.into_iter().chain(outputs).chain(value_infos));
+        Ok(subgraph)
+    }
+
     /// `depth` counts the calls and subgraphs around the node.
     fn add(&mut self, mut node: proto::Node, depth: usize, to: &mut Vec<Operation>) -> Result<()> {
         check_depth(depth)?;
@@ -62,17 +114,18 @@ impl Inliner<'_> {
             ));
         }
         let function = self.indices.get(&[canonical(&node.domain), &node.op_type, &node.overload]);
-        if let Some(&index) = function.filter(|_| support::built_in(&node).is_none()) {
+        if let Some(&index) = function.filter(|_| !support::is_built_in(&node)) {
             return self.call(index, &node, depth, to);
         }
-        let mut nested = Vec::new();
-        for subgraph in node.attributes.iter_mut().filter_map(|it| it.subgraph.take()) {
-            subgraph.nodes.into_iter().try_for_each(|it| self.add(it, depth + 1, &mut nested))?;
+        let mut subgraphs = Vec::new();
+        for attribute in node.attributes.extract_if(.., |it| it.subgraph.is_some()) {
+            let graph = *attribute.subgraph.unwrap_or_default();
+            subgraphs.push(self.add_subgraph(attribute.name, graph, depth + 1)?);
         }
         let caller = self.callers.last().map(|&index| &self.functions[index]);
         let own = caller.and_then(|function| version(&function.opsets, &node.domain));
         let opset = own.or_else(|| version(self.opsets, &node.domain));
-        to.push(Operation { node, opset, nested });
+        to.push(Operation { node, opset, subgraphs });
         Ok(())
     }
 
@@ -95,7 +148,7 @@ impl Inliner<'_> {
         }
         self.callers.pop();
         let opset = Some(support::NEWEST_OPSET);
-        to.extend(copies.into_iter().map(|node| Operation { node, opset, nested: Vec::new() }));
+        to.extend(copies.into_iter().map(|node| Operation { node, opset, subgraphs: Vec::new() }));
         Ok(())
     }
 }
@@ -162,12 +215,7 @@ impl<'a> Bindings<'a> {
         let texts = [&node.name, &node.op_type, &node.domain, &node.overload];
         budget.spend(size_of::<Operation>() + texts.map(String::len).iter().sum::<usize>())?;
         for name in node.inputs.iter_mut().chain(&mut node.outputs) {
-            match self.values.get(&**name) {
-                Some(&actual) => *name = actual.into(),
-                None if name.is_empty() => {}
-                None => name.insert_str(0, &self.prefix),
-            }
-            budget.spend(size_of::<String>() + name.len())?;
+            self.rename(name, budget)?;
         }
         for mut attribute in std::mem::take(&mut node.attributes) {
             budget.spend(attribute_bytes(&attribute))?;
@@ -177,12 +225,22 @@ impl<'a> Bindings<'a> {
                 budget.spend(attribute_bytes(given))?;
                 attribute = proto::Attribute { name: attribute.name, ..given.clone() };
             }
-            for inner in attribute.subgraph.iter_mut().flat_map(|it| &mut it.nodes) {
-                self.apply(inner, depth + 1, budget)?;
+            if let Some(graph) = &mut attribute.subgraph {
+                subgraph::listed_names(graph).try_for_each(|name| self.rename(name, budget))?;
+                graph.nodes.iter_mut().try_for_each(|it| self.apply(it, depth + 1, budget))?;
             }
             node.attributes.push(attribute);
         }
         Ok(())
+    }
+
+    fn rename(&self, name: &mut String, budget: &mut Budget) -> Result<()> {
+        match self.values.get(&**name) {
+            Some(&actual) => *name = actual.into(),
+            None if name.is_empty() => {}
+            None => name.insert_str(0, &self.prefix),
+        }
+        budget.spend(size_of::<String>() + name.len())
     }
 }
 
@@ -206,7 +264,7 @@ impl Budget {
     }
 }
 
-/// The memory of a copy, apart from its subgraph.
+/// The memory of a copy, apart from its subgraph's nodes.
 fn attribute_bytes(attribute: &proto::Attribute) -> usize {
     let proto::Attribute { name, reference, string, floats, ints, strings, tensor, .. } = attribute;
     size_of_val(attribute)
@@ -214,6 +272,24 @@ fn attribute_bytes(attribute: &proto::Attribute) -> usize {
         + (size_of_val(&**floats) + size_of_val(&**ints))
         + strings_bytes(strings)
         + tensor.as_deref().map_or(0, tensor_bytes)
+        + attribute.subgraph.as_deref().map_or(0, graph_bytes)
+}
+
+fn graph_bytes(graph: &proto::Graph) -> usize {
+    let sparse = graph.sparse_initializers.iter().flat_map(|it| &it.values);
+    let info_bytes = |info: &proto::ValueInfo| {
+        let dims = info.tensor_type().into_iter().flat_map(|it| &it.shape).flat_map(|it| &it.dims);
+        size_of_val(info) + dims.map(|it| size_of_val(it) + it.name.len()).sum::<usize>()
+    };
+    let infos = graph.inputs.iter().chain(&graph.outputs).chain(&graph.value_infos);
+    size_of_val(&*graph.sparse_initializers)
+        + graph
+            .initializers
+            .iter()
+            .chain(sparse)
+            .map(tensor_bytes)
+            .chain(infos.map(info_bytes))
+            .sum::<usize>()
 }
 
 fn tensor_bytes(tensor: &proto::Tensor) -> usize {

@@ -1,6 +1,7 @@
 //! Loading and saving ONNX models.
 
 mod census;
+mod control;
 mod export;
 mod external_data;
 mod file;
@@ -21,6 +22,7 @@ mod reader;
 mod save;
 mod scope;
 mod state;
+mod subgraph;
 mod support;
 #[cfg(all(test, not(target_family = "wasm")))]
 mod table;

@@ -63,8 +63,9 @@ impl Model {
     /// The names of the operators that a model may use. Those of other domains than ONNX's come
     /// last, as `com.microsoft::Name` and `compnode::Name`.
     pub fn operators() -> impl Iterator<Item = &'static str> {
+        let control = super::control::OPERATORS.iter().map(|row| row.0);
         let rows = super::operators::OPERATORS.iter().chain(super::operators::MICROSOFT);
-        rows.map(|row| row.0).chain(["compnode::Extern", "compnode::Kernel"])
+        control.chain(rows.map(|row| row.0)).chain(["compnode::Extern", "compnode::Kernel"])
     }
 
     /// The files that [`from_onnx_file`](Self::from_onnx_file) read: the model's, and then those of

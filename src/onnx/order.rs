@@ -39,7 +39,7 @@ fn topological_order(nodes: &[Operation]) -> Result<Vec<usize>> {
     for root in 0..nodes.len() {
         let Visit::Pending = visits[root] else { continue };
         visits[root] = Visit::Open;
-        let mut stack = vec![(root, nodes[root].node.inputs.iter())];
+        let mut stack = vec![(root, nodes[root].reads())];
         while let Some((index, inputs)) = stack.last_mut() {
             let Some(name) = inputs.next() else {
                 visits[*index] = Visit::Done;
@@ -51,7 +51,7 @@ fn topological_order(nodes: &[Operation]) -> Result<Vec<usize>> {
             match visits[producer] {
                 Visit::Pending => {
                     visits[producer] = Visit::Open;
-                    stack.push((producer, nodes[producer].node.inputs.iter()));
+                    stack.push((producer, nodes[producer].reads()));
                 }
                 Visit::Open => return Err(invalid!("the value {name:?} depends on itself")),
                 Visit::Done => {}

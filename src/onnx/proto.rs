@@ -12,6 +12,7 @@ pub(crate) enum Kind {
     Int = 2,
     String = 3,
     Tensor = 4,
+    Graph = 5,
     Floats = 6,
     Ints = 7,
     Strings = 8,
@@ -68,7 +69,7 @@ pub(crate) struct Opset {
     pub version: i64,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(crate) struct Graph {
     #[prost(message, repeated, tag = "1")]
     pub nodes: Vec<Node>,
@@ -85,17 +86,10 @@ pub(crate) struct Graph {
 }
 
 /// None is supported, so only the part that has its name is read.
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(crate) struct SparseTensor {
     #[prost(message, optional, tag = "1")]
     pub values: Option<Tensor>,
-}
-
-/// A graph within an attribute. None is run, so only its operators are read, to be listed.
-#[derive(Clone, Message)]
-pub(crate) struct Subgraph {
-    #[prost(message, repeated, tag = "1")]
-    pub nodes: Vec<Node>,
 }
 
 #[derive(Clone, Message)]
@@ -129,7 +123,7 @@ pub(crate) struct Attribute {
     #[prost(message, optional, boxed, tag = "5")]
     pub tensor: Option<Box<Tensor>>,
     #[prost(message, optional, boxed, tag = "6")]
-    pub subgraph: Option<Box<Subgraph>>,
+    pub subgraph: Option<Box<Graph>>,
     #[prost(float, repeated, tag = "7")]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
@@ -171,7 +165,7 @@ pub(crate) struct Tensor {
     pub data_location: i32,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(crate) struct ValueInfo {
     #[prost(string, tag = "1")]
     pub name: String,
@@ -179,13 +173,13 @@ pub(crate) struct ValueInfo {
     pub ty: Option<Type>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(crate) struct Type {
     #[prost(message, optional, tag = "1")]
     pub tensor: Option<TensorType>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(crate) struct TensorType {
     #[prost(int32, tag = "1")]
     pub data_type: i32,
@@ -193,13 +187,13 @@ pub(crate) struct TensorType {
     pub shape: Option<Shape>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(crate) struct Shape {
     #[prost(message, repeated, tag = "1")]
     pub dims: Vec<Dim>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(crate) struct Dim {
     #[prost(int64, optional, tag = "1")]
     pub size: Option<i64>,
@@ -219,6 +213,7 @@ impl Kind {
             Self::Int => "an integer",
             Self::String => "a string",
             Self::Tensor => "a tensor",
+            Self::Graph => "a graph",
             Self::Floats => "a list of floats",
             Self::Ints => "a list of integers",
             Self::Strings => "a list of strings",

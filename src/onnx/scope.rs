@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::float64::Float64s;
 use super::inline::Operation;
 use super::node::Node;
-use super::operators::Importer;
+use super::subgraph::Subgraph;
+use super::support::Import;
 use super::{proto, support, tensor};
 use crate::base::error::{Error, Result, ensure, invalid, unsupported};
 use crate::graph::{Graph, Var};
@@ -100,7 +101,7 @@ impl<'a> Scope<'a> {
 
     pub fn add_operation(&mut self, operation: Operation) -> Result<()> {
         let importer = support::importer(&operation);
-        let mut node = operation.node;
+        let Operation { mut node, subgraphs, .. } = operation;
         let name = Some(&node.name).filter(|name| !name.is_empty()).or(node.outputs.first());
         let label = format!("{} {:?}", node.op_type, name.map_or("", String::as_str));
         let reason = match (node.inputs.iter().find_map(|it| self.refused.get(it)), importer) {
@@ -108,7 +109,8 @@ impl<'a> Scope<'a> {
             (None, Err(reason)) => Arc::new(reason),
             (None, Ok((importer, opset))) => {
                 let graph = self.graph.clone();
-                let added = graph.with_label(&label, || self.build(&mut node, importer, opset));
+                let added =
+                    graph.with_label(&label, || self.build(&mut node, subgraphs, importer, opset));
                 match added.map_err(|error| error.within(label)) {
                     Err(reason @ Error::Unsupported(_)) => Arc::new(reason),
                     added => return added,
@@ -119,13 +121,49 @@ impl<'a> Scope<'a> {
         names.try_for_each(|name| self.define(name, Err(reason.clone())))
     }
 
+    /// Adds the operators of a subgraph that is given these `arguments`, and gives its outputs.
+    pub fn add_subgraph(&mut self, subgraph: Subgraph, arguments: &[Var]) -> Result<Vec<Var>> {
+        let Subgraph { attribute, mut inputs, outputs, initializers, operations, .. } = subgraph;
+        initializers.into_iter().try_for_each(|it| self.add_initializer(it, false))?;
+        subgraph
+            .sparse_initializers
+            .into_iter()
+            .try_for_each(|it| self.add_sparse_initializer(it))?;
+        // Old files list their initializers as inputs too.
+        inputs.retain(|name| !self.contains(name));
+        let counts = (inputs.len(), arguments.len());
+        ensure!(counts.0 == counts.1, "{attribute:?} has {} inputs, not {}", counts.0, counts.1);
+        inputs
+            .into_iter()
+            .zip(arguments)
+            .try_for_each(|(name, it)| self.define(name, Ok(it.clone())))?;
+        operations.into_iter().try_for_each(|it| self.add_operation(it))?;
+        let output = |name: &String| match self.float64s.contains(name) {
+            true => Err(unsupported!("{attribute:?} gives {name:?}, which is a float64")),
+            false => self.find(name),
+        };
+        outputs.iter().map(output).collect()
+    }
+
+    /// What the model says of these values' dimensions.
+    pub fn declared_dims(&self, names: &[String]) -> Vec<Option<Vec<Dim>>> {
+        names.iter().map(|name| dims(self.types.get(&**name)?)).collect()
+    }
+
     /// Defines the node's results. An empty name leaves an optional input or output out.
-    fn build(&mut self, source: &mut proto::Node, importer: Importer, opset: i64) -> Result<()> {
+    fn build(
+        &mut self,
+        source: &mut proto::Node,
+        subgraphs: Vec<Subgraph>,
+        importer: Import,
+        opset: i64,
+    ) -> Result<()> {
         let input = |name: &String| (!name.is_empty()).then(|| self.find(name)).transpose();
         let types =
             |names: &[String]| names.iter().map(|name| self.types.get(&**name).copied()).collect();
+        let graph = self.graph.clone();
         let mut node = Node {
-            graph: &self.graph,
+            graph: &graph,
             opset,
             inputs: source.inputs.iter().map(input).collect::<Result<_>>()?,
             attributes: std::mem::take(&mut source.attributes),
@@ -134,9 +172,13 @@ impl<'a> Scope<'a> {
             further_outputs: Vec::new(),
         };
         let stand_in = self.float64s.adapt(source, &mut node)?;
-        let first = importer(&mut node)?;
+        let mut results = match (importer, subgraphs.first()) {
+            (Import::WithSubgraphs(importer), _) => importer(&mut node, self, subgraphs)?,
+            (Import::Plain(importer), None) => vec![importer(&mut node)?],
+            (Import::Plain(_), Some(it)) => return Err(it.refusal()),
+        };
         node.finish()?;
-        let results = Vec::from_iter([first].into_iter().chain(node.further_outputs));
+        results.extend(node.further_outputs);
         if source.outputs.iter().skip(results.len()).any(|name| !name.is_empty()) {
             return Err(unsupported!("only the first output is supported"));
         }

@@ -5,15 +5,33 @@ use std::collections::BTreeSet;
 use super::inline::Operation;
 use super::operators::{Importer, MICROSOFT, OPERATORS};
 use super::proto::{self, canonical};
-use super::{kernel, order, plugin};
+use super::{control, kernel, order, plugin};
 use crate::base::error::{Result, invalid, listed, unsupported};
 
 /// Before it, operators broadcast by another rule.
 const OLDEST_OPSET: i64 = 7;
 pub(super) const NEWEST_OPSET: i64 = 29;
 
+#[derive(Clone, Copy)]
+pub(super) enum Import {
+    Plain(Importer),
+    WithSubgraphs(control::Importer),
+}
+
+pub(super) fn is_built_in(node: &proto::Node) -> bool {
+    built_in(node).is_some()
+}
+
 /// The importer of a node's operator, whatever its opset.
-pub(super) fn built_in(node: &proto::Node) -> Option<Importer> {
+fn built_in(node: &proto::Node) -> Option<Import> {
+    let is_standard = canonical(&node.domain).is_empty();
+    match control::OPERATORS.iter().find(|row| is_standard && row.0 == node.op_type) {
+        Some(row) => Some(Import::WithSubgraphs(row.1)),
+        None => plain(node).map(Import::Plain),
+    }
+}
+
+fn plain(node: &proto::Node) -> Option<Importer> {
     match (canonical(&node.domain), &*node.op_type) {
         ("", op_type) => OPERATORS.iter().find(|row| row.0 == op_type).map(|row| row.1),
         ("com.microsoft", op_type) => {
@@ -27,7 +45,7 @@ pub(super) fn built_in(node: &proto::Node) -> Option<Importer> {
 }
 
 /// An operation's importer, and its opset.
-pub(super) fn importer(operation: &Operation) -> Result<(Importer, i64)> {
+pub(super) fn importer(operation: &Operation) -> Result<(Import, i64)> {
     let (importer, opset) = look_up(operation)?;
     let missing = || unsupported!("{} is not supported", describe(&operation.node, opset));
     Ok((importer.ok_or_else(missing)?, opset))
@@ -42,15 +60,12 @@ pub(super) fn check<'a>(operations: &'a [Operation], mut wanted: Vec<&'a str>) -
             continue;
         };
         is_needed[index] = true;
-        let mut unvisited = vec![&operations[index]];
-        while let Some(operation) = unvisited.pop() {
+        for operation in operations[index].with_nested() {
             if let (None, opset) = look_up(operation)? {
                 missing.insert(describe(&operation.node, opset));
             }
-            // A subgraph reads the values around it by their names.
-            wanted.extend(operation.node.inputs.iter().map(String::as_str));
-            unvisited.extend(&operation.nested);
         }
+        wanted.extend(operations[index].reads().map(String::as_str));
     }
     match missing.is_empty() {
         true => Ok(()),
@@ -58,7 +73,7 @@ pub(super) fn check<'a>(operations: &'a [Operation], mut wanted: Vec<&'a str>) -
     }
 }
 
-fn look_up(Operation { node, opset, .. }: &Operation) -> Result<(Option<Importer>, i64)> {
+fn look_up(Operation { node, opset, .. }: &Operation) -> Result<(Option<Import>, i64)> {
     let domain = canonical(&node.domain);
     let opset =
         opset.ok_or_else(|| invalid!("the model has no opset for the domain {domain:?}"))?;

@@ -3,6 +3,7 @@
 //! No file here computes anything. The implementations are in `lower/`, by the same families.
 
 mod axes;
+mod control;
 mod custom;
 mod dtypes;
 mod elementwise;
@@ -13,9 +14,11 @@ mod movement;
 mod nn;
 mod quant;
 mod reduce;
+mod search;
 mod spatial;
 
 pub(crate) use axes::*;
+pub(crate) use control::*;
 pub use custom::*;
 pub(crate) use dtypes::*;
 pub(crate) use elementwise::*;
@@ -26,4 +29,5 @@ pub use movement::*;
 pub(crate) use nn::*;
 pub(crate) use quant::*;
 pub(crate) use reduce::*;
+pub(crate) use search::*;
 pub use spatial::*;

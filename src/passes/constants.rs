@@ -24,13 +24,21 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
     let largest = constants.map(Tensor::len).fold(SLACK, usize::saturating_add);
     // Only of the values that are constants, but have been left for the run to compute.
     let mut producers = vec![None; program.values.len()];
+    // What fails in an arm that is not taken is no error, so it is left for a run to find.
+    let defers_errors = program.control_flow().is_some();
     for node in std::mem::take(&mut program.nodes) {
         let weights = Weights::new(program, &producers);
         let Some((mut operands, stored)) = constant_operands(program, weights, &node) else {
             program.nodes.push(node);
             continue;
         };
-        let types = infer(&*node.operator, &operands).map_err(|it| it.within(&node.label))?;
+        let types = match infer(&*node.operator, &operands) {
+            Err(_) if defers_errors => {
+                program.nodes.push(node);
+                continue;
+            }
+            types => types.map_err(|it| it.within(&node.label))?,
+        };
         let read = operands.iter().map(|it| it.ty.len()).fold(SLACK, usize::saturating_add);
         // A matmul reads its weights either way round, so a copy would only take memory.
         let is_needless = node.operator.is::<Transpose>()
@@ -46,9 +54,10 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
                 operand.value = weights.elements(id);
             }
         }
-        if is_wanted && node.can_evaluate(&operands) {
-            let results = evaluate_once(&*node.operator, &node.label, &operands, &types)?;
-            for (&id, result) in node.outputs.iter().zip(results) {
+        let results = (is_wanted && node.can_evaluate(&operands))
+            .then(|| evaluate_once(&*node.operator, &node.label, &operands, &types));
+        if let Some(results) = results.filter(|it| it.is_ok() || !defers_errors) {
+            for (&id, result) in node.outputs.iter().zip(results?) {
                 program.values[id].known = Some(Operand::known(result));
             }
             program.options.log(2, format_args!("{} is computed now", node.label));

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::base::error::Result;
-use crate::ir::{Node, Program};
-use crate::ops::Binary;
+use crate::ir::{Kind, Node, Program};
+use crate::ops::{Binary, Enter};
 
 /// Larger constants are not read: they are equal only if they are the same memory.
 const COMPARED_BYTES: usize = 1024;
@@ -14,7 +14,19 @@ const COMPARED_BYTES: usize = 1024;
 pub(super) fn run(program: &mut Program) -> Result<()> {
     merge_constants(program);
     let mut kept = HashMap::<u64, Vec<usize>>::with_capacity(program.nodes.len());
+    // Where each open branch or loop starts. What is in one may not be computed, so after its end
+    // it cannot stand for anything else.
+    let mut regions = Vec::new();
     program.rewrite(|program, node| {
+        if node.operator.is::<Enter>() {
+            regions.push(program.nodes.len());
+        } else if node.operator.kind() == Kind::Control
+            && let Some(start) = regions.pop()
+        {
+            for hash in program.nodes[start..].iter().filter_map(hash) {
+                kept.entry(hash).or_default().retain(|&index| index < start);
+            }
+        }
         let Some(hash) = hash(node) else { return true };
         let alike = kept.entry(hash).or_default();
         let Some(&index) = alike.iter().find(|&&it| are_equal(&program.nodes[it], node)) else {

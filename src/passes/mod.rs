@@ -11,17 +11,21 @@ mod collectives;
 mod constants;
 mod epilogue;
 mod fuse;
+mod host;
 mod layout;
 mod merge;
 mod order;
 mod pack;
 mod patterns;
 mod placement;
+mod regions;
 mod shapes;
 mod split;
 mod weights;
 mod widen;
 mod winograd;
+
+pub(crate) use regions::Regions;
 
 use crate::base::error::Result;
 use crate::ir::{Corrections, Program};

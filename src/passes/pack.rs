@@ -47,7 +47,7 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
 
 /// The packed forms that the program needs, each with its readers.
 fn choose(program: &Program) -> Vec<(Packing, Vec<Reader>)> {
-    let (producers, decides_shapes) = (program.producers(), program.decides_shapes());
+    let (producers, decides_shapes) = (program.producers(), program.read_by_host());
     // Seeing through operators is a kind of constant folding.
     let producers = if program.options.rewrites() >= 2 { &producers[..] } else { &[] };
     let weights = Weights::new(program, producers);

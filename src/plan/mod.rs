@@ -12,6 +12,7 @@ mod recompute;
 mod report;
 mod schedule;
 mod sizes;
+mod stages;
 mod swap;
 mod tasks;
 mod tighten;
@@ -25,6 +26,7 @@ pub(crate) use binding::{Binding, OutputPlace};
 pub(crate) use capacity::Capacity;
 pub use report::{ArenaBlock, CommandKind, NodeMemory, PlanReport, PlanSummary, PlannedCommand};
 pub(crate) use sizes::{Effort, Sizes, Solution};
+pub(crate) use stages::{Block, Branch, Loop, Piece, Stage, Stages};
 
 use crate::backend::{Executes, Op};
 use crate::base::error::Result;

@@ -28,6 +28,15 @@ pub struct PlanReport {
     pub commands: Vec<PlannedCommand>,
     /// The memory of each node that the sequence uses, its own first.
     pub memory: Vec<NodeMemory>,
+    /// For a graph that runs in stages, how many this leaves out. Only the first can be planned
+    /// from the inputs' shapes; a [trace](crate::Sequence::trace) shows them all.
+    pub later_stages: usize,
+}
+
+impl PlanReport {
+    pub(crate) fn empty(later_stages: usize) -> Self {
+        Self { commands: Vec::new(), memory: Vec::new(), later_stages }
+    }
 }
 
 /// One entry of a [`PlanReport`].
@@ -181,7 +190,7 @@ impl Plan {
             PlannedCommand { kind, label, step, node, is_fallback, segment }
         });
         let memory = program.sites.iter().enumerate().map(|(id, site)| self.memory(id, &site.node));
-        PlanReport { commands: commands.collect(), memory: memory.collect() }
+        PlanReport { commands: commands.collect(), memory: memory.collect(), later_stages: 0 }
     }
 
     fn memory(&self, site: usize, node: &CompNode) -> NodeMemory {

@@ -3,10 +3,11 @@
 use crate::base::error::{Error, Result, unsupported};
 use crate::base::tensor::{Tensor, TensorType};
 use crate::ir::{
-    Corrections, Elements, EntryId, Expr, InputKey, Operand, Prediction, Program, ShapeEntry,
-    ShapeStep, ShapeTable, TensorInfo, Typed, ValueId, infer,
+    Corrections, Elements, EntryId, Expr, Guard, InputKey, Operand, Prediction, Program,
+    ShapeCheck, ShapeEntry, ShapeStep, ShapeTable, TensorInfo, Typed, ValueId, infer,
 };
 use crate::lower::evaluate;
+use crate::ops::If;
 
 /// The most elements that [`Effort::Light`] computes for one value.
 const LIGHT: usize = 1 << 16;
@@ -42,10 +43,13 @@ impl Sizes {
             solver.learn_rank(prediction, &ty);
             solver.observe(prediction, Operand { value, ..Operand::unknown(ty) });
         }
-        for step in &table.steps {
-            if solver.corrections.is_none() {
-                solver.take(step, effort).map_err(|error| on_node(error, program))?;
-            }
+        for check in &table.checks {
+            let outcome = match check {
+                _ if solver.corrections.is_some() => break,
+                ShapeCheck::Step(step) => solver.take(step, effort),
+                ShapeCheck::Guard(guard) => solver.check(guard),
+            };
+            outcome.map_err(|error| on_node(error, program))?;
         }
         if let Some(corrections) = solver.corrections {
             return Ok(Solution::Mispredicted(corrections));
@@ -97,6 +101,15 @@ struct Solver<'a> {
 }
 
 impl Solver<'_> {
+    fn check(&mut self, Guard { label, value, condition, holds }: &Guard) -> Result<()> {
+        let actual = self.operand(condition)?.parameter().and_then(If::holds);
+        if actual.map_err(|error| error.within(label))? != *holds {
+            let corrections = self.corrections.insert(self.table.corrections.clone());
+            corrections.branches.insert(*value, !holds);
+        }
+        Ok(())
+    }
+
     fn take(&mut self, step: &ShapeStep, effort: Effort) -> Result<()> {
         let ShapeStep { operator, label, inputs, outputs, computes } = step;
         let inputs: Vec<_> = inputs.iter().map(|it| self.operand(it)).collect::<Result<_>>()?;

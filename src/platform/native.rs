@@ -139,11 +139,14 @@ pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) 
     })
 }
 
+/// Waits for a future, which a thread always can.
+pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> Option<T> {
+    Some(pollster::block_on(future))
+}
+
 /// Runs futures one after another, on a thread of their own.
-#[cfg(feature = "wgpu")]
 pub(crate) struct TaskChain(super::Worker);
 
-#[cfg(feature = "wgpu")]
 impl TaskChain {
     pub fn new(name: String) -> Self {
         Self(super::Worker::new(name, super::Patience::None))

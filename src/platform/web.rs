@@ -1,6 +1,8 @@
 //! The platform's services in a browser, which has one thread and no process to speak of.
 
 use std::cmp::Ordering;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 
 use crate::base::error::Result;
 
@@ -34,14 +36,20 @@ pub(crate) fn with_deep_stack<T>(work: impl FnOnce() -> Result<T>) -> Result<T> 
     work()
 }
 
+/// A page cannot wait, so this gives nothing unless the future has no need to.
+pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> Option<T> {
+    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(output) => Some(output),
+        Poll::Pending => None,
+    }
+}
+
 /// Runs futures one after another, on the event loop.
-#[cfg(feature = "wgpu")]
 pub(crate) struct TaskChain {
     /// Resolves when the latest task ends.
     last: Option<futures_channel::oneshot::Receiver<()>>,
 }
 
-#[cfg(feature = "wgpu")]
 impl TaskChain {
     pub fn new(_name: String) -> Self {
         Self { last: None }

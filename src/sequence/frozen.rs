@@ -10,7 +10,7 @@ use super::run::recorded::Recorded;
 use super::run::runner::{Delivery, ErrorReporter, Runner};
 use super::run::targets::Target;
 use super::values::Signature;
-use super::{Input, Outputs, PlanInput, PlanSummary, Sequence, recording};
+use super::{Input, Outputs, PlanInput, PlanSummary, Sequence, recording, staged};
 use crate::base::error::{Result, invalid};
 use crate::ir::InputInfo;
 use crate::ir::InputKey;
@@ -72,6 +72,9 @@ impl Sequence {
 
     fn frozen(&self, key: InputKey) -> Result<FrozenSequence> {
         self.runner.check_usable()?;
+        if self.staged.is_some() {
+            return Err(staged::refusal("the sequence cannot be frozen"));
+        }
         recording::check_freezable(&self.program, self.fakes_next)?;
         let (program, sizes) = self.solve(&key, Effort::Any)?;
         let program = &*program;

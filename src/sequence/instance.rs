@@ -104,8 +104,11 @@ impl Instance {
     }
 
     /// For a program that has been specialised again, which has other plans but the same weights.
-    pub fn respecialise(&mut self, records: bool) {
-        *self = Self { memory: self.memory.sibling(), ..Self::new(records) };
+    pub fn respecialised(&self, records: bool) -> Self {
+        Self { memory: self.memory.sibling(), ..Self::new(records) }
+    }
+
+    pub fn discard_stale_weights(&self) {
         self.memory.discard_stale_weights();
     }
 

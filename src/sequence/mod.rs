@@ -13,6 +13,7 @@ mod run;
 mod serving;
 mod shared;
 mod sizes;
+mod staged;
 mod state;
 mod values;
 
@@ -32,6 +33,8 @@ use run::queue::Run;
 pub use run::runner::ErrorReporter;
 use run::runner::{Delivery, Runner};
 use run::targets::Target;
+use sizes::Parked;
+use staged::Staged;
 pub use values::{Input, Outputs, PlanInput, StaticSource};
 
 use crate::base::error::{Result, ensure};
@@ -71,6 +74,10 @@ pub struct Sequence {
     prepared: Option<Arc<Program>>,
     signature: Signature,
     instance: Instance,
+    /// The least recently used first.
+    parked: Vec<Parked>,
+    /// If the program is cut into stages, these run it. It is then never specialised or planned whole.
+    staged: Option<Staged>,
     runner: Runner,
     verifier: Option<Verifier>,
     runs: u64,
@@ -115,6 +122,7 @@ struct Compiled {
     prepared: Option<Arc<Program>>,
     signature: Signature,
     verifier: Option<Verifier>,
+    staged: Option<Staged>,
 }
 
 impl Compiled {
@@ -122,6 +130,15 @@ impl Compiled {
         let source = (!program.overridable.is_empty()).then(|| Arc::new(program.clone()));
         let verifier = Verifier::new(graph, &program)?;
         program.prepare()?;
+        let Some(staged) = Staged::new(graph, &program)? else {
+            return Ok(Self { source, ..Self::straight(program, verifier)? });
+        };
+        let signature = Signature::of_stages(&program);
+        Ok(Self { program, source, prepared: None, signature, verifier, staged: Some(staged) })
+    }
+
+    /// For a program that has been prepared, and needs no cut.
+    fn straight(mut program: Program, verifier: Option<Verifier>) -> Result<Self> {
         let signature =
             verifier.as_ref().map_or_else(|| Signature::new(&program), Verifier::signature);
         let varies = program
@@ -135,7 +152,7 @@ impl Compiled {
         if options.comp_node_seq_record_level == 2 {
             recording::check_freezable(&program, options.fake_next_exec)?;
         }
-        Ok(Self { program, source, prepared, signature, verifier })
+        Ok(Self { program, source: None, prepared, signature, verifier, staged: None })
     }
 }
 
@@ -150,8 +167,11 @@ impl Sequence {
     }
 
     fn new(graph: u64, program: Program) -> Result<Self> {
-        let Compiled { program, source, prepared, signature, verifier } =
-            Compiled::new(graph, program)?;
+        Self::of(graph, Compiled::new(graph, program)?)
+    }
+
+    fn of(graph: u64, compiled: Compiled) -> Result<Self> {
+        let Compiled { program, source, prepared, signature, verifier, staged } = compiled;
         let options = &program.options;
         let mut sequence = Self {
             graph,
@@ -159,6 +179,8 @@ impl Sequence {
             prepared,
             signature,
             verifier,
+            staged,
+            parked: Vec::new(),
             instance: Instance::new(recording::is_recorded(&program)),
             runner: Runner::new(&program)?,
             runs: 0,
@@ -215,7 +237,11 @@ impl Sequence {
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
     ) -> Pending<Outputs> {
-        let started = self.arrange(inputs).and_then(|inputs| self.start(&inputs, &[]));
+        let inputs = self.arrange(inputs);
+        if self.staged.is_some() {
+            return Pending::flatten(inputs.and_then(|inputs| self.run_in_stages(inputs)));
+        }
+        let started = inputs.and_then(|inputs| self.start(&inputs, &[]));
         self.runner.pending(started)
     }
 
@@ -224,12 +250,14 @@ impl Sequence {
     ///
     /// The first failure of such a run is also returned once, by [`wait`](Self::wait) or by the
     /// next `execute`, which then queues nothing.
+    ///
+    /// For a graph that runs in stages, it waits for all but the last, since they decide the
+    /// outputs' shapes. A page cannot wait for WebGPU, so there it fails.
     pub fn execute(
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
     ) -> Result<Outputs<DeviceTensor>> {
-        let inputs = self.arrange(inputs)?;
-        self.start(&inputs, &[])
+        self.execute_into(inputs, [] as [(&str, &DeviceTensor); 0])
     }
 
     /// As [`execute`](Self::execute), but writes the named outputs into tensors of the caller's.
@@ -243,7 +271,10 @@ impl Sequence {
     ) -> Result<Outputs<DeviceTensor>> {
         let mut inputs = self.arrange(inputs)?;
         let targets = self.runner.arrange_targets(outputs, &mut inputs)?;
-        self.start(&inputs, &targets)
+        match self.staged {
+            Some(_) => self.execute_in_stages(inputs, &targets),
+            None => self.start(&inputs, &targets),
+        }
     }
 
     /// Waits for every run queued so far, and returns the first unreported failure of an
@@ -302,21 +333,27 @@ impl Sequence {
         let inputs = Vec::from_iter(inputs);
         let unfolded = self.unfolded(&self.signature.folded_among(&inputs))?;
         let sequence = unfolded.as_ref().unwrap_or(self);
-        let (program, plan) = sequence.plan_for(&sequence.signature.key_for_shapes(inputs)?)?;
+        let key = sequence.signature.key_for_shapes(inputs)?;
+        if let Some(staged) = &sequence.staged {
+            return staged.plan(&sequence.program, &key);
+        }
+        let (program, plan) = sequence.plan_for(&key)?;
         Ok(plan.report(&program))
     }
 
     /// What the plan of the latest run amounts to, with any room that it has for larger sizes.
+    /// For a graph that runs in stages, it is the sum over those that have run.
     pub fn latest_plan(&self) -> Option<PlanSummary> {
-        self.instance.latest().map(Plan::summary)
+        self.instance.latest().map(Plan::summary).or_else(|| self.staged.as_ref()?.latest_plan())
     }
 
     /// Returns the sequence's device memory to the pool, until the next run. Its state stays.
     pub fn clear_memory(&mut self) -> Result<()> {
         self.node().check_usable()?;
         self.instance.clear_memory();
+        self.parked.clear();
         self.verifier.iter().for_each(Verifier::clear_memory);
-        Ok(())
+        self.staged.iter().try_for_each(Staged::clear_memory)
     }
 
     fn start<T: Delivery>(

@@ -69,7 +69,9 @@ impl Sequence {
             prepared: self.prepared,
             signature: self.signature,
             verifier: self.verifier,
+            staged: self.staged,
         } = compiled;
+        self.parked.clear();
         self.instance = Instance::new(recording::is_recorded(&self.program));
         self.runner.sites.clone_from(&self.program.sites);
         Ok(())

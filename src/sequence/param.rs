@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::Sequence;
+use super::{Sequence, staged};
 use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure, invalid, listed};
 use crate::ir::{Node, Operand, Program, ValueId};
@@ -42,6 +42,9 @@ impl Sequence {
         make: impl FnOnce(&Extern, [Vec<KnownType<'_>>; 2]) -> Result<Arc<AnyParam>>,
     ) -> Result<()> {
         self.runner.check_usable()?;
+        if self.staged.is_some() {
+            return Err(staged::refusal("a dynamic parameter cannot be set"));
+        }
         let program = &mut self.program;
         ensure!(
             program.options.comp_node_seq_record_level < 2,
@@ -75,6 +78,7 @@ impl Sequence {
         operator.param = Some(Arc::new(Mutex::new(param)));
         node.operator = Arc::new(operator);
         self.instance.forget_plans();
+        self.parked.clear();
         Ok(())
     }
 }

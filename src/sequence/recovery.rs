@@ -71,10 +71,11 @@ impl Sequence {
         if !has_moved {
             return Ok(None);
         }
-        let mut runner = Runner::new(&program)?;
+        let (mut runner, staged) = (Runner::new(&program)?, self.restaged(&program)?);
         let marker = runner.take_over(&self.runner)?;
         let latest = self.instance.start_over(&program);
-        (self.program, self.runner) = (program, runner);
+        (self.program, self.runner, self.staged) = (program, runner, staged);
+        self.parked.clear();
         if let Some(key) = latest {
             // The new device may be a smaller one. That is for a run with these sizes to report.
             _ = self.prepare_run(key, Fit::Exact);

@@ -1,6 +1,6 @@
 //! What a server needs of a sequence: more instances, a bound on its work, and no first-run delays.
 
-use super::{PlanInput, Runner, Sequence};
+use super::{Fit, PlanInput, Runner, Sequence, staged};
 use crate::base::error::{Result, ensure};
 use crate::node::CompNode;
 
@@ -36,6 +36,8 @@ impl Sequence {
             prepared: self.prepared.clone(),
             signature: self.signature.clone(),
             instance: self.instance.sibling(&program),
+            parked: Vec::new(),
+            staged: self.restaged(&program)?,
             runner,
             verifier: self.verifier.clone(),
             runs: 0,
@@ -62,8 +64,15 @@ impl Sequence {
         let shapes = Vec::from_iter(shapes.into_iter().map(Vec::from_iter));
         let folded = shapes.iter().flat_map(|inputs| self.signature.folded_among(inputs));
         self.unfold(&Vec::from_iter(folded))?;
+        if self.staged.is_some() {
+            return Err(staged::refusal("only a run can prepare it"));
+        }
         let keys = shapes.into_iter().map(|inputs| self.signature.key_for_shapes(inputs));
         let keys: Vec<_> = keys.collect::<Result<_>>()?;
+        if self.program.shapes.guards().next().is_some() {
+            // They may take different branches, each of which has plans of its own.
+            return keys.into_iter().try_for_each(|key| self.prepare_run(key, Fit::Exact));
+        }
         // Any of them may have the program specialised again, which changes the meaning of sizes.
         let all = loop {
             let rounds = self.program.shapes.corrections.rounds;

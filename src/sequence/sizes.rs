@@ -1,21 +1,37 @@
-//! Learning a run's sizes, and specialising the program again if they are not as predicted.
+//! Learning a run's sizes and branches, and specialising the program again if they are not as
+//! predicted.
 
 use std::borrow::Cow;
+use std::mem::replace;
 
-use super::instance::Fit;
+use super::instance::{Fit, Instance};
 use super::{Sequence, recording};
 use crate::base::error::Result;
 use crate::ir::{InputKey, Program};
 use crate::plan::{Effort, Plan, Sizes, Solution};
+
+/// How many other ways through its branches a sequence keeps ready.
+const MAX_PARKED: usize = 15;
+
+/// The program as it was specialised for other branches, with its plans.
+pub(super) struct Parked {
+    program: Program,
+    instance: Instance,
+}
 
 impl Sequence {
     /// Makes a run with these inputs the instance's current one.
     pub(super) fn prepare_run(&mut self, key: InputKey, fit: Fit) -> Result<()> {
         if self.runner.has_failed() {
             self.instance.discard_what_is_broken(&self.program);
+            self.parked.clear();
         }
         let fit = if self.program.options.force_dynamic_alloc { Fit::Exact } else { fit };
         if self.instance.recall(&key, fit) {
+            return Ok(());
+        }
+        if let Some(index) = self.parked.iter_mut().position(|it| it.instance.recall(&key, fit)) {
+            self.resume(index);
             return Ok(());
         }
         let sizes = self.adapt_to(&key)?;
@@ -24,12 +40,41 @@ impl Sequence {
 
     /// Gives the sizes, once the program is one that predicts them.
     pub(super) fn adapt_to(&mut self, key: &InputKey) -> Result<Sizes> {
+        for index in (0..self.parked.len()).rev() {
+            if let Ok(Solution::Sizes(sizes)) =
+                Sizes::solve(&self.parked[index].program, key, Effort::Any)
+            {
+                self.resume(index);
+                return Ok(sizes);
+            }
+        }
         let (program, sizes) = self.solve(key, Effort::Any)?;
         if let Cow::Owned(program) = program {
-            self.program = program;
-            self.instance.respecialise(recording::is_recorded(&self.program));
+            let takes_other_arms = !program.shapes.guards().eq(self.program.shapes.guards());
+            let instance = self.instance.respecialised(recording::is_recorded(&program));
+            let former = self.exchange(Parked { program, instance });
+            if takes_other_arms && former.instance.latest().is_some() {
+                self.parked.drain(..(self.parked.len() + 1).saturating_sub(MAX_PARKED));
+                self.parked.push(former);
+            } else {
+                drop(former);
+                self.instance.discard_stale_weights();
+            }
         }
         Ok(sizes)
+    }
+
+    fn resume(&mut self, index: usize) {
+        let parked = self.parked.remove(index);
+        let former = self.exchange(parked);
+        self.parked.push(former);
+    }
+
+    fn exchange(&mut self, Parked { program, instance }: Parked) -> Parked {
+        Parked {
+            program: replace(&mut self.program, program),
+            instance: replace(&mut self.instance, instance),
+        }
     }
 
     /// The sizes, and the program that predicts them.
@@ -44,9 +89,10 @@ impl Sequence {
                 Solution::Sizes(sizes) => return Ok((program, sizes)),
                 Solution::Mispredicted(corrections) => corrections,
             };
-            program
-                .options
-                .log(1, "a shape is not as predicted, so the graph is specialised again");
+            program.options.log(
+                1,
+                "a shape or a branch is not as predicted, so the graph is specialised again",
+            );
             let prepared =
                 self.prepared.as_deref().expect("only sizes that vary can be mispredicted");
             let mut next = Program { sites: program.sites.clone(), ..prepared.clone() };

@@ -10,10 +10,11 @@ use crate::base::tensor::Tensor;
 use crate::ir::Program;
 use crate::node::{Buffer, DeviceTensor, Job, Marker};
 
-/// In the program's order.
-#[derive(Default)]
+/// In the program's order. A clone has the same buffers.
+#[derive(Clone, Default)]
 pub(super) struct States(Vec<Held>);
 
+#[derive(Clone)]
 struct Held {
     name: String,
     initial: Tensor,
@@ -155,18 +156,18 @@ macro_rules! with_state {
 
             /// A copy of a state as it will be after the runs queued so far. It never changes.
             pub fn state(&self, name: &str) -> Result<DeviceTensor> {
-                self.runner.states.get(name)
+                self.runner.settled_states()?.get(name)
             }
 
             /// Gives a state a value for the runs that are queued from now on: a
             /// [`Tensor`], or a [`DeviceTensor`] of any node.
             pub fn set_state(&mut self, name: &str, value: impl Into<Input>) -> Result<()> {
-                self.runner.states.set(name, &value.into())
+                self.runner.settled_states()?.set(name, &value.into())
             }
 
             /// Gives every state its initial value, for the runs that are queued from now on.
             pub fn reset_state(&mut self) -> Result<()> {
-                self.runner.states.reset()
+                self.runner.settled_states()?.reset()
             }
         }
     )*};

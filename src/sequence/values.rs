@@ -214,7 +214,16 @@ enum Need {
 
 impl Signature {
     pub fn new(program: &Program) -> Self {
-        let (uses, decides_shapes) = (program.use_counts(), program.decides_shapes());
+        Self::needing(program, &program.decides_shapes())
+    }
+
+    /// For a program that is cut into stages, whose device computes some of what decides shapes.
+    pub fn of_stages(program: &Program) -> Self {
+        Self::needing(program, &program.read_by_host())
+    }
+
+    fn needing(program: &Program, decides_shapes: &[bool]) -> Self {
+        let uses = program.use_counts();
         let need = |id: usize| match uses[id] {
             0 => Need::Nothing,
             _ if decides_shapes[id] => Need::AtPlanTime,
@@ -296,6 +305,11 @@ impl Signature {
             let varies = *need == Need::AtRunTime && !matches!(input.fixed_type(), Ok(Some(_)));
             (needs_values || varies).then_some(StaticSource { input, needs_values })
         })
+    }
+
+    /// For each input, whether planning reads its elements.
+    pub fn needs_values(&self) -> impl Iterator<Item = bool> {
+        self.inputs.iter().map(|(_, need)| *need == Need::AtPlanTime)
     }
 
     /// The key of every run, if they all have the same.

@@ -15,6 +15,7 @@ mod api;
 mod chain;
 #[cfg(all(feature = "cli", not(target_family = "wasm")))]
 mod cli;
+mod control;
 #[cfg(not(target_family = "wasm"))]
 mod cpu;
 #[cfg(all(feature = "cuda", target_os = "linux"))]

@@ -144,20 +144,21 @@ async fn tensors_are_raw_or_typed() -> Result<()> {
 }
 
 async fn unsupported_operators_are_all_listed() -> Result<()> {
-    let inner = with_subgraph(node("Loop", &["x"], "inner"), &[node("TopK", &["outer"], "top")]);
+    let inner =
+        with_subgraph(node("Loop", &["x"], "inner"), &[node("Optional", &["outer"], "top")]);
     let nodes = [
-        node("LSTM", &["x"], "a"),
-        node("Einsum", &["a"], "b"),
-        node("LSTM", &["b"], "c"),
+        node("StringSplit", &["x"], "a"),
+        node("Adam", &["a"], "b"),
+        node("StringSplit", &["b"], "c"),
         node("Relu", &["c"], "d").bytes(7, "com.example"),
         with_subgraph(node("If", &["d"], "y"), &[node("Relu", &["x"], "r"), inner]),
-        node("NonZero", &["x"], "outer"),
-        node("GRU", &["x"], "unread"),
+        node("SequenceAt", &["x"], "outer"),
+        node("Momentum", &["x"], "unread"),
     ];
     let bytes = Message(model(17, graph(&nodes, &["y"])));
     let bytes = bytes.bytes(8, message().bytes(1, "com.example").int(2, 1));
-    let listed = ": Einsum (opset 17), If (opset 17), LSTM (opset 17), Loop (opset 17), \
-        NonZero (opset 17), TopK (opset 17), com.example::Relu (opset 1)";
+    let listed = ": Adam (opset 17), Optional (opset 17), SequenceAt (opset 17), \
+        StringSplit (opset 17), com.example::Relu (opset 1)";
     assert_fails!(
         Sequence::from_onnx(&CompNode::load("cpu0").await?, &bytes.0),
         Unsupported,

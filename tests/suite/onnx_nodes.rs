@@ -21,6 +21,9 @@ const VARIANTS: List = ("variants.tsv", 86);
 /// Its expected values are written out to four decimals, so it gets ONNX's own tolerance.
 const ROUNDED: &str = "averagepool_2d_ceil_last_window_starts_on_pad";
 
+/// The operators that have no kernel for a GPU.
+const HOST_ONLY: [&str; 2] = ["NonMaxSuppression", "Unique"];
+
 /// Where a case takes long, one in this many is run unless more are asked for.
 const SAMPLE: usize = 23;
 
@@ -126,9 +129,10 @@ async fn check(model: Model, case: &Case) -> Result<Fault> {
     assert!(!expected.is_empty(), "{} loads, but has no data to be checked by", case.model);
     let named = || inputs.iter().map(|(name, tensor)| (*name, tensor));
     let runs = [sequence.run(named()).await?, sequence.run(named()).await?];
-    if !is_npu(sequence.node()) && sequence.plan(named())?.commands.iter().any(|it| it.is_fallback)
-    {
-        return Ok(Some("it falls back to the host".into()));
+    let is_allowed = |operator| is_npu(sequence.node()) || HOST_ONLY.contains(&operator);
+    let mut elsewhere = sequence.steps().filter(|step| step.node != sequence.node());
+    if let Some(step) = elsewhere.find(|step| !is_allowed(step.operator)) {
+        return Ok(Some(format!("{} falls back to the host", step.label)));
     }
     let tolerance = if case.model.contains(ROUNDED) { 1e-3 } else { 1e-5 };
     Ok(runs.iter().zip(1..).find_map(|(outputs, run)| {

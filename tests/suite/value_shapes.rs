@@ -4,7 +4,7 @@ use crate::harness::*;
 use crate::protobuf::{float_input, graph, initializer, model, node};
 
 conformance!(a_length_is_counted_from_a_mask, a_shape_may_follow_from_weights);
-tests!(what_cannot_be_known_before_a_run_is_refused);
+tests!(a_shape_may_follow_from_a_kernel);
 
 /// Keeps as many of `x` as `mask` has ones, and multiplies them by their positions.
 async fn a_length_is_counted_from_a_mask(device: CompNode) -> Result<()> {
@@ -50,15 +50,15 @@ async fn a_shape_may_follow_from_weights(node: CompNode) -> Result<()> {
     Ok(())
 }
 
-async fn what_cannot_be_known_before_a_run_is_refused() -> Result<()> {
+async fn a_shape_may_follow_from_a_kernel() -> Result<()> {
     let graph = Graph::new(&CompNode::load("cpu:default").await?);
     let kernel = Kernel::from_wgsl(
         "@group(0) @binding(0) var<storage, read_write> size: i32;
          @compute @workgroup_size(1) fn main() { size = 2; }",
     )?;
     let size = graph.kernel(&KernelCall::new(&kernel, [1]).output(DType::I32, [1]), [])?;
-    let y = graph.input("x", DType::F32, [2])?.reshape_to(&size[0].relu()?)?;
-    let outcome = graph.compile([("y", y)])?.run([("x", random(&[2], 1))]).await;
-    assert_fails!(outcome, Unsupported, "cannot depend on");
+    let y = graph.input("x", DType::F32, [1])?.expand_to(&size[0].relu()?)?;
+    let outputs = graph.compile([("y", y)])?.run([("x", vector(&[3f32]))]).await?;
+    assert_eq!(outputs["y"], vector(&[3f32; 2]));
     Ok(())
 }

@@ -1,6 +1,7 @@
 import type * as raw from "#raw";
 import { callerLine } from "./caller.js";
 import * as check from "./check.js";
+import { bodyOf, indicesOf, type Iteration, kept, listOf, type RepeatOptions } from "./control.js";
 import { replaceFile } from "./files.js";
 import { filled, Handle } from "./handle.js";
 import { Kernel } from "./kernel.js";
@@ -145,9 +146,7 @@ export class Graph extends Handle {
   kernel(kernel: Kernel, inputs: readonly Var[], call: KernelCall): Var[] {
     const graph = this.rawFor(1);
     const { workgroups, outputs } = check.options(call, ["workgroups", "outputs"]);
-    const operands = Uint32Array.from(
-      check.list("the inputs", inputs, (_, input) => Var.indexIn(this, input)),
-    );
+    const operands = indicesOf(this, "the inputs", inputs);
     const begun = new (loaded().KernelCall)(
       check.instance("the kernel", kernel, Kernel, "Kernel").raw,
       sizesOf("the workgroups", workgroups),
@@ -170,13 +169,62 @@ export class Graph extends Handle {
    * `name` before any colon selects the loader; see {@link registerLoader}.
    */
   external(name: string, data: ArrayBufferLike | ArrayBufferView, inputs: readonly Var[]): Var[] {
-    const operands = check.list("the inputs", inputs, (_, input) => Var.indexIn(this, input));
+    const operands = indicesOf(this, "the inputs", inputs);
     const outputs = this.rawFor(1).external(
       check.text("an operator's name", name),
       check.bytes("the data", data),
-      Uint32Array.from(operands),
+      operands,
     );
     return Array.from(outputs, (index) => Var.at(this, index));
+  }
+
+  /**
+   * The results of `ifTrue` if `condition`, which is one `bool`, and otherwise those of `ifFalse`.
+   * Each is called once, now, to add operators, and a run computes only one of the two. They give
+   * the same dtypes, in any shapes.
+   */
+  branch(condition: Var, ifTrue: () => readonly Var[], ifFalse: () => readonly Var[]): Var[] {
+    const index = indicesOf(this, "the condition", [condition]);
+    const arm = (what: string, build: () => readonly Var[]): ReturnType<typeof bodyOf> => {
+      const checked = check.callable(what, build);
+      return bodyOf(this, () => ({ carried: checked() }));
+    };
+    const arms = [arm("ifTrue", ifTrue), arm("ifFalse", ifFalse)] as const;
+    const graph = this.rawFor(1);
+    return kept(this, graph.control().branch(graph.lend(index), ...arms));
+  }
+
+  /**
+   * Repeats `body` up to a limit, and for as long as its condition holds. It is called once, now,
+   * with the number of the iteration and the values that are carried. The results are the last of
+   * those, and then each stacked value with a new first axis for the iterations.
+   */
+  repeat(options: RepeatOptions, body: (index: Var, carried: Var[]) => Iteration): Var[] {
+    const given = check.options(options, ["limit", "condition", "initial"]);
+    const limit = indicesOf(this, "the limit", listOf(given.limit));
+    const condition = indicesOf(this, "the condition", listOf(given.condition));
+    const initial = indicesOf(this, "the initial values", given.initial ?? []);
+    const checked = check.callable("the body", body);
+    const each = bodyOf(this, ([index], carried) => checked(index as Var, carried));
+    const graph = this.rawFor(1);
+    const lists = [graph.lend(limit), graph.lend(condition), graph.lend(initial)] as const;
+    return kept(this, graph.control().repeat(...lists, each));
+  }
+
+  /**
+   * Applies `body` to each slice of the `sequences` along their first axes, which are equally long.
+   * The results are as for {@link repeat}.
+   */
+  scan(
+    initial: readonly Var[],
+    sequences: readonly Var[],
+    body: (carried: Var[], slices: Var[]) => Iteration,
+  ): Var[] {
+    const first = indicesOf(this, "the initial values", initial);
+    const scanned = indicesOf(this, "the sequences", sequences);
+    const each = bodyOf(this, check.callable("the body", body));
+    const graph = this.rawFor(1);
+    return kept(this, graph.control().scan(graph.lend(first), graph.lend(scanned), each));
   }
 
   /**

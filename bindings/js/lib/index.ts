@@ -56,6 +56,7 @@ export {
   unregisterLoader,
 } from "./external.js";
 export { type Axes, type LaunchGeometry, type LaunchOptions, planLaunch } from "./geometry.js";
+export type { Iteration, RepeatOptions } from "./control.js";
 export { Graph, type KernelCall, type KernelOutput, type NamedVars, type Size } from "./graph.js";
 export { FrozenSequence, type Shapes } from "./frozen.js";
 export type { Handle } from "./handle.js";

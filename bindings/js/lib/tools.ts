@@ -56,6 +56,8 @@ export interface PlanReport {
   readonly commands: readonly PlannedCommand[];
   /** The memory of each node that the sequence uses, its own first. */
   readonly memory: readonly NodeMemory[];
+  /** For a graph that runs in stages, how many this leaves out: it has only the first. */
+  readonly laterStages: number;
 }
 
 /** One command of a {@link Trace}. */

@@ -8,6 +8,7 @@
 
 mod annotations;
 mod buffer;
+mod control;
 mod convert;
 mod devices;
 mod error;

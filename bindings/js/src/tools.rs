@@ -19,6 +19,7 @@ impl Sequence {
         Ok(object! {
             "commands": array(plan.commands.iter().map(command)),
             "memory": array(plan.memory.iter().map(memory)),
+            "laterStages": plan.later_stages,
         })
     }
 

@@ -20,8 +20,10 @@ pub(crate) mod quant;
 pub(crate) mod reduce;
 pub(crate) mod remap;
 pub(crate) mod resize;
+pub(crate) mod search;
 
 use super::candidate::{Candidate, candidates};
+use crate::ops::Prefix;
 use crate::ops::{
     Cast, Count, DepthToSpace, Dropout, DynamicQuantize, Flatten, Fused, KernelCall, Linear,
     Narrow, Normalisation, Pad, Reduce, Repeat, Reshape, Resize, Shape, Slice, Split, Squeeze,
@@ -53,6 +55,8 @@ pub(crate) static PORTABLE: &[Candidate] = candidates! {
     Normalisation => normalisation::weighted_apart,
     DynamicQuantize => quant::dynamic_quantize,
     Linear => quant::linear,
+
+    Prefix => search::prefix,
 
     KernelCall => custom::user_kernel,
     #[cfg(all(feature = "dist", not(target_family = "wasm")))]

@@ -10,6 +10,7 @@ pub(crate) mod movement;
 pub(crate) mod nn;
 pub(crate) mod quant;
 pub(crate) mod reduce;
+pub(crate) mod search;
 pub(crate) mod spatial;
 pub(crate) mod weights;
 
@@ -32,6 +33,7 @@ use crate::ops::{
     MatMulInteger, Normalisation, Pool, Range, Relaid, ReplaceSlice, Scatter, Softmax, Trilu,
     WithEpilogue,
 };
+use crate::ops::{NonZero, Suppression, TopK, Unique};
 
 static CANDIDATES: &[Candidate] = candidates! {
     ArgExtreme => reduce::arg::arg_extreme,
@@ -66,6 +68,11 @@ static CANDIDATES: &[Candidate] = candidates! {
     BatchNorm => nn::batch_norm::batch_norm,
     Normalisation => nn::normalisation::normalisation if has_row_weights,
     Softmax => nn::softmax::softmax,
+
+    NonZero => search::non_zero,
+    Suppression => search::suppression::suppression,
+    TopK => search::sorting::top_k,
+    Unique => search::sorting::unique,
 
     Extern => external,
 };

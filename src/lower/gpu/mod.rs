@@ -10,6 +10,7 @@ pub(crate) mod quant;
 pub(crate) mod reach;
 pub(crate) mod reduce;
 pub(crate) mod rows;
+pub(crate) mod search;
 pub(crate) mod spatial;
 pub(crate) mod weights;
 
@@ -29,12 +30,16 @@ use crate::ops::{
     ArgExtreme, Attention, BatchNorm, Concat, Conv, ConvTranspose, CumSum, Gather, MatMul,
     MatMulInteger, Normalisation, Pool, Range, ReplaceSlice, Scatter, Softmax, Trilu,
 };
+use crate::ops::{NonZero, TopK};
 
 static CANDIDATES: &[Candidate] = candidates! {
     ArgExtreme => reduce::arg_extreme,
     CumSum => reduce::cumsum,
 
     Concat => same_bytes if joins_nothing,
+    NonZero => search::non_zero,
+    TopK => search::top_k,
+
     Concat => movement::concat,
     Range => movement::range,
     Trilu => movement::trilu,

@@ -5,6 +5,7 @@ mod movement;
 mod normalisation;
 mod quantization;
 mod reductions;
+mod search;
 mod spatial;
 mod transformers;
 
@@ -33,6 +34,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("CastLike", elementwise::cast_like),
     ("Ceil", |n| n.input(0)?.ceil()),
     ("Clip", elementwise::clip),
+    ("Compress", search::compress),
     ("Concat", |n| Var::concat(&n.all_inputs()?, required(n.int("axis")?, "axis")?)),
     ("Constant", constant),
     ("ConstantOfShape", movement::constant_of_shape),
@@ -83,6 +85,8 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Mod", elementwise::modulo),
     ("Mul", |n| n.input(0)?.mul(&n.input(1)?)),
     ("Neg", |n| n.input(0)?.neg()),
+    ("NonMaxSuppression", search::non_max_suppression),
+    ("NonZero", |n| n.input(0)?.non_zero()),
     ("Not", |n| n.input(0)?.not()),
     ("Or", |n| n.input(0)?.or(&n.input(1)?)),
     ("PRelu", |n| n.input(0)?.prelu(&n.input(1)?)),
@@ -121,8 +125,10 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Tanh", |n| n.input(0)?.tanh()),
     ("TensorScatter", movement::tensor_scatter),
     ("Tile", |n| n.graph.apply(ops::Repeat::Tile, &[&n.input(0)?, &n.input(1)?])),
+    ("TopK", search::top_k),
     ("Transpose", |n| n.input(0)?.unary(ops::Transpose { permutation: n.ints("perm")? })),
     ("Trilu", movement::trilu),
+    ("Unique", search::unique),
     ("Unsqueeze", unsqueeze),
     ("Upsample", spatial::upsample),
     ("Where", |n| n.input(0)?.select(&n.input(1)?, &n.input(2)?)),

@@ -4,10 +4,11 @@
 //! outputs' sizes as expressions. Shape arithmetic, such as Shape, Gather and Concat before a
 //! Reshape, becomes expressions too, and leaves the program. The result is its [`ShapeTable`].
 
+mod branches;
 mod elements;
 mod inputs;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -16,8 +17,8 @@ use crate::base::limits::MAX_RANK;
 use crate::base::tensor::{Tensor, TensorType};
 use crate::ir::{
     Assumptions, Corrections, Elements, EntryId, Expr, Node, Operand, Operator, Prediction,
-    Program, Role, ShapeEntry, ShapeStep, ShapeTable, Symbol, TensorInfo, Typed, ValueId,
-    compared_by, infer, infer_symbolic, sizes,
+    Program, Role, ShapeCheck, ShapeEntry, ShapeStep, ShapeTable, Symbol, TensorInfo, Typed,
+    ValueId, compared_by, infer, infer_symbolic, sizes,
 };
 use crate::lower::{are_small, evaluate};
 use crate::ops::Weighting;
@@ -26,15 +27,11 @@ use crate::ops::Weighting;
 const SHORT: usize = 64;
 
 pub(super) fn run(program: &mut Program, corrections: &Corrections) {
-    let mut inference = Inference {
-        table: ShapeTable { corrections: corrections.clone(), ..ShapeTable::default() },
-        decides_shapes: program.decides_shapes(),
-        entries: HashMap::new(),
-        applications: HashMap::new(),
-        holders: HashMap::new(),
-    };
-    inference.declare_inputs(program);
-    program.rewrite(|program, node| inference.visit(program, node));
+    let mut inference = Inference::new(program, corrections);
+    match program.control_flow() {
+        Some(_) => inference.visit_taken(program),
+        None => program.rewrite(|program, node| inference.visit(program, node)),
+    }
     program.shapes = inference.table.into();
 }
 
@@ -43,7 +40,9 @@ impl Program {
     #[cfg(feature = "onnx")]
     pub fn ranks_of_values(&self) -> Vec<Option<usize>> {
         let mut program = self.clone();
-        run(&mut program, &Corrections::default());
+        let mut inference = Inference::new(&mut program, &Corrections::default());
+        program.rewrite(|program, node| inference.visit(program, node));
+        program.shapes = inference.table.into();
         (0..self.values.len()).map(|id| Some(program.info(id)?.rank())).collect()
     }
 }
@@ -57,6 +56,8 @@ struct Inference {
     applications: HashMap<Application, Vec<Typed>>,
     /// The first value to hold some elements that the host knows.
     holders: HashMap<Key, ValueId>,
+    /// The conditions that have a guard.
+    guarded: HashSet<ValueId>,
 }
 
 /// All that a shape rule can tell about an input.
@@ -90,6 +91,19 @@ struct Application {
 compared_by!(Application, |it| (&it.operator, &it.inputs, it.decides_shapes));
 
 impl Inference {
+    fn new(program: &mut Program, corrections: &Corrections) -> Self {
+        let mut inference = Self {
+            table: ShapeTable { corrections: corrections.clone(), ..ShapeTable::default() },
+            decides_shapes: program.decides_shapes(),
+            entries: HashMap::new(),
+            applications: HashMap::new(),
+            holders: HashMap::new(),
+            guarded: HashSet::new(),
+        };
+        inference.declare_inputs(program);
+        inference
+    }
+
     /// Types an operator's outputs, and says whether a device must still compute them.
     fn visit(&mut self, program: &mut Program, node: &mut Node) -> bool {
         let decides_shapes = node.outputs.iter().any(|&id| self.decides_shapes[id]);
@@ -198,13 +212,13 @@ impl Inference {
                 .zip(&outputs)
                 .map(|(&value, it)| Prediction { value, typed: it.clone() });
             let (operator, label) = (node.operator.clone(), node.label.clone());
-            self.table.steps.push(ShapeStep {
+            self.table.checks.push(ShapeCheck::Step(ShapeStep {
                 operator,
                 label,
                 inputs,
                 outputs: predictions.collect(),
                 computes,
-            });
+            }));
         }
         outputs
     }

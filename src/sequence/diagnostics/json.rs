@@ -16,7 +16,7 @@ impl Sequence {
     /// some only if the inputs' shapes are fixed.
     pub fn to_json(&self) -> Result<String> {
         let planned = match (self.instance.latest(), self.signature.fixed_key()) {
-            (None, Ok(key)) => Some(self.plan_for(&key)?),
+            (None, Ok(key)) if self.staged.is_none() => Some(self.plan_for(&key)?),
             _ => None,
         };
         let (program, plan) = match &planned {

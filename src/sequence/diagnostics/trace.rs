@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use crate::backend::{Executes, TimeSpan};
 use crate::base::error::{Result, unsupported};
-use crate::base::tensor::Tensor;
 use crate::ir::Site;
 use crate::node::{Marker, Pending};
 use crate::plan::{Plan, PlannedCommand, Segment};
 use crate::sequence::instance::Fit;
 use crate::sequence::run::queue::Run;
 use crate::sequence::run::recorded::Recorded;
+use crate::sequence::run::runner::Delivery;
 use crate::sequence::{Input, Outputs, Sequence};
 
 /// A run's outputs, and when each of its commands ran. See [`Sequence::trace`].
@@ -32,6 +32,10 @@ pub struct Trace {
     pub outputs: Outputs,
     entries: Vec<Entry>,
 }
+
+/// The commands of a traced run so far.
+#[derive(Default)]
+pub(in crate::sequence) struct Entries(Vec<Entry>);
 
 /// One command of a [`Trace`].
 #[derive(Clone, Debug)]
@@ -61,15 +65,26 @@ impl Sequence {
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
     ) -> Pending<Trace> {
-        let started = self.arrange(inputs).and_then(|inputs| self.start_trace(&inputs));
-        Pending::flatten(started.map(|(end, trace)| self.node().pending(Ok(end), trace)))
+        Pending::flatten(self.arrange(inputs).and_then(|inputs| {
+            if self.staged.is_some() {
+                return self.trace_in_stages(inputs);
+            }
+            let mut entries = Entries::default();
+            let outputs = self.start_traced(&inputs, &mut entries)?;
+            Ok(self.node().pending(Ok(self.runner.end().clone()), Trace::new(outputs, entries)))
+        }))
     }
 
-    fn start_trace(&mut self, inputs: &[Option<Input>]) -> Result<(Marker, Trace)> {
+    /// Queues a run, and adds its commands after the `entries` of any earlier stages.
+    pub(in crate::sequence) fn start_traced<T: Delivery>(
+        &mut self,
+        inputs: &[Option<Input>],
+        Entries(entries): &mut Entries,
+    ) -> Result<Outputs<T>> {
         if self.program.options.force_dynamic_alloc {
             return Err(unsupported!("a trace is of a fixed plan; turn force_dynamic_alloc off"));
         }
-        self.runner.admit::<Tensor>()?;
+        self.runner.admit::<T>()?;
         self.prepare_run(self.signature.key(inputs)?, Fit::Exact)?;
         let (program, bound) = (&self.program, self.instance.current());
         let (plan, sites, memory) = (&*bound.plan, &program.sites, bound.recorded().memory.clone());
@@ -85,14 +100,18 @@ impl Sequence {
         })?;
         self.runs += 1;
 
-        let commands = plan.report(program).commands;
-        let entries = singles.into_iter().zip(markers).map(|(single, marker)| Entry {
+        let (commands, earlier) = (plan.report(program).commands, entries.len());
+        let after = |single: &Segment| match &single.after[..] {
+            [] => Vec::from_iter(earlier.checked_sub(1)),
+            own => own.iter().map(|it| earlier + it).collect(),
+        };
+        entries.extend(singles.into_iter().zip(markers).map(|(single, marker)| Entry {
             command: commands[single.tasks[0]].clone(),
             marker,
             clock: clock_of(sites, single.site),
-            after: single.after,
-        });
-        Ok((self.runner.end().clone(), Trace { outputs, entries: entries.collect() }))
+            after: after(&single),
+        }));
+        Ok(outputs)
     }
 }
 
@@ -115,6 +134,10 @@ fn clock_of(sites: &[Site], site: usize) -> usize {
 }
 
 impl Trace {
+    pub(in crate::sequence) fn new(outputs: Outputs, Entries(entries): Entries) -> Self {
+        Self { outputs, entries }
+    }
+
     /// Every command, copies in and out and between nodes included, each after those that it
     /// waited for.
     ///

@@ -27,6 +27,7 @@ pub(in crate::sequence) struct Request<'a> {
 }
 
 /// A run that has been queued.
+#[derive(Clone)]
 pub(in crate::sequence) struct Run {
     /// Fires after all the rest, with the first failure among them.
     pub end: Marker,

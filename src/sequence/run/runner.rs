@@ -51,6 +51,8 @@ pub(in crate::sequence) struct Runner {
     pub states: States,
     pub flight: Flight,
     latest: Option<Run>,
+    /// Whether the host leads that run through stages, so that its jobs may not all be queued yet.
+    is_leading: bool,
     /// The first failure that no future stands for, until it is returned.
     unreported: Arc<ErrorSlot>,
 }
@@ -102,6 +104,52 @@ impl Delivery for DeviceTensor {
     }
 }
 
+/// An output of a stage. If that fails, so does the later stage that reads it.
+#[derive(Clone)]
+pub(in crate::sequence) struct Intermediate(DeviceTensor);
+
+impl From<Intermediate> for Input {
+    fn from(output: Intermediate) -> Self {
+        output.0.into()
+    }
+}
+
+impl Delivery for Intermediate {
+    const IS_WATCHED: bool = true;
+
+    fn allocate(node: &CompNode, place: &OutputPlace, _: &Target) -> Result<(Destination, Self)> {
+        DeviceTensor::allocate(node, place, &None).map(|(to, tensor)| (to, Self(tensor)))
+    }
+}
+
+/// What the last stage of a run takes over from the sequence, as that was when the run was queued.
+pub(in crate::sequence) struct Handover {
+    pub node: CompNode,
+    /// The end of the run before.
+    pub previous: Option<Marker>,
+    outputs: Vec<(Arc<str>, Option<Callback>)>,
+    states: States,
+    unreported: Arc<ErrorSlot>,
+}
+
+impl Handover {
+    pub fn of(runner: &Runner) -> Self {
+        Self {
+            node: runner.node().clone(),
+            previous: runner.latest.as_ref().map(|run| run.end.clone()),
+            outputs: runner.outputs.clone(),
+            states: runner.states.clone(),
+            unreported: runner.unreported.clone(),
+        }
+    }
+
+    pub fn apply_to(&self, runner: &mut Runner) {
+        runner.outputs.clone_from(&self.outputs);
+        runner.states.clone_from(&self.states);
+        runner.unreported = self.unreported.clone();
+    }
+}
+
 impl Runner {
     pub fn new(program: &Program) -> Result<Self> {
         Ok(Self {
@@ -114,6 +162,7 @@ impl Runner {
             places: Places::default(),
             flight: Flight::default(),
             latest: None,
+            is_leading: false,
             unreported: Arc::default(),
         })
     }
@@ -219,9 +268,28 @@ impl Runner {
             let end = epilogue.queue(&Request { report_to: slot, ..request }, run.end);
             run.end = end.inspect_err(|error| states.spoil(error))?;
         }
-        self.flight.add(run.end.clone());
-        self.latest = Some(run);
+        self.follow(run);
         Ok(Outputs::new(outputs))
+    }
+
+    /// Makes a run whose jobs are all queued the latest.
+    pub fn follow(&mut self, run: Run) {
+        self.flight.add(run.end.clone());
+        (self.latest, self.is_leading) = (Some(run), false);
+    }
+
+    /// The same for one that the host is to lead through its stages.
+    pub fn follow_stages(&mut self, end: Marker) {
+        self.follow(Run { spans: vec![[end.clone(), end.clone()]], end });
+        self.is_leading = true;
+    }
+
+    /// The states, unless a job on them could overtake a run that was queued before it.
+    pub fn settled_states(&self) -> Result<&States> {
+        match self.is_leading && !self.end().is_done() {
+            true => Err(Error::Busy("a run in stages is using the state; wait for it".into())),
+            false => Ok(&self.states),
+        }
     }
 
     /// The future of what [`start`](Self::start) has just given.
@@ -231,9 +299,13 @@ impl Runner {
         )
     }
 
-    /// The end of the run that has just been started.
+    /// The run that has just been started.
+    pub fn latest(&self) -> &Run {
+        self.latest.as_ref().expect("a run has started")
+    }
+
     pub fn end(&self) -> &Marker {
-        &self.latest.as_ref().expect("a run has started").end
+        &self.latest().end
     }
 
     pub fn has_failed(&self) -> bool {

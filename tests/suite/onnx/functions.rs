@@ -106,12 +106,12 @@ async fn inputs_and_outputs_may_be_omitted_or_repeated() -> Result<()> {
 async fn missing_operators_in_functions_are_listed() -> Result<()> {
     let branch = with_subgraph(node("If", &["t"], "b"), &[call("Inner", "a", "u")]);
     let functions = [
-        function("Outer", &[node("LSTM", &["a"], "t"), branch]),
-        function("Inner", &[node("Einsum", &["a"], "b")]),
-        function("Uncalled", &[node("GRU", &["a"], "b")]),
+        function("Outer", &[node("SequenceAt", &["a"], "t"), branch]),
+        function("Inner", &[node("Adam", &["a"], "b")]),
+        function("Uncalled", &[node("Momentum", &["a"], "b")]),
     ];
     let loaded = load_with(&functions, graph(&[call("Outer", "x", "y")], &["y"])).await;
-    assert_fails!(loaded, Unsupported, ": Einsum (opset 17), If (opset 17), LSTM (opset 17)");
+    assert_fails!(loaded, Unsupported, ": Adam (opset 17), SequenceAt (opset 17)");
     Ok(())
 }
 

@@ -32,6 +32,8 @@ impl Plan {
         let turn = self.made_up.only_turn(given, sequence.inputs())?;
         let plan = sequence.plan(turn.for_planning(&sequence)?).map_err(|it| turn.explain(it))?;
         let chart = chart_file.map(|to| (to, Contents::Text(svg::memory_chart(&plan))));
+        let elsewhere = sequence.steps().filter(|step| *step.node != node);
+        let elsewhere = Vec::from_iter(elsewhere.map(|it| format!("On {}: {}", it.node, it.label)));
         // Only a trace runs the model, and needs the values.
         let trace =
             trace_file.map(|to| Ok((to, trace::record(&mut [sequence], &turn.tensors()?)?)));
@@ -49,7 +51,15 @@ impl Plan {
         }
         lines.push(String::new());
         lines.extend(plan.memory.iter().map(memory_line));
+        if plan.later_stages > 0 {
+            lines.push(format!(
+                "That is the first stage. Up to {} more are planned as they run; --trace shows them.",
+                plan.later_stages
+            ));
+            lines.extend(elsewhere);
+        }
         let json = json!({
+            "later_stages": plan.later_stages,
             "node": node.to_string(),
             "steps": plan.commands.iter().map(command_json).collect::<Value>(),
             "memory": plan.memory.iter().map(memory_json).collect::<Value>(),

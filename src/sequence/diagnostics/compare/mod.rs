@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use rounding::{Suspects, nudged};
 
-use crate::base::error::{Result, ensure, invalid};
+use crate::base::error::{Result, ensure, invalid, unsupported};
 use crate::base::tensor::Tensor;
 use crate::graph::{Graph, Var};
 use crate::ir::{Corrections, InputInfo, Node, Operand, Program, Role, infer};
@@ -91,6 +91,9 @@ impl Graph {
     ) -> Result<Comparer> {
         let outputs = outputs.into_iter().map(|(name, var)| (name.into(), var)).collect();
         let mut program = self.extract(outputs)?;
+        if let Some(node) = program.control_flow() {
+            return Err(unsupported!("{}: branches and loops cannot be compared", node.label));
+        }
         program.widen()?;
         Ok(Comparer { signature: Signature::new(&program), program, tolerance: None })
     }

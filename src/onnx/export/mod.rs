@@ -1,5 +1,7 @@
 //! From a graph to an encoded model.
 
+mod control;
+
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::io::Write;
@@ -12,8 +14,8 @@ use crate::base::error::{Error, Result, ensure, unsupported};
 use crate::base::tensor::Tensor;
 use crate::graph::{Graph, Var};
 use crate::ir::{Attribute, Dim, Node, Program, Role, Source, Spelling, ValueId};
-use crate::ops::{Narrow, Softmax};
-use crate::ops::{Repeat, Reshape};
+use crate::ops::{If, Narrow, NonZero, Prefix, Repeat, Reshape, Softmax};
+use crate::passes::Regions;
 
 /// The version of the format that came with [`Spelling::OPSET`].
 const IR_VERSION: i64 = 11;
@@ -46,9 +48,12 @@ pub(super) fn export(
     // An overridable constant is written as an initializer that is listed as an input too.
     let overridable = program.overridable.iter().filter(|it| program.values[it.1].known.is_some());
     program.inputs.extend(overridable.cloned());
-    let program = &program;
+    let (built, program) = (&program, &without_counts(program.clone()));
     let mut exporter = Exporter {
         program,
+        built,
+        regions: Regions::new(program),
+        is_defined: vec![false; program.values.len()],
         names: vec![String::new(); program.values.len()],
         taken: HashSet::new(),
         ranks: OnceCell::new(),
@@ -58,9 +63,8 @@ pub(super) fn export(
     };
     exporter.name_values(names)?;
     exporter.add_constants();
-    for node in &program.nodes {
-        exporter.add_operator(node).map_err(|error| error.within(&node.label))?;
-    }
+    let roots = Vec::from_iter(program.roots());
+    exporter.add_operators(&exporter.regions.certain(&roots, &|_| false))?;
     exporter.add_signature(&stated);
     for Pair { input, output, initial } in states {
         exporter.export.model.message(14, &writer::entry(&format!("{STATE}{input}"), &output));
@@ -69,8 +73,22 @@ pub(super) fn export(
     Ok(exporter.finish())
 }
 
+/// Drops what counts the sizes that depend on data, since ONNX's operators find those themselves.
+fn without_counts(mut program: Program) -> Program {
+    let takes_count =
+        |node: &&mut Node| node.operator.is::<NonZero>() || node.operator.is::<Prefix>();
+    program.nodes.iter_mut().filter(takes_count).for_each(|node| node.inputs.truncate(1));
+    program.keep_needed();
+    program
+}
+
 struct Exporter<'a> {
     program: &'a Program,
+    /// The same with its counts, which its shape rules need.
+    built: &'a Program,
+    regions: Regions<'a>,
+    /// For each value, whether the graph that is being written, or one around it, has computed it.
+    is_defined: Vec<bool>,
     /// Of each value; empty until it has one.
     names: Vec<String>,
     taken: HashSet<String>,
@@ -133,6 +151,20 @@ impl Exporter<'_> {
         }
     }
 
+    fn add_operators(&mut self, indices: &[usize]) -> Result<()> {
+        self.regions.check_scope(indices)?;
+        for node in indices.iter().map(|&index| &self.program.nodes[index]) {
+            let added = match node.operator.downcast() {
+                Some(operator) => self.add_loop(operator, node),
+                None if node.operator.is::<If>() => self.add_branch(node),
+                None => self.add_operator(node),
+            };
+            added.map_err(|error| error.within(&node.label))?;
+            node.outputs.iter().for_each(|&id| self.is_defined[id] = true);
+        }
+        Ok(())
+    }
+
     fn add_operator(&mut self, node: &Node) -> Result<()> {
         let sources = (0..node.inputs.len()).map(|index| self.source(node, index)).collect();
         let mut spelling = Spelling::new(node.operator.name(), sources);
@@ -178,7 +210,7 @@ impl Exporter<'_> {
     }
 
     fn rank(&self, id: ValueId) -> Option<usize> {
-        self.ranks.get_or_init(|| self.program.ranks_of_values())[id]
+        self.ranks.get_or_init(|| self.built.ranks_of_values())[id]
     }
 
     /// Sizes may be `i32` here, but must be `i64` in ONNX.
@@ -206,6 +238,9 @@ impl Exporter<'_> {
                 }
             };
             node.text(1, &name);
+        }
+        if spelling.skips_first_output {
+            node.text(2, &self.fresh_name());
         }
         outputs.iter().fold(&mut node, |node, name| node.text(2, name));
         node.text(4, spelling.op_type);

@@ -1,0 +1,66 @@
+//! Non-maximum suppression.
+
+use super::rank;
+use crate::base::error::{Result, ensure};
+use crate::lower::context::{Lowering, Slot};
+use crate::ops::Suppression;
+
+/// The lowest and the highest coordinate on each axis.
+#[derive(Clone, Copy)]
+struct Bounds([[f32; 2]; 2]);
+
+impl Bounds {
+    fn new([a, b, c, d]: [f32; 4], is_centred: bool) -> Self {
+        Self([[a, c], [b, d]].map(|[x, y]| match is_centred {
+            true => [x - y / 2.0, x + y / 2.0],
+            false => [x.min(y), x.max(y)],
+        }))
+    }
+
+    fn area(self) -> f32 {
+        self.0.iter().map(|[low, high]| (high - low).max(0.0)).product()
+    }
+
+    /// Intersection over union.
+    fn overlap(self, other: Self) -> f32 {
+        let common = |axis: usize| {
+            let ([a, b], [c, d]) = (self.0[axis], other.0[axis]);
+            [a.max(c), b.min(d)]
+        };
+        let shared = Self([0, 1].map(common)).area();
+        if shared > 0.0 { shared / (self.area() + other.area() - shared) } else { 0.0 }
+    }
+}
+
+pub(crate) fn suppression(&operator: &Suppression, cx: &mut Lowering<'_>) -> Result<()> {
+    let [batch, classes, count] = [0, 1, 2].map(|axis| cx.inputs[1].shape()[axis]);
+    let limit = cx.output().shape()[0] / (batch * classes);
+    let has_min_score = cx.inputs.len() > 4;
+    let inputs = [0, 1].into_iter().chain(3..cx.inputs.len()).map(Slot::Input).collect();
+    cx.host_on(inputs, Slot::Output(0), move |args| {
+        let (boxes, scores) = (args.input::<[f32; 4]>(0), args.input::<f32>(1));
+        let max_overlap = args.input::<f32>(2)[0];
+        ensure!((0.0..=1.0).contains(&max_overlap), "the overlap {max_overlap} is not from 0 to 1");
+        let min_score = has_min_score.then(|| args.input::<f32>(3)[0]);
+        let mut rows = args.output::<[i64; 3]>(0).iter_mut();
+
+        let (mut candidates, mut kept) = (Vec::new(), Vec::<Bounds>::new());
+        for (group, scores) in scores.chunks(count).enumerate() {
+            let (image, class) = (group / classes, group % classes);
+            let passes = |&(_, &score): &(i64, &f32)| min_score.is_none_or(|min| score > min);
+            candidates.extend((0..).zip(scores).filter(passes).map(|(at, &it)| [!rank(it), at]));
+            candidates.sort_unstable();
+            kept.clear();
+            for [_, at] in candidates.drain(..) {
+                let bounds = Bounds::new(boxes[image * count + at as usize], operator.is_centred);
+                if kept.len() < limit && !kept.iter().any(|it| it.overlap(bounds) > max_overlap) {
+                    kept.push(bounds);
+                    *rows.next().expect("each class has room") = [image as i64, class as i64, at];
+                }
+            }
+        }
+        rows.for_each(|row| *row = [-1; 3]);
+        Ok(())
+    });
+    Ok(())
+}
