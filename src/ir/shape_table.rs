@@ -23,6 +23,9 @@ pub(crate) struct ShapeTable {
     pub entries: Vec<ShapeEntry>,
     /// Each input that has an entry, by its number.
     pub inputs: Vec<(usize, Prediction)>,
+    /// The same for those of unknown rank. Passes can do little with them, so the program is
+    /// specialised again for the ranks that they have in the first run.
+    pub ranks_to_learn: Vec<(usize, ValueId)>,
     /// In the order of the program.
     pub checks: Vec<ShapeCheck>,
     /// What the table was made with.

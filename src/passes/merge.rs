@@ -13,7 +13,7 @@ const COMPARED_BYTES: usize = 1024;
 /// Keeps the first of each set of equal operators on equal inputs.
 pub(super) fn run(program: &mut Program) -> Result<()> {
     merge_constants(program);
-    let mut kept = HashMap::<u64, Vec<usize>>::with_capacity(program.nodes.len());
+    let mut kept = HashMap::<u64, usize>::with_capacity(program.nodes.len());
     // Where each open branch or loop starts. What is in one may not be computed, so after its end
     // it cannot stand for anything else.
     let mut regions = Vec::new();
@@ -24,16 +24,16 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
             && let Some(start) = regions.pop()
         {
             for hash in program.nodes[start..].iter().filter_map(hash) {
-                kept.entry(hash).or_default().retain(|&index| index < start);
+                if kept.get(&hash).is_some_and(|&index| index >= start) {
+                    kept.remove(&hash);
+                }
             }
         }
         let Some(hash) = hash(node) else { return true };
-        let alike = kept.entry(hash).or_default();
-        let Some(&index) = alike.iter().find(|&&it| are_equal(&program.nodes[it], node)) else {
-            alike.push(program.nodes.len());
+        let index = *kept.entry(hash).or_insert(program.nodes.len());
+        let Some(first) = program.nodes.get_mut(index).filter(|it| are_equal(it, node)) else {
             return true;
         };
-        let first = &mut program.nodes[index];
         first.priority = match (first.priority, node.priority) {
             (0, only) | (only, 0) => only,
             (one, other) => one.min(other),
@@ -69,6 +69,7 @@ fn commutes(node: &Node) -> bool {
 fn hash(node: &Node) -> Option<u64> {
     let mut hasher = DefaultHasher::new();
     node.operator.identity()?.feed(&mut hasher);
+    node.site.hash(&mut hasher);
     match node.inputs[..] {
         [a, b] if commutes(node) => [a.min(b), a.max(b)].hash(&mut hasher),
         ref inputs => inputs.hash(&mut hasher),

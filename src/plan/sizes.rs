@@ -38,9 +38,12 @@ impl Sizes {
         let sizes =
             Self { symbols: vec![UNSET; table.symbols], operands: vec![None; table.entries.len()] };
         let mut solver = Solver { table, sizes, corrections: None };
+        let given = |index: usize| key[index].clone().expect("an input that is used is given");
+        for &(index, value) in &table.ranks_to_learn {
+            solver.corrections().ranks.insert(value, Some(given(index).0.rank()));
+        }
         for (index, prediction) in &table.inputs {
-            let (ty, value) = key[*index].clone().expect("an input that is used is given");
-            solver.learn_rank(prediction, &ty);
+            let (ty, value) = given(*index);
             solver.observe(prediction, Operand { value, ..Operand::unknown(ty) });
         }
         for check in &table.checks {
@@ -162,16 +165,6 @@ impl Solver<'_> {
             _ => Operand::unknown(ty),
         };
         Ok(self.sizes.operands[entry].insert(operand).clone())
-    }
-
-    /// Passes can do little with an input of unknown rank, so the first run's rank is assumed.
-    fn learn_rank(&mut self, Prediction { value, typed }: &Prediction, ty: &TensorType) {
-        if let Typed::Varying(entry) = *typed
-            && self.table.entries[entry].info.is_none()
-            && !self.table.corrections.ranks.contains_key(value)
-        {
-            self.corrections().ranks.insert(*value, Some(ty.rank()));
-        }
     }
 
     /// Compares what a value turns out to be with its prediction, and sets the symbols that are new.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Inference;
-use crate::ir::{Dim, Expr, Prediction, Program, TensorInfo};
+use crate::ir::{Dim, Expr, Prediction, Program, TensorInfo, Typed};
 
 impl Inference {
     /// Dimensions share a symbol if they have the same name, until a run shows that they differ.
@@ -25,12 +25,17 @@ impl Inference {
                     .or_insert_with(|| self.new_symbol().unwrap_or(Expr::Unknown)),
                 _ => Expr::Unknown,
             };
+            let is_to_be_learnt = input.dims.is_none() && !corrections.ranks.contains_key(&id);
             let shape = input
                 .dims
                 .or(learnt)
                 .map(|dims| Vec::from_iter(dims.into_iter().enumerate().map(size)));
             let info = shape.map(|shape| TensorInfo::new(input.dtype, shape));
             let typed = self.enter(info, is_given, &format!("the input {:?}", input.name).into());
+            if let (true, Typed::Varying(entry)) = (is_to_be_learnt, &typed) {
+                self.table.ranks_to_learn.push((index, id));
+                self.provisional = self.provisional.or((!is_given).then_some(*entry));
+            }
             self.table.inputs.push((index, Prediction { value: id, typed: typed.clone() }));
             self.assign(program, id, typed);
         }

@@ -8,9 +8,11 @@ mod branches;
 mod elements;
 mod inputs;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::hash::Hash;
 use std::sync::Arc;
+
+use indexmap::IndexMap;
 
 use crate::base::dtype::DType;
 use crate::base::limits::MAX_RANK;
@@ -47,17 +49,22 @@ impl Program {
     }
 }
 
+/// Its maps free their keys in the order that they were made. In a large graph, a hash map's order
+/// would leave the heap in fragments, which slows down all that follows.
 struct Inference {
     table: ShapeTable,
     decides_shapes: Vec<bool>,
     /// Those that are described in full by their dtype, shape and elements, and so can be shared.
-    entries: HashMap<(DType, Vec<Expr>, Vec<Expr>), EntryId>,
+    entries: IndexMap<(DType, Vec<Expr>, Vec<Expr>), EntryId>,
     /// The outputs of each operator that has been applied to inputs that vary.
-    applications: HashMap<Application, Vec<Typed>>,
+    applications: IndexMap<Application, Vec<Typed>>,
     /// The first value to hold some elements that the host knows.
-    holders: HashMap<Key, ValueId>,
+    holders: IndexMap<Key, ValueId>,
     /// The conditions that have a guard.
     guarded: HashSet<ValueId>,
+    /// The entry of an input whose rank the first run is to show, if there is one. The program is
+    /// then specialised again, so until then all values of unknown rank can share it.
+    provisional: Option<EntryId>,
 }
 
 /// All that a shape rule can tell about an input.
@@ -95,10 +102,11 @@ impl Inference {
         let mut inference = Self {
             table: ShapeTable { corrections: corrections.clone(), ..ShapeTable::default() },
             decides_shapes: program.decides_shapes(),
-            entries: HashMap::new(),
-            applications: HashMap::new(),
-            holders: HashMap::new(),
+            entries: IndexMap::new(),
+            applications: IndexMap::new(),
+            holders: IndexMap::new(),
             guarded: HashSet::new(),
+            provisional: None,
         };
         inference.declare_inputs(program);
         inference
@@ -165,6 +173,9 @@ impl Inference {
         }
         let (assume, operator) = (Assumptions::new(true), &*node.operator);
         let infos: Option<Vec<_>> = inputs.iter().map(|it| self.info(it)).collect();
+        if let (None, Some(entry)) = (&infos, self.provisional) {
+            return vec![Typed::Varying(entry); node.outputs.len()];
+        }
         // A rule that fails here is left to fail in a run, whose sizes make the better message.
         let mut outputs = infos
             .as_ref()

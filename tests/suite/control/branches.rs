@@ -35,8 +35,8 @@ async fn an_arm_that_is_not_taken_may_be_invalid(node: CompNode) -> Result<()> {
         let x = graph.input("x", DType::F32, dims)?;
         let (table, is_one) = (graph.constant(vector(&[1f32]))?, x.shape()?.equal(1)?);
         let squeezed = || {
-            let past_the_end = table.gather(&graph.constant(Tensor::scalar(5i64))?, 0)?;
-            let if_one = || Ok(vec![positives(&x.squeeze([0])?.add(&past_the_end)?)?]);
+            let past_the_end = || table.gather(&graph.constant(Tensor::scalar(5i64))?, 0);
+            let if_one = || Ok(vec![positives(&x.squeeze([0])?.add(&past_the_end()?)?)?]);
             graph.branch(&is_one, if_one, || Ok(vec![x.clone()]))
         };
         let y = squeezed()?[0].add(&squeezed()?[0])?;
@@ -68,7 +68,7 @@ async fn the_device_decides_nested_branches(node: CompNode) -> Result<()> {
 
 async fn arms_share_their_weights() -> Result<()> {
     let Some(node) = gpu().await else { return Ok(()) };
-    const BYTES: usize = 4 << 20;
+    const BYTES: u64 = 4 << 20;
     let graph = Graph::new(&node);
     let (x, flag) =
         (graph.input("x", DType::F32, [1, 1024])?, graph.input("flag", DType::Bool, [1])?);
@@ -120,7 +120,9 @@ async fn misuse_of_a_branch_is_refused() -> Result<()> {
         }
     }
     assert_fails!(nested(&flags, 25), Unsupported, "over 24 deep");
-    for mut sequence in built_and_loaded("deepest", &[("y", &nested(&flags, 24)?[0])])? {
+    for mut sequence in
+        built_and_loaded("deepest", &[("y", &nested(&flags, 24)?[0].cast(DType::F32)?)])?
+    {
         assert_eq!(y_of(&mut sequence, &[1.0]).await?, [1.0]);
     }
     Ok(())

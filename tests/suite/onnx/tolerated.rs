@@ -89,7 +89,7 @@ async fn outputs_and_initializers_may_be_listed_twice() -> Result<()> {
 
 async fn what_no_output_needs_may_be_unsupported() -> Result<()> {
     let nodes = [
-        node("NonZero", &["x"], "indices"),
+        node("SequenceLength", &["x"], "indices"),
         node("Neg", &["indices"], "negated"),
         node("Cast", &["x"], "text").with_int("to", 8),
         node("Print", &["x"], "printed").bytes(7, "com.example"),
@@ -103,7 +103,7 @@ async fn what_no_output_needs_may_be_unsupported() -> Result<()> {
         graph(&nodes, &[output]).bytes(5, &labels).bytes(15, &sparse).each(11, &inputs)
     };
     let model = Model::from_onnx(&CompNode::load("cpu0").await?, &model(17, graph("y")))?;
-    assert_fails!(model.value("negated"), Unsupported, "NonZero (opset 17)");
+    assert_fails!(model.value("negated"), Unsupported, "SequenceLength (opset 17)");
     assert_fails!(model.value("labels"), Unsupported, "string");
     model.value("spare")?;
     let (mut sequence, x) = (model.compile()?, vector(&[-1f32, 2.0]));
