@@ -17,6 +17,7 @@ pub(crate) mod matrices;
 pub(crate) mod movement;
 pub(crate) mod normalisation;
 pub(crate) mod quant;
+pub(crate) mod recurrent;
 pub(crate) mod reduce;
 pub(crate) mod remap;
 pub(crate) mod resize;

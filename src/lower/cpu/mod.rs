@@ -9,6 +9,7 @@ pub(crate) mod linalg;
 pub(crate) mod movement;
 pub(crate) mod nn;
 pub(crate) mod quant;
+pub(crate) mod recurrent;
 pub(crate) mod reduce;
 pub(crate) mod search;
 pub(crate) mod spatial;
@@ -30,8 +31,8 @@ use crate::base::dtype::DType;
 use crate::ops::external::Extern;
 use crate::ops::{
     ArgExtreme, Attention, BatchNorm, Concat, Conv, ConvTranspose, CumSum, Gather, MatMul,
-    MatMulInteger, Normalisation, Pool, Range, Relaid, ReplaceSlice, Scatter, Softmax, Trilu,
-    WithEpilogue,
+    MatMulInteger, Normalisation, Pool, Range, Recurrent, Relaid, ReplaceSlice, Scatter, Softmax,
+    Trilu, WithEpilogue,
 };
 use crate::ops::{NonZero, Suppression, TopK, Unique};
 
@@ -61,6 +62,8 @@ static CANDIDATES: &[Candidate] = candidates! {
     Relaid => layout::operators::relaid,
     ConvTranspose => spatial::conv_transpose::conv_transpose,
     Pool => spatial::pool::pool,
+
+    Recurrent => recurrent::recurrent,
 
     Attention => zeros if has_no_keys,
     Attention => nn::attention::blocked_attention if nn::attention::has_short_heads,

@@ -8,6 +8,7 @@ pub(crate) mod movement;
 pub(crate) mod nn;
 pub(crate) mod quant;
 pub(crate) mod reach;
+pub(crate) mod recurrent;
 pub(crate) mod reduce;
 pub(crate) mod rows;
 pub(crate) mod search;
@@ -28,7 +29,7 @@ use super::context::{Lowering, Slot};
 use crate::base::dtype::DType;
 use crate::ops::{
     ArgExtreme, Attention, BatchNorm, Concat, Conv, ConvTranspose, CumSum, Gather, MatMul,
-    MatMulInteger, Normalisation, Pool, Range, ReplaceSlice, Scatter, Softmax, Trilu,
+    MatMulInteger, Normalisation, Pool, Range, Recurrent, ReplaceSlice, Scatter, Softmax, Trilu,
 };
 use crate::ops::{NonZero, TopK};
 
@@ -59,6 +60,8 @@ static CANDIDATES: &[Candidate] = candidates! {
     Conv => spatial::tiled_conv,
     ConvTranspose => spatial::conv_transpose,
     Pool => spatial::pool,
+
+    Recurrent => recurrent::recurrent,
 
     Attention => zeros if has_no_keys,
     Attention => nn::attention,

@@ -4,6 +4,7 @@ mod elementwise;
 mod movement;
 mod normalisation;
 mod quantization;
+mod recurrent;
 mod reductions;
 mod search;
 mod spatial;
@@ -54,6 +55,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Expand", |n| n.input(0)?.expand_to(&n.input(1)?)),
     ("Flatten", |n| n.input(0)?.flatten(n.int("axis")?.unwrap_or(1))),
     ("Floor", |n| n.input(0)?.floor()),
+    ("GRU", recurrent::gru),
     ("Gather", |n| n.input(0)?.gather(&n.input(1)?, n.int("axis")?.unwrap_or(0))),
     ("GatherElements", movement::gather_elements),
     ("GatherND", movement::gather_nd),
@@ -69,6 +71,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Identity", |n| n.input(0)),
     ("InstanceNormalization", normalisation::instance),
     ("IsNaN", |n| n.input(0)?.is_nan()),
+    ("LSTM", recurrent::lstm),
     ("LayerNormalization", normalisation::layer),
     ("LeakyRelu", |n| n.input(0)?.leaky_relu(n.float("alpha")?.unwrap_or(0.01))),
     ("Less", |n| n.input(0)?.less(&n.input(1)?)),
@@ -94,6 +97,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Pow", |n| n.input(0)?.pow(&n.input(1)?)),
     ("QuantizeLinear", quantization::quantize),
     ("RMSNormalization", normalisation::root_mean_square),
+    ("RNN", recurrent::rnn),
     ("Range", movement::range),
     ("Reciprocal", |n| n.input(0)?.reciprocal()),
     ("ReduceL2", |n| reductions::reduce(n, Statistic::L2)),
@@ -142,6 +146,7 @@ pub(super) const MICROSOFT: &[(&str, Importer)] = &[
     ("com.microsoft::BiasGelu", |n| transformers::biased(n.input(0)?, Some(n.input(1)?))?.gelu()),
     ("com.microsoft::EmbedLayerNormalization", transformers::embed_and_normalise),
     ("com.microsoft::FastGelu", |n| transformers::biased(n.input(0)?, n.optional_input(1))?.gelu_tanh()),
+    ("com.microsoft::DynamicQuantizeLSTM", recurrent::dynamic_quantize_lstm),
     ("com.microsoft::Gelu", |n| n.input(0)?.gelu()),
     ("com.microsoft::GroupQueryAttention", transformers::group_query_attention),
     ("com.microsoft::MultiHeadAttention", transformers::multi_head_attention),
