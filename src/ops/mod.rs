@@ -16,6 +16,7 @@ mod quant;
 mod recurrent;
 mod reduce;
 mod search;
+mod signal;
 mod spatial;
 
 pub(crate) use axes::*;
@@ -32,4 +33,5 @@ pub(crate) use quant::*;
 pub(crate) use recurrent::*;
 pub(crate) use reduce::*;
 pub(crate) use search::*;
+pub(crate) use signal::*;
 pub use spatial::*;

@@ -10,10 +10,12 @@ pub(crate) mod custom;
 pub(crate) mod elementwise;
 pub(crate) mod epilogue;
 pub(crate) mod fold;
+pub(crate) mod fourier;
 pub(crate) mod index;
 pub(crate) mod matmul;
 pub(crate) mod matmul_integer;
 pub(crate) mod matrices;
+pub(crate) mod mel;
 pub(crate) mod movement;
 pub(crate) mod normalisation;
 pub(crate) mod quant;
@@ -27,8 +29,8 @@ use super::candidate::{Candidate, candidates};
 use crate::ops::Prefix;
 use crate::ops::{
     Cast, Count, DepthToSpace, Dropout, DynamicQuantize, Flatten, Fused, KernelCall, Linear,
-    Narrow, Normalisation, Pad, Reduce, Repeat, Reshape, Resize, Shape, Slice, Split, Squeeze,
-    Transpose, Unsqueeze, WithEpilogue,
+    MelWeights, Narrow, Normalisation, Pad, Reduce, Repeat, Reshape, Resize, Shape, Slice, Split,
+    Squeeze, Transpose, Unsqueeze, WithEpilogue,
 };
 
 pub(crate) static PORTABLE: &[Candidate] = candidates! {
@@ -52,6 +54,7 @@ pub(crate) static PORTABLE: &[Candidate] = candidates! {
     Transpose => movement::transposed,
     Pad => remap::pad,
     Resize => resize::resize,
+    MelWeights => mel::mel_weights,
 
     Normalisation => normalisation::weighted_apart,
     DynamicQuantize => quant::dynamic_quantize,

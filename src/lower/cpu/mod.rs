@@ -3,6 +3,7 @@
 pub(crate) mod dtypes;
 pub(crate) mod elementwise;
 pub(crate) mod epilogue;
+pub(crate) mod fourier;
 pub(crate) mod index;
 pub(crate) mod layout;
 pub(crate) mod linalg;
@@ -30,9 +31,9 @@ use super::context::{Lowering, Slot};
 use crate::base::dtype::DType;
 use crate::ops::external::Extern;
 use crate::ops::{
-    ArgExtreme, Attention, BatchNorm, Concat, Conv, ConvTranspose, CumSum, Gather, MatMul,
+    ArgExtreme, Attention, BatchNorm, Concat, Conv, ConvTranspose, CumSum, Dft, Gather, MatMul,
     MatMulInteger, Normalisation, Pool, Range, Recurrent, Relaid, ReplaceSlice, Scatter, Softmax,
-    Trilu, WithEpilogue,
+    Stft, Trilu, WithEpilogue,
 };
 use crate::ops::{NonZero, Suppression, TopK, Unique};
 
@@ -64,6 +65,8 @@ static CANDIDATES: &[Candidate] = candidates! {
     Pool => spatial::pool::pool,
 
     Recurrent => recurrent::recurrent,
+    Dft => fourier::dft,
+    Stft => fourier::stft,
 
     Attention => zeros if has_no_keys,
     Attention => nn::attention::blocked_attention if nn::attention::has_short_heads,

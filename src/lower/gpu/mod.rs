@@ -1,6 +1,7 @@
 //! The implementations for GPUs: launches of the kernels in `shaders/`, and calls of a BLAS.
 
 pub(crate) mod elementwise;
+pub(crate) mod fourier;
 pub(crate) mod index;
 pub(crate) mod launch;
 pub(crate) mod linalg;
@@ -28,8 +29,9 @@ use super::common::resize::Blend;
 use super::context::{Lowering, Slot};
 use crate::base::dtype::DType;
 use crate::ops::{
-    ArgExtreme, Attention, BatchNorm, Concat, Conv, ConvTranspose, CumSum, Gather, MatMul,
-    MatMulInteger, Normalisation, Pool, Range, Recurrent, ReplaceSlice, Scatter, Softmax, Trilu,
+    ArgExtreme, Attention, BatchNorm, Concat, Conv, ConvTranspose, CumSum, Dft, Gather, MatMul,
+    MatMulInteger, Normalisation, Pool, Range, Recurrent, ReplaceSlice, Scatter, Softmax, Stft,
+    Trilu,
 };
 use crate::ops::{NonZero, TopK};
 
@@ -62,6 +64,8 @@ static CANDIDATES: &[Candidate] = candidates! {
     Pool => spatial::pool,
 
     Recurrent => recurrent::recurrent,
+    Dft => fourier::dft,
+    Stft => fourier::stft,
 
     Attention => zeros if has_no_keys,
     Attention => nn::attention,

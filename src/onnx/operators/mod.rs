@@ -7,6 +7,7 @@ mod quantization;
 mod recurrent;
 mod reductions;
 mod search;
+mod signal;
 mod spatial;
 mod transformers;
 
@@ -31,6 +32,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Attention", transformers::attention),
     ("AveragePool", spatial::average_pool),
     ("BatchNormalization", normalisation::batch),
+    ("BlackmanWindow", signal::blackman_window),
     ("Cast", cast),
     ("CastLike", elementwise::cast_like),
     ("Ceil", |n| n.input(0)?.ceil()),
@@ -43,6 +45,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("ConvTranspose", spatial::conv_transpose),
     ("Cos", |n| n.input(0)?.cos()),
     ("CumSum", reductions::cumsum),
+    ("DFT", signal::dft),
     ("DepthToSpace", spatial::depth_to_space),
     ("DequantizeLinear", quantization::dequantize),
     ("Div", |n| n.input(0)?.div(&n.input(1)?)),
@@ -66,6 +69,8 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Greater", |n| n.input(0)?.greater(&n.input(1)?)),
     ("GreaterOrEqual", |n| n.input(0)?.greater_or_equal(&n.input(1)?)),
     ("GroupNormalization", normalisation::group),
+    ("HammingWindow", signal::hamming_window),
+    ("HannWindow", signal::hann_window),
     ("HardSigmoid", elementwise::hard_sigmoid),
     ("HardSwish", |n| n.input(0)?.hard_swish()),
     ("Identity", |n| n.input(0)),
@@ -84,6 +89,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Max", |n| elementwise::fold(n, Var::maximum)),
     ("MaxPool", spatial::max_pool),
     ("Mean", elementwise::mean),
+    ("MelWeightMatrix", signal::mel_weight_matrix),
     ("Min", |n| elementwise::fold(n, Var::minimum)),
     ("Mod", elementwise::modulo),
     ("Mul", |n| n.input(0)?.mul(&n.input(1)?)),
@@ -111,6 +117,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Resize", spatial::resize),
     ("RotaryEmbedding", transformers::rotary_embedding),
     ("Round", |n| n.input(0)?.round()),
+    ("STFT", signal::stft),
     ("ScatterND", movement::scatter_nd),
     ("Shape", shape),
     ("Sigmoid", |n| n.input(0)?.sigmoid()),

@@ -4,6 +4,7 @@ mod bfloat16;
 mod convolutions;
 mod elementwise;
 mod epilogues;
+mod fourier;
 mod functions;
 mod fusion;
 mod half_precision;
