@@ -1,4 +1,4 @@
-// Combines each element with its updates, from the lists of `scatter_lists.wgsl`.
+// Combines each element with its updates, from the lists of `gpu/scatter_lists.rs`.
 struct Params {
     count: u32,
     slots: u32,

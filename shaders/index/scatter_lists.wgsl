@@ -1,5 +1,4 @@
-// Links the updates of each slot. `out` starts as zeros, and has a first update for each slot, then
-// a next one for each update. They count from 1.
+// Links the updates of each slot as they come, into the lists of `gpu/scatter_lists.rs`.
 struct Params {
     count: u32,
     slots: u32,

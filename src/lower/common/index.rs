@@ -9,7 +9,7 @@ use crate::ops::{Gather, ReplaceSlice, Scatter, around, axis};
 /// What a kernel's parameters have room for, beside a walk.
 pub(crate) const LONGEST_TUPLE: usize = 8;
 
-/// An operator's second input, as tuples of indices into consecutive axes. An index may count from
+/// An operator's input, as tuples of indices into consecutive axes. An index may count from
 /// the end, and one that is out of range is an error.
 #[derive(Clone)]
 pub(crate) struct Tuples {
@@ -20,11 +20,16 @@ pub(crate) struct Tuples {
 }
 
 impl Tuples {
+    /// The second input.
     pub fn new(cx: &Lowering<'_>, lens: &[usize]) -> Result<Self> {
+        Self::of_input(cx, 1, lens)
+    }
+
+    pub fn of_input(cx: &Lowering<'_>, input: usize, lens: &[usize]) -> Result<Self> {
         if lens.len() > LONGEST_TUPLE {
             return Err(unsupported!("at most {LONGEST_TUPLE} axes can be indexed at once"));
         }
-        Ok(Self { lens: lens.into(), are_wide: cx.inputs[1].ty.dtype() == DType::I64 })
+        Ok(Self { lens: lens.into(), are_wide: cx.inputs[input].ty.dtype() == DType::I64 })
     }
 }
 

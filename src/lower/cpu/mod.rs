@@ -31,9 +31,9 @@ use super::context::{Lowering, Slot};
 use crate::base::dtype::DType;
 use crate::ops::external::Extern;
 use crate::ops::{
-    ArgExtreme, Attention, BatchNorm, Concat, Conv, ConvTranspose, CumSum, Dft, Gather, MatMul,
-    MatMulInteger, Normalisation, Pool, Range, Recurrent, Relaid, ReplaceSlice, Scatter, Softmax,
-    Stft, Trilu, WithEpilogue,
+    ArgExtreme, Attention, BatchNorm, Col2Im, Concat, Conv, ConvTranspose, CumSum, Dft, Gather,
+    GridSample, MatMul, MatMulInteger, Normalisation, Pool, Range, Recurrent, Relaid, ReplaceSlice,
+    RoiAlign, Scatter, Softmax, Stft, Trilu, WithEpilogue,
 };
 use crate::ops::{NonZero, Suppression, TopK, Unique};
 
@@ -62,7 +62,10 @@ static CANDIDATES: &[Candidate] = candidates! {
     WithEpilogue => layout::operators::transposing if layout::operators::needs_channels_last,
     Relaid => layout::operators::relaid,
     ConvTranspose => spatial::conv_transpose::conv_transpose,
+    Col2Im => spatial::conv_transpose::col2im,
     Pool => spatial::pool::pool,
+    GridSample => spatial::grid_sample::grid_sample,
+    RoiAlign => spatial::roi_align::roi_align,
 
     Recurrent => recurrent::recurrent,
     Dft => fourier::dft,

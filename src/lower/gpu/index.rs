@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::launch::{Launch, words};
+use super::scatter_lists::{link_in_any_order, link_in_order};
 use super::weights::bind_floats;
 use crate::backend::Op;
 use crate::base::dtype::DType;
@@ -36,12 +37,12 @@ pub(crate) fn scatter(&Scatter(mode): &Scatter, cx: &mut Lowering<'_>) -> Result
     let replaces = mode == ScatterMode::Replace;
     let lists = cx.scratch((slots + count) * size_of::<u32>());
     cx.push(Op::Fill { to: lists, byte: 0 });
-    let template = tuples.bind(Template::new("ScatterND", DType::U32).atomic());
-    let mut params = words([count, slots, replaces.into()]);
-    let fault = Some(tuples.append_to(cx, &mut params));
-    let (template, inputs) = (template.include(wgsl!("index/scatter_lists")), vec![Slot::Input(1)]);
-    let launch = Launch { template, inputs, output: lists, params, fault };
-    cx.dispatch(launch, count.div_ceil(WORKGROUP_SIZE));
+    // Only sums and products of floats depend on the order of the updates.
+    if matches!(mode, ScatterMode::Add | ScatterMode::Mul) && cx.output().dtype().is_float() {
+        link_in_order(cx, &tuples, [count, slots], lists);
+    } else {
+        link_in_any_order(cx, &tuples, [count, slots], replaces, lists);
+    }
 
     let dtype = if replaces { cx.output().dtype().bits() } else { cx.output().dtype() };
     let mut template = Template::new("ScatterND", dtype)
@@ -101,7 +102,7 @@ pub(crate) fn replace_slice(operator: &ReplaceSlice, cx: &mut Lowering<'_>) -> R
 
 impl Tuples {
     /// Binds the indices, and provides `indices.wgsl`.
-    fn bind(&self, template: Template) -> Template {
+    pub(super) fn bind(&self, template: Template) -> Template {
         let (dtype, index) = match self.are_wide {
             true => (DType::I64, "load_indices(i)"),
             false => {
@@ -115,11 +116,12 @@ impl Tuples {
             .include(wgsl!("lib/indices"))
     }
 
-    /// Appends the site of the fault and the lengths to three of a kernel's parameters.
-    fn append_to(&self, cx: &Lowering<'_>, params: &mut Vec<u32>) -> Arc<FaultSite> {
+    /// Appends the site of the fault and the lengths to a kernel's parameters.
+    pub(super) fn append_to(&self, cx: &Lowering<'_>, params: &mut Vec<u32>) -> Arc<FaultSite> {
         let fault =
             cx.fault(|[low, high, len, _]| out_of_range(bytemuck::cast([low, high]), len as _));
         params.push(fault.id);
+        params.resize(params.len().next_multiple_of(4), 0);
         params.extend((0..LONGEST_TUPLE).map(|at| self.lens.get(at).map_or(0, |&len| len as u32)));
         fault
     }

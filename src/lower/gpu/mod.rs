@@ -13,6 +13,7 @@ pub(crate) mod recurrent;
 pub(crate) mod reduce;
 pub(crate) mod rows;
 pub(crate) mod search;
+pub(crate) mod scatter_lists;
 pub(crate) mod spatial;
 pub(crate) mod weights;
 
@@ -29,9 +30,9 @@ use super::common::resize::Blend;
 use super::context::{Lowering, Slot};
 use crate::base::dtype::DType;
 use crate::ops::{
-    ArgExtreme, Attention, BatchNorm, Concat, Conv, ConvTranspose, CumSum, Dft, Gather, MatMul,
-    MatMulInteger, Normalisation, Pool, Range, Recurrent, ReplaceSlice, Scatter, Softmax, Stft,
-    Trilu,
+    ArgExtreme, Attention, BatchNorm, Col2Im, Concat, Conv, ConvTranspose, CumSum, Dft, Gather,
+    GridSample, MatMul, MatMulInteger, Normalisation, Pool, Range, Recurrent, ReplaceSlice,
+    RoiAlign, Scatter, Softmax, Stft, Trilu,
 };
 use crate::ops::{NonZero, TopK};
 
@@ -61,7 +62,10 @@ static CANDIDATES: &[Candidate] = candidates! {
     Conv => spatial::im2col::im2col if spatial::im2col::suits_im2col; needs BLAS,
     Conv => spatial::tiled_conv,
     ConvTranspose => spatial::conv_transpose,
+    Col2Im => spatial::col2im,
     Pool => spatial::pool,
+    GridSample => spatial::sampling::grid_sample,
+    RoiAlign => spatial::sampling::roi_align,
 
     Recurrent => recurrent::recurrent,
     Dft => fourier::dft,

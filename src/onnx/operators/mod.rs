@@ -3,10 +3,12 @@
 mod elementwise;
 mod movement;
 mod normalisation;
+mod pooling;
 mod quantization;
 mod recurrent;
 mod reductions;
 mod search;
+mod sampling;
 mod signal;
 mod spatial;
 mod transformers;
@@ -26,18 +28,23 @@ pub(super) type Importer = fn(&mut Node<'_>) -> Result<Var>;
 pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Abs", |n| n.input(0)?.abs()),
     ("Add", |n| n.input(0)?.add(&n.input(1)?)),
+    ("AffineGrid", sampling::affine_grid),
     ("And", |n| n.input(0)?.and(&n.input(1)?)),
     ("ArgMax", |n| reductions::arg_extreme(n, true)),
     ("ArgMin", |n| reductions::arg_extreme(n, false)),
     ("Attention", transformers::attention),
     ("AveragePool", spatial::average_pool),
+    ("AveragePool", pooling::average_pool),
     ("BatchNormalization", normalisation::batch),
     ("BlackmanWindow", signal::blackman_window),
     ("Cast", cast),
     ("CastLike", elementwise::cast_like),
+    ("CausalConvWithState", spatial::causal_conv_with_state),
     ("Ceil", |n| n.input(0)?.ceil()),
+    ("CenterCropPad", movement::center_crop_pad),
     ("Clip", elementwise::clip),
     ("Compress", search::compress),
+    ("Col2Im", spatial::col2im),
     ("Concat", |n| Var::concat(&n.all_inputs()?, required(n.int("axis")?, "axis")?)),
     ("Constant", constant),
     ("ConstantOfShape", movement::constant_of_shape),
@@ -46,6 +53,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Cos", |n| n.input(0)?.cos()),
     ("CumSum", reductions::cumsum),
     ("DFT", signal::dft),
+    ("DeformConv", sampling::deform_conv),
     ("DepthToSpace", spatial::depth_to_space),
     ("DequantizeLinear", quantization::dequantize),
     ("Div", |n| n.input(0)?.div(&n.input(1)?)),
@@ -65,10 +73,12 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Gelu", elementwise::gelu),
     ("Gemm", gemm),
     ("GlobalAveragePool", |n| n.input(0)?.global_average_pool()),
-    ("GlobalMaxPool", spatial::global_max_pool),
+    ("GlobalLpPool", pooling::global_lp_pool),
+    ("GlobalMaxPool", pooling::global_max_pool),
     ("Greater", |n| n.input(0)?.greater(&n.input(1)?)),
     ("GreaterOrEqual", |n| n.input(0)?.greater_or_equal(&n.input(1)?)),
     ("GroupNormalization", normalisation::group),
+    ("GridSample", sampling::grid_sample),
     ("HammingWindow", signal::hamming_window),
     ("HannWindow", signal::hann_window),
     ("HardSigmoid", elementwise::hard_sigmoid),
@@ -76,6 +86,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Identity", |n| n.input(0)),
     ("InstanceNormalization", normalisation::instance),
     ("IsNaN", |n| n.input(0)?.is_nan()),
+    ("LRN", pooling::local_response_normalization),
     ("LSTM", recurrent::lstm),
     ("LayerNormalization", normalisation::layer),
     ("LeakyRelu", |n| n.input(0)?.leaky_relu(n.float("alpha")?.unwrap_or(0.01))),
@@ -84,10 +95,12 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Log", |n| n.input(0)?.log()),
     ("LogSoftmax", |n| reductions::softmax(n, true)),
     ("LpNormalization", normalisation::lp),
+    ("LpPool", pooling::lp_pool),
     ("MatMul", |n| n.input(0)?.matmul(&n.input(1)?)),
     ("MatMulInteger", quantization::matmul_integer),
     ("Max", |n| elementwise::fold(n, Var::maximum)),
-    ("MaxPool", spatial::max_pool),
+    ("MaxPool", pooling::max_pool),
+    ("MaxUnpool", pooling::max_unpool),
     ("Mean", elementwise::mean),
     ("MelWeightMatrix", signal::mel_weight_matrix),
     ("Min", |n| elementwise::fold(n, Var::minimum)),
@@ -116,8 +129,12 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Reshape", reshape),
     ("Resize", spatial::resize),
     ("RotaryEmbedding", transformers::rotary_embedding),
+    ("ReverseSequence", movement::reverse_sequence),
+    ("RoiAlign", sampling::roi_align),
     ("Round", |n| n.input(0)?.round()),
     ("STFT", signal::stft),
+    ("Scatter", movement::scatter_elements),
+    ("ScatterElements", movement::scatter_elements),
     ("ScatterND", movement::scatter_nd),
     ("Shape", shape),
     ("Sigmoid", |n| n.input(0)?.sigmoid()),
@@ -128,6 +145,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Slice", slice),
     ("Softmax", |n| reductions::softmax(n, false)),
     ("Softplus", |n| n.input(0)?.softplus()),
+    ("SpaceToDepth", movement::space_to_depth),
     ("Split", movement::split),
     ("Sqrt", |n| n.input(0)?.sqrt()),
     ("Squeeze", movement::squeeze),
@@ -154,6 +172,7 @@ pub(super) const MICROSOFT: &[(&str, Importer)] = &[
     ("com.microsoft::EmbedLayerNormalization", transformers::embed_and_normalise),
     ("com.microsoft::FastGelu", |n| transformers::biased(n.input(0)?, n.optional_input(1))?.gelu_tanh()),
     ("com.microsoft::DynamicQuantizeLSTM", recurrent::dynamic_quantize_lstm),
+    ("com.microsoft::FusedConv", spatial::fused_conv),
     ("com.microsoft::Gelu", |n| n.input(0)?.gelu()),
     ("com.microsoft::GroupQueryAttention", transformers::group_query_attention),
     ("com.microsoft::MultiHeadAttention", transformers::multi_head_attention),

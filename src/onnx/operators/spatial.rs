@@ -1,13 +1,13 @@
-//! Importers of the operators on images, and on their like in other numbers of dimensions.
+//! Importers of convolutions and resizing, on images and their like in other numbers of dimensions.
 
-use crate::base::error::{Result, ensure, invalid};
+use super::movement::{counting, reshaped};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, ensure, invalid, unsupported};
 use crate::base::tensor::Tensor;
 use crate::graph::Var;
 use crate::onnx::node::{Node, required};
 use crate::ops;
-use crate::ops::{
-    Axes, Coordinates, Interpolation, Padding, Pooling, Resize, Rounding, Statistic, Window,
-};
+use crate::ops::{Coordinates, Interpolation, Padding, Resize, Rounding, Window};
 
 pub(super) fn window(n: &mut Node<'_>, ceil_mode: bool) -> Result<Window> {
     let (mode, pads) = (n.string("auto_pad")?, n.sizes("pads")?);
@@ -41,6 +41,60 @@ pub(super) fn filters(n: &mut Node<'_>) -> Result<(Var, usize)> {
     Ok((filters, n.size("group")?.unwrap_or(1)))
 }
 
+/// A convolution, then optionally a sum with the fourth input, and an activation.
+pub(super) fn fused_conv(n: &mut Node<'_>) -> Result<Var> {
+    let mut y = super::conv(n)?;
+    if let Some(term) = n.optional_input(3) {
+        y = y.add(&term)?;
+    }
+    let (activation, parameters) = (n.string("activation")?, n.floats("activation_params")?);
+    match (activation.as_deref(), &parameters.unwrap_or_default()[..]) {
+        (None, _) => Ok(y),
+        (Some("Relu"), _) => y.relu(),
+        (Some("Tanh"), _) => y.tanh(),
+        (Some("Sigmoid"), _) => y.sigmoid(),
+        (Some("HardSwish"), _) => y.hard_swish(),
+        (Some("LeakyRelu"), &[slope]) => y.leaky_relu(slope),
+        (Some("HardSigmoid"), &[slope, offset]) => y.hard_sigmoid(slope, offset),
+        (Some("Clip"), &[min, max]) => y.cast(DType::F32)?.clamp(min, max)?.narrowed_to(y.dtype()),
+        (Some(name), given) => {
+            Err(unsupported!("the activation {name} of {given:?} is not supported"))
+        }
+    }
+}
+
+/// The windows are gathered, since a depthwise Conv would need the channels' number when loading.
+pub(super) fn causal_conv_with_state(n: &mut Node<'_>) -> Result<Var> {
+    let (x, filters, dilation) = (n.input(0)?, n.input(1)?, n.int("dilation")?.unwrap_or(1));
+    ensure!((1..=i32::MAX.into()).contains(&dilation), "the dilation cannot be {dilation}");
+    let size = |of: &Var, axis: i64| of.shape()?.slice(0, axis, axis + 1, 1);
+    let (channels, len, taps) = (size(&x, 1)?, size(&x, 2)?, size(&filters, 2)?);
+    let state_shape = Var::concat([&size(&x, 0)?, &channels, &taps.sub(1)?.mul(dilation)?], 0)?;
+    let past = match n.optional_input(3) {
+        Some(past) => reshaped(&past, &[&state_shape])?,
+        None => n.graph.scalar(x.dtype(), 0)?.expand_to(&state_shape)?,
+    };
+    let history = Var::concat([&past, &x], 2)?;
+    let rest = [&history, &len, &x.integers(vec![i64::MAX])?, &x.integers(vec![2])?];
+    n.further_outputs.push(n.graph.apply(ops::Slice { has_axes: true }, &rest)?);
+
+    let times = counting(&taps)?.mul(dilation)?.unsqueeze([1])?.add(&counting(&len)?)?;
+    let filters = reshaped(&filters, &[&channels, &x.integers(vec![1])?, &taps])?;
+    let mut y = filters.matmul(&history.gather(&times, 2)?)?.squeeze([2])?;
+    if let Some(bias) = n.optional_input(2) {
+        y = y.add(&reshaped(&bias, &[&channels])?.unsqueeze([1])?)?;
+    }
+    match n.string("activation")?.as_deref() {
+        None | Some("none") => Ok(y),
+        Some("silu" | "swish") => y.mul(&y.sigmoid()?),
+        Some(name) => Err(unsupported!("the activation {name:?} is not supported")),
+    }
+}
+
+pub(super) fn col2im(n: &mut Node<'_>) -> Result<Var> {
+    n.graph.apply(ops::Col2Im(window(n, false)?), &[&n.input(0)?, &n.input(1)?, &n.input(2)?])
+}
+
 pub(super) fn conv_transpose(n: &mut Node<'_>) -> Result<Var> {
     let (filters, groups) = filters(n)?;
     let operator = ops::ConvTranspose {
@@ -51,31 +105,6 @@ pub(super) fn conv_transpose(n: &mut Node<'_>) -> Result<Var> {
     };
     let (data, bias) = (n.input(0)?, n.optional_input(2));
     n.graph.apply(operator, &Vec::from_iter([&data, &filters].into_iter().chain(&bias)))
-}
-
-pub(super) fn average_pool(n: &mut Node<'_>) -> Result<Var> {
-    let counts_padding = n.flag("count_include_pad", false)?;
-    pool(n, Pooling::Average { counts_padding })
-}
-
-pub(super) fn max_pool(n: &mut Node<'_>) -> Result<Var> {
-    let (column_major, has_indices) = (n.flag("storage_order", false)?, n.output_types.len() > 1);
-    pool(n, if has_indices { Pooling::MaxWithIndices { column_major } } else { Pooling::Max })
-}
-
-fn pool(n: &mut Node<'_>, kind: Pooling) -> Result<Var> {
-    let (size, ceil_mode) =
-        (required(n.sizes("kernel_shape")?, "kernel_shape")?, n.flag("ceil_mode", false)?);
-    n.further_outputs = n.input(0)?.pool(kind, size, &window(n, ceil_mode)?)?;
-    Ok(n.further_outputs.remove(0))
-}
-
-pub(super) fn global_max_pool(n: &mut Node<'_>) -> Result<Var> {
-    let x = n.input(0)?;
-    let number = |it: i64| n.graph.constant(Tensor::scalar(it));
-    let axes = Var::range(&number(2)?, &x.shape()?.unary(ops::Count)?, &number(1)?)?;
-    let given = Axes::Given { keep_dims: true, empty_is_none: true };
-    n.graph.apply(ops::Reduce { statistic: Statistic::Max, axes: given }, &[&x, &axes])
 }
 
 pub(super) fn depth_to_space(n: &mut Node<'_>) -> Result<Var> {

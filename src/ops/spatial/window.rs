@@ -68,6 +68,37 @@ impl Window {
         Self { ceil_mode, ..self }
     }
 
+    /// The strides, the dilations and the padding before each of so many axes.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn along(&self, rank: usize) -> Result<[Vec<i64>; 3]> {
+        let before = match &self.padding {
+            Padding::None => &[][..],
+            Padding::Explicit(pads) => pads,
+            _ => return Err(unsupported!("the attribute \"auto_pad\" is not supported")),
+        };
+        let list = |given: &[usize], default| {
+            (0..rank).map(|axis| given.get(axis).map_or(default, |&it| it as i64)).collect()
+        };
+        Ok([list(&self.strides, 1), list(&self.dilations, 1), list(before, 0)])
+    }
+
+    /// The same positions of a window of `kernel`, with padding where the last would overhang.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn without_overhang(self, kernel: &[usize]) -> Self {
+        let mut pads = match &self.padding {
+            Padding::None if self.ceil_mode => vec![0; 2 * kernel.len()],
+            Padding::Explicit(pads) if self.ceil_mode => pads.clone(),
+            _ => return self,
+        };
+        for (axis, (after, taps)) in pads.iter_mut().skip(kernel.len()).zip(kernel).enumerate() {
+            let [stride, dilation] = self.steps(axis);
+            // A window must still start before the trailing padding.
+            let most = taps.saturating_sub(1).saturating_mul(dilation).max(*after);
+            *after = after.saturating_add(stride.saturating_sub(1)).min(most);
+        }
+        self.with_padding(Padding::Explicit(pads)).with_ceil_mode(false)
+    }
+
     pub(crate) fn spell_for_pool(&self, node: &mut Spelling) {
         self.spell(node.flag("ceil_mode", self.ceil_mode));
     }

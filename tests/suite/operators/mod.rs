@@ -20,6 +20,7 @@ mod quantization;
 mod recurrent;
 mod reductions;
 mod rounding;
+mod sampling;
 mod scalars;
 mod spatial;
 mod transformers;

@@ -1,14 +1,20 @@
-//! Transposed convolution.
+//! Transposed convolution, and Col2Im, which is its second half.
 
 use crate::backend::cpu::Args;
 use crate::base::error::Result;
 use crate::lower::common::conv::patches;
 use crate::lower::context::{Lowering, Slot};
-use crate::ops::{ConvTranspose, Extent, Geometry};
+use crate::ops::{Col2Im, ConvTranspose, Extent, Geometry};
 
 pub(crate) fn conv_transpose(operator: &ConvTranspose, cx: &mut Lowering<'_>) -> Result<()> {
     let ((geometry, inputs), is_biased) = (patches(operator, cx)?, cx.inputs.len() > 2);
     cx.host_on(inputs, Slot::Output(0), move |args| add_patches(args, &geometry, is_biased));
+    Ok(())
+}
+
+pub(crate) fn col2im(operator: &Col2Im, cx: &mut Lowering<'_>) -> Result<()> {
+    let geometry = operator.geometry(&cx.inputs[1].sizes()?, &cx.inputs[2].sizes()?)?;
+    cx.host(1, move |args| add_patches(args, &geometry, false));
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! Convolution, pooling and resizing.
 
 pub(crate) mod im2col;
+pub(crate) mod sampling;
 
 use super::launch::{Launch, words};
 use super::linalg::tiles::dispatch_tiles;
@@ -13,7 +14,7 @@ use crate::lower::common::conv::{Problem, patches};
 use crate::lower::common::resize::Blend;
 use crate::lower::context::{Lowering, Slot};
 use crate::lower::table::table;
-use crate::ops::{Conv, ConvTranspose, Extent, Geometry, Pool, Pooling, ResizedAxis};
+use crate::ops::{Col2Im, Conv, ConvTranspose, Extent, Geometry, Pool, Pooling, ResizedAxis};
 
 /// A group with so few filters would leave most of a tile idle.
 pub(crate) fn has_narrow_groups(conv: &Conv, cx: &Lowering<'_>) -> bool {
@@ -68,12 +69,23 @@ fn with_bias(template: Template, is_biased: bool) -> Template {
 
 pub(crate) fn conv_transpose(operator: &ConvTranspose, cx: &mut Lowering<'_>) -> Result<()> {
     let (geometry, inputs) = patches(operator, cx)?;
+    add_patches(cx, &geometry, inputs);
+    Ok(())
+}
+
+pub(crate) fn col2im(operator: &Col2Im, cx: &mut Lowering<'_>) -> Result<()> {
+    let geometry = operator.geometry(&cx.inputs[1].sizes()?, &cx.inputs[2].sizes()?)?;
+    add_patches(cx, &geometry, vec![Slot::Input(0)]);
+    Ok(())
+}
+
+/// The `inputs` are the patches, and perhaps a bias.
+fn add_patches(cx: &mut Lowering<'_>, geometry: &Geometry, inputs: Vec<Slot>) {
     let template = Template::new(cx.name, DType::F32).input("patches", DType::F32);
-    let template = with_bias(template, cx.inputs.len() > 2).with_faults();
+    let template = with_bias(template, inputs.len() > 1).with_faults();
     let template = template.include(wgsl!("lib/window")).include(wgsl!("spatial/col2im"));
     let params = geometry.append_to(words([cx.output().len(), cx.output().shape()[1]]));
     cx.map(Launch { inputs, ..Launch::new(template, 0, params) });
-    Ok(())
 }
 
 pub(crate) fn pool(operator: &Pool, cx: &mut Lowering<'_>) -> Result<()> {
