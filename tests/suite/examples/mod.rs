@@ -2,3 +2,4 @@
 
 mod embed_server;
 mod heat;
+mod speak;
