@@ -58,7 +58,7 @@ def movements() -> Iterator[Variant]:
     yield node("ReverseSequence", 10, noise(4, 3, 2), ints(4, 0, 2))
     yield node("ReverseSequence", 10, noise(2, 3, 2), ints(2, 3), batch_axis=0, time_axis=1)
     yield node("SpaceToDepth", 13, noise(2, 2, 3, 6), blocksize=3)
-    yield node("CenterCropPad", 18, noise(2, 7, 2), ints(5, 4).astype(np.int32), axes=[-1, 1])
+    yield node("CenterCropPad", 18, noise(2, 7, 2), ints(5, 4), axes=[-1, 1])
 
 
 def every_variant() -> list[Variant]:

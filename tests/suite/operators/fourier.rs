@@ -6,7 +6,12 @@ use super::from_floats;
 use super::lone_node::{Lone, numbered};
 use crate::harness::*;
 
-conformance!(any_length_is_transformed, an_inverse_undoes_a_transform, frames_are_windowed);
+conformance!(
+    any_length_is_transformed,
+    an_inverse_undoes_a_transform,
+    a_half_spectrum_is_cut_or_padded,
+    frames_are_windowed
+);
 tests!(bad_signals_are_refused, narrow_floats_are_transformed_in_f32);
 
 /// The first `bins` of the spectrum of a signal whose numbers have so many `parts`.
@@ -48,6 +53,23 @@ async fn an_inverse_undoes_a_transform(node: CompNode) -> Result<()> {
     Ok(())
 }
 
+async fn a_half_spectrum_is_cut_or_padded(node: CompNode) -> Result<()> {
+    let half = tensor(&[1, 3, 2], &[4f32, 9.0, 1.0, -2.0, 3.0, 0.5]);
+    let inverse = Lone::new("DFT").int("onesided", 1).int("inverse", 1);
+    // The conjugate of the whole spectrum has the inverse's real parts as its transform's.
+    let wholes: [&[f64]; 2] = [
+        &[4.0, 0.0, 1.0, 2.0, 1.0, -2.0],
+        &[4.0, 0.0, 1.0, 2.0, 3.0, -0.5, 0.0, 0.0, 3.0, 0.5, 1.0, -2.0],
+    ];
+    for whole in wholes {
+        let len = whole.len() / 2;
+        let expected = spectrum(whole, 2, len).into_iter().step_by(2).map(|it| it / len as f64);
+        let y = inverse.run(&node, &[&half, &Tensor::scalar(len as i64)]).await?;
+        assert_close(&y, &Vec::from_iter(expected), 2e-6, len);
+    }
+    Ok(())
+}
+
 async fn frames_are_windowed(node: CompNode) -> Result<()> {
     let step = Tensor::scalar(5i64);
     let mut sequence = Lone::new("STFT").load(
@@ -67,6 +89,9 @@ async fn frames_are_windowed(node: CompNode) -> Result<()> {
         }
         let outputs = sequence.run(numbered(&[&x, &step, &window].map(Some))).await?;
         assert_close(&outputs["y"], &expected, 2e-6, samples);
+        let flat = x.reshape([2, samples])?;
+        let y = Lone::new("STFT").run(&node, &[&flat, &step, &window]).await?;
+        assert_close(&y, &expected, 2e-6, (samples, "without the last axis"));
     }
     Ok(())
 }
