@@ -12,8 +12,8 @@ pub(crate) mod reach;
 pub(crate) mod recurrent;
 pub(crate) mod reduce;
 pub(crate) mod rows;
-pub(crate) mod search;
 pub(crate) mod scatter_lists;
+pub(crate) mod search;
 pub(crate) mod spatial;
 pub(crate) mod weights;
 

@@ -7,8 +7,8 @@ mod pooling;
 mod quantization;
 mod recurrent;
 mod reductions;
-mod search;
 mod sampling;
+mod search;
 mod signal;
 mod spatial;
 mod transformers;
@@ -33,7 +33,6 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("ArgMax", |n| reductions::arg_extreme(n, true)),
     ("ArgMin", |n| reductions::arg_extreme(n, false)),
     ("Attention", transformers::attention),
-    ("AveragePool", spatial::average_pool),
     ("AveragePool", pooling::average_pool),
     ("BatchNormalization", normalisation::batch),
     ("BlackmanWindow", signal::blackman_window),
