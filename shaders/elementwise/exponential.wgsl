@@ -27,6 +27,21 @@ fn logarithm(x: f32) -> f32 {
     return select(log(x), log_of_ratio((x - 1.0) / (x + 1.0)), x > 0.7 && x < 1.4);
 }
 
+// `exp(x) - 1`, by its Taylor series where the subtraction would cancel.
+fn expm1(x: f32) -> f32 {
+    let tail = 1.0 / 120.0 + x * (1.0 / 720.0 + x * (1.0 / 5040.0 + x * (1.0 / 40320.0)));
+    let series = x * (1.0 + x * (0.5 + x * (1.0 / 6.0 + x * (1.0 / 24.0 + x * tail))));
+    return select(exponential(x) - 1.0, series, abs(x) < 0.5);
+}
+
+// `log(1 + x)`, without the rounding of that sum where it would matter.
+fn log1p(x: f32) -> f32 {
+    if is_nan(x) || abs(x) < 1e-8 {
+        return x;
+    }
+    return select(logarithm(1.0 + x), log_of_ratio(x / (2.0 + x)), x > -0.3 && x < 0.45);
+}
+
 fn sigmoid(x: f32) -> f32 {
     let small = exponential(-abs(x));
     return select(1.0, small, x < 0.0) / (1.0 + small);

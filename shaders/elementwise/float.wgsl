@@ -49,7 +49,7 @@ fn f32_rem(x: f32, y: f32) -> f32 {
         rest = (rest << min(left, 8u)) % digits.y;
     }
     let size = f32(rest) * 0x1p-23f * from_bits(exponents.y << 23u);
-    return from_bits(bitcast<u32>(size) | (bitcast<u32>(x) & SIGN_BIT));
+    return signed_as(size, x);
 }
 
 fn f32_mod(x: f32, y: f32) -> f32 {

@@ -70,3 +70,16 @@ fn i64_root(x: vec2<u32>) -> vec2<u32> {
     }
     return root;
 }
+
+fn i64_shift_left(x: vec2<u32>, y: vec2<u32>) -> vec2<u32> {
+    let bits = y.x % 32u;
+    let moved = vec2(x.x << bits, (x.y << bits) | ((x.x >> 1u) >> (31u - bits)));
+    return select(select(moved, vec2(0u, moved.x), y.x >= 32u), vec2(0u), y.x >= 64u || y.y != 0u);
+}
+
+fn i64_shift_right(x: vec2<u32>, y: vec2<u32>) -> vec2<u32> {
+    let bits = y.x % 32u;
+    let fill = select(0u, ~0u, i64_is_negative(x));
+    let moved = (x >> vec2(bits)) | ((vec2(x.y, fill) << vec2(1u)) << vec2(31u - bits));
+    return select(select(moved, vec2(moved.y, fill), y.x >= 32u), vec2(fill), y.x >= 64u || y.y != 0u);
+}

@@ -26,6 +26,11 @@ fn magnitude_bits(x: f32) -> u32 {
     return bitcast<u32>(x) & ~SIGN_BIT;
 }
 
+// `size`, which is not negative, with the sign of `x`.
+fn signed_as(size: f32, x: f32) -> f32 {
+    return from_bits(bitcast<u32>(size) | (bitcast<u32>(x) & SIGN_BIT));
+}
+
 fn is_nan(x: f32) -> bool {
     return magnitude_bits(x) > INFINITY_BITS;
 }

@@ -133,28 +133,22 @@ impl Var {
         self.unary(Unary::Exp)
     }
 
+    /// `exp(x) - 1`, accurate near zero.
+    #[track_caller]
+    pub fn expm1(&self) -> Result<Var> {
+        self.unary(Unary::Expm1)
+    }
+
     /// The natural logarithm.
     #[track_caller]
     pub fn log(&self) -> Result<Var> {
         self.unary(Unary::Log)
     }
 
-    /// The sine of radians.
+    /// `log(1 + x)`, accurate near zero.
     #[track_caller]
-    pub fn sin(&self) -> Result<Var> {
-        self.unary(Unary::Sin)
-    }
-
-    /// The cosine of radians.
-    #[track_caller]
-    pub fn cos(&self) -> Result<Var> {
-        self.unary(Unary::Cos)
-    }
-
-    /// The hyperbolic tangent.
-    #[track_caller]
-    pub fn tanh(&self) -> Result<Var> {
-        self.unary(Unary::Tanh)
+    pub fn log1p(&self) -> Result<Var> {
+        self.unary(Unary::Log1p)
     }
 
     /// `1 / (1 + exp(-x))`.
@@ -213,9 +207,9 @@ impl Var {
     #[track_caller]
     pub fn elu(&self, alpha: f32) -> Result<Var> {
         let _call = self.graph.one_call();
-        let x = self.in_f32("Elu")?;
-        let dip = self.float(1.0)?.sub(&x.minimum(&self.float(0.0)?)?.exp()?)?;
-        x.relu()?.sub(&dip.mul(&self.float(alpha)?)?)?.narrowed_to(self.dtype())
+        let unscaled = self.in_f32("Elu")?.unary(Unary::Elu)?;
+        let scaled = if alpha == 1.0 { unscaled } else { unscaled.leaky_relu(alpha)? };
+        scaled.narrowed_to(self.dtype())
     }
 
     /// Raises the elements to `min`, and then lowers them to `max`. A NaN stays.
@@ -231,6 +225,13 @@ impl Var {
     pub fn is_nan(&self) -> Result<Var> {
         let _call = self.graph.one_call();
         self.equal(self)?.not()
+    }
+
+    /// Where this is infinite, of either sign.
+    #[track_caller]
+    pub fn is_inf(&self) -> Result<Var> {
+        let _call = self.graph.one_call();
+        self.in_f32("IsInf")?.abs()?.equal(f32::INFINITY)
     }
 
     /// `if_true` where `condition` is true, and `if_false` elsewhere: ONNX's Where.

@@ -2,6 +2,7 @@
 
 mod annotations;
 mod control;
+mod bitwise;
 mod eager;
 mod external;
 mod functions;
@@ -20,6 +21,7 @@ mod search;
 mod spatial;
 mod state;
 mod sublinear;
+mod trigonometry;
 
 pub use annotations::Origin;
 pub use control::Iteration;

@@ -219,6 +219,7 @@ macro_rules! binary_methods {
 impl VarOps {
     binary_methods!(add, sub, mul, div, pow, rem, modulo, minimum, maximum, prelu);
     binary_methods!(equal, less, less_or_equal, greater, greater_or_equal, and, or, xor);
+    binary_methods!(bitwise_and, bitwise_or, bitwise_xor, shift_left, shift_right);
 
     /// [`Var::select`] between values or scalars. A scalar takes the dtype of the other branch. Two
     /// scalars are `f32` if either is a float, and otherwise `i64` or `bool`.

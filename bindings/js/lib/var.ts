@@ -230,6 +230,36 @@ export class Var {
     return this.#apply("not");
   }
 
+  /** The bits that are set in both integers. */
+  bitwiseAnd(other: Var | Scalar): Var {
+    return this.#apply("bitwiseAnd", [this.#alike(other)]);
+  }
+
+  /** The bits that are set in either integer. */
+  bitwiseOr(other: Var | Scalar): Var {
+    return this.#apply("bitwiseOr", [this.#alike(other)]);
+  }
+
+  /** The bits that are set in just one of two integers. */
+  bitwiseXor(other: Var | Scalar): Var {
+    return this.#apply("bitwiseXor", [this.#alike(other)]);
+  }
+
+  /** An integer with every bit inverted. */
+  bitwiseNot(): Var {
+    return this.#apply("bitwiseNot");
+  }
+
+  /** `x << bits`. It is 0 if `bits` is negative, or is the dtype's width or more. */
+  shiftLeft(bits: Var | Scalar): Var {
+    return this.#apply("shiftLeft", [this.#alike(bits)]);
+  }
+
+  /** `x >> bits`, which keeps the sign. It is 0 or -1 if `bits` is negative, or the width or more. */
+  shiftRight(bits: Var | Scalar): Var {
+    return this.#apply("shiftRight", [this.#alike(bits)]);
+  }
+
   /** The magnitude. Integers wrap. */
   abs(): Var {
     return this.#apply("abs");
@@ -270,9 +300,19 @@ export class Var {
     return this.#apply("exp");
   }
 
+  /** `exp(x) - 1`, accurate near zero. */
+  expm1(): Var {
+    return this.#apply("expm1");
+  }
+
   /** The natural logarithm. */
   log(): Var {
     return this.#apply("log");
+  }
+
+  /** `log(1 + x)`, accurate near zero. */
+  log1p(): Var {
+    return this.#apply("log1p");
   }
 
   /** The sine of radians. */
@@ -285,9 +325,54 @@ export class Var {
     return this.#apply("cos");
   }
 
+  /** The tangent of radians. */
+  tan(): Var {
+    return this.#apply("tan");
+  }
+
+  /** The arcsine, from -π/2 to π/2. */
+  asin(): Var {
+    return this.#apply("asin");
+  }
+
+  /** The arccosine, from 0 to π. */
+  acos(): Var {
+    return this.#apply("acos");
+  }
+
+  /** The arctangent, from -π/2 to π/2. */
+  atan(): Var {
+    return this.#apply("atan");
+  }
+
+  /** The hyperbolic sine. */
+  sinh(): Var {
+    return this.#apply("sinh");
+  }
+
+  /** The hyperbolic cosine. */
+  cosh(): Var {
+    return this.#apply("cosh");
+  }
+
   /** The hyperbolic tangent. */
   tanh(): Var {
     return this.#apply("tanh");
+  }
+
+  /** The inverse hyperbolic sine. */
+  asinh(): Var {
+    return this.#apply("asinh");
+  }
+
+  /** The inverse hyperbolic cosine. */
+  acosh(): Var {
+    return this.#apply("acosh");
+  }
+
+  /** The inverse hyperbolic tangent. */
+  atanh(): Var {
+    return this.#apply("atanh");
   }
 
   /** `1 / (1 + exp(-x))`. */
@@ -346,6 +431,11 @@ export class Var {
   /** Where this is NaN. */
   isNaN(): Var {
     return this.#apply("isNaN");
+  }
+
+  /** Where this is infinite, of either sign. */
+  isInf(): Var {
+    return this.#apply("isInf");
   }
 
   /**

@@ -5,15 +5,17 @@
 //! change a result.
 
 use super::chain::Chain;
+use crate::backend::Op;
 use crate::base::error::{Error, Result};
 use crate::base::tensor::TensorType;
 use crate::ir::{Operand, Operator};
-use crate::lower::context::Lowering;
+use crate::lower::context::{Lowering, Slot};
 use crate::lower::cpu::elementwise::loops::CpuArithmetic;
 use crate::lower::gpu::elementwise::shader::GpuArithmetic;
 use crate::lower::walk::joint_shape;
 use crate::ops::{
-    Binary, Cast, Comparison, Fused, Linear, Logic, Member, Narrow, Unary, Weighting,
+    Binary, BitCast, Bitwise, Cast, Comparison, Fused, Linear, Logic, Member, Narrow, Unary,
+    Weighting,
 };
 
 /// The most operands of one operator.
@@ -37,6 +39,7 @@ pub(crate) fn arithmetic_of(operator: &dyn Operator) -> &dyn Elementwise {
         of::<Cast>,
         of::<Comparison>,
         of::<Logic>,
+        of::<Bitwise>,
         of::<Linear>,
         weighting,
     ];
@@ -56,6 +59,12 @@ pub(crate) fn keeps_dtype(cast: &Cast, cx: &Lowering<'_>) -> bool {
 
 pub(crate) fn narrow(&Narrow(dtype): &Narrow, cx: &mut Lowering<'_>) -> Result<()> {
     cx.lower(&Cast(dtype))
+}
+
+/// A view would let a chain overwrite memory that it also reads as another dtype.
+pub(crate) fn bit_cast(_: &BitCast, cx: &mut Lowering<'_>) -> Result<()> {
+    cx.push(Op::Copy { from: Slot::Input(0), to: Slot::Output(0) });
+    Ok(())
 }
 
 pub(crate) fn fused(fused: &Fused, cx: &mut Lowering<'_>) -> Result<()> {

@@ -34,6 +34,7 @@ use crate::ops::{
 };
 
 pub(crate) static PORTABLE: &[Candidate] = candidates! {
+    crate::ops::BitCast => elementwise::bit_cast,
     Cast => movement::same_bytes if elementwise::keeps_dtype,
     Fused => elementwise::fused,
     Narrow => elementwise::narrow,

@@ -202,6 +202,9 @@ impl Exporter<'_> {
             || spelling.attributes.iter().any(|it| matches!(it, ("fmod", Attribute::Int(1))));
         match spelling.op_type {
             "Mod" if self.program.values[node.inputs[0]].dtype.is_float() && !is_fmod() => 28,
+            "BitCast" | "CumProd" => 26,
+            "BitShift" if self.program.values[node.inputs[0]].dtype.limits().0 < 0 => 28,
+            "Expm1" | "Log1p" | "LogCumSumExp" => 29,
             "TensorScatter" => 24,
             "Range" if self.program.values[node.inputs[0]].dtype.is_narrow_float() => 27,
             "Gemm" if self.rank(node.inputs[0]).is_some_and(|rank| rank != 2) => 29,

@@ -1,8 +1,26 @@
 //! Importers of the elementwise operators that take more than a line.
 
+use crate::base::dtype::DType;
 use crate::base::error::{Result, invalid};
 use crate::graph::Var;
-use crate::onnx::node::Node;
+use crate::onnx::node::{Node, required};
+use crate::onnx::tensor;
+use crate::ops::BitCast;
+
+pub(super) fn bit_cast(n: &mut Node<'_>) -> Result<Var> {
+    let (x, to) = (n.input(0)?, tensor::dtype(required(n.int("to")?, "to")?)?);
+    // A bool holds only 0 or 1, so any other byte becomes true.
+    x.unary(BitCast(if to == DType::Bool { DType::U8 } else { to }))?.cast(to)
+}
+
+pub(super) fn bit_shift(n: &mut Node<'_>) -> Result<Var> {
+    let (x, bits) = (n.input(0)?, n.input(1)?);
+    match &*required(n.string("direction")?, "direction")? {
+        "LEFT" => x.shift_left(&bits),
+        "RIGHT" => x.shift_right(&bits),
+        other => Err(invalid!("the direction {other:?} is neither LEFT nor RIGHT")),
+    }
+}
 
 pub(super) fn cast_like(n: &mut Node<'_>) -> Result<Var> {
     // Both concern only 8-bit floats.
@@ -35,16 +53,14 @@ pub(super) fn fold(n: &mut Node<'_>, combine: fn(&Var, &Var) -> Result<Var>) -> 
     (1..n.inputs.len()).try_fold(n.input(0)?, |so_far, index| combine(&so_far, &n.input(index)?))
 }
 
-pub(super) fn gelu(n: &mut Node<'_>) -> Result<Var> {
-    match n.string("approximate")?.as_deref() {
-        None | Some("none") => n.input(0)?.gelu(),
-        Some("tanh") => n.input(0)?.gelu_tanh(),
-        Some(kind) => Err(invalid!("{kind:?} is not an approximation of GELU")),
+pub(super) fn is_inf(n: &mut Node<'_>) -> Result<Var> {
+    let x = n.input(0)?.in_f32("IsInf")?;
+    match (n.flag("detect_negative", true)?, n.flag("detect_positive", true)?) {
+        (true, true) => x.is_inf(),
+        (true, false) => x.equal(f32::NEG_INFINITY),
+        (false, true) => x.equal(f32::INFINITY),
+        (false, false) => x.greater(f32::INFINITY),
     }
-}
-
-pub(super) fn hard_sigmoid(n: &mut Node<'_>) -> Result<Var> {
-    n.input(0)?.hard_sigmoid(n.float("alpha")?.unwrap_or(0.2), n.float("beta")?.unwrap_or(0.5))
 }
 
 pub(super) fn mean(n: &mut Node<'_>) -> Result<Var> {

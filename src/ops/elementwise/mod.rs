@@ -1,6 +1,7 @@
 //! Operators whose output has, at each place, a function of the inputs' elements at that place.
 
 mod binary;
+mod bitwise;
 mod cast;
 mod comparison;
 mod fused;
@@ -10,6 +11,7 @@ mod unary;
 mod weighting;
 
 pub(crate) use binary::Binary;
+pub(crate) use bitwise::{BitCast, Bitwise};
 pub(crate) use cast::Cast;
 pub(crate) use comparison::Comparison;
 pub(crate) use fused::{Fused, Member};

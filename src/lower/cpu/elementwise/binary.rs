@@ -1,4 +1,4 @@
-//! The loops of arithmetic, comparisons and logic.
+//! The loops of arithmetic, comparisons, logic and the bitwise operators.
 
 use bytemuck::Pod;
 
@@ -8,7 +8,7 @@ use crate::base::error::Result;
 use crate::ir::Operand;
 use crate::lower::common::elementwise::{division_by_zero, is_two};
 use crate::lower::cpu::dtypes::with_bits;
-use crate::ops::{Binary, Comparison, Logic};
+use crate::ops::{Binary, Bitwise, Comparison, Logic};
 
 impl CpuArithmetic for Binary {
     fn on_cpu(&self, inputs: &[Operand]) -> Loop {
@@ -117,4 +117,26 @@ fn choose<T: Pod>() -> Loop {
     Loop::ternary(|condition: u8, yes: T, no: T| {
         std::hint::select_unpredictable(condition != 0, yes, no)
     })
+}
+
+impl CpuArithmetic for Bitwise {
+    /// Widening extends the sign and narrowing keeps the low bits, so a shift needs no width.
+    fn on_cpu(&self, inputs: &[Operand]) -> Loop {
+        // As for truth values, each bit is set for both inputs' bits, or for just one.
+        let combine = |both: i64, one| Loop::binary(move |x: i64, y| x & y & both | (x ^ y) & one);
+        let wide = match self {
+            Self::Not => Loop::unary(|x: i64| !x),
+            Self::And => combine(!0, 0),
+            Self::Or => combine(!0, !0),
+            Self::Xor => combine(0, !0),
+            Self::ShiftLeft => Loop::of_calls(|x: i64, y| Ok(x.unbounded_shl(distance(y)))),
+            Self::ShiftRight => Loop::of_calls(|x: i64, y| Ok(x.unbounded_shr(distance(y)))),
+        };
+        let dtype = inputs[0].ty.dtype();
+        wide.widened(dtype, dtype)
+    }
+}
+
+fn distance(shift: i64) -> u32 {
+    u32::try_from(shift).unwrap_or(u32::MAX)
 }

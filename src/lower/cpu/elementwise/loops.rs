@@ -57,6 +57,14 @@ impl Loop {
         Self::of_slices(move |from, to| simd::map(&apply, from, to)).weighing(8)
     }
 
+    /// For a function of one float that has no vector code. All share one loop.
+    pub fn of_function(apply: fn(f32) -> f32) -> Self {
+        let each = move |from: &[f32], to: &mut [f32]| {
+            to.iter_mut().zip(from).for_each(|(to, &from)| *to = apply(from));
+        };
+        Self::of_slices(each).weighing(32)
+    }
+
     pub fn binary<T: Pod, U: Pod>(apply: impl Fn(T, T) -> U + Send + Sync + 'static) -> Self {
         let run = move |args: &mut Args<'_>| {
             let (a, b) = (args.input::<T>(0), args.input::<T>(1));

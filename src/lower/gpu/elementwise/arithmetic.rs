@@ -5,7 +5,7 @@ use crate::base::dtype::DType;
 use crate::ir::Operand;
 use crate::kernel::{Scalar, wgsl};
 use crate::lower::common::elementwise::{division_by_zero, is_two};
-use crate::ops::{Binary, Cast, Comparison, Logic, Unary};
+use crate::ops::{Binary, Bitwise, Cast, Comparison, Logic, Unary};
 
 impl GpuArithmetic for Unary {
     fn in_wgsl(&self, inputs: &[Operand]) -> Expression {
@@ -26,10 +26,21 @@ impl GpuArithmetic for Unary {
             (Self::Neg, _) => ("Num(0) - x", ""),
             (Self::Relu, _) => ("select(x, Num(0), x < Num(0))", ""),
             (Self::Sign, _) => ("Num(x > Num(0)) - Num(x < Num(0))", ""),
+            (Self::Acos, _) => ("arccosine(x)", wgsl!("elementwise/arctangent")),
+            (Self::Acosh, _) => return hyperbolic("inverse_cosh(x)"),
+            (Self::Asin, _) => ("arcsine(x)", wgsl!("elementwise/arctangent")),
+            (Self::Asinh, _) => return hyperbolic("inverse_sinh(x)"),
+            (Self::Atan, _) => ("arctangent(x)", wgsl!("elementwise/arctangent")),
+            (Self::Atanh, _) => return hyperbolic("inverse_tanh(x)"),
             (Self::Ceil, _) => ("ceil(x)", ""),
             (Self::Cos, _) => ("sine(magnitude_bits(x), 1u)", wgsl!("elementwise/sine")),
+            (Self::Cosh, _) => return hyperbolic("hyperbolic_cosine(x)"),
+            (Self::Elu, _) => {
+                ("select(x, expm1(x), is_negative(x))", wgsl!("elementwise/exponential"))
+            }
             (Self::Erf, _) => ("erf(x)", wgsl!("elementwise/erf")),
             (Self::Exp, _) => ("exponential(x)", wgsl!("elementwise/exponential")),
+            (Self::Expm1, _) => ("expm1(x)", wgsl!("elementwise/exponential")),
             (Self::Floor, _) => ("floor(x)", ""),
             (Self::Gelu, _) => ("0.5 * x * (1.0 + erf(x * 0.70710678))", wgsl!("elementwise/erf")),
             (Self::GeluTanh, _) => (
@@ -38,16 +49,25 @@ impl GpuArithmetic for Unary {
             ),
             (Self::HardSwish, _) => ("x * clamp(x * (1.0 / 6.0) + 0.5, 0.0, 1.0)", ""),
             (Self::Log, _) => ("logarithm(x)", wgsl!("elementwise/exponential")),
+            (Self::Log1p, _) => ("log1p(x)", wgsl!("elementwise/exponential")),
             (Self::Reciprocal, _) => ("divide(1.0, x)", wgsl!("elementwise/rounded")),
             (Self::Round, _) => ("round(x)", ""),
             (Self::Sigmoid, _) => ("sigmoid(x)", wgsl!("elementwise/exponential")),
             (Self::Sin, _) => ("sine(bitcast<u32>(x), 0u)", wgsl!("elementwise/sine")),
+            (Self::Sinh, _) => return hyperbolic("hyperbolic_sine(x)"),
             (Self::Softplus, _) => ("softplus(x)", wgsl!("elementwise/exponential")),
             (Self::Sqrt, _) => ("square_root(x)", wgsl!("elementwise/rounded")),
+            (Self::Tan, _) => ("tangent(x)", wgsl!("elementwise/sine")),
             (Self::Tanh, _) => ("hyperbolic_tangent(x)", wgsl!("elementwise/exponential")),
         };
         Expression::new(text).generic_over(dtype).using(library)
     }
+}
+
+fn hyperbolic(call: &str) -> Expression {
+    Expression::new(call)
+        .using(wgsl!("elementwise/exponential"))
+        .using(wgsl!("elementwise/hyperbolic"))
 }
 
 impl GpuArithmetic for Binary {
@@ -129,6 +149,24 @@ impl GpuArithmetic for Logic {
             Self::Or => "x | y",
             Self::Xor => "x ^ y",
             Self::Where => "select(z, y, x != 0u)",
+        })
+    }
+}
+
+impl GpuArithmetic for Bitwise {
+    fn in_wgsl(&self, inputs: &[Operand]) -> Expression {
+        let is_i64 = inputs[0].ty.dtype() == DType::I64;
+        let of_i64 = |call| Expression::new(call).using(wgsl!("elementwise/i64"));
+        Expression::new(match self {
+            Self::Not => "~x",
+            Self::And => "x & y",
+            Self::Or => "x | y",
+            Self::Xor => "x ^ y",
+            Self::ShiftLeft if is_i64 => return of_i64("i64_shift_left(x, y)"),
+            Self::ShiftRight if is_i64 => return of_i64("i64_shift_right(x, y)"),
+            // WGSL takes a distance modulo 32, so shifting everything out takes two steps.
+            Self::ShiftLeft => "(x << min(u32(y), 31u)) << u32(u32(y) > 31u)",
+            Self::ShiftRight => "(x >> min(u32(y), 31u)) >> u32(u32(y) > 31u)",
         })
     }
 }
