@@ -30,7 +30,8 @@ impl Graph {
         ensure!(is_new, "the graph already has an input or a state named {name:?}");
         let known = Operand::unknown(initial.ty().clone());
         let value = program.add_value(initial.dtype(), Some(known));
-        program.states.push(State { name: name.into(), initial, value, next: value });
+        let name = name.into();
+        program.states.push(State { name, initial, value, next: value, is_run_counter: false });
         Ok(self.var(value))
     }
 }

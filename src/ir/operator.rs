@@ -110,7 +110,8 @@ pub(crate) enum Kind {
     Elementwise,
     /// Any other function of its inputs.
     Pure,
-    /// A user's kernel. It may be dropped if unused, but runs only on its device, and only once.
+    /// A user's kernel, or random numbers. It may be dropped if unused, but runs only on its
+    /// device, and only once.
     Opaque,
     /// It does more than give its outputs. If the graph as built needs it, it runs exactly once in
     /// each run and at no other time: it is never folded, dropped or repeated.

@@ -12,6 +12,9 @@ pub(crate) struct State {
     pub value: ValueId,
     /// What it holds when the run ends.
     pub next: ValueId,
+    /// Whether this is the hidden state that random operators read. The sequence sets it before
+    /// each run, to two words that are its own random bits and two that count its runs.
+    pub is_run_counter: bool,
 }
 
 impl State {

@@ -19,6 +19,7 @@ mod pack;
 mod patterns;
 mod placement;
 mod regions;
+mod random;
 mod shapes;
 mod split;
 mod weights;
@@ -34,6 +35,7 @@ impl Program {
     /// Readies the program's weights for its nodes. Each constant is let go as soon as its last user
     /// has been rewritten, so that a model is never in memory twice.
     pub fn prepare(&mut self) -> Result<()> {
+        self.add_run_counter()?;
         self.prepare_for_recomputation()?;
         self.widen()?;
         self.simplify()?;

@@ -80,6 +80,7 @@ impl Sequence {
         let program = &*program;
         let mut runner = Runner::new(program)?;
         runner.states.copy_from(&self.runner.states)?;
+        runner.states.reseed();
         let bound = self.instance.record_apart(program, &runner.states, sizes)?;
         let (plan, recorded) = (&bound.plan, bound.recorded().clone());
         let is_checked = program.options.var_sanity_check_first_run;

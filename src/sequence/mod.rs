@@ -10,6 +10,7 @@ mod param;
 mod recording;
 mod recovery;
 mod run;
+mod run_counter;
 mod serving;
 mod shared;
 mod sizes;

@@ -3,6 +3,7 @@
 //! Each is a buffer that plans use in place. A run reads and writes those buffers like any other
 //! job, so reading and setting are ordered with the runs, and a failure spreads to what follows it.
 
+use super::run_counter::RunCounter;
 use super::{FrozenSequence, Input, Sequence};
 use crate::backend::{Op, Region};
 use crate::base::error::{Error, Result, ensure, invalid, listed};
@@ -20,6 +21,8 @@ struct Held {
     initial: Tensor,
     tensor: DeviceTensor,
     is_assigned: bool,
+    /// If this is the run counter, which the user does not see.
+    counter: Option<RunCounter>,
 }
 
 impl States {
@@ -30,7 +33,8 @@ impl States {
             let buffer = Buffer::holding(&program.sites[0].node, initial.memory())
                 .map_err(|error| error.within(format_args!("the state {name:?}")))?;
             let tensor = DeviceTensor::new(buffer, initial.dtype(), initial.shape())?;
-            all.push(Held { name, initial, tensor, is_assigned: state.is_assigned() });
+            let counter = state.is_run_counter.then(|| RunCounter::starting_at(0));
+            all.push(Held { name, initial, tensor, is_assigned: state.is_assigned(), counter });
         }
         Ok(Self(all))
     }
@@ -41,7 +45,32 @@ impl States {
 
     /// The very memory that runs write, which must not reach the user.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &DeviceTensor)> {
-        self.0.iter().map(|held| (&*held.name, &held.tensor))
+        self.declared().map(|held| (&*held.name, &held.tensor))
+    }
+
+    fn declared(&self) -> impl Iterator<Item = &Held> {
+        self.0.iter().filter(|held| held.counter.is_none())
+    }
+
+    fn counters(&mut self) -> impl Iterator<Item = &mut RunCounter> {
+        self.0.iter_mut().filter_map(|held| held.counter.as_mut())
+    }
+
+    /// Sets the run counter on the node, for the run that is about to be queued.
+    pub fn upload_counter(&self) -> Result<()> {
+        self.0.iter().try_for_each(|held| match held.counter {
+            Some(counter) => overwrite(held.tensor.buffer(), &counter.to_tensor()?.into()),
+            None => Ok(()),
+        })
+    }
+
+    pub fn count_run(&mut self) {
+        self.counters().for_each(|counter| counter.runs += 1);
+    }
+
+    /// Has the random operators that have no seed give numbers that no other sequence gives.
+    pub fn reseed(&mut self) {
+        self.counters().for_each(|counter| *counter = RunCounter::starting_at(counter.runs));
     }
 
     /// Has a job of a run declare them.
@@ -52,7 +81,7 @@ impl States {
     }
 
     pub fn check_defined(&self) -> Result<()> {
-        self.0.iter().try_for_each(Held::check_defined)
+        self.declared().try_for_each(Held::check_defined)
     }
 
     /// For a run that may have changed them, but could not be queued to its end.
@@ -66,8 +95,9 @@ impl States {
     }
 
     /// Gives them the values that those of `other`, a sequence of the same graph, have by now.
-    pub fn copy_from(&self, other: &Self) -> Result<()> {
-        let mut pairs = self.0.iter().zip(&other.0);
+    pub fn copy_from(&mut self, other: &Self) -> Result<()> {
+        self.0.iter_mut().zip(&other.0).for_each(|(to, from)| to.counter = from.counter);
+        let mut pairs = self.declared().zip(other.declared());
         pairs.try_for_each(|(to, from)| overwrite(to.tensor.buffer(), &(&from.tensor).into()))
     }
 
@@ -77,7 +107,9 @@ impl States {
         let mut lost = Vec::new();
         for (held, former) in self.0.iter_mut().zip(&former.0) {
             let buffer = former.tensor.buffer();
-            if buffer.node().check_usable().is_ok() && !buffer.is_poisoned() {
+            if former.counter.is_some() {
+                held.counter = former.counter;
+            } else if buffer.node().check_usable().is_ok() && !buffer.is_poisoned() {
                 held.tensor = former.tensor.clone();
             } else {
                 lost.push(held.tensor.buffer());
@@ -105,12 +137,13 @@ impl States {
         overwrite(held.tensor.buffer(), value)
     }
 
-    fn reset(&self) -> Result<()> {
+    fn reset(&mut self) -> Result<()> {
+        self.counters().for_each(|counter| *counter = RunCounter::starting_at(0));
         self.0.iter().try_for_each(|held| overwrite(held.tensor.buffer(), &(&held.initial).into()))
     }
 
     fn find(&self, name: &str) -> Result<&Held> {
-        self.0.iter().find(|held| held.name == name).ok_or_else(|| {
+        self.declared().find(|held| held.name == name).ok_or_else(|| {
             let names = listed(self.iter().map(|(name, _)| name));
             invalid!("there is no state {name:?}; the states are: {names}")
         })
@@ -166,6 +199,7 @@ macro_rules! with_state {
             }
 
             /// Gives every state its initial value, for the runs that are queued from now on.
+            /// Random operators that have a seed start their series again.
             pub fn reset_state(&mut self) -> Result<()> {
                 self.runner.settled_states()?.reset()
             }

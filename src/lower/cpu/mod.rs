@@ -11,6 +11,7 @@ pub(crate) mod movement;
 pub(crate) mod nn;
 pub(crate) mod quant;
 pub(crate) mod recurrent;
+pub(crate) mod random;
 pub(crate) mod reduce;
 pub(crate) mod search;
 pub(crate) mod spatial;
@@ -42,6 +43,7 @@ static CANDIDATES: &[Candidate] = candidates! {
     CumSum => reduce::cumsum::cumsum,
 
     Concat => same_bytes if joins_nothing,
+    crate::ops::Random => random::random,
     Concat => movement::concat::concat,
     Range => movement::range::range,
     Trilu => movement::trilu::trilu,

@@ -10,6 +10,7 @@ pub(crate) mod nn;
 pub(crate) mod quant;
 pub(crate) mod reach;
 pub(crate) mod recurrent;
+pub(crate) mod random;
 pub(crate) mod reduce;
 pub(crate) mod rows;
 pub(crate) mod scatter_lists;
@@ -44,6 +45,7 @@ static CANDIDATES: &[Candidate] = candidates! {
     NonZero => search::non_zero,
     TopK => search::top_k,
 
+    crate::ops::Random => random::random,
     Concat => movement::concat,
     Range => movement::range,
     Trilu => movement::trilu,

@@ -7,6 +7,7 @@ mod normalisation;
 mod pooling;
 mod quantization;
 mod recurrent;
+mod random;
 mod reductions;
 mod sampling;
 mod search;
@@ -45,6 +46,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Atanh", |n| n.input(0)?.atanh()),
     ("AveragePool", spatial::average_pool),
     ("BatchNormalization", normalisation::batch),
+    ("Bernoulli", random::bernoulli),
     ("BitCast", elementwise::bit_cast),
     ("BitShift", elementwise::bit_shift),
     ("BitwiseAnd", |n| n.input(0)?.bitwise_and(&n.input(1)?)),
@@ -128,6 +130,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Mish", activations::mish),
     ("Mod", elementwise::modulo),
     ("Mul", |n| n.input(0)?.mul(&n.input(1)?)),
+    ("Multinomial", random::multinomial),
     ("Neg", |n| n.input(0)?.neg()),
     ("NonMaxSuppression", search::non_max_suppression),
     ("NonZero", |n| n.input(0)?.non_zero()),
@@ -139,6 +142,10 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("QuantizeLinear", quantization::quantize),
     ("RMSNormalization", normalisation::root_mean_square),
     ("RNN", recurrent::rnn),
+    ("RandomNormal", |n| random::of_shape(n, ops::Distribution::Normal)),
+    ("RandomNormalLike", |n| random::like(n, ops::Distribution::Normal)),
+    ("RandomUniform", |n| random::of_shape(n, ops::Distribution::Uniform)),
+    ("RandomUniformLike", |n| random::like(n, ops::Distribution::Uniform)),
     ("Range", movement::range),
     ("Reciprocal", |n| n.input(0)?.reciprocal()),
     ("ReduceL2", |n| reductions::reduce(n, Statistic::L2)),

@@ -256,6 +256,7 @@ impl Runner {
         let report_to = slot.filter(|_| !has_epilogue);
         let request =
             Request { sites, dispatchers, states, inputs, outputs: &destinations, report_to };
+        states.upload_counter()?;
         let queued = queue(&request);
         #[cfg(all(feature = "dist", not(target_family = "wasm")))]
         match &queued {
@@ -267,6 +268,10 @@ impl Runner {
             epilogue.audit = audit;
             let end = epilogue.queue(&Request { report_to: slot, ..request }, run.end);
             run.end = end.inspect_err(|error| states.spoil(error))?;
+        }
+        // A fake run has no work.
+        if !run.spans.is_empty() {
+            self.states.count_run();
         }
         self.follow(run);
         Ok(Outputs::new(outputs))

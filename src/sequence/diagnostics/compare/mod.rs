@@ -94,6 +94,7 @@ impl Graph {
         if let Some(node) = program.control_flow() {
             return Err(unsupported!("{}: branches and loops cannot be compared", node.label));
         }
+        program.add_run_counter()?;
         program.widen()?;
         Ok(Comparer { signature: Signature::new(&program), program, tolerance: None })
     }
