@@ -3,7 +3,7 @@
 use super::Var;
 use crate::base::error::Result;
 use crate::base::tensor::Tensor;
-use crate::ops::{ArgExtreme, Axes, CumSum, Reduce, Softmax, Statistic};
+use crate::ops::{ArgExtreme, Axes, Cumulative, Reduce, Softmax, Statistic, Total};
 
 /// Those that take `axes` reduce all if there are none, and with `keep_dims` leave each at size 1.
 impl Var {
@@ -65,7 +65,7 @@ impl Var {
     #[track_caller]
     pub fn cumsum(&self, axis: i64) -> Result<Var> {
         let axis = self.graph.constant(Tensor::scalar(axis))?;
-        self.graph.apply(CumSum { exclusive: false, reverse: false }, &[self, &axis])
+        self.graph.apply(Cumulative::of(Total::Sum), &[self, &axis])
     }
 
     /// Exponentials that sum to 1 along `axis`.

@@ -7,6 +7,8 @@ pub(crate) mod chain;
 pub(crate) mod collective;
 pub(crate) mod conv;
 pub(crate) mod custom;
+pub(crate) mod determinant;
+pub(crate) mod einsum;
 pub(crate) mod elementwise;
 pub(crate) mod epilogue;
 pub(crate) mod fold;
@@ -40,6 +42,7 @@ pub(crate) static PORTABLE: &[Candidate] = candidates! {
     Narrow => elementwise::narrow,
     WithEpilogue => epilogue::with_epilogue,
     Reduce => reduce::reduce,
+    crate::ops::Einsum => einsum::einsum,
 
     Dropout => movement::same_bytes,
     Flatten => movement::same_bytes,

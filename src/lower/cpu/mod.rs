@@ -1,5 +1,6 @@
 //! The CPU's implementations: Rust functions, vectorised for the processor at hand.
 
+pub(crate) mod determinant;
 pub(crate) mod dtypes;
 pub(crate) mod elementwise;
 pub(crate) mod epilogue;
@@ -35,12 +36,16 @@ use crate::ops::{
     ArgExtreme, Attention, BatchNorm, Col2Im, Concat, Conv, ConvTranspose, CumSum, Dft, Gather,
     GridSample, MatMul, MatMulInteger, Normalisation, Pool, Range, Recurrent, Relaid, ReplaceSlice,
     RoiAlign, Scatter, Softmax, Stft, Trilu, WithEpilogue,
+    ArgExtreme, Attention, BatchNorm, Concat, Conv, ConvTranspose, Cumulative, Gather, MatMul,
+    MatMulInteger, Normalisation, Pool, Range, Relaid, ReplaceSlice, Scatter, Softmax, Trilu,
+    WithEpilogue,
 };
 use crate::ops::{NonZero, Suppression, TopK, Unique};
 
 static CANDIDATES: &[Candidate] = candidates! {
+    crate::ops::Determinant => determinant::determinant,
     ArgExtreme => reduce::arg::arg_extreme,
-    CumSum => reduce::cumsum::cumsum,
+    Cumulative => reduce::cumulative::cumulative,
 
     Concat => same_bytes if joins_nothing,
     crate::ops::Random => random::random,

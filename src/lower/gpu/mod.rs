@@ -1,5 +1,6 @@
 //! The implementations for GPUs: launches of the kernels in `shaders/`, and calls of a BLAS.
 
+pub(crate) mod determinant;
 pub(crate) mod elementwise;
 pub(crate) mod fourier;
 pub(crate) mod index;
@@ -34,12 +35,15 @@ use crate::ops::{
     ArgExtreme, Attention, BatchNorm, Col2Im, Concat, Conv, ConvTranspose, CumSum, Dft, Gather,
     GridSample, MatMul, MatMulInteger, Normalisation, Pool, Range, Recurrent, ReplaceSlice,
     RoiAlign, Scatter, Softmax, Stft, Trilu,
+    ArgExtreme, Attention, BatchNorm, Concat, Conv, ConvTranspose, Cumulative, Gather, MatMul,
+    MatMulInteger, Normalisation, Pool, Range, ReplaceSlice, Scatter, Softmax, Trilu,
 };
 use crate::ops::{NonZero, TopK};
 
 static CANDIDATES: &[Candidate] = candidates! {
+    crate::ops::Determinant => determinant::determinant,
     ArgExtreme => reduce::arg_extreme,
-    CumSum => reduce::cumsum,
+    Cumulative => reduce::cumulative,
 
     Concat => same_bytes if joins_nothing,
     NonZero => search::non_zero,

@@ -11,7 +11,7 @@ use crate::lower::common::chain::Chain;
 use crate::lower::common::fold::{Finish, Fold, Merge, through_widest};
 use crate::lower::common::reduce::along;
 use crate::lower::context::{Lowering, Slot};
-use crate::ops::{ArgExtreme, Binary, CumSum};
+use crate::ops::{ArgExtreme, Binary, Cumulative, Total};
 
 pub(crate) fn fold_pass(cx: &mut Lowering<'_>, fold: Fold, terms: &Chain<'_>, to: Slot) {
     let (dtype, [outer, len, inner]) = (fold.origin.widest(), fold.sizes);
@@ -94,15 +94,40 @@ pub(crate) fn arg_extreme(operator: &ArgExtreme, cx: &mut Lowering<'_>) -> Resul
     })
 }
 
-pub(crate) fn cumsum(operator: &CumSum, cx: &mut Lowering<'_>) -> Result<()> {
-    let sizes = along(&cx.inputs[0], cx.inputs[1].integers()?[0])?;
+pub(crate) fn cumulative(operator: &Cumulative, cx: &mut Lowering<'_>) -> Result<()> {
+    let sizes = along(&cx.inputs[0], operator.axis(cx.inputs)?)?;
     through_widest(cx, Chain::over(&cx.inputs[..1]), &|cx, terms, to| {
         let dtype = terms.result().dtype();
+        let empty = match operator.total {
+            Total::Sum => 0,
+            Total::Product if dtype.is_float() => 1f32.to_bits(),
+            Total::Product => 1,
+            Total::LogSumExp { .. } => f32::NEG_INFINITY.to_bits(),
+        };
         let rows = Rows::new(sizes);
-        let own =
-            [("leaves_out", operator.exclusive.into()), ("reverses", operator.reverse.into())];
-        let launch = terms.launch(cx, dtype, to, &[&rows.params()[..], &own].concat());
-        rows.dispatch_bare(cx, Merge::Sum.define(launch, &terms), wgsl!("reduce/cumsum"));
+        let own = [
+            ("leaves_out", operator.exclusive.into()),
+            ("reverses", operator.reverse.into()),
+            ("low", empty as usize),
+        ];
+        let mut launch = terms.launch(cx, dtype, to, &[&rows.params()[..], &own].concat());
+        let empty =
+            from_words(if dtype.is_float() { "params.low" } else { "params.low, 0u" }, dtype);
+        launch.template =
+            launch.template.include(&format!("fn empty() -> Total {{ return {empty}; }}"));
+        let launch = match operator.total {
+            Total::Sum => Merge::Sum.define(launch, &terms),
+            Total::Product => Merge::Product.define(launch, &terms),
+            Total::LogSumExp { .. } => {
+                let template = launch
+                    .template
+                    .library(wgsl!("elementwise/exponential"))
+                    .library(wgsl!("elementwise/order"))
+                    .include(wgsl!("reduce/log_sum_exp"));
+                Launch { template, ..launch }
+            }
+        };
+        rows.dispatch_bare(cx, launch, wgsl!("reduce/cumulative"));
         Ok(())
     })
 }

@@ -1,7 +1,11 @@
-//! Matrix products.
+//! Matrix products, Einstein sums and determinants.
 
+mod determinant;
+mod einsum;
 mod matmul;
 mod with_epilogue;
 
+pub(crate) use determinant::Determinant;
+pub(crate) use einsum::Einsum;
 pub(crate) use matmul::{MatMul, StackAxes};
 pub(crate) use with_epilogue::WithEpilogue;

@@ -1,9 +1,9 @@
 //! Operators that combine the elements along axes.
 
 mod arg;
-mod cumsum;
+mod cumulative;
 mod statistics;
 
 pub(crate) use arg::ArgExtreme;
-pub(crate) use cumsum::CumSum;
+pub(crate) use cumulative::{Cumulative, Total};
 pub(crate) use statistics::{Axes, Reduce, Statistic};

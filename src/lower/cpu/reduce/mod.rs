@@ -1,5 +1,5 @@
 //! Reductions and scans.
 
 pub(crate) mod arg;
-pub(crate) mod cumsum;
+pub(crate) mod cumulative;
 pub(crate) mod sums;

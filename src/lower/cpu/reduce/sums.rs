@@ -45,7 +45,7 @@ pub(crate) fn extreme(terms: &[f32], largest: bool) -> f32 {
 
 /// `f32` or `i64`.
 pub(crate) trait Term: Pod + Send + Sync {
-    type Total: Copy + Default;
+    type Total: Copy + Default + Sync;
 
     fn empty(fold: Fold) -> Self::Total;
     fn merge(how: Merge, total: Self::Total, term: Self) -> Self::Total;

@@ -1,5 +1,5 @@
-// Each invocation sums a stretch of its row, and then goes over it again from the sum of the
-// stretches before.
+// Running totals, by `empty` and `merge` of a `Total`. Each invocation totals a stretch of its row,
+// and then goes over it again from the total of the stretches before.
 
 var<workgroup> totals: array<Total, WORKGROUP_SIZE>;
 
@@ -13,18 +13,18 @@ fn main(at: Invocation, @builtin(local_invocation_index) local: u32) {
     let stretch = (params.len + params.lanes - 1u) / params.lanes;
     let first = row.lane * stretch;
     let end = min(first + stretch, row.len);
-    var within = Total();
+    var within = empty();
     for (var step = first; step < end; step++) {
         within = merge(within, element(offset_at(row, step)));
     }
     totals[local] = within;
     workgroupBarrier();
 
-    var before = Total();
+    var before = empty();
     for (var other = local - row.lane; other < local; other++) {
         before = merge(before, totals[other]);
     }
-    within = Total();
+    within = empty();
     for (var step = first; step < end; step++) {
         let offset = offset_at(row, step);
         let next = merge(within, element(offset));
