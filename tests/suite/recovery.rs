@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::frozen::{at, lookup};
 use crate::harness::*;
+use crate::operators::random::uniform;
 
 macro_rules! on_wgpu {
     ($($test:ident),* $(,)?) => {
@@ -21,6 +22,7 @@ on_wgpu!(
     runs_in_flight_fail_and_are_not_reported_again,
     lost_state_never_restarts_by_itself,
     state_on_another_node_survives,
+    random_numbers_go_on_with_their_series,
     state_that_a_lost_input_spoils_asks_to_be_set,
     instances_recover_one_by_one_and_share_again,
     a_frozen_sequence_is_frozen_again,
@@ -278,5 +280,16 @@ async fn recovering_with_nothing_lost_changes_nothing(node: CompNode) -> Result<
     assert_eq!((add(&mut sequence, 1).await?, sequence.node()), (102, &node));
     finalize().await?;
     assert_fails!(sequence.recover().await, Finalized);
+    Ok(())
+}
+
+async fn random_numbers_go_on_with_their_series(node: CompNode) -> Result<()> {
+    let mut reference = Sequence::from_onnx(&CompNode::load("cpu0").await?, &uniform())?;
+    let (mut sequence, x) = (Sequence::from_onnx(&node, &uniform())?, [("0", random(&[4], 1))]);
+    for _ in 0..2 {
+        assert_eq!(sequence.run(x.clone()).await?["y"], reference.run(x.clone()).await?["y"]);
+        lose(sequence.node()).await;
+        sequence.recover().await?;
+    }
     Ok(())
 }

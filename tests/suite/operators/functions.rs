@@ -1,5 +1,6 @@
 //! Elementwise functions, comparisons and logic, above all where their arguments are extreme.
 
+use std::f32::consts::FRAC_PI_2;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use super::elementwise::erf;
@@ -30,7 +31,7 @@ async fn functions_of_every_size_of_float(node: CompNode) -> Result<()> {
     fn gelu_tanh(x: f64) -> f64 {
         0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh())
     }
-    let cases: [Case; 20] = [
+    let cases: [Case; 31] = [
         ("abs", Var::abs, f64::abs, 0.0, 0.0),
         ("neg", Var::neg, |x| -x, 0.0, 0.0),
         ("sign", Var::sign, |x| if x == 0.0 { 0.0 } else { x.signum() }, 0.0, 0.0),
@@ -41,8 +42,19 @@ async fn functions_of_every_size_of_float(node: CompNode) -> Result<()> {
         // WGSL allows `exp` an error that grows with its argument, to this.
         ("exp", Var::exp, f64::exp, 2.2e-5, TINY),
         ("log", Var::log, f64::ln, 2e-6, 0.0),
+        ("expm1", Var::expm1, f64::exp_m1, 2.2e-5, 0.0),
+        ("log1p", Var::log1p, f64::ln_1p, 2e-6, 0.0),
         ("sin", Var::sin, f64::sin, 0.0, 1e-6),
         ("cos", Var::cos, f64::cos, 0.0, 1e-6),
+        ("tan", Var::tan, f64::tan, 1e-6, 0.0),
+        ("asin", Var::asin, f64::asin, 1e-6, 0.0),
+        ("acos", Var::acos, f64::acos, 1e-6, 0.0),
+        ("atan", Var::atan, f64::atan, 1e-6, 0.0),
+        ("sinh", Var::sinh, f64::sinh, 2.2e-5, 0.0),
+        ("cosh", Var::cosh, f64::cosh, 2.2e-5, 0.0),
+        ("asinh", Var::asinh, f64::asinh, 2e-6, 0.0),
+        ("acosh", Var::acosh, f64::acosh, 2e-6, 0.0),
+        ("atanh", Var::atanh, f64::atanh, 2e-6, 0.0),
         ("tanh", Var::tanh, f64::tanh, 2e-6, 0.0),
         ("sigmoid", Var::sigmoid, |x| 1.0 / (1.0 + (-x).exp()), 2.2e-5, TINY),
         ("softplus", Var::softplus, |x| x.max(0.0) + (-x.abs()).exp().ln_1p(), 2.2e-5, TINY),
@@ -51,11 +63,13 @@ async fn functions_of_every_size_of_float(node: CompNode) -> Result<()> {
         ("hard_swish", Var::hard_swish, |x| x * (x / 6.0 + 0.5).clamp(0.0, 1.0), 1e-6, 1e-6),
         ("hard", |x| x.hard_sigmoid(0.25, 0.75), |x| (x / 4.0 + 0.75).clamp(0.0, 1.0), 0.0, 1e-7),
         ("leaky", |x| x.leaky_relu(0.25), |x| if x < 0.0 { x / 4.0 } else { x }, 0.0, TINY),
-        ("elu", |x| x.elu(2.0), |x| if x < 0.0 { 2.0 * x.exp_m1() } else { x }, 0.0, 1e-6),
+        ("elu", |x| x.elu(2.0), |x| if x < 0.0 { 2.0 * x.exp_m1() } else { x }, 1e-6, 0.0),
     ];
     let sizes = (-125..127).map(|power| 2f32.powi(power) * (1.0 + (power as f32).sin().abs()));
     let edges = [0.49999997, 0.99999, 1.00001, 44.5, 88.7, 88.8, 104.5, 8_388_607.5, 47_999.9];
-    let sizes = sizes.chain((1..200).map(|step| step as f32 / 16.0)).chain(edges);
+    // Of all floats, the last is the nearest to a multiple of π/2.
+    let poles = [1f32.next_down(), 1f32.next_up(), 89.4, FRAC_PI_2, 16_367_173.0 * 2f32.powi(72)];
+    let sizes = sizes.chain((1..200).map(|step| step as f32 / 16.0)).chain(edges).chain(poles);
     let values = Vec::from_iter(sizes.flat_map(|size| [size, -size]).chain(SPECIAL));
     for (name, function, reference, relative, absolute) in cases {
         let result = compute(&node, &[&vector(&values)], |v| function(&v[0])).await?;
@@ -79,7 +93,8 @@ async fn functions_of_every_size_of_float(node: CompNode) -> Result<()> {
 
 async fn zeros_keep_their_signs(node: CompNode) -> Result<()> {
     let zeros = vector(&[0.0f32, -0.0]);
-    for function in [Var::tanh, |x: &Var| x.abs()?.neg()?.neg()?.mul(x)] {
+    let odd = |x: &Var| x.tan()?.asin()?.atan()?.sinh()?.asinh()?.atanh()?.expm1()?.log1p();
+    for function in [Var::tanh, odd, |x: &Var| x.abs()?.neg()?.neg()?.mul(x)] {
         let result = compute(&node, &[&zeros], |v| function(&v[0])).await?;
         assert_eq!(result.as_bytes(), zeros.as_bytes());
     }

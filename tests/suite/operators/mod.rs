@@ -1,13 +1,16 @@
 //! Operators, against naive references.
 
 mod bfloat16;
+mod bitwise;
 mod convolutions;
+mod einsum;
 mod elementwise;
 mod epilogues;
 mod fourier;
 mod functions;
 mod fusion;
 mod half_precision;
+mod imported;
 mod in_place;
 mod indexing;
 mod layouts;
@@ -18,6 +21,7 @@ mod patterns;
 mod products;
 mod quantization;
 mod recurrent;
+pub mod random;
 mod reductions;
 mod rounding;
 mod sampling;
