@@ -65,6 +65,8 @@ def cases(
     try:
         for name, actual in run(rewritten(model, min(latest, NEWEST_IN_PEER), feed), feed).items():
             np.testing.assert_allclose(actual, expected[name], rtol=1e-3, atol=1e-6, strict=True)
+            # Zeros are within that of a tiny loss, but are not right.
+            assert actual.any() == np.asarray(expected[name]).any()
     except Exception:
         return
     for opset in sorted(it for it in VERSIONS[model.graph.node[0].op_type] if it < latest):

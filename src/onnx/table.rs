@@ -42,7 +42,14 @@ fn attributes(dtype: DType) -> Vec<proto::Attribute> {
     };
     let ints = ["axis", "blocksize", "num_groups", "to"].map(|name| of_kind(name, Kind::Int));
     let others = [of_kind("kernel_shape", Kind::Ints), of_kind("value", Kind::Tensor)];
-    ints.into_iter().chain(others).collect()
+    let text = |(name, text): (&str, &str)| proto::Attribute {
+        string: text.into(),
+        ..of_kind(name, Kind::String)
+    };
+    let texts = [("direction", "LEFT"), ("equation", "i,i,i,i,i")].map(text);
+    let result = |name| proto::Attribute { int: code(dtype), ..of_kind(name, Kind::Int) };
+    let results = [result("to"), result("dtype"), of_kind("shape", Kind::Ints)];
+    results.into_iter().chain(ints).chain(others).chain(texts).collect()
 }
 
 fn takes(cpu: &CompNode, importer: Importer, slots: [Slot; 5], dtype: DType) -> bool {
@@ -73,6 +80,7 @@ fn dtypes(cpu: &CompNode, name: &str, importer: Importer) -> Vec<DType> {
     let first = match name {
         "ConstantOfShape" => Slot::Of(I64),
         "Where" => Slot::Of(Bool),
+        "Multinomial" => Slot::Of(F32),
         _ => Slot::Data,
     };
     let kinds = [Slot::Data, Slot::Of(I64), Slot::Of(F32), Slot::Of(Bool), Slot::Omitted];

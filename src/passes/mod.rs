@@ -35,7 +35,6 @@ impl Program {
     /// Readies the program's weights for its nodes. Each constant is let go as soon as its last user
     /// has been rewritten, so that a model is never in memory twice.
     pub fn prepare(&mut self) -> Result<()> {
-        self.add_run_counter()?;
         self.prepare_for_recomputation()?;
         self.widen()?;
         self.simplify()?;
@@ -50,6 +49,7 @@ impl Program {
     }
 
     pub fn specialise(&mut self, corrections: &Corrections) -> Result<()> {
+        self.add_run_counter()?;
         self.fuse(corrections)?;
         order::run(self);
         if self.options.rewrites() >= 2 {

@@ -1,6 +1,7 @@
 //! Giving the random operators what makes their numbers new in each run.
 //!
-//! The graph itself has no such state, so it is saved as ONNX's own operators.
+//! The graph itself has no such state, so it is saved as ONNX's own operators. It is added when a
+//! program is specialised, so each part that runs by itself, such as a loop's body, counts its own runs.
 
 use std::sync::Arc;
 
@@ -20,9 +21,10 @@ impl Program {
         let (name, initial) = ("the run counter".into(), Tensor::zeros(DType::U32, [4])?);
         let value = self.add_value(DType::U32, Some(Operand::unknown(initial.ty().clone())));
         self.states.push(State { name, initial, value, next: value, is_run_counter: true });
-        for (node, stream) in self.nodes.iter_mut().filter(|node| lacks_one(node)).zip(0..) {
+        for node in self.nodes.iter_mut().filter(|node| lacks_one(node)) {
             let random: Random = *node.operator.downcast().expect("it has been checked");
-            node.operator = Arc::new(Random { stream, ..random });
+            // A value keeps its number whatever the level of optimisation.
+            node.operator = Arc::new(Random { stream: node.outputs[0] as u32, ..random });
             node.inputs.push(value);
         }
         Ok(())

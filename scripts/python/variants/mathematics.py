@@ -37,7 +37,8 @@ def labels() -> Iterator[Variant]:
 
 def equations() -> Iterator[Variant]:
     yield node("Einsum", 12, noise(2, 1, 3, 4), noise(1, 3, 4, 2), equation="...ij,...jk")
-    yield node("Einsum", 12, noise(2, 3, 2, 4), noise(5, 4), equation="i...j, Aj")
+    yield node("Einsum", 12, noise(2, 3, 2, 4), noise(5, 4), equation="i...j,Aj->A...i")
+    yield node("Einsum", 12, noise(2, 3), noise(4, 5), equation="da, bc")
     yield node("Einsum", 12, noise(2, 3, 3), equation="...ii->i...")
     yield node("Einsum", 12, noise(2, 3, 4, 5), Stored(noise(3, 2, 5)), equation="bhwc,hkc->bhwk")
     yield node("Einsum", 12, noise(2, 3), noise(4, 5), noise(3, 4), equation="ij,kl,jk->li")

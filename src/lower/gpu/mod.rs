@@ -12,6 +12,7 @@ pub(crate) mod quant;
 pub(crate) mod reach;
 pub(crate) mod recurrent;
 pub(crate) mod random;
+pub(crate) mod reach;
 pub(crate) mod reduce;
 pub(crate) mod rows;
 pub(crate) mod scatter_lists;

@@ -39,6 +39,7 @@ fn dispatch_softmax(
     let mut launch = from.launch(cx, DType::F32, to, &rows.params());
     launch.template = launch
         .template
+        .library(wgsl!("elementwise/exponential"))
         .constant("IS_LOG", log)
         .constant("ZEROES_MASKED", guard != Guard::None)
         .constant("ZEROES_NAN", guard == Guard::Nan);

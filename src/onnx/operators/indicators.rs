@@ -15,11 +15,10 @@ fn counting_to(limit: &Var) -> Result<Var> {
 
 pub(super) fn one_hot(n: &mut Node<'_>) -> Result<Var> {
     let axis = n.int("axis")?.unwrap_or(-1);
-    let mut indices = n.input(0)?.cast(DType::I64)?.unsqueeze([axis])?;
+    let indices = n.input(0)?.cast(DType::I64)?.unsqueeze([axis])?;
     let depth = n.input(1)?.cast(DType::I64)?.reshape([1])?;
-    if n.opset >= 11 {
-        indices = indices.less(0)?.select(&indices.add(&depth)?, &indices)?;
-    }
+    // As in ONNX Runtime, this holds before opset 11 too.
+    let indices = indices.less(0)?.select(&indices.add(&depth)?, &indices)?;
     // The classes lie along the axis. The rank may not be known yet, so the 1s after it are computed.
     let ones = indices.unary(ops::Shape { start: axis, end: i64::MAX })?.pow(0)?;
     let shape = Var::concat([&depth, &ones.slice(0, 1, i64::MAX, 1)?], 0)?;

@@ -6,7 +6,12 @@ use crate::harness::*;
 use crate::protobuf::Message;
 
 conformance!(one_sequence_serves_many_sizes);
-tests!(random_equations, a_pair_of_matrices_is_one_command, bad_equations_are_refused);
+tests!(
+    random_equations,
+    an_implicit_output_has_capitals_first,
+    a_pair_of_matrices_is_one_command,
+    bad_equations_are_refused
+);
 
 fn einsum(equation: &str) -> Message {
     with_text(operator("Einsum", equation.split(',').count()), "equation", equation)
@@ -95,6 +100,12 @@ async fn random_equations() -> Result<()> {
         let mut sequence = Sequence::from_onnx(&cpu, &model_over(&[einsum(&equation)], &inputs))?;
         check(&mut sequence, &equation, &inputs).await?;
     }
+    Ok(())
+}
+
+async fn an_implicit_output_has_capitals_first() -> Result<()> {
+    let (cpu, x) = (CompNode::load("cpu0").await?, random(&[2, 3, 4, 5], 1));
+    assert_eq!(apply(&cpu, einsum("ba...Z"), &[&x]).await?.shape(), [4, 5, 3, 2]);
     Ok(())
 }
 

@@ -45,7 +45,9 @@ fn log_softmax_rows(args: &mut Args<'_>, len: usize) -> Result<()> {
             let largest = extreme(from, true);
             to.iter_mut().zip(from).for_each(|(to, x)| *to = x - largest);
             simd::map_in_place(&rten_vecmath::Exp {}, to);
-            let log = (sum(to) as f32).ln();
+            // The largest term is 1. Without it, the sum keeps the digits of a small loss.
+            to.iter_mut().filter(|term| **term == 1.0).take(1).for_each(|term| *term = 0.0);
+            let log = (sum(to) as f32).ln_1p();
             to.iter_mut().zip(from).for_each(|(to, x)| *to = x - largest - log);
         }
     });
