@@ -1,8 +1,8 @@
 //! Building graphs of operators.
 
 mod annotations;
-mod control;
 mod bitwise;
+mod control;
 mod eager;
 mod external;
 mod functions;

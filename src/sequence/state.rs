@@ -101,6 +101,12 @@ impl States {
         pairs.try_for_each(|(to, from)| overwrite(to.tensor.buffer(), &(&from.tensor).into()))
     }
 
+    /// Uses the very buffers of the sequence that this is the last stage of. A run counter, which
+    /// comes after those, stays its own.
+    pub fn share(&mut self, whole: &Self) {
+        self.0[..whole.0.len()].clone_from_slice(&whole.0);
+    }
+
     /// Takes those of `former` that have outlived the loss of a device, and spoils the others in a
     /// job whose marker it gives.
     pub fn salvage(&mut self, former: &Self) -> Result<Option<Marker>> {
@@ -137,9 +143,9 @@ impl States {
         overwrite(held.tensor.buffer(), value)
     }
 
-    fn reset(&mut self) -> Result<()> {
-        self.counters().for_each(|counter| *counter = RunCounter::starting_at(0));
-        self.0.iter().try_for_each(|held| overwrite(held.tensor.buffer(), &(&held.initial).into()))
+    fn reset(&self) -> Result<()> {
+        self.declared()
+            .try_for_each(|held| overwrite(held.tensor.buffer(), &(&held.initial).into()))
     }
 
     fn find(&self, name: &str) -> Result<&Held> {
@@ -199,7 +205,6 @@ macro_rules! with_state {
             }
 
             /// Gives every state its initial value, for the runs that are queued from now on.
-            /// Random operators that have a seed start their series again.
             pub fn reset_state(&mut self) -> Result<()> {
                 self.runner.settled_states()?.reset()
             }

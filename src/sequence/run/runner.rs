@@ -145,7 +145,7 @@ impl Handover {
 
     pub fn apply_to(&self, runner: &mut Runner) {
         runner.outputs.clone_from(&self.outputs);
-        runner.states.clone_from(&self.states);
+        runner.states.share(&self.states);
         runner.unreported = self.unreported.clone();
     }
 }

@@ -7,12 +7,13 @@ use std::f64::consts::FRAC_1_SQRT_2;
 use super::elementwise::erf;
 use super::imported::{apply, model_over, operator, run, with_float};
 use crate::harness::*;
-use crate::protobuf::{self, Message};
+use crate::protobuf::{self, Message, input, message};
 
 conformance!(
     numbers_have_their_distributions,
     a_seed_gives_one_series_everywhere,
     only_real_runs_advance_the_series,
+    every_stage_and_iteration_has_new_numbers,
 );
 tests!(
     choices_have_their_probabilities,
@@ -111,8 +112,31 @@ async fn only_real_runs_advance_the_series(node: CompNode) -> Result<()> {
     let mut frozen = sequence.freeze_for([("0", [4]), ("1", [4])])?;
     assert_eq!(run(&mut sequence, &[&x, &all]).await?, series[2]);
     assert_eq!(frozen.run([("0", &x), ("1", &all)]).await?["y"], series[2]);
-    sequence.reset_state()?;
-    assert_eq!(run(&mut sequence, &[&x, &all]).await?, series[0]);
+    Ok(())
+}
+
+/// The count of a loop depends on random numbers, and its body and what follows it draw more.
+async fn every_stage_and_iteration_has_new_numbers(node: CompNode) -> Result<()> {
+    let named = |name: &str| message().bytes(1, name);
+    let body = message()
+        .bytes(1, protobuf::node("RandomUniform", &[], "row").with_ints("shape", &[4]))
+        .each(11, &[input("index", 7, &[]), input("goes_on", 9, &[])])
+        .each(12, &[named("goes_on"), named("row")]);
+    let count = protobuf::node("RandomUniform", &[], "about").with_ints("shape", &[]);
+    let nodes = [
+        with_float(with_float(count, "low", 3.1), "high", 3.9),
+        protobuf::node("Cast", &["about"], "count").with_int("to", 7),
+        protobuf::node("Loop", &["count", ""], "rows")
+            .bytes(5, named("body").bytes(6, body).int(20, 5)),
+        protobuf::node("RandomUniformLike", &["rows"], "more"),
+        protobuf::node("Concat", &["rows", "more"], "y").with_int("axis", 0),
+    ];
+    let mut sequence = Sequence::from_onnx(&node, &model_over(&nodes, &[]))?;
+    let all =
+        [floats(&run(&mut sequence, &[]).await?), floats(&run(&mut sequence, &[]).await?)].concat();
+    let rows = Vec::from_iter(all.chunks(4));
+    assert_eq!(rows.len(), 12);
+    assert!((0..rows.len()).all(|index| !rows[..index].contains(&rows[index])));
     Ok(())
 }
 
