@@ -30,19 +30,19 @@ pub(crate) mod search;
 use super::candidate::{Candidate, candidates};
 use crate::ops::Prefix;
 use crate::ops::{
-    Cast, Count, DepthToSpace, Dropout, DynamicQuantize, Flatten, Fused, KernelCall, Linear,
-    MelWeights, Narrow, Normalisation, Pad, Reduce, Repeat, Reshape, Resize, Shape, Slice, Split,
-    Squeeze, Transpose, Unsqueeze, WithEpilogue,
+    BitCast, Cast, Count, DepthToSpace, Dropout, DynamicQuantize, Einsum, Flatten, Fused,
+    KernelCall, Linear, MelWeights, Narrow, Normalisation, Pad, Reduce, Repeat, Reshape, Resize,
+    Shape, Slice, Split, Squeeze, Transpose, Unsqueeze, WithEpilogue,
 };
 
 pub(crate) static PORTABLE: &[Candidate] = candidates! {
-    crate::ops::BitCast => elementwise::bit_cast,
+    BitCast => elementwise::bit_cast,
     Cast => movement::same_bytes if elementwise::keeps_dtype,
     Fused => elementwise::fused,
     Narrow => elementwise::narrow,
     WithEpilogue => epilogue::with_epilogue,
     Reduce => reduce::reduce,
-    crate::ops::Einsum => einsum::einsum,
+    Einsum => einsum::einsum,
 
     Dropout => movement::same_bytes,
     Flatten => movement::same_bytes,

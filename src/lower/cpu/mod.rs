@@ -11,8 +11,8 @@ pub(crate) mod linalg;
 pub(crate) mod movement;
 pub(crate) mod nn;
 pub(crate) mod quant;
-pub(crate) mod recurrent;
 pub(crate) mod random;
+pub(crate) mod recurrent;
 pub(crate) mod reduce;
 pub(crate) mod search;
 pub(crate) mod spatial;
@@ -33,22 +33,19 @@ use super::context::{Lowering, Slot};
 use crate::base::dtype::DType;
 use crate::ops::external::Extern;
 use crate::ops::{
-    ArgExtreme, Attention, BatchNorm, Col2Im, Concat, Conv, ConvTranspose, CumSum, Dft, Gather,
-    GridSample, MatMul, MatMulInteger, Normalisation, Pool, Range, Recurrent, Relaid, ReplaceSlice,
-    RoiAlign, Scatter, Softmax, Stft, Trilu, WithEpilogue,
-    ArgExtreme, Attention, BatchNorm, Concat, Conv, ConvTranspose, Cumulative, Gather, MatMul,
-    MatMulInteger, Normalisation, Pool, Range, Relaid, ReplaceSlice, Scatter, Softmax, Trilu,
-    WithEpilogue,
+    ArgExtreme, Attention, BatchNorm, Col2Im, Concat, Conv, ConvTranspose, Cumulative, Determinant,
+    Dft, Gather, GridSample, MatMul, MatMulInteger, Normalisation, Pool, Random, Range, Recurrent,
+    Relaid, ReplaceSlice, RoiAlign, Scatter, Softmax, Stft, Trilu, WithEpilogue,
 };
 use crate::ops::{NonZero, Suppression, TopK, Unique};
 
 static CANDIDATES: &[Candidate] = candidates! {
-    crate::ops::Determinant => determinant::determinant,
+    Determinant => determinant::determinant,
     ArgExtreme => reduce::arg::arg_extreme,
     Cumulative => reduce::cumulative::cumulative,
 
     Concat => same_bytes if joins_nothing,
-    crate::ops::Random => random::random,
+    Random => random::random,
     Concat => movement::concat::concat,
     Range => movement::range::range,
     Trilu => movement::trilu::trilu,

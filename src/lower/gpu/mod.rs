@@ -9,10 +9,9 @@ pub(crate) mod linalg;
 pub(crate) mod movement;
 pub(crate) mod nn;
 pub(crate) mod quant;
-pub(crate) mod reach;
-pub(crate) mod recurrent;
 pub(crate) mod random;
 pub(crate) mod reach;
+pub(crate) mod recurrent;
 pub(crate) mod reduce;
 pub(crate) mod rows;
 pub(crate) mod scatter_lists;
@@ -33,16 +32,14 @@ use super::common::resize::Blend;
 use super::context::{Lowering, Slot};
 use crate::base::dtype::DType;
 use crate::ops::{
-    ArgExtreme, Attention, BatchNorm, Col2Im, Concat, Conv, ConvTranspose, CumSum, Dft, Gather,
-    GridSample, MatMul, MatMulInteger, Normalisation, Pool, Range, Recurrent, ReplaceSlice,
-    RoiAlign, Scatter, Softmax, Stft, Trilu,
-    ArgExtreme, Attention, BatchNorm, Concat, Conv, ConvTranspose, Cumulative, Gather, MatMul,
-    MatMulInteger, Normalisation, Pool, Range, ReplaceSlice, Scatter, Softmax, Trilu,
+    ArgExtreme, Attention, BatchNorm, Col2Im, Concat, Conv, ConvTranspose, Cumulative, Determinant,
+    Dft, Gather, GridSample, MatMul, MatMulInteger, Normalisation, Pool, Random, Range, Recurrent,
+    ReplaceSlice, RoiAlign, Scatter, Softmax, Stft, Trilu,
 };
 use crate::ops::{NonZero, TopK};
 
 static CANDIDATES: &[Candidate] = candidates! {
-    crate::ops::Determinant => determinant::determinant,
+    Determinant => determinant::determinant,
     ArgExtreme => reduce::arg_extreme,
     Cumulative => reduce::cumulative,
 
@@ -50,7 +47,7 @@ static CANDIDATES: &[Candidate] = candidates! {
     NonZero => search::non_zero,
     TopK => search::top_k,
 
-    crate::ops::Random => random::random,
+    Random => random::random,
     Concat => movement::concat,
     Range => movement::range,
     Trilu => movement::trilu,
