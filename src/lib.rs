@@ -127,6 +127,7 @@ extern crate self as compnode;
 #[doc = include_str!("../docs/getting-started.md")]
 #[doc = include_str!("../docs/interop.md")]
 #[doc = include_str!("../docs/kernels.md")]
+#[doc = include_str!("../docs/control-flow.md")]
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/options.md")]
 #[doc = include_str!("../docs/npus.md")]
