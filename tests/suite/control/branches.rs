@@ -15,7 +15,7 @@ async fn a_branch_on_an_input_needs_no_cut(node: CompNode) -> Result<()> {
     let graph = Graph::new(&node);
     let (x, flag) = (list(&graph)?, graph.input("flag", DType::Bool, [1])?);
     let y = graph.branch(&flag, || Ok(vec![x.tile([2])?]), || Ok(vec![x.unsqueeze([0])?]))?;
-    for mut sequence in built_and_loaded("flag", &[("y", &y[0].neg()?)])? {
+    for mut sequence in built_and_loaded(None, &[("y", &y[0].neg()?)])? {
         for (flag, len) in [(true, 2), (false, 2), (true, 3), (false, 3), (true, 2), (false, 2)] {
             let inputs = [("x", vector(&vec![2f32; len])), ("flag", vector(&[flag]))];
             assert_eq!(sequence.plan(inputs.clone())?.later_stages, 0);
@@ -56,7 +56,7 @@ async fn the_device_decides_nested_branches(node: CompNode) -> Result<()> {
     let otherwise = || Ok(vec![graph.constant(vector(&[7f32]))?]);
     let y = graph.branch(&is_positive(&x)?, if_positive, otherwise)?;
     let y = Var::concat([&y[0], &x.max([], true)?], 0)?;
-    for mut sequence in built_and_loaded("nested", &[("y", &y)])? {
+    for mut sequence in built_and_loaded(Some("nested"), &[("y", &y)])? {
         for _ in 0..2 {
             assert_eq!(y_of(&mut sequence, &[2.0, -1.0, 1.0]).await?, [4.0, 2.0, 4.0]);
             assert_eq!(y_of(&mut sequence, &[-2.0, 1.0]).await?, [7.0, 2.0]);
@@ -121,7 +121,7 @@ async fn misuse_of_a_branch_is_refused() -> Result<()> {
     }
     assert_fails!(nested(&flags, 25), Unsupported, "over 24 deep");
     for mut sequence in
-        built_and_loaded("deepest", &[("y", &nested(&flags, 24)?[0].cast(DType::F32)?)])?
+        built_and_loaded(Some("deepest"), &[("y", &nested(&flags, 24)?[0].cast(DType::F32)?)])?
     {
         assert_eq!(y_of(&mut sequence, &[1.0]).await?, [1.0]);
     }

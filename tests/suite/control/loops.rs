@@ -13,7 +13,8 @@ async fn a_loop_ends_when_the_device_says(node: CompNode) -> Result<()> {
         let condition = Some(is_positive(&longer)?);
         Ok(Iteration { carried: vec![longer], stacked: vec![step], condition })
     })?;
-    for mut sequence in built_and_loaded("growing", &[("y", &results[0]), ("steps", &results[1])])?
+    for mut sequence in
+        built_and_loaded(Some("growing"), &[("y", &results[0]), ("steps", &results[1])])?
     {
         for (start, count) in [(2.5, 2), (-1.0, 0), (100.0, 4), (0.5, 1)] {
             let outputs = sequence.run([("x", vector(&[start as f32]))]).await?;
@@ -40,7 +41,7 @@ async fn a_scan_stacks_narrow_slices(node: CompNode) -> Result<()> {
         })
     })?;
     let x = tensor(&[3, 3], &[1u8, 2, 3, 4, 5, 6, 7, 8, 9]);
-    for mut sequence in built_and_loaded("scan", &[("y", &results[1]), ("z", &results[2])])? {
+    for mut sequence in built_and_loaded(Some("scan"), &[("y", &results[1]), ("z", &results[2])])? {
         for x in [Input::from(&x), DeviceTensor::from_host(&node, &x)?.into()] {
             let outputs = sequence.run([("x", x)]).await?;
             assert_eq!(outputs["y"], tensor(&[3, 3], &[1u8, 2, 3, 5, 7, 9, 12, 15, 18]));
@@ -62,7 +63,7 @@ async fn loops_nest(node: CompNode) -> Result<()> {
         });
         inner.map(only)
     })?;
-    for mut sequence in built_and_loaded("nested_loops", &[("y", &y[0])])? {
+    for mut sequence in built_and_loaded(Some("nested_loops"), &[("y", &y[0])])? {
         assert_eq!(y_of(&mut sequence, &[1.0, 3.0]).await?, [4.0, 12.0]);
     }
     Ok(())

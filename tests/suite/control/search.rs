@@ -36,7 +36,7 @@ async fn non_zero_finds_any_number(node: CompNode) -> Result<()> {
     let x = graph.input("x", DType::F32, dims!["rows", 7])?;
     let cutoff = graph.input("cutoff", DType::F32, [1])?;
     for mut sequence in
-        built_and_loaded("non_zero", &[("y", &x.sub(&cutoff)?.relu()?.non_zero()?)])?
+        built_and_loaded(Some("non_zero"), &[("y", &x.sub(&cutoff)?.relu()?.non_zero()?)])?
     {
         for (rows, cutoff) in [(3, 0.0), (3, 2.0), (0, 0.0), (90, -2.0), (90, 0.9), (80, 0.8)] {
             let x = random(&[rows, 7], 1);
