@@ -8,7 +8,7 @@ use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::Tensor;
 use crate::ir::Operator;
-use crate::ops::{DynamicQuantize, Granularity, Linear, MatMulInteger};
+use crate::ops::{Conv, ConvInteger, DynamicQuantize, Granularity, Linear, MatMulInteger, Window};
 
 /// A quantized element stands for `(element - zero_point) × scale`. A scale and its zero point are
 /// single, or are vectors with one for each index of `axis`.
@@ -51,6 +51,33 @@ impl Var {
         self.graph.apply(MatMulInteger, &[self, other, &first, &second])
     }
 
+    /// The exact convolution of `u8` or `i8` less their zero points, as `i32`. There may be one for
+    /// each filter.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn conv_integer(
+        &self,
+        filters: &Var,
+        [zero_point, filter_zero_points]: [Option<Var>; 2],
+        window: Window,
+        groups: usize,
+    ) -> Result<Var> {
+        /// So many products of two bytes' differences sum to less than 2^24.
+        const EXACT_IN_F32: usize = (1 << f32::MANTISSA_DIGITS) / (255 * 255);
+        let first = zero_point.map_or_else(|| self.zero(self.dtype()), Ok)?;
+        let second = filter_zero_points.map_or_else(|| self.zero(filters.dtype()), Ok)?;
+        let conv = ConvInteger(Conv { window: window.clone(), groups, may_use_winograd: false });
+        let sums = self.graph.apply(conv, &[self, filters, &first, &second])?;
+        let depth = filters.static_shape().map(|it| it.iter().skip(1).product::<usize>());
+        if groups == 1 || depth.is_none_or(|depth| depth > EXACT_IN_F32) {
+            return Ok(sums);
+        }
+        // Small groups would leave an integer matmul's tiles idle, and floats have kernels for them.
+        let one = self.float(1.0)?;
+        let data = self.dequantize(&one, &first.reshape([])?, 0)?;
+        let filters = filters.dequantize(&one.expand_to(&second.shape()?)?, &second, 0)?;
+        data.conv(&filters, None, &window, groups)?.cast(DType::I32)
+    }
+
     /// Quantizes or dequantizes, in the scale's precision. Without a zero point, it takes a dtype.
     #[track_caller]
     pub(crate) fn convert(
@@ -74,6 +101,13 @@ impl Var {
         } else {
             self.graph.apply(operator, &[self, &scale, &zero])?.narrowed_to(precision)
         }
+    }
+
+    /// The same elements under the sizes of some lists, end to end. Here 0 is just a size.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn reshape_as<'a>(&self, sizes: impl IntoIterator<Item = &'a Var>) -> Result<Var> {
+        self.graph
+            .apply(crate::ops::Reshape { zero_copies: false }, &[self, &Var::concat(sizes, 0)?])
     }
 
     fn zero(&self, dtype: DType) -> Result<Var> {

@@ -25,7 +25,7 @@ pub use input::{Dim, InputInfo};
 pub(crate) use operand::Operand;
 pub(crate) use operator::{Kind, Operator, Precision, Role, Shapes, infer, infer_symbolic};
 pub use options::{GraphOpt, Options, SeqOpt};
-pub(crate) use packed::{Encoding, Format, Packed, Scaling};
+pub(crate) use packed::{Encoding, Format, Packed, Scaling, Zeros};
 pub(crate) use program::{Node, Program, Value, ValueId};
 pub(crate) use shape_table::{
     Corrections, EntryId, Guard, InputKey, Prediction, ShapeCheck, ShapeEntry, ShapeStep,

@@ -34,6 +34,9 @@ pub(crate) enum Encoding {
     BF16,
     I8,
     U8,
+    /// Two to a byte, the first in the low half.
+    I4,
+    U4,
 }
 
 impl Encoding {
@@ -48,20 +51,25 @@ impl Encoding {
         }
     }
 
+    pub fn has_four_bits(self) -> bool {
+        matches!(self, Self::I4 | Self::U4)
+    }
+
+    /// The narrowest dtype that holds an element.
     pub fn dtype(self) -> DType {
         match self {
             Self::F32 => DType::F32,
             Self::F16 => DType::F16,
             Self::BF16 => DType::BF16,
-            Self::I8 => DType::I8,
-            Self::U8 => DType::U8,
+            Self::I8 | Self::I4 => DType::I8,
+            Self::U8 | Self::U4 => DType::U8,
         }
     }
 }
 
 /// A value is `(element - zero) × scale`. The matrix is cut into blocks, and each has one `f32`
-/// scale and perhaps one zero point, which is encoded as the elements are. Both lists follow the
-/// elements in the same memory, so a kernel needs only one binding for all.
+/// scale and one zero point. Their lists follow the elements in the same memory, so a kernel needs
+/// only one binding for all.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Scaling {
     /// The rows and columns of a block.
@@ -70,11 +78,37 @@ pub(crate) struct Scaling {
     pub strides: [usize; 2],
     /// The number of blocks.
     pub count: usize,
-    /// Where the lists start, in bytes.
+    /// Where the list of scales starts, in bytes.
     pub scales_at: usize,
-    pub zeros_at: Option<usize>,
+    pub zeros: Zeros,
     /// The float to which a value is then rounded.
     pub rounding: DType,
+}
+
+impl Scaling {
+    /// The scale and the zero point of a block, from the weight's memory.
+    pub fn factors(&self, encoding: Encoding, memory: &[u8], block: usize) -> [f32; 2] {
+        let float = |at: usize| f32::from_le_bytes(memory[at..].as_chunks().0[block]);
+        let zero = match self.zeros {
+            Zeros::All(zero) => zero.into(),
+            Zeros::Bytes(at) if encoding.dtype() == DType::I8 => {
+                memory[at + block].cast_signed().into()
+            }
+            Zeros::Bytes(at) => memory[at + block].into(),
+            Zeros::Floats(at) => float(at),
+        };
+        [float(self.scales_at), zero]
+    }
+}
+
+/// A weight's zero points. A list is given by the byte at which it starts.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Zeros {
+    /// The same for every block.
+    All(u8),
+    /// In the elements' [dtype](Encoding::dtype), which is `i8` or `u8`.
+    Bytes(usize),
+    Floats(usize),
 }
 
 impl Format {

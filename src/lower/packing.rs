@@ -5,16 +5,18 @@ use std::any::Any;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use super::common::matmul::MatrixStack;
 use super::cpu::quant::packing::pack_constant;
 use super::cpu::weights::{Layout, transposed};
 use super::evaluate::evaluate;
 use crate::backend::{Executes, cpu};
+use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::fingerprint::Fingerprint;
 use crate::base::host_memory::{HOST_ALIGNMENT, HostMemory};
 use crate::base::tensor::{Tensor, TensorType};
 use crate::base::weak_cache::WeakCache;
-use crate::ir::{Encoding, Format, Identity, Operand, Operator, Scaling, Value};
+use crate::ir::{Encoding, Format, Identity, Operand, Operator, Scaling, Value, Zeros};
 use crate::ops::{Conv, ConvTranspose, Gather, MatMul, MatMulInteger, Scales, Weight};
 
 /// From this size on, a second copy of one weight shows in a process's peak memory.
@@ -47,10 +49,12 @@ impl Packing {
         value: &Value,
     ) -> Option<Self> {
         let is_stored = value.known.as_ref().is_some_and(|it| it.value.is_some());
-        let is_readable = match Encoding::of(weight.elements.dtype())? {
+        let is_readable = match weight.encoding()? {
             Encoding::F32 => weight.scales.is_none(),
             Encoding::F16 | Encoding::BF16 => true,
-            Encoding::I8 | Encoding::U8 => weight.scales.is_some() || is_stored,
+            Encoding::I8 | Encoding::U8 | Encoding::I4 | Encoding::U4 => {
+                weight.scales.is_some() || is_stored
+            }
         };
         match executes {
             _ if !is_readable => None,
@@ -61,7 +65,7 @@ impl Packing {
             Executes::HostTasks | Executes::Kernels => {
                 let can_widen =
                     operator.is::<MatMul>() || operator.is::<Conv>() || operator.is::<Gather>();
-                let (shape, len) = (weight.elements.shape(), weight.elements.len());
+                let (shape, len) = (weight.stored().shape(), weight.stored().len());
                 // Any matrix will do in which the blocks are boxes.
                 let mut rows = (1..=shape.len()).map(|axis| shape[..axis].iter().product());
                 let as_matrix = |rows: usize| weight.with_elements_as(&[rows, len / rows]);
@@ -73,14 +77,15 @@ impl Packing {
     }
 
     pub fn format(&self) -> Option<Format> {
-        let Weight { elements, is_transposed, scales } = &self.weight;
+        let Weight { is_transposed, scales, .. } = &self.weight;
+        let (shape, encoding) = (self.weight.stored().shape(), self.weight.encoding()?);
         let panels = match self.layout {
             None => None,
             Some(Layout::FloatPanels(stack)) => Some(stack),
             Some(Layout::IntegerPanels(_) | Layout::Transposed(_)) => return None,
         };
         let scaling = scales.as_ref().map(|scales| {
-            let (grid, scales_at) = (scales.grid(elements.shape()), self.elements_bytes());
+            let (grid, scales_at) = (scales.grid(shape), self.elements_bytes());
             let (count, scales_at) =
                 (grid[0] * grid[1], scales_at.next_multiple_of(HOST_ALIGNMENT));
             Scaling {
@@ -93,13 +98,13 @@ impl Packing {
                 },
                 count,
                 scales_at,
-                zeros_at: scales.zeros.as_ref().map(|_| scales_at + count * size_of::<f32>()),
+                zeros: stored_zeros(scales, encoding, scales_at + count * size_of::<f32>()),
                 rounding: scales.rounding,
             }
         });
         Some(Format {
-            encoding: Encoding::of(elements.dtype())?,
-            sides: [elements.shape()[0], elements.shape()[1]],
+            encoding,
+            sides: [shape[0], shape[1]],
             is_transposed: *is_transposed,
             is_in_panels: panels.is_some(),
             scaling,
@@ -116,6 +121,8 @@ impl Packing {
         }
         let scales = |weight: &Weight| weight.scales.as_ref().map(Scales::fingerprint);
         match scales(&table.with_elements_as(&format.sides)?) {
+            _ if table.encoding() != Some(format.encoding) => None,
+            None if format.encoding.has_four_bits() => None,
             None => Some(Format { scaling: None, ..format }),
             wanted => (wanted == scales(&self.weight)).then_some(format),
         }
@@ -123,9 +130,9 @@ impl Packing {
 
     /// That of the memory that [`apply`](Self::apply) gives.
     pub fn fingerprint(&self) -> Fingerprint {
-        let Weight { elements, scales, .. } = &self.weight;
+        let Weight { elements, unpacked, scales, .. } = &self.weight;
         let scales = scales.as_ref().map(Scales::fingerprint);
-        Fingerprint::of(&(self.layout, Fingerprint::of_tensor(elements), scales))
+        Fingerprint::of(&(self.layout, Fingerprint::of_tensor(elements), unpacked, scales))
     }
 
     pub fn apply(self) -> Result<Arc<HostMemory>> {
@@ -138,6 +145,9 @@ impl Packing {
     fn elements_bytes(&self) -> usize {
         let ty = self.weight.elements.ty();
         match self.layout {
+            Some(Layout::FloatPanels(stack)) if self.weight.unpacked.is_some() => {
+                stack.in_words().bytes(DType::U32)
+            }
             Some(Layout::FloatPanels(stack)) => stack.bytes(ty.dtype()),
             None | Some(Layout::IntegerPanels(_) | Layout::Transposed(_)) => ty.bytes(),
         }
@@ -145,31 +155,39 @@ impl Packing {
 
     fn make(self) -> Result<Arc<HostMemory>> {
         let (format, elements_bytes) = (self.format(), self.elements_bytes());
-        let Self { weight: Weight { elements, scales, .. }, layout } = self;
+        let Self { weight: Weight { elements, unpacked, scales, .. }, layout } = self;
         let panels = match layout {
             None => None,
             Some(Layout::FloatPanels(stack)) => Some(stack),
             Some(Layout::IntegerPanels(stack)) => return pack_constant(stack, &elements),
             Some(Layout::Transposed(matrices)) => return transposed(&elements, matrices),
         };
-        let (ty, scaling) = (elements.ty().clone(), format.and_then(|it| it.scaling));
+        let Format { sides, scaling, .. } = format.expect("the other layouts have one");
+        let ty = elements.ty().clone();
         let (dtype, len) = (ty.dtype(), ty.bytes());
-        let bytes = scaling.map_or(elements_bytes, |it| match it.zeros_at {
-            Some(zeros_at) => zeros_at + it.count * dtype.size(),
-            None => it.scales_at + it.count * size_of::<f32>(),
+        let bytes = scaling.map_or(elements_bytes, |it| match it.zeros {
+            Zeros::All(_) => it.scales_at + it.count * size_of::<f32>(),
+            Zeros::Bytes(at) => at + it.count,
+            Zeros::Floats(at) => at + it.count * size_of::<f32>(),
         });
 
         let source = elements.memory().clone();
         drop(elements);
-        let may_reuse = len >= PACKED_IN_PLACE && panels.is_none_or(|it| it.transposed);
+        let has_columns_together =
+            |it: MatrixStack| if unpacked.is_some() { it.is_in_words() } else { it.transposed };
+        let may_reuse = len >= PACKED_IN_PLACE && panels.is_none_or(has_columns_together);
         let (mut memory, source) =
             match if may_reuse { HostMemory::grown(source, bytes) } else { Err(source) } {
                 Ok(grown) => (Arc::new(grown), None),
-                Err(source) => (cpu::allocate(bytes)?, Some(Tensor::new(ty.clone(), source))),
+                Err(source) => (cpu::allocate(bytes)?, Some(Tensor::new(ty, source))),
             };
         let all = Arc::get_mut(&mut memory).expect("the memory is ours").bytes_mut();
         let to = &mut all[..elements_bytes];
         match (panels, source) {
+            (Some(stack), source) if unpacked.is_some() => {
+                source.inspect(|source| stack.write_words(source.as_bytes(), to));
+                stack.in_words().pack_in_place(DType::U32, to)?;
+            }
             (Some(stack), Some(source)) => {
                 stack.pack(dtype, source.as_bytes(), to, &cpu::Threads::single())
             }
@@ -178,13 +196,26 @@ impl Packing {
             (None, None) => {}
         }
         if let Some((scales, scaling)) = scales.zip(scaling) {
-            let across = scales.grid(ty.shape())[1];
+            let across = scales.grid(&sides)[1];
             write_list(&scales.scales, across, &scaling, &mut all[scaling.scales_at..]);
-            if let Some((zeros, at)) = scales.zeros.zip(scaling.zeros_at) {
+            if let (Some(zeros), Zeros::Bytes(at) | Zeros::Floats(at)) =
+                (scales.zeros, scaling.zeros)
+            {
                 write_list(&zeros, across, &scaling, &mut all[at..]);
             }
         }
         Ok(memory)
+    }
+}
+
+/// The form that zero points are kept in. A list of them would start at the byte `at`.
+fn stored_zeros(scales: &Scales, encoding: Encoding, at: usize) -> Zeros {
+    match (&scales.zeros, encoding) {
+        (None, _) => Zeros::All(0),
+        // Symmetric 4-bit weights. Any value could be given so, but each would be another shader.
+        (Some(zeros), Encoding::U4) if zeros.as_bytes() == [8] => Zeros::All(8),
+        (Some(zeros), _) if zeros.dtype() == DType::F32 => Zeros::Floats(at),
+        (Some(_), _) => Zeros::Bytes(at),
     }
 }
 

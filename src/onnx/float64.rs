@@ -16,7 +16,7 @@ use crate::base::tensor::Tensor;
 use crate::graph::Var;
 
 /// The operators that only rearrange their first input, so that a cast can come before them.
-const MOVERS: [&str; 10] = [
+pub(super) const MOVERS: [&str; 10] = [
     "Expand",
     "Flatten",
     "Gather",

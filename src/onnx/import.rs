@@ -56,6 +56,7 @@ pub(super) fn import(node: &CompNode, mut model: proto::Model) -> Result<Model> 
     let is_result = |info: &&proto::ValueInfo| !states.values().any(|next| *next == info.name);
     let results = || body.outputs.iter().filter(is_result);
     let output = |proto::ValueInfo { name, .. }: &proto::ValueInfo| {
+        scope.four_bits.refuse(std::slice::from_ref(name))?;
         Ok((name.clone(), scope.float64s.output(name, scope.find(name)?)?))
     };
     let outputs = results().map(output).collect::<Result<Vec<_>>>()?;

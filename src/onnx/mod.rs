@@ -8,6 +8,7 @@ mod file;
 mod float64;
 mod folder;
 mod foreign;
+mod four_bit;
 mod import;
 mod inline;
 mod kernel;

@@ -37,12 +37,12 @@ fn save_in_two(export: &Export, path: &Path) -> Result<()> {
     let location = format!("{name}.{:016x}.data", hasher.finish());
 
     let (mut apart, mut end) = (Vec::new(), 0u64);
-    let pieces = export.pieces(&mut |name, tensor| {
+    let pieces = export.pieces(&mut |ty, tensor| {
         let len = Some(tensor.as_bytes().len()).filter(|&len| len >= LEAST_APART)?;
         let offset = end.next_multiple_of(ALIGNMENT);
         end = offset + len as u64;
         apart.push((offset, tensor.clone()));
-        Some(writer::external_tensor(name, tensor, &location, offset))
+        Some(writer::external_tensor(ty, tensor, &location, offset))
     })?;
     // The weights are as private as the model that they replace.
     let beside = path.with_file_name(location);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::float64::Float64s;
+use super::four_bit::FourBits;
 use super::inline::Operation;
 use super::node::Node;
 use super::subgraph::Subgraph;
@@ -21,14 +22,15 @@ pub(super) struct Scope<'a> {
     /// Why each of the other values has no `Var`.
     pub refused: HashMap<String, Arc<Error>>,
     pub float64s: Float64s,
+    pub four_bits: FourBits,
     types: HashMap<&'a str, &'a proto::TensorType>,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(graph: Graph, infos: impl Iterator<Item = &'a proto::ValueInfo>) -> Self {
         let types = infos.filter_map(|info| Some((&*info.name, info.tensor_type()?))).collect();
-        let (vars, refused, float64s) = Default::default();
-        Self { graph, vars, refused, float64s, types }
+        let (vars, refused, float64s, four_bits) = Default::default();
+        Self { graph, vars, refused, float64s, four_bits, types }
     }
 
     /// Looks ahead at how values are used, which decides how those of float64 are held.
@@ -50,6 +52,10 @@ impl<'a> Scope<'a> {
 
     pub fn add_initializer(&mut self, mut source: proto::Tensor, is_state: bool) -> Result<()> {
         let name = std::mem::take(&mut source.name);
+        if tensor::has_four_bits(&source) {
+            let var = self.four_bits.constant(&self.graph, &name, source);
+            return self.settle(name, var);
+        }
         let value = self.float64s.narrow(&name, &mut source).and_then(|stand_in| {
             self.float64s.insert(&name, stand_in);
             tensor::decode(source)
@@ -138,6 +144,7 @@ impl<'a> Scope<'a> {
             .zip(arguments)
             .try_for_each(|(name, it)| self.define(name, Ok(it.clone())))?;
         operations.into_iter().try_for_each(|it| self.add_operation(it))?;
+        self.four_bits.refuse(&outputs)?;
         let output = |name: &String| match self.float64s.contains(name) {
             true => Err(unsupported!("{attribute:?} gives {name:?}, which is a float64")),
             false => self.find(name),
@@ -173,8 +180,13 @@ impl<'a> Scope<'a> {
         };
         let stand_in = self.float64s.adapt(source, &mut node)?;
         let mut results = match (importer, subgraphs.first()) {
-            (Import::WithSubgraphs(importer), _) => importer(&mut node, self, subgraphs)?,
-            (Import::Plain(importer), None) => vec![importer(&mut node)?],
+            (Import::WithSubgraphs(importer), _) => {
+                self.four_bits.refuse(&source.inputs)?;
+                importer(&mut node, self, subgraphs)?
+            }
+            (Import::Plain(importer), None) => {
+                vec![self.four_bits.import(source, &mut node, importer)?]
+            }
             (Import::Plain(_), Some(it)) => return Err(it.refusal()),
         };
         node.finish()?;

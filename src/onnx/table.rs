@@ -40,7 +40,8 @@ fn attributes(dtype: DType) -> Vec<proto::Attribute> {
         })),
         ..Default::default()
     };
-    let ints = ["axis", "blocksize", "num_groups", "to"].map(|name| of_kind(name, Kind::Int));
+    let ints =
+        ["axis", "bits", "blocksize", "num_groups", "to"].map(|name| of_kind(name, Kind::Int));
     let others = [of_kind("kernel_shape", Kind::Ints), of_kind("value", Kind::Tensor)];
     let text = |(name, text): (&str, &str)| proto::Attribute {
         string: text.into(),
@@ -52,7 +53,7 @@ fn attributes(dtype: DType) -> Vec<proto::Attribute> {
     results.into_iter().chain(ints).chain(others).chain(texts).collect()
 }
 
-fn takes(cpu: &CompNode, importer: Importer, slots: [Slot; 5], dtype: DType) -> bool {
+fn takes(cpu: &CompNode, importer: Importer, slots: &[Slot], dtype: DType) -> bool {
     let graph = Graph::new(cpu);
     let input = |(index, slot): (usize, Slot)| {
         let dtype = match slot {
@@ -65,7 +66,7 @@ fn takes(cpu: &CompNode, importer: Importer, slots: [Slot; 5], dtype: DType) -> 
     let mut node = Node {
         graph: &graph,
         opset: NEWEST_OPSET,
-        inputs: slots.into_iter().enumerate().map(input).collect(),
+        inputs: slots.iter().copied().enumerate().map(input).collect(),
         attributes: attributes(dtype),
         input_types: vec![None; slots.len()],
         output_types: vec![None],
@@ -77,6 +78,11 @@ fn takes(cpu: &CompNode, importer: Importer, slots: [Slot; 5], dtype: DType) -> 
 /// The most dtypes that any arrangement of the other inputs lets the data have. Inputs are omitted
 /// only if need be, since an operator that is left with nothing to do may check nothing.
 fn dtypes(cpu: &CompNode, name: &str, importer: Importer) -> Vec<DType> {
+    if name.starts_with("QLinear") {
+        let (data, scale) = (Slot::Data, Slot::Of(F32));
+        let slots = [data, scale, data, data, scale, data, scale, data];
+        return DTYPES.into_iter().filter(|&dtype| takes(cpu, importer, &slots, dtype)).collect();
+    }
     let first = match name {
         "ConstantOfShape" => Slot::Of(I64),
         "Where" => Slot::Of(Bool),
@@ -87,7 +93,7 @@ fn dtypes(cpu: &CompNode, name: &str, importer: Importer) -> Vec<DType> {
     let arrangements =
         (0..125).map(|n| [first, kinds[n % 5], kinds[n / 5 % 5], kinds[n / 25], kinds[n / 25]]);
     let taken = arrangements.map(|slots| {
-        let dtypes = DTYPES.into_iter().filter(|&dtype| takes(cpu, importer, slots, dtype));
+        let dtypes = DTYPES.into_iter().filter(|&dtype| takes(cpu, importer, &slots, dtype));
         (Vec::from_iter(dtypes), !slots.contains(&Slot::Omitted))
     });
     let best = taken.max_by_key(|(dtypes, is_full)| (*is_full && !dtypes.is_empty(), dtypes.len()));

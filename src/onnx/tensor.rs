@@ -6,6 +6,8 @@ use crate::base::error::{Error, Result, invalid, unsupported};
 use crate::base::tensor::{Tensor, TensorType};
 
 pub(super) const FLOAT64: i32 = 11;
+const UINT4: i64 = 21;
+const INT4: i64 = 22;
 
 /// ONNX's names for the element types from code 13 on.
 const LATER_TYPES: &str = "uint64 complex64 complex128 bfloat16 float8e4m3fn float8e4m3fnuz \
@@ -44,15 +46,36 @@ pub(crate) fn dtype(code: i64) -> Result<DType> {
     Err(unsupported!("the element type {name} is not supported"))
 }
 
+/// The dtype that stands in for an element type of four bits, if the code is of one.
+pub(super) fn unpacked_dtype(code: i64) -> Option<DType> {
+    match code {
+        UINT4 => Some(DType::U8),
+        INT4 => Some(DType::I8),
+        _ => None,
+    }
+}
+
+/// The code of the element type of four bits that `dtype` stands in for.
+pub(super) fn four_bit_code(dtype: DType) -> i64 {
+    if dtype == DType::I8 { INT4 } else { UINT4 }
+}
+
+pub(super) fn has_four_bits(tensor: &proto::Tensor) -> bool {
+    unpacked_dtype(tensor.data_type.into()).is_some()
+}
+
 /// Says which tensor an error is about.
 pub(super) fn within(error: Error, name: &str) -> Error {
     error.within(format_args!("the tensor {name:?}"))
 }
 
-/// A type whose elements take the same bytes as the tensor's, which may be float64 too.
+/// A type whose elements take the same bytes as the tensor's, which may be float64 or 4-bit too.
 pub(super) fn layout(tensor: &proto::Tensor) -> Result<TensorType> {
     match tensor.data_type {
         FLOAT64 => TensorType::new(DType::I64, &shape(tensor)?),
+        _ if has_four_bits(tensor) => {
+            TensorType::new(DType::U8, &[unpacked_type(tensor)?.len().div_ceil(2)])
+        }
         _ => type_of(tensor),
     }
 }
@@ -62,9 +85,21 @@ fn type_of(tensor: &proto::Tensor) -> Result<TensorType> {
     TensorType::new(dtype(tensor.data_type.into())?, &shape)
 }
 
+fn unpacked_type(tensor: &proto::Tensor) -> Result<TensorType> {
+    let dtype = unpacked_dtype(tensor.data_type.into()).expect("it has four bits");
+    TensorType::new(dtype, &shape(tensor)?)
+}
+
 fn shape(tensor: &proto::Tensor) -> Result<Vec<usize>> {
     let shape: Result<Vec<_>, _> = tensor.dims.iter().map(|&dim| usize::try_from(dim)).collect();
     shape.map_err(|_| invalid!("{:?} is not a shape", tensor.dims))
+}
+
+/// The bytes of a 4-bit tensor, and what they unpack to.
+pub(super) fn decode_four_bits(mut tensor: proto::Tensor) -> Result<(Tensor, TensorType)> {
+    let (unpacked, bytes) = (unpacked_type(&tensor)?, layout(&tensor)?.len());
+    (tensor.data_type, tensor.dims) = (code(DType::U8) as i32, vec![bytes as i64]);
+    Ok((decode(tensor)?, unpacked))
 }
 
 pub(super) fn decode(tensor: proto::Tensor) -> Result<Tensor> {

@@ -6,10 +6,10 @@
 use super::proto::Kind;
 use super::tensor::code;
 use crate::base::dtype::DType;
-use crate::base::tensor::Tensor;
+use crate::base::tensor::{Tensor, TensorType};
 use crate::ir::{Attribute, Dim};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Message(pub Vec<u8>);
 
 impl Message {
@@ -86,15 +86,20 @@ pub(super) fn value_info(name: &str, dtype: DType, dims: Option<&[Dim]>) -> Mess
 }
 
 /// All of a tensor but its bytes, which must come next.
-pub(super) fn tensor_head(name: &str, tensor: &Tensor) -> Message {
-    let mut head = tensor_type(name, tensor);
+pub(super) fn tensor_head(ty: &Message, tensor: &Tensor) -> Message {
+    let mut head = ty.clone();
     head.open(9, tensor.as_bytes().len() as u64);
     head
 }
 
 #[cfg(not(target_family = "wasm"))]
-pub(super) fn external_tensor(name: &str, tensor: &Tensor, location: &str, offset: u64) -> Message {
-    let mut whole = tensor_type(name, tensor);
+pub(super) fn external_tensor(
+    ty: &Message,
+    tensor: &Tensor,
+    location: &str,
+    offset: u64,
+) -> Message {
+    let mut whole = ty.clone();
     whole
         .message(13, &entry("location", location))
         .message(13, &entry("offset", &offset.to_string()))
@@ -103,10 +108,16 @@ pub(super) fn external_tensor(name: &str, tensor: &Tensor, location: &str, offse
     whole
 }
 
-fn tensor_type(name: &str, tensor: &Tensor) -> Message {
+/// The fields of a tensor that give its name and its type.
+pub(super) fn tensor_type(name: &str, ty: &TensorType) -> Message {
+    coded_type(name, code(ty.dtype()), ty.shape())
+}
+
+/// The same, for an element type that need not be a dtype.
+pub(super) fn coded_type(name: &str, code: i64, shape: &[usize]) -> Message {
     let mut ty = Message::default();
-    tensor.shape().iter().fold(&mut ty, |ty, &dim| ty.int(1, dim as i64));
-    ty.int(2, code(tensor.dtype())).text(8, name);
+    shape.iter().fold(&mut ty, |ty, &dim| ty.int(1, dim as i64));
+    ty.int(2, code).text(8, name);
     ty
 }
 

@@ -6,7 +6,7 @@ use crate::base::error::Result;
 use crate::base::tensor::{Tensor, TensorType};
 use crate::ir::{Node, Operand, Program, Role, infer};
 use crate::lower::evaluate_once;
-use crate::ops::{Cast, Linear, MatMul, Transpose};
+use crate::ops::{Cast, Linear, MatMul, Slice, Transpose, Unpack};
 
 /// How many more elements a result may have than what it is made from.
 const SLACK: usize = 1024;
@@ -44,8 +44,12 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
         let is_needless = node.operator.is::<Transpose>()
             && types[0].rank() == 2
             && is_only_multiplied[node.outputs[0]];
+        // Only zero points are sliced, to drop the half byte that ends a row. Those are kept in bytes.
+        let unpacks =
+            node.operator.is::<Unpack>() || stored.has_four_bits && !node.operator.is::<Slice>();
         let is_unwanted = |ty: &TensorType| {
-            ty.len() > read.min(largest) || is_large(ty) && (is_needless || widens(stored, ty))
+            ty.len() > read.min(largest)
+                || is_large(ty) && (is_needless || unpacks || widens(stored.dtype, ty))
         };
 
         let is_wanted = !types.iter().any(is_unwanted);
@@ -73,21 +77,30 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
     Ok(())
 }
 
-/// A node's operands if all that it needs of them is constant, and the dtype in which the largest
+/// How a constant's elements are stored.
+#[derive(Clone, Copy)]
+struct Storage {
+    dtype: DType,
+    has_four_bits: bool,
+}
+
+/// A node's operands if all that it needs of them is constant, and how the largest
 /// is stored. One that has been left narrow comes without its elements.
 fn constant_operands(
     program: &Program,
     weights: Weights<'_>,
     node: &Node,
-) -> Option<(Vec<Operand>, DType)> {
-    let (mut operands, mut largest) = (Vec::new(), (0, DType::F32));
+) -> Option<(Vec<Operand>, Storage)> {
+    let (mut operands, mut largest) =
+        (Vec::new(), (0, Storage { dtype: DType::F32, has_four_bits: false }));
     for (id, role) in node.roles() {
         let mut operand = program.values[id].known.clone()?;
         match role {
             Role::Data => {
-                let dtype = weights.find(id)?.elements.dtype();
-                if (operand.ty.len(), dtype.size()) > (largest.0, largest.1.size()) {
-                    largest = (operand.ty.len(), dtype);
+                let weight = weights.find(id)?;
+                let (dtype, has_four_bits) = (weight.stored().dtype(), weight.unpacked.is_some());
+                if (operand.ty.len(), dtype.size()) > (largest.0, largest.1.dtype.size()) {
+                    largest = (operand.ty.len(), Storage { dtype, has_four_bits });
                 }
             }
             Role::Parameter => operand.value = Some(weights.elements(id)?),

@@ -1,6 +1,6 @@
 //! Seeing through the operators that exporters put between a weight and what reads it.
 //!
-//! Constant folding leaves a Cast or a DequantizeLinear alone if it would make a weight larger, and
+//! Constant folding leaves a Cast, an Unpack or a DequantizeLinear alone if it would make a weight larger, and
 //! with it the Transposes and Reshapes that follow. Such a value is still a constant, and the passes
 //! that need one find it here.
 
@@ -9,8 +9,8 @@ use crate::base::tensor::Tensor;
 use crate::ir::{Node, Operand, Operator, Program, ValueId, infer};
 use crate::lower::evaluate_once;
 use crate::ops::{
-    Binary, Cast, Flatten, Granularity, Linear, Reshape, Scales, Squeeze, Transpose, Unsqueeze,
-    Weight, axis,
+    Binary, Cast, Flatten, Granularity, Linear, Repeat, Reshape, Scales, Squeeze, Transpose,
+    Unpack, Unsqueeze, Weight, axis,
 };
 
 /// The most operators that are seen through. It bounds the recursion.
@@ -44,10 +44,14 @@ impl<'a> Weights<'a> {
             cast(input()?, to)
         } else if let Some(Linear { quantizes: false, granularity, .. }) = operator.downcast() {
             let (weight, scales) = (input()?, deeper.elements(inputs[1])?);
-            dequantized(weight, *granularity, scales, self.program.constant(inputs[2])?)
+            dequantized(weight, *granularity, scales, deeper.zero_points(inputs[2])?)
+        } else if let Some(Unpack(ty)) = operator.downcast() {
+            let bytes = untransposed(input()?).filter(|it| it.unpacked.is_none())?;
+            Some(Weight { unpacked: Some(ty.clone()), ..bytes })
+        } else if operator.downcast() == Some(&Binary::Sub) {
+            shifted(input()?, deeper.elements(inputs[1])?)
         } else if operator.downcast() == Some(&Binary::Mul) {
-            let factors = self.program.constant(inputs[1])?;
-            multiplied(input()?, factors)
+            multiplied(input()?, &deeper.elements(inputs[1])?)
         } else if let Some(transpose) = operator.downcast::<Transpose>() {
             transposed(input()?, &transpose.permute(&Vec::from_iter(0..ty.rank())).ok()?)
         } else if is_reshape(&**operator) {
@@ -61,6 +65,18 @@ impl<'a> Weights<'a> {
     pub fn elements(self, id: ValueId) -> Option<Tensor> {
         self.find(id)?;
         self.compute(id)
+    }
+
+    /// ONNX has one for each scale. If they are all the same, this gives only one.
+    fn zero_points(self, id: ValueId) -> Option<Tensor> {
+        let repeated = self.producer(id).filter(|it| it.operator.is::<Repeat>());
+        let single = repeated.and_then(|it| self.program.constant(it.inputs[0]));
+        let list = single.filter(|it| it.len() == 1).cloned().or_else(|| self.elements(id))?;
+        let (bytes, size) = (list.as_bytes(), list.dtype().size());
+        match bytes.len() > size && bytes[size..] == bytes[..bytes.len() - size] {
+            true => Tensor::from_bytes(list.dtype(), [], &bytes[..size]).ok(),
+            false => Some(list),
+        }
     }
 
     fn compute(self, id: ValueId) -> Option<Tensor> {
@@ -91,7 +107,7 @@ pub(super) fn apply(operator: &dyn Operator, inputs: &[Tensor]) -> Option<Tensor
 }
 
 fn cast(mut weight: Weight, to: DType) -> Option<Weight> {
-    let stored = weight.elements.dtype();
+    let stored = weight.stored().dtype();
     match &mut weight.scales {
         _ if !to.is_float() => return None,
         // Every float holds a byte exactly.
@@ -111,7 +127,7 @@ fn dequantized(
     weight: Weight,
     granularity: Granularity,
     scales: Tensor,
-    zeros: &Tensor,
+    zeros: Tensor,
 ) -> Option<Weight> {
     let shape = weight.shape();
     let block = match granularity {
@@ -127,24 +143,41 @@ fn dequantized(
         }
         Granularity::Tensor | Granularity::Axis(_) | Granularity::Block(..) => shape,
     };
-    let zeros = zeros.as_bytes().iter().any(|&byte| byte != 0).then(|| zeros.clone());
+    let zeros = zeros.as_bytes().iter().any(|&byte| byte != 0).then_some(zeros);
     scaled(weight, block, scales, zeros)
 }
 
-/// A weight times `f32` factors that are broadcast to its shape. If it has scales, the factors go
-/// into those, which rounds differently.
-pub(super) fn multiplied(mut weight: Weight, factors: &Tensor) -> Option<Weight> {
+/// The block of elements that share each of some `f32`s, if those are broadcast to a weight's shape.
+fn sharing(weight: &Weight, list: &Tensor) -> Option<Vec<usize>> {
     let mut block = weight.shape();
-    if factors.dtype() != DType::F32 || factors.shape().len() > block.len() {
+    if list.dtype() != DType::F32 || list.shape().len() > block.len() {
         return None;
     }
-    for (block, &len) in block.iter_mut().rev().zip(factors.shape().iter().rev()) {
+    for (block, &len) in block.iter_mut().rev().zip(list.shape().iter().rev()) {
         match len {
             1 => {}
             _ if len == *block => *block = 1,
             _ => return None,
         }
     }
+    Some(block)
+}
+
+/// Unsigned integers that have only been cast, less zero points that need not be whole.
+fn shifted(weight: Weight, zeros: Tensor) -> Option<Weight> {
+    let Scales { scales, zeros: None, rounding: DType::F32, .. } = weight.scales.clone()? else {
+        return None;
+    };
+    let is_unscaled = matches!(scales.as_slice::<f32>(), Ok([1.0]));
+    let block =
+        sharing(&weight, &zeros).filter(|_| is_unscaled && weight.stored().dtype() == DType::U8)?;
+    scaled(weight, block, scales, Some(zeros))
+}
+
+/// A weight times `f32` factors that are broadcast to its shape. If it has scales, the factors go
+/// into those, which rounds differently.
+pub(super) fn multiplied(mut weight: Weight, factors: &Tensor) -> Option<Weight> {
+    let block = sharing(&weight, factors)?;
     let Some(own) = weight.scales.take() else {
         return scaled(weight, block, factors.clone(), None);
     };
@@ -152,7 +185,7 @@ pub(super) fn multiplied(mut weight: Weight, factors: &Tensor) -> Option<Weight>
     let block = match &new.block {
         _ if own.rounding != DType::F32 => return None,
         _ if factors.len() == 1 => own.block,
-        block if own.block == *block || own.block == weight.elements.shape() => new.block,
+        block if own.block == *block || own.block == weight.stored().shape() => new.block,
         _ => return None,
     };
     let flat = |list: &Tensor| list.reshape([list.len()]).ok();
@@ -189,12 +222,19 @@ pub(super) fn untransposed(weight: Weight) -> Option<Weight> {
     if weight.is_transposed { permuted(weight, &[1, 0]) } else { Some(weight) }
 }
 
-fn permuted(Weight { elements, scales, .. }: Weight, order: &[usize]) -> Option<Weight> {
-    let scales = match scales {
-        Some(scales) => Some(permuted_scales(scales, elements.shape(), order)?),
+fn permuted(mut weight: Weight, order: &[usize]) -> Option<Weight> {
+    let scales = match weight.scales.take() {
+        Some(scales) => Some(permuted_scales(scales, weight.stored().shape(), order)?),
         None => None,
     };
-    Some(Weight { elements: permuted_tensor(elements, order)?, is_transposed: false, scales })
+    let Some(ty) = weight.unpacked else {
+        return Some(Weight { scales, ..Weight::plain(permuted_tensor(weight.elements, order)?) });
+    };
+    let moved = permuted_tensor(apply(&Unpack(ty), &[weight.elements])?, order)?;
+    let byte = |pair: &[u8]| pair.iter().rev().fold(0, |high, low| high << 4 | low & 0xf);
+    let bytes = Vec::<u8>::from_iter(moved.as_bytes().chunks(2).map(byte));
+    let bytes = Weight::plain(Tensor::from_vec([bytes.len()], bytes).ok()?);
+    Some(Weight { unpacked: Some(moved.ty().clone()), scales, ..bytes })
 }
 
 fn permuted_scales(scales: Scales, shape: &[usize], order: &[usize]) -> Option<Scales> {

@@ -61,7 +61,7 @@ async fn weights_are_given_as_bytes() -> Result<()> {
 }
 
 async fn functions_and_float64_may_have_separate_data() -> Result<()> {
-    let [doubles, unread] = [11, 22].map(|code| external("w", &[("location", "d")]).int(2, code));
+    let [doubles, unread] = [11, 17].map(|code| external("w", &[("location", "d")]).int(2, code));
     let value = message().bytes(1, "value").bytes(5, doubles).int(20, 4);
     let body =
         [node("Constant", &[], "c").bytes(5, value), node("Cast", &["c"], "b").with_int("to", 1)];

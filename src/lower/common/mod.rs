@@ -6,6 +6,7 @@ pub(crate) mod chain;
 #[cfg(all(feature = "dist", not(target_family = "wasm")))]
 pub(crate) mod collective;
 pub(crate) mod conv;
+pub(crate) mod conv_integer;
 pub(crate) mod custom;
 pub(crate) mod determinant;
 pub(crate) mod einsum;
@@ -30,9 +31,9 @@ pub(crate) mod search;
 use super::candidate::{Candidate, candidates};
 use crate::ops::Prefix;
 use crate::ops::{
-    BitCast, Cast, Count, DepthToSpace, Dropout, DynamicQuantize, Einsum, Flatten, Fused,
-    KernelCall, Linear, MelWeights, Narrow, Normalisation, Pad, Reduce, Repeat, Reshape, Resize,
-    Shape, Slice, Split, Squeeze, Transpose, Unsqueeze, WithEpilogue,
+    BitCast, Cast, ConvInteger, Count, DepthToSpace, Dropout, DynamicQuantize, Einsum, Flatten,
+    Fused, KernelCall, Linear, MelWeights, Narrow, Normalisation, Pad, Reduce, Repeat, Reshape,
+    Resize, Shape, Slice, Split, Squeeze, Transpose, Unsqueeze, WithEpilogue,
 };
 
 pub(crate) static PORTABLE: &[Candidate] = candidates! {
@@ -63,6 +64,7 @@ pub(crate) static PORTABLE: &[Candidate] = candidates! {
     Normalisation => normalisation::weighted_apart,
     DynamicQuantize => quant::dynamic_quantize,
     Linear => quant::linear,
+    ConvInteger => conv_integer::conv_integer,
 
     Prefix => search::prefix,
 

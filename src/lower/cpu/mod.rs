@@ -35,7 +35,7 @@ use crate::ops::external::Extern;
 use crate::ops::{
     ArgExtreme, Attention, BatchNorm, Col2Im, Concat, Conv, ConvTranspose, Cumulative, Determinant,
     Dft, Gather, GridSample, MatMul, MatMulInteger, Normalisation, Pool, Random, Range, Recurrent,
-    Relaid, ReplaceSlice, RoiAlign, Scatter, Softmax, Stft, Trilu, WithEpilogue,
+    Relaid, ReplaceSlice, RoiAlign, Scatter, Softmax, Stft, Trilu, Unpack, WithEpilogue,
 };
 use crate::ops::{NonZero, Suppression, TopK, Unique};
 
@@ -60,6 +60,7 @@ static CANDIDATES: &[Candidate] = candidates! {
     MatMul => linalg::row_by_unpacked if linalg::is_row_by_unpacked,
     MatMul => linalg::packed_matmul,
     MatMulInteger => quant::matmul::matmul_integer,
+    Unpack => quant::linear::unpack,
 
     // Convolutions have their candidates among those that keep the channels last.
     Conv => layout::operators::transposing,

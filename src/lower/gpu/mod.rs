@@ -34,7 +34,7 @@ use crate::base::dtype::DType;
 use crate::ops::{
     ArgExtreme, Attention, BatchNorm, Col2Im, Concat, Conv, ConvTranspose, Cumulative, Determinant,
     Dft, Gather, GridSample, MatMul, MatMulInteger, Normalisation, Pool, Random, Range, Recurrent,
-    ReplaceSlice, RoiAlign, Scatter, Softmax, Stft, Trilu,
+    ReplaceSlice, RoiAlign, Scatter, Softmax, Stft, Trilu, Unpack,
 };
 use crate::ops::{NonZero, TopK};
 
@@ -61,6 +61,7 @@ static CANDIDATES: &[Candidate] = candidates! {
     MatMul => linalg::blas_matmul if linalg::suits_blas; needs BLAS,
     MatMul => linalg::tiled_matmul,
     MatMulInteger => quant::matmul_integer,
+    Unpack => quant::unpack,
 
     Conv => spatial::narrow_conv if spatial::has_narrow_groups,
     Conv => spatial::im2col::im2col if spatial::im2col::suits_im2col; needs BLAS,

@@ -9,7 +9,7 @@ use crate::kernel::{Template, as_rounded, wgsl};
 use crate::lower::common::matmul_integer::IntegerProduct;
 use crate::lower::common::quant::{FromRange, Spread};
 use crate::lower::context::{Lowering, Slot};
-use crate::ops::{Linear, MatMulInteger};
+use crate::ops::{Linear, MatMulInteger, Unpack};
 
 impl GpuArithmetic for Linear {
     fn in_wgsl(&self, inputs: &[Operand]) -> Expression {
@@ -52,6 +52,12 @@ pub(crate) fn spread(
         Template::new(cx.name, dtype).input("values", dtype).include(wgsl!("quant/spread"));
     let params = words([outer * len * inner, len, inner, block.min(len), len.div_ceil(block)]);
     cx.map(Launch { inputs: vec![from], output: to, ..Launch::new(template, 0, params) });
+}
+
+pub(crate) fn unpack(Unpack(ty): &Unpack, cx: &mut Lowering<'_>) -> Result<()> {
+    let template = Template::new(cx.name, ty.dtype()).input("bytes", DType::U8);
+    cx.map(Launch::new(template.include(wgsl!("quant/unpack")), 1, words([ty.len()])));
+    Ok(())
 }
 
 pub(crate) fn matmul_integer(_: &MatMulInteger, cx: &mut Lowering<'_>) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use super::launch::{Launch, words};
 use crate::base::dtype::DType;
-use crate::ir::{Format, Scaling};
+use crate::ir::{Encoding, Format, Scaling, Zeros};
 use crate::kernel::{Template, as_rounded, wgsl};
 use crate::lower::context::{Lowering, Slot};
 
@@ -10,24 +10,27 @@ use crate::lower::context::{Lowering, Slot};
 /// stored so. The index counts elements in the order in which they are stored.
 pub(crate) fn bind_floats(template: Template, name: &str, format: Option<Format>) -> Template {
     let stored = format.map_or(DType::F32, |it| it.encoding.dtype());
-    let Some((Format { sides: [_, columns], .. }, scaling)) =
+    let Some((Format { sides: [_, columns], encoding, .. }, scaling)) =
         format.zip(format.and_then(|it| it.scaling))
     else {
         return template.input(name, stored);
     };
     let Scaling {
-        block: [height, width],
-        strides: [down, across],
-        scales_at,
-        zeros_at,
-        rounding,
-        ..
+        block: [height, width], strides: [down, across], scales_at, zeros, rounding, ..
     } = scaling;
-    let zero = zeros_at.map_or("0.0".into(), |at| {
-        format!("f32(load_stored_{name}({}u + block))", at / stored.size())
-    });
-    let scale = format!("from_bits(stored_{name}[{}u + block])", scales_at / size_of::<f32>());
-    let value = format!("(f32(load_stored_{name}(i)) - {zero}) * {scale}");
+    let float = |at| format!("from_bits(stored_{name}[{}u + block])", at / size_of::<f32>());
+    let zero = match zeros {
+        Zeros::All(zero) => format!("{zero}.0"),
+        Zeros::Bytes(at) => format!("f32(load_stored_{name}({at}u + block))"),
+        Zeros::Floats(at) => float(at),
+    };
+    let nibble = |word| format!("extractBits({word}(stored_{name}[i / 8u]), i % 8u * 4u, 4u)");
+    let element = match encoding {
+        Encoding::I4 => nibble("i32"),
+        Encoding::U4 => nibble("u32"),
+        _ => format!("load_stored_{name}(i)"),
+    };
+    let value = format!("(f32({element}) - {zero}) * {}", float(scales_at));
     let value = as_rounded(&value, rounding).unwrap_or(value);
     // A model has few shapes of weights, and a division by a constant is far quicker.
     let loader = format!(

@@ -6,8 +6,10 @@ use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::io::Write;
 
+use super::four_bit::{self, Initializer};
 use super::import::{KEEP, UNROUNDED};
 use super::state::{self, Pair, STATE};
+use super::tensor::four_bit_code;
 use super::writer::{self, Message};
 use crate::base::dtype::DType;
 use crate::base::error::{Error, Result, ensure, unsupported};
@@ -30,7 +32,8 @@ pub(super) struct Export {
     model: Message,
     /// The graph's fields other than the initializers.
     graph: Message,
-    pub weights: Vec<(String, Tensor)>,
+    /// Each initializer's name and type, and its data.
+    pub weights: Vec<(Message, Tensor)>,
 }
 
 /// A file, as messages with a weight's bytes after each.
@@ -45,6 +48,7 @@ pub(super) fn export(
 ) -> Result<Export> {
     let (mut program, mut stated) = (graph.extract(outputs)?, stated.to_vec());
     let states = state::unfold(&mut program, &mut stated);
+    let four_bits = four_bit::restore(&mut program);
     // An overridable constant is written as an initializer that is listed as an input too.
     let overridable = program.overridable.iter().filter(|it| program.values[it.1].known.is_some());
     program.inputs.extend(overridable.cloned());
@@ -63,12 +67,13 @@ pub(super) fn export(
     };
     exporter.name_values(names)?;
     exporter.add_constants();
+    four_bits.into_iter().for_each(|it| exporter.add_four_bits(it));
     let roots = Vec::from_iter(program.roots());
     exporter.add_operators(&exporter.regions.certain(&roots, &|_| false))?;
     exporter.add_signature(&stated);
     for Pair { input, output, initial } in states {
         exporter.export.model.message(14, &writer::entry(&format!("{STATE}{input}"), &output));
-        exporter.export.weights.push((input, initial));
+        exporter.export.weights.push((writer::tensor_type(&input, initial.ty()), initial));
     }
     Ok(exporter.finish())
 }
@@ -146,9 +151,15 @@ impl Exporter<'_> {
         for (id, value) in self.program.values.iter().enumerate() {
             if let Some(tensor) = value.known.as_ref().and_then(|it| it.value.clone()) {
                 let name = self.name(id);
-                self.export.weights.push((name, tensor));
+                self.export.weights.push((writer::tensor_type(&name, tensor.ty()), tensor));
             }
         }
+    }
+
+    fn add_four_bits(&mut self, Initializer { id, unpacked, bytes }: Initializer) {
+        let ty =
+            writer::coded_type(&self.name(id), four_bit_code(unpacked.dtype()), unpacked.shape());
+        self.export.weights.push((ty, bytes));
     }
 
     fn add_operators(&mut self, indices: &[usize]) -> Result<()> {
@@ -306,13 +317,13 @@ impl Export {
     /// to be in another.
     pub fn pieces(
         &self,
-        apart: &mut dyn FnMut(&str, &Tensor) -> Option<Message>,
+        apart: &mut dyn FnMut(&Message, &Tensor) -> Option<Message>,
     ) -> Result<Pieces<'_>> {
         let mut pieces = Pieces(vec![(Message::default(), &self.graph.0[..])]);
-        for (name, tensor) in &self.weights {
-            let (head, data) = match apart(name, tensor) {
+        for (ty, tensor) in &self.weights {
+            let (head, data) = match apart(ty, tensor) {
                 Some(whole) => (whole, &[][..]),
-                None => (writer::tensor_head(name, tensor), tensor.as_bytes()),
+                None => (writer::tensor_head(ty, tensor), tensor.as_bytes()),
             };
             let mut field = Message::default();
             field.open(5, head.0.len() as u64 + data.len() as u64).0.extend(head.0);

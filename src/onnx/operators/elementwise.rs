@@ -38,7 +38,7 @@ pub(super) fn clip(n: &mut Node<'_>) -> Result<Var> {
 }
 
 /// One number, which exporters also write as a list of one.
-fn scalar(value: Var, name: &str) -> Result<Var> {
+pub(super) fn scalar(value: Var, name: &str) -> Result<Var> {
     match value.static_shape().as_deref() {
         Some([]) => Ok(value),
         Some(shape) if shape.iter().any(|&size| size != 1) => {

@@ -1,12 +1,17 @@
 //! The tables of ONNX operators, with each opset's meaning.
 
 mod activations;
+mod bit_packing;
+mod block_quantized;
 mod elementwise;
 mod indicators;
+mod integer_products;
 mod losses;
+mod matmuls;
 mod movement;
 mod normalisation;
 mod pooling;
+mod qlinear;
 mod quantization;
 mod random;
 mod recurrent;
@@ -16,6 +21,8 @@ mod search;
 mod signal;
 mod spatial;
 mod transformers;
+
+pub(super) use block_quantized::gather_four_bits;
 
 use super::node::{Node, required};
 use super::tensor;
@@ -66,6 +73,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Constant", constant),
     ("ConstantOfShape", movement::constant_of_shape),
     ("Conv", conv),
+    ("ConvInteger", integer_products::conv_integer),
     ("ConvTranspose", spatial::conv_transpose),
     ("Cos", |n| n.input(0)?.cos()),
     ("Cosh", |n| n.input(0)?.cosh()),
@@ -103,6 +111,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("GreaterOrEqual", |n| n.input(0)?.greater_or_equal(&n.input(1)?)),
     ("GridSample", sampling::grid_sample),
     ("GroupNormalization", normalisation::group),
+    ("GroupedMatMul", matmuls::grouped_matmul),
     ("HammingWindow", signal::hamming_window),
     ("HannWindow", signal::hann_window),
     ("HardSigmoid", activations::hard_sigmoid),
@@ -145,8 +154,11 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("OneHot", indicators::one_hot),
     ("Or", |n| n.input(0)?.or(&n.input(1)?)),
     ("PRelu", |n| n.input(0)?.prelu(&n.input(1)?)),
+    ("Pack", bit_packing::pack),
     ("Pad", movement::pad),
     ("Pow", |n| n.input(0)?.pow(&n.input(1)?)),
+    ("QLinearConv", integer_products::qlinear_conv),
+    ("QLinearMatMul", integer_products::qlinear_matmul),
     ("QuantizeLinear", quantization::quantize),
     ("RMSNormalization", normalisation::root_mean_square),
     ("RNN", recurrent::rnn),
@@ -208,6 +220,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Transpose", |n| n.input(0)?.unary(ops::Transpose { permutation: n.ints("perm")? })),
     ("Trilu", movement::trilu),
     ("Unique", search::unique),
+    ("Unpack", bit_packing::unpack),
     ("Unsqueeze", unsqueeze),
     ("Upsample", spatial::upsample),
     ("Where", |n| n.input(0)?.select(&n.input(1)?, &n.input(2)?)),
@@ -219,13 +232,30 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
 pub(super) const MICROSOFT: &[(&str, Importer)] = &[
     ("com.microsoft::Attention", transformers::projected_attention),
     ("com.microsoft::BiasGelu", |n| transformers::biased(n.input(0)?, Some(n.input(1)?))?.gelu()),
+    ("com.microsoft::DequantizeLinear", quantization::dequantize),
+    ("com.microsoft::DynamicQuantizeLSTM", recurrent::dynamic_quantize_lstm),
+    ("com.microsoft::DynamicQuantizeMatMul", integer_products::dynamic_quantize_matmul),
     ("com.microsoft::EmbedLayerNormalization", transformers::embed_and_normalise),
     ("com.microsoft::FastGelu", |n| transformers::biased(n.input(0)?, n.optional_input(1))?.gelu_tanh()),
-    ("com.microsoft::DynamicQuantizeLSTM", recurrent::dynamic_quantize_lstm),
     ("com.microsoft::FusedConv", spatial::fused_conv),
+    ("com.microsoft::FusedMatMul", matmuls::fused_matmul),
+    ("com.microsoft::GatherBlockQuantized", block_quantized::gather_bytes),
     ("com.microsoft::Gelu", |n| n.input(0)?.gelu()),
     ("com.microsoft::GroupQueryAttention", transformers::group_query_attention),
+    ("com.microsoft::MatMulIntegerToFloat", integer_products::matmul_integer_to_float),
+    ("com.microsoft::MatMulNBits", block_quantized::matmul),
     ("com.microsoft::MultiHeadAttention", transformers::multi_head_attention),
+    ("com.microsoft::QGemm", integer_products::qgemm),
+    ("com.microsoft::QLinearAdd", |n| qlinear::binary(n, Var::add)),
+    ("com.microsoft::QLinearAveragePool", |n| qlinear::unary(n, qlinear::average_pool)),
+    ("com.microsoft::QLinearConcat", qlinear::concat),
+    ("com.microsoft::QLinearGlobalAveragePool", |n| qlinear::unary(n, qlinear::global_average_pool)),
+    ("com.microsoft::QLinearLeakyRelu", |n| qlinear::unary(n, qlinear::leaky_relu)),
+    ("com.microsoft::QLinearMul", |n| qlinear::binary(n, Var::mul)),
+    ("com.microsoft::QLinearSigmoid", |n| qlinear::unary(n, |_, x| x.sigmoid())),
+    ("com.microsoft::QLinearSoftmax", |n| qlinear::unary(n, qlinear::softmax)),
+    ("com.microsoft::QLinearWhere", qlinear::select),
+    ("com.microsoft::QuantizeLinear", quantization::quantize),
     ("com.microsoft::QuickGelu", transformers::quick_gelu),
     ("com.microsoft::RotaryEmbedding", transformers::microsoft_rotary_embedding),
     ("com.microsoft::SkipLayerNormalization", |n| transformers::skip_and_normalise(n, true)),

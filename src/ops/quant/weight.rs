@@ -2,11 +2,14 @@
 
 use crate::base::dtype::DType;
 use crate::base::fingerprint::Fingerprint;
-use crate::base::tensor::Tensor;
+use crate::base::tensor::{Tensor, TensorType};
+use crate::ir::Encoding;
 
 #[derive(Clone)]
 pub(crate) struct Weight {
     pub elements: Tensor,
+    /// If those are bytes of two 4-bit elements each, what they [unpack](super::Unpack) to.
+    pub unpacked: Option<TensorType>,
     /// Whether the elements are a matrix, and the weight is its transpose.
     pub is_transposed: bool,
     pub scales: Option<Scales>,
@@ -20,7 +23,7 @@ pub(crate) struct Scales {
     pub block: Vec<usize>,
     /// In `f32`.
     pub scales: Tensor,
-    /// In the elements' dtype.
+    /// In the elements' dtype, or in `f32`.
     pub zeros: Option<Tensor>,
     pub rounding: DType,
 }
@@ -40,11 +43,24 @@ impl Scales {
 
 impl Weight {
     pub fn plain(elements: Tensor) -> Self {
-        Self { elements, is_transposed: false, scales: None }
+        Self { elements, unpacked: None, is_transposed: false, scales: None }
+    }
+
+    /// The type of the elements, in the order in which they are stored.
+    pub fn stored(&self) -> &TensorType {
+        self.unpacked.as_ref().unwrap_or(self.elements.ty())
+    }
+
+    pub fn encoding(&self) -> Option<Encoding> {
+        match self.unpacked.as_ref().map(TensorType::dtype) {
+            None => Encoding::of(self.elements.dtype()),
+            Some(DType::I8) => Some(Encoding::I4),
+            Some(_) => Some(Encoding::U4),
+        }
     }
 
     pub fn shape(&self) -> Vec<usize> {
-        let mut shape = self.elements.shape().to_vec();
+        let mut shape = self.stored().shape().to_vec();
         if self.is_transposed {
             shape.reverse();
         }
@@ -53,9 +69,15 @@ impl Weight {
 
     /// Gives the elements another shape, if the blocks are still boxes in that.
     pub fn with_elements_as(&self, shape: &[usize]) -> Option<Self> {
-        let mut weight = Self { elements: self.elements.reshape(shape).ok()?, ..self.clone() };
+        let mut weight = self.clone();
+        match &mut weight.unpacked {
+            Some(ty) => {
+                *ty = TensorType::new(ty.dtype(), shape).ok().filter(|it| it.len() == ty.len())?
+            }
+            None => weight.elements = self.elements.reshape(shape).ok()?,
+        }
         if let Some(Scales { block, .. }) = &mut weight.scales {
-            *block = reshaped_block(self.elements.shape(), block, shape)?;
+            *block = reshaped_block(self.stored().shape(), block, shape)?;
         }
         Some(weight)
     }

@@ -13,6 +13,7 @@ mod half_precision;
 mod imported;
 mod in_place;
 mod indexing;
+mod integer_convolutions;
 mod layouts;
 mod lone_node;
 mod masks;

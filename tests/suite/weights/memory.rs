@@ -2,7 +2,7 @@
 
 use super::Net;
 use super::Sharing::{All, Axis};
-use super::Storage::{Float, Quantized};
+use super::Storage::{Float, FourBit, Quantized};
 use crate::harness::DType::{F16, F32, I8, U8};
 use crate::harness::*;
 use crate::process::bytes_allocated_by;
@@ -14,8 +14,11 @@ conformance!(sequences_of_one_model_share_their_weights);
 
 async fn a_large_table_is_never_in_memory_twice() -> Result<()> {
     let node = CompNode::load("cpu:default").await?;
-    for storage in [Float(F16), Quantized(U8, All, true)] {
-        let net = Net::tied(storage, &[20_001, 256], true);
+    for storage in [Float(F16), Quantized(U8, All, true), FourBit(I8, All, true)] {
+        let net = match storage {
+            FourBit(..) => Net::tied(storage, &[20_001, 512], false),
+            _ => Net::tied(storage, &[20_001, 256], true),
+        };
         let (file, x) = (net.file(false), vector(&[20_000f32]));
         let (sequence, _, peak) = bytes_allocated_by(|| Sequence::from_onnx(&node, &file));
         let outputs = sequence?.run([("x", &x)]).await?;

@@ -1,5 +1,6 @@
 //! Weights stay in the width that the file gave them, and are in memory once.
 
+mod four_bit;
 #[cfg(not(target_family = "wasm"))]
 mod memory;
 mod narrow;
@@ -16,6 +17,8 @@ enum Storage {
     Float(DType),
     /// Behind a DequantizeLinear, which has zero points if the flag is set.
     Quantized(DType, Sharing, bool),
+    /// The same in int4 or uint4.
+    FourBit(DType, Sharing, bool),
 }
 
 /// Which elements share a scale.
@@ -32,6 +35,8 @@ struct Net {
     nodes: Vec<Message>,
     constants: Vec<(&'static str, Tensor)>,
     stored: Tensor,
+    /// Whether that and the zero points are bytes that fit four bits, and are written in four.
+    has_four_bits: bool,
 }
 
 fn code(dtype: DType) -> i64 {
@@ -57,6 +62,29 @@ fn noise(dtype: DType, shape: &[usize], seed: u64) -> Tensor {
     }
 }
 
+fn header(name: &str, shape: &[usize], code: i64) -> Message {
+    let dims = Vec::from_iter(shape.iter().map(|&dim| dim as i64));
+    message().ints(1, &dims).int(2, code).bytes(8, name)
+}
+
+fn initializer(name: &str, tensor: &Tensor) -> Message {
+    header(name, tensor.shape(), code(tensor.dtype())).bytes(9, tensor.as_bytes())
+}
+
+/// The high half of each byte.
+fn in_four_bits(bytes: Tensor) -> Tensor {
+    let is_signed = bytes.dtype() == DType::I8;
+    let high = |&byte: &u8| if is_signed { (byte as i8 >> 4) as u8 } else { byte >> 4 };
+    let halves = Vec::from_iter(bytes.as_bytes().iter().map(high));
+    Tensor::from_bytes(bytes.dtype(), bytes.shape(), &halves).unwrap()
+}
+
+fn four_bit_initializer(name: &str, tensor: &Tensor) -> Message {
+    let byte = |pair: &[u8]| pair[0] & 15 | pair.get(1).map_or(0, |high| high << 4);
+    let bytes = Vec::from_iter(tensor.as_bytes().chunks(2).map(byte));
+    header(name, tensor.shape(), if tensor.dtype() == DType::I8 { 22 } else { 21 }).bytes(9, bytes)
+}
+
 fn cast(from: &str, dtype: DType, to: &str) -> Message {
     node("Cast", &[from], to).with_int("to", code(dtype))
 }
@@ -72,9 +100,15 @@ impl Net {
             Storage::Float(dtype) => {
                 let (nodes, stored) =
                     (vec![cast("stored", DType::F32, "w")], noise(dtype, shape, 1));
-                return Self { nodes, constants: Vec::new(), stored };
+                return Self { nodes, constants: Vec::new(), stored, has_four_bits: false };
             }
-            Storage::Quantized(dtype, sharing, has_zeros) => (dtype, sharing, has_zeros),
+            Storage::Quantized(dtype, sharing, has_zeros)
+            | Storage::FourBit(dtype, sharing, has_zeros) => (dtype, sharing, has_zeros),
+        };
+        let has_four_bits = matches!(storage, Storage::FourBit(..));
+        let elements = |shape: &[usize], seed| match noise(dtype, shape, seed) {
+            bytes if has_four_bits => in_four_bits(bytes),
+            bytes => bytes,
         };
         let inputs = &["stored", "scales", "zeros"][..2 + usize::from(has_zeros)];
         let plain = node("DequantizeLinear", inputs, "real");
@@ -88,9 +122,9 @@ impl Net {
             }
         };
         let mut constants = vec![("scales", noise(precision, &grid, 2))];
-        constants.extend(has_zeros.then(|| ("zeros", noise(dtype, &grid, 3))));
+        constants.extend(has_zeros.then(|| ("zeros", elements(&grid, 3))));
         let nodes = vec![dequantize, cast("real", DType::F32, "w")];
-        Self { nodes, constants, stored: noise(dtype, shape, 1) }
+        Self { nodes, constants, stored: elements(shape, 1), has_four_bits }
     }
 
     fn then(mut self, node: Message) -> Self {
@@ -105,16 +139,17 @@ impl Net {
 
     /// What the constants take in the file.
     fn bytes(&self) -> usize {
-        let all = self.constants.iter().map(|(_, it)| it).chain([&self.stored]);
-        all.map(|it| it.as_bytes().len()).sum()
+        let others: usize = self.constants.iter().map(|(_, it)| it.as_bytes().len()).sum();
+        others + (self.stored.as_bytes().len() >> u8::from(self.has_four_bits))
     }
 
-    /// If `stored` is an input, nothing can be made of it ahead of a run.
+    /// If `stored` is an input, nothing can be made of it ahead of a run. It then has whole bytes.
     fn file(&self, is_input: bool) -> Vec<u8> {
-        let initializer = |name: &str, tensor: &Tensor| {
-            let dims = Vec::from_iter(tensor.shape().iter().map(|&dim| dim as i64));
-            let header = message().ints(1, &dims).int(2, code(tensor.dtype()));
-            header.bytes(8, name).bytes(9, tensor.as_bytes())
+        let initializer = |name: &str, tensor: &Tensor| match name {
+            "stored" | "zeros" if self.has_four_bits && !is_input => {
+                four_bit_initializer(name, tensor)
+            }
+            _ => initializer(name, tensor),
         };
         let constants =
             Vec::from_iter(self.constants.iter().map(|(name, it)| initializer(name, it)));
@@ -141,7 +176,9 @@ impl Net {
             // As ONNX Runtime's tools write it. The scale must be single.
             let widen = |from, to| match storage {
                 Storage::Float(_) => cast(from, DType::F32, to),
-                Storage::Quantized(..) => node("DequantizeLinear", &[from, "scales", "zeros"], to),
+                Storage::Quantized(..) | Storage::FourBit(..) => {
+                    node("DequantizeLinear", &[from, "scales", "zeros"], to)
+                }
             };
             net.nodes
                 .extend([node("Gather", &["stored", "ids"], "picked"), widen("picked", "rows")]);

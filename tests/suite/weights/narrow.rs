@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use super::Sharing::{All, Axis, Block};
-use super::Storage::{Float, Quantized};
+use super::Storage::{Float, FourBit, Quantized};
 use super::{Net, Storage, cast, noise};
 use crate::harness::DType::{BF16, F16, F32, I8, I64, U8};
 use crate::harness::*;
@@ -26,7 +26,7 @@ conformance!(
     tied_tables,
 );
 
-const STORAGES: [Storage; 9] = [
+const STORAGES: [Storage; 13] = [
     Float(F16),
     Quantized(I8, Block(0, 32), true),
     Float(BF16),
@@ -36,6 +36,10 @@ const STORAGES: [Storage; 9] = [
     Quantized(U8, Axis(1), true),
     Quantized(U8, Block(1, 24), true),
     Quantized(U8, Block(0, 7), false),
+    FourBit(I8, Block(0, 32), false),
+    FourBit(U8, Block(1, 21), true),
+    FourBit(I8, Axis(1), true),
+    FourBit(U8, All, true),
 ];
 
 /// A kernel takes long to compile anywhere but on the CPU and on a native wgpu.
@@ -84,7 +88,12 @@ async fn matmuls(node: CompNode) -> Result<()> {
             Net::new(storage, &[COLUMNS, DEPTH]).with("bias", random(&[COLUMNS], 5)).then(gemm);
         check(&node, &net, &rows(&[1, 37]), 1, ("Gemm", storage)).await?;
     }
-    let stacks = [Float(F16), Quantized(I8, Axis(0), true), Quantized(U8, Block(1, 20), true)];
+    let stacks = [
+        Float(F16),
+        Quantized(I8, Axis(0), true),
+        Quantized(U8, Block(1, 20), true),
+        FourBit(I8, Block(1, 20), true),
+    ];
     for storage in some(&node, stacks) {
         let net = Net::new(storage, &[3, DEPTH, 80]).then(onnx("MatMul", &["x", "w"], "y"));
         check(&node, &net, &rows(&[1, 5]), 1, ("a stack", storage)).await?;
@@ -115,6 +124,16 @@ async fn matmuls_through_what_exporters_put_between(node: CompNode) -> Result<()
         Net::with_scales_in(F16, Quantized(I8, Block(1, 32), true), &[COLUMNS, DEPTH])
             .then(transpose("w", &[1, 0])),
         Net::new(Float(F32), &[COLUMNS, DEPTH]).then(transpose("w", &[1, 0])),
+        reshape(
+            Net::new(FourBit(I8, Axis(0), true), &[COLUMNS, 10, 30]).then(onnx(
+                "Transpose",
+                &["w"],
+                "r",
+            )),
+            "r",
+            "t",
+            [DEPTH, COLUMNS],
+        ),
     ];
     nets.extend(STORAGES.map(|it| Net::new(it, &[COLUMNS, DEPTH]).then(transpose("w", &[1, 0]))));
     for (index, net) in some(&node, nets).enumerate() {
@@ -167,8 +186,13 @@ const CONVOLUTIONS: [(usize, [usize; 4]); 3] =
     [(1, [80, 16, 3, 3]), (2, [96, 24, 3, 2]), (240, [240, 1, 5, 5])];
 
 async fn convolutions(node: CompNode) -> Result<()> {
-    let storages =
-        [Quantized(I8, Axis(0), true), Float(F16), Float(BF16), Quantized(U8, Axis(1), true)];
+    let storages = [
+        Quantized(I8, Axis(0), true),
+        Float(F16),
+        Float(BF16),
+        Quantized(U8, Axis(1), true),
+        FourBit(I8, Axis(0), false),
+    ];
     for (groups, shape) in CONVOLUTIONS {
         let x = random(&[1, groups * shape[1], 16, 16], 4);
         for storage in some(&node, storages) {
@@ -221,6 +245,7 @@ async fn tied_tables(node: CompNode) -> Result<()> {
         (Float(BF16), false),
         (Quantized(I8, Axis(0), true), false),
         (Quantized(U8, Block(1, 32), true), false),
+        (FourBit(I8, Block(1, 32), true), false),
     ];
     for (storage, gathers_first) in some(&node, cases) {
         let net = Net::tied(storage, &[COLUMNS, DEPTH], gathers_first);

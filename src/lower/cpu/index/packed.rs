@@ -10,8 +10,9 @@ use crate::ir::{Encoding, Format};
 use crate::lower::common::index::Gathering;
 use crate::lower::common::matmul::MatrixStack;
 use crate::lower::context::Lowering;
+use crate::lower::cpu::linalg::nibbles::PER_WORD;
 use crate::lower::cpu::linalg::tile::panel_width;
-use crate::ops::Gather;
+use crate::ops::{Gather, Unpack};
 use crate::platform::widening::rounded;
 
 pub(crate) fn is_packed(_: &Gather, cx: &Lowering<'_>) -> bool {
@@ -66,30 +67,32 @@ impl Table<'_> {
     fn read_in_block(&self, row: usize, columns: Range<usize>, to: &mut [u8]) {
         let Format { encoding, sides, is_in_panels, scaling, .. } = self.format;
         // In panels, each of the table's rows is a column.
+        let is_in_words = is_in_panels && encoding.has_four_bits();
         let (start, step) = if is_in_panels {
             let stack =
                 MatrixStack { matrices: 1, depth: sides[1], columns: sides[0], transposed: true };
+            let stack = if is_in_words { stack.in_words() } else { stack };
             let within = row % panel_width();
             (stack.panel(0, row - within).start + within, stack.width_from(row - within))
         } else {
             (row * sides[1], 1)
         };
         let (stored, size) = (encoding.dtype(), self.dtype.size());
-        let positions = columns.clone().map(|column| (start + column * step) * stored.size());
+        let positions = columns.clone().map(|column| match is_in_words {
+            true => (start + column / PER_WORD * step) * PER_WORD + column % PER_WORD,
+            false => start + column * step,
+        });
         let pairs = positions.zip(to.chunks_exact_mut(size));
         if scaling.is_none() && stored == self.dtype {
-            return pairs.for_each(|(at, to)| to.copy_from_slice(&self.memory[at..][..size]));
+            return pairs
+                .for_each(|(at, to)| to.copy_from_slice(&self.memory[at * size..][..size]));
         }
 
         let (scale, zero, rounding) = scaling.map_or((1.0, 0.0, DType::F32), |it| {
             let block =
                 row / it.block[0] * it.strides[0] + columns.start / it.block[1] * it.strides[1];
-            let scale = f32::from_le_bytes(self.bytes(it.scales_at + block * size_of::<f32>()));
-            (
-                scale,
-                it.zeros_at.map_or(0.0, |at| self.element(at + block * stored.size())),
-                it.rounding,
-            )
+            let [scale, zero] = it.factors(encoding, self.memory, block);
+            (scale, zero, it.rounding)
         });
         let wanted = Encoding::of(self.dtype).expect("it is a float");
         for (at, to) in pairs {
@@ -99,12 +102,13 @@ impl Table<'_> {
                 Encoding::F32 => to.copy_from_slice(&value.to_le_bytes()),
                 Encoding::F16 => to.copy_from_slice(&f16::from_f32(value).to_le_bytes()),
                 Encoding::BF16 => to.copy_from_slice(&bf16::from_f32(value).to_le_bytes()),
-                Encoding::I8 | Encoding::U8 => unreachable!("integers are only copied"),
+                Encoding::I8 | Encoding::U8 | Encoding::I4 | Encoding::U4 => {
+                    unreachable!("integers are only copied")
+                }
             }
         }
     }
 
-    /// The element that starts at a byte.
     #[inline(always)]
     fn element(&self, at: usize) -> f32 {
         match self.format.encoding {
@@ -113,11 +117,13 @@ impl Table<'_> {
             Encoding::BF16 => bf16::from_le_bytes(self.bytes(at)).into(),
             Encoding::I8 => self.memory[at].cast_signed().into(),
             Encoding::U8 => self.memory[at].into(),
+            Encoding::I4 => Unpack::sign_extended(Unpack::nibble(self.memory, at)).into(),
+            Encoding::U4 => Unpack::nibble(self.memory, at).into(),
         }
     }
 
     #[inline(always)]
     fn bytes<const N: usize>(&self, at: usize) -> [u8; N] {
-        *self.memory[at..].first_chunk().expect("it is within the table")
+        self.memory.as_chunks().0[at]
     }
 }

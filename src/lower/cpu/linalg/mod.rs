@@ -5,6 +5,7 @@
 //! describes a transposed matrix or a convolution's patches as easily as a plain one.
 
 pub(crate) mod narrow;
+pub(crate) mod nibbles;
 pub(crate) mod packing;
 pub(crate) mod product;
 pub(crate) mod tile;

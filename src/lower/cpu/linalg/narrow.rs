@@ -11,24 +11,26 @@ use half::{bf16, f16};
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
+use super::nibbles::{self, PER_WORD};
 use super::tile::{MAX_PANEL_WIDTH, panel_vectors, panel_width};
 use crate::base::dtype::DType;
-use crate::ir::{Encoding, Format, Operand, Scaling};
+use crate::ir::{Encoding, Format, Operand, Scaling, Zeros};
 use crate::lower::common::matmul::MatrixStack;
 use crate::platform::simd::{self, prefetch, vectorised};
 use crate::platform::widening::{Narrow, rounded};
 
 /// How many bytes ahead of one row's product the weights are fetched.
-const FETCHED_AHEAD: usize = 4096;
+pub(super) const FETCHED_AHEAD: usize = 4096;
 
-/// Evaluates `$body` with `$T` as the type of a narrow encoding's elements.
+/// Evaluates `$body` with `$T` as the type of a narrow encoding's elements, or else `$nibbles`.
 macro_rules! with_narrow {
-    ($encoding:expr, $T:ident => $body:expr) => {
-        with_narrow!($encoding, $T => $body; F16 => f16, BF16 => bf16, I8 => i8, U8 => u8)
+    ($encoding:expr, $T:ident => $body:expr, else $nibbles:expr) => {
+        with_narrow!($encoding, $T => $body, $nibbles; F16 => f16, BF16 => bf16, I8 => i8, U8 => u8)
     };
-    ($encoding:expr, $T:ident => $body:expr; $($name:ident => $type:ty),*) => {
+    ($encoding:expr, $T:ident => $body:expr, $nibbles:expr; $($name:ident => $type:ty),*) => {
         match $encoding {
             $(Encoding::$name => { type $T = $type; $body })*
+            Encoding::I4 | Encoding::U4 => $nibbles,
             Encoding::F32 => unreachable!("the format is narrow"),
         }
     };
@@ -49,8 +51,10 @@ impl NarrowPanels {
     /// The panel that starts at the column `first` of a matrix.
     pub fn panel<'a>(&'a self, memory: &'a [u8], matrix: usize, first: usize) -> Panel<'a> {
         let Self { stack, format } = self;
-        let (Range { start, end }, size) =
-            (stack.panel(matrix, first), format.encoding.dtype().size());
+        let (Range { start, end }, size) = match format.encoding.has_four_bits() {
+            true => (stack.in_words().panel(matrix, first), size_of::<u32>()),
+            false => (stack.panel(matrix, first), format.encoding.dtype().size()),
+        };
         Panel {
             format,
             memory,
@@ -72,7 +76,7 @@ pub(crate) struct Panel<'a> {
     memory: &'a [u8],
     elements: &'a [u8],
     /// The length of a row, and how much of that is not padding.
-    width: usize,
+    pub(super) width: usize,
     columns: usize,
     /// The axis of the format's matrix that the depth runs along, and where in that the panel starts.
     depth_axis: usize,
@@ -81,19 +85,31 @@ pub(crate) struct Panel<'a> {
 
 /// The scale and the zero point of each of a panel's columns, for some of its rows.
 #[repr(align(64))]
-struct Factors {
-    scales: [f32; MAX_PANEL_WIDTH],
-    zeros: [f32; MAX_PANEL_WIDTH],
+pub(super) struct Factors {
+    pub scales: [f32; MAX_PANEL_WIDTH],
+    pub zeros: [f32; MAX_PANEL_WIDTH],
 }
 
 impl Factors {
-    const BLANK: Self = Self { scales: [0.0; _], zeros: [0.0; _] };
+    pub const BLANK: Self = Self { scales: [0.0; _], zeros: [0.0; _] };
 }
 
 impl Panel<'_> {
     /// Where the elements at a depth start.
     pub fn row(&self, depth: usize) -> *const u8 {
-        self.elements.as_ptr().wrapping_add(depth * self.row_bytes())
+        self.elements.as_ptr().wrapping_add(self.bytes_to(depth))
+    }
+
+    /// Of 4-bit elements.
+    #[inline(always)]
+    pub(super) fn row_of_words(&self, index: usize) -> *const i32 {
+        self.elements.as_ptr().cast::<i32>().wrapping_add(index * self.width)
+    }
+
+    /// What to flip in a word of 4-bit elements to make them unsigned.
+    #[inline(always)]
+    pub(super) fn sign_bits(&self) -> i32 {
+        if self.format.encoding == Encoding::I4 { 0x8888_8888_u32.cast_signed() } else { 0 }
     }
 
     /// Writes the rows at some depths in `f32`.
@@ -101,11 +117,11 @@ impl Panel<'_> {
     /// # Safety
     /// `to` must have room for them.
     pub unsafe fn widen(&self, depths: Range<usize>, to: *mut f32) {
-        assert!(depths.end * self.row_bytes() <= self.elements.len());
+        assert!(self.bytes_to(depths.end) <= self.elements.len());
         let len = depths.len() * self.width;
         with_narrow!(self.format.encoding, T => {
             simd::run(Widen::<T> { panel: self, depths, to, element: PhantomData })
-        });
+        }, else simd::run(nibbles::Widen { panel: self, depths, to }));
         // SAFETY: these have just been written.
         let values = unsafe { std::slice::from_raw_parts_mut(to, len) };
         if let Some(rounding) = self.rounding() {
@@ -130,14 +146,18 @@ impl Panel<'_> {
     /// # Safety
     /// Those must be in bounds, and `sums` must have room for a row of the panel.
     pub unsafe fn multiply_row(&self, row: *const f32, terms: &[usize], sums: *mut f32) {
-        assert!(self.can_multiply_row() && terms.len() * self.row_bytes() == self.elements.len());
+        assert!(self.can_multiply_row() && self.bytes_to(terms.len()) == self.elements.len());
         with_narrow!(self.format.encoding, T => {
             simd::run(MultiplyRow::<T> { panel: self, row, terms, sums, element: PhantomData })
-        });
+        }, else simd::run(nibbles::MultiplyRow { panel: self, row, terms, sums }));
     }
 
-    fn row_bytes(&self) -> usize {
-        self.width * self.format.encoding.dtype().size()
+    /// The bytes that hold the first `depth` rows.
+    fn bytes_to(&self, depth: usize) -> usize {
+        match self.format.encoding.has_four_bits() {
+            true => depth.div_ceil(PER_WORD) * self.width * size_of::<u32>(),
+            false => depth * self.width * self.format.encoding.dtype().size(),
+        }
     }
 
     fn rounding(&self) -> Option<DType> {
@@ -145,46 +165,82 @@ impl Panel<'_> {
     }
 
     /// Reads the factors at the first of some depths, and gives the end of those that share them.
-    #[inline(never)]
-    fn read_factors(&self, depths: Range<usize>, factors: &mut Factors) -> usize {
-        let Some(Scaling { block, strides, count, scales_at, zeros_at, .. }) = self.format.scaling
-        else {
+    #[inline(always)]
+    pub(super) fn read_factors(&self, depths: Range<usize>, factors: &mut Factors) -> usize {
+        let Some(scaling @ Scaling { block, strides, .. }) = &self.format.scaling else {
             return depths.end;
         };
         let (down, across) = (self.depth_axis, 1 - self.depth_axis);
         let at = self.corner[down] + depths.start;
-        let first = at / block[down] * strides[down] + self.corner[across] / block[across];
-        let scales = &self.memory[scales_at..][..count * size_of::<f32>()];
-        let scales: &[f32] = &bytemuck::cast_slice(scales)[first..];
-        // A signed byte is made unsigned, so that one loop converts both.
-        let bias: u8 = if self.format.encoding == Encoding::I8 { 0x80 } else { 0 };
-        let zeros = zeros_at.map(|at| &self.memory[at + first..]);
-        let zero = move |byte: u8| (i32::from(byte ^ bias) - i32::from(bias)) as f32;
-
+        let (index, within) = (at / block[down], at % block[down]);
         if block[across] == 1 {
-            // The next block's are a row of the grid away, where no hardware will look for them.
-            let next = scales.as_ptr().wrapping_add(strides[down]).cast::<u8>();
-            (0..4 * self.columns).step_by(64).for_each(|line| prefetch(next.wrapping_add(line)));
-            factors.scales[..self.columns].copy_from_slice(&scales[..self.columns]);
-            if let Some(zeros) = zeros {
-                prefetch(zeros.as_ptr().wrapping_add(strides[down]));
-                let pairs = factors.zeros.iter_mut().zip(&zeros[..self.columns]);
-                vectorised(
-                    #[inline(always)]
-                    || pairs.for_each(|(to, &byte)| *to = zero(byte)),
-                );
-            }
+            self.copy_factors(scaling, index * strides[down] + self.corner[across], factors);
         } else {
-            let (mut index, mut column) = (0, 0);
-            while column < self.columns {
-                let rest = block[across] - (self.corner[across] + column) % block[across];
-                let run = column..self.columns.min(column + rest);
-                factors.scales[run.clone()].fill(scales[index]);
-                factors.zeros[run.clone()].fill(zeros.map_or(0.0, |zeros| zero(zeros[index])));
-                (index, column) = (index + 1, run.end);
-            }
+            self.repeat_factors(scaling, index * strides[down], factors);
         }
-        depths.end.min(depths.start + block[down] - at % block[down])
+        depths.end.min(depths.start + block[down] - within)
+    }
+
+    /// Where each column has its own, from the block `first` on.
+    #[inline(never)]
+    fn copy_factors(&self, scaling: &Scaling, first: usize, factors: &mut Factors) {
+        let (next, columns) = (scaling.strides[self.depth_axis], self.columns);
+        let list = |at: usize, size: usize| {
+            let list = &self.memory[at + first * size..][..columns * size];
+            // The next block's are a row of the grid away, where no hardware will look for them.
+            // The next panel's have longer to arrive.
+            for ahead in [next, columns] {
+                let upcoming = list.as_ptr().wrapping_add(ahead * size);
+                (0..list.len()).step_by(64).for_each(|line| prefetch(upcoming.wrapping_add(line)));
+            }
+            list
+        };
+        let (shift, bias) = self.zero_offsets();
+        vectorised(
+            #[inline(always)]
+            || {
+                let floats = |at| bytemuck::cast_slice::<_, f32>(list(at, size_of::<f32>()));
+                factors.scales[..columns].copy_from_slice(floats(scaling.scales_at));
+                let zeros = factors.zeros.iter_mut();
+                match scaling.zeros {
+                    Zeros::All(zero) => zeros.for_each(|to| *to = f32::from(zero) + shift),
+                    Zeros::Bytes(at) => {
+                        let shift = shift - f32::from(bias);
+                        zeros
+                            .zip(list(at, 1))
+                            .for_each(|(to, it)| *to = f32::from(it ^ bias) + shift)
+                    }
+                    Zeros::Floats(at) => {
+                        zeros.zip(floats(at)).for_each(|(to, it)| *to = it + shift)
+                    }
+                }
+            },
+        );
+    }
+
+    /// Where columns share them. The blocks at this depth start with the number `first`.
+    #[inline(never)]
+    fn repeat_factors(&self, scaling: &Scaling, first: usize, factors: &mut Factors) {
+        let across = 1 - self.depth_axis;
+        let (width, mut column) = (scaling.block[across], 0);
+        while column < self.columns {
+            let at = self.corner[across] + column;
+            let run = column..self.columns.min(column + width - at % width);
+            let [scale, zero] =
+                scaling.factors(self.format.encoding, self.memory, first + at / width);
+            factors.scales[run.clone()].fill(scale);
+            factors.zeros[run.clone()].fill(zero + self.zero_offsets().0);
+            column = run.end;
+        }
+    }
+
+    /// How far elements move as they are loaded, which their zero points must too; and what makes a
+    /// zero point unsigned, so that one loop converts both kinds.
+    #[inline(always)]
+    fn zero_offsets(&self) -> (f32, u8) {
+        let encoding = self.format.encoding;
+        let is_signed = encoding.dtype() == DType::I8;
+        (if encoding == Encoding::I4 { 8.0 } else { 0.0 }, if is_signed { 0x80 } else { 0 })
     }
 }
 

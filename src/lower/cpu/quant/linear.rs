@@ -3,11 +3,12 @@
 use bytemuck::Pod;
 
 use crate::base::dtype::DType;
+use crate::base::error::Result;
 use crate::ir::Operand;
 use crate::lower::common::quant::{FromRange, Spread};
 use crate::lower::context::{Lowering, Slot};
 use crate::lower::cpu::elementwise::loops::{CpuArithmetic, Loop};
-use crate::ops::Linear;
+use crate::ops::{Linear, Unpack};
 use crate::platform::widening::rounded;
 
 impl CpuArithmetic for Linear {
@@ -74,6 +75,19 @@ impl CpuArithmetic for FromRange {
             }
         }
     }
+}
+
+pub(crate) fn unpack(Unpack(ty): &Unpack, cx: &mut Lowering<'_>) -> Result<()> {
+    let is_signed = ty.dtype() == DType::I8;
+    cx.host(1, move |args| {
+        let bytes = args.input::<u8>(0);
+        for (index, to) in args.output::<u8>(0).iter_mut().enumerate() {
+            let nibble = Unpack::nibble(bytes, index);
+            *to = if is_signed { Unpack::sign_extended(nibble).cast_unsigned() } else { nibble };
+        }
+        Ok(())
+    });
+    Ok(())
 }
 
 pub(crate) fn spread(

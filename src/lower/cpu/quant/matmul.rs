@@ -28,8 +28,8 @@ impl IntegerProduct {
         if cx.inputs[1].packed.is_none() {
             right = cx.scratch(kernel.right_bytes(shape)?);
             cx.host_on(vec![Slot::Input(1)], right, move |args| {
-                let from = args.input(0);
-                kernel.pack_right(shape, dtype, from, args.output(0));
+                let (from, threads) = (args.input(0), args.threads);
+                kernel.pack_right(shape, dtype, from, args.output(0), threads);
                 Ok(())
             });
         }
@@ -177,7 +177,7 @@ mod tests {
             let mut right = vec![-1; kernel.right_bytes(product.right)? / 4];
             let mut out = vec![-1; rows * columns];
             product.pack_left(kernel, &a, &p, &mut left, &threads);
-            kernel.pack_right(product.right, DType::I8, &b, &mut right);
+            kernel.pack_right(product.right, DType::I8, &b, &mut right, &threads);
             let mut room = vec![-1; kernel.room_len(depth)];
             product.run(kernel, [&left, &right], &q, [&mut out, &mut room], &threads);
             assert_eq!(out, expected, "{} by {}", kernel.rows, kernel.width);

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::kernels::Microkernel;
-use crate::backend::cpu;
+use crate::backend::cpu::{self, Threads};
 use crate::base::dtype::DType;
 use crate::base::error::{Result, invalid};
 use crate::base::host_memory::HostMemory;
@@ -24,7 +24,13 @@ pub(crate) fn pack_constant(shape: MatrixStack, tensor: &Tensor) -> Result<Arc<H
     let kernel = Microkernel::best();
     let mut packed = cpu::allocate(kernel.right_bytes(shape)?)?;
     let bytes = Arc::get_mut(&mut packed).expect("the memory is new").bytes_mut();
-    kernel.pack_right(shape, tensor.dtype(), tensor.as_bytes(), bytemuck::cast_slice_mut(bytes));
+    kernel.pack_right(
+        shape,
+        tensor.dtype(),
+        tensor.as_bytes(),
+        bytemuck::cast_slice_mut(bytes),
+        &Threads::single(),
+    );
     Ok(packed)
 }
 
@@ -105,21 +111,69 @@ impl Microkernel {
         *last = [zero, sum.wrapping_sub(zero.wrapping_mul(from.len() as i32))];
     }
 
-    pub fn pack_right(&self, shape: MatrixStack, dtype: DType, from: &[u8], to: &mut [i32]) {
+    pub fn pack_right(
+        &self,
+        shape: MatrixStack,
+        dtype: DType,
+        from: &[u8],
+        to: &mut [i32],
+        threads: &Threads,
+    ) {
         let MatrixStack { depth, columns, .. } = shape;
-        let (flip, panels) = (flip(dtype, DType::I8), columns.div_ceil(self.width));
-        for (index, panel) in to.chunks_exact_mut(self.panel_len(depth)).enumerate() {
-            let (matrix, first) = (index / panels, index % panels * self.width);
-            panel.fill(0);
-            let (sums, rows) = panel.split_at_mut(self.width);
-            for k in 0..depth {
-                let from = &from[(matrix * depth + k) * columns..][first..columns];
-                let words = sums.iter_mut().zip(&mut rows[k / 4 * self.width..]);
-                for ((sum, word), &byte) in words.zip(from) {
-                    *sum = sum.wrapping_add(((byte ^ flip) as i8).into());
-                    *word |= i32::from(byte ^ flip) << (k % 4 * 8);
-                }
+        let (flip, panels, len) =
+            (flip(dtype, DType::I8), columns.div_ceil(self.width), self.panel_len(depth));
+        threads.split(to, len, |start, to| {
+            for (index, panel) in (start / len..).zip(to.chunks_exact_mut(len)) {
+                let (matrix, first) = (index / panels, index % panels * self.width);
+                let matrix = &from[matrix * depth * columns..][..depth * columns];
+                self.pack_panel(matrix, columns, first, flip, panel);
             }
-        }
+        });
     }
+
+    /// A convolution packs its patches in each run, so this goes by pieces that become vectors.
+    fn pack_panel(&self, matrix: &[u8], columns: usize, first: usize, flip: u8, panel: &mut [i32]) {
+        const PIECE: usize = 8;
+        let (sums, rows) = panel.split_at_mut(self.width);
+        sums.fill(0);
+        vectorised(
+            #[inline(always)]
+            || {
+                for (row, quad) in rows.chunks_exact_mut(self.width).zip(matrix.chunks(4 * columns))
+                {
+                    let pieces = row
+                        .as_chunks_mut::<PIECE>()
+                        .0
+                        .iter_mut()
+                        .zip(sums.as_chunks_mut::<PIECE>().0);
+                    for (column, (to, sums)) in (first..).step_by(PIECE).zip(pieces) {
+                        let (mut words, mut totals) = ([0; PIECE], *sums);
+                        for (shift, start) in
+                            [0, 8, 16, 24].into_iter().zip((0..4).map(|k| k * columns))
+                        {
+                            let Some(line) = quad.get(start..start + columns) else { break };
+                            let bytes = piece::<PIECE>(line, column, flip);
+                            for at in 0..PIECE {
+                                words[at] |= i32::from(bytes[at] ^ flip) << shift;
+                                totals[at] = totals[at]
+                                    .wrapping_add((bytes[at] ^ flip).cast_signed().into());
+                            }
+                        }
+                        (*to, *sums) = (words, totals);
+                    }
+                }
+            },
+        );
+    }
+}
+
+/// The bytes from `first` on, filled up with `filler`.
+#[inline(always)]
+fn piece<const N: usize>(line: &[u8], first: usize, filler: u8) -> [u8; N] {
+    let rest = line.get(first..).unwrap_or_default();
+    rest.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [filler; N];
+        padded[..rest.len()].copy_from_slice(rest);
+        padded
+    })
 }
