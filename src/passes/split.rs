@@ -8,7 +8,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::weights::{Weights, apply, untransposed};
+use super::weights::{Weights, apply, rearranged, untransposed};
 use crate::backend::Executes;
 use crate::base::dtype::DType;
 use crate::base::error::{Error, Result, unsupported};
@@ -18,7 +18,7 @@ use crate::ir::{Node, Operand, Operator, Packed, Program, ValueId};
 use crate::lower::Packing;
 use crate::ops::{
     Binary, Cast, Comparison, Concat, Gather, Logic, MatMul, MatMulInteger, Scales, Slice, Weight,
-    axis,
+    around, axis,
 };
 
 /// A Gather numbers the pieces in a byte.
@@ -102,23 +102,27 @@ impl Cut {
     /// block of scales is cut, unless it spans the axis.
     fn even_step(&self, limit: usize) -> Option<usize> {
         let (Weight { elements, scales, .. }, len) = (&self.weight, self.len());
-        let (mut unit, mut bytes) = (1, elements.ty().bytes());
+        let (mut unit, mut bytes, stored) = (1, elements.ty().bytes(), self.weight.stored());
         // The lists of a block that spans the axis are in every piece.
         let mut room = limit;
         if let Some(scales) = scales {
-            let blocks: usize = scales.grid(elements.shape()).iter().product();
-            let lists = blocks * (size_of::<f32>() + elements.dtype().size());
+            let blocks: usize = scales.grid(stored.shape()).iter().product();
+            let zeros = scales.zeros.as_ref().map_or(0, |it| it.dtype().size());
+            let lists = blocks * (size_of::<f32>() + zeros);
             room = room.checked_sub(HOST_ALIGNMENT)?;
             match scales.block[self.stored_axis()] {
                 block if block < len => (unit, bytes) = (block, bytes + lists),
                 _ => room = room.checked_sub(lists)?,
             }
         }
-        if len > MOST_ELEMENTS || (bytes <= room && elements.len() <= MOST_ELEMENTS) {
+        if self.weight.unpacked.is_some() && unit % 2 == 1 {
+            unit *= 2;
+        }
+        if len > MOST_ELEMENTS || (bytes <= room && stored.len() <= MOST_ELEMENTS) {
             return None;
         }
         let fitting = |total: usize, most: usize| most / total.div_ceil(len).saturating_mul(unit);
-        let most = fitting(bytes, room).min(fitting(elements.len(), MOST_ELEMENTS));
+        let most = fitting(bytes, room).min(fitting(stored.len(), MOST_ELEMENTS));
         let units = len.div_ceil(unit);
         let count = (most > 0).then(|| units.div_ceil(most)).filter(|&it| it <= MOST_PIECES)?;
         Some(units.div_ceil(count) * unit)
@@ -131,8 +135,9 @@ impl Cut {
 
     fn piece(&self, range: Range<usize>) -> Result<Weight> {
         let (axis, mut piece) = (self.stored_axis(), self.weight.clone());
+        let mut shape = piece.stored().shape().to_vec();
         if let Some(scales) = &mut piece.scales {
-            let grid = scales.grid(piece.elements.shape());
+            let grid = scales.grid(&shape);
             let Scales { block, scales, zeros, .. } = scales;
             let blocks = range.start / block[axis]..range.end.div_ceil(block[axis]);
             for list in [scales].into_iter().chain(zeros).filter(|it| it.len() > 1) {
@@ -140,7 +145,19 @@ impl Cut {
             }
             block[axis] = block[axis].min(range.len());
         }
-        Ok(Weight { elements: sliced(&piece.elements, axis, range)?, ..piece })
+        let Some(dtype) = piece.unpacked.as_ref().map(TensorType::dtype) else {
+            return Ok(Weight { elements: sliced(&piece.elements, axis, range)?, ..piece });
+        };
+        // 4-bit elements are cut as bytes, unless a byte would be in two pieces.
+        let [outer, len, inner] = around(&shape, axis..axis + 1);
+        if len * inner % 2 == 1 && outer > 1 {
+            let cut = rearranged(piece, &|elements| sliced(&elements, axis, range.clone()).ok());
+            return cut.ok_or_else(|| unsupported!("its weight cannot be split"));
+        }
+        let rows = piece.elements.reshape([outer, (len * inner).div_ceil(2)])?;
+        let elements = sliced(&rows, 1, range.start * inner / 2..(range.end * inner).div_ceil(2))?;
+        shape[axis] = range.len();
+        Ok(Weight { elements, unpacked: Some(TensorType::new(dtype, &shape)?), ..piece })
     }
 }
 

@@ -227,14 +227,23 @@ fn permuted(mut weight: Weight, order: &[usize]) -> Option<Weight> {
         Some(scales) => Some(permuted_scales(scales, weight.stored().shape(), order)?),
         None => None,
     };
+    let weight = rearranged(weight, &|elements| permuted_tensor(elements, order))?;
+    Some(Weight { is_transposed: false, scales, ..weight })
+}
+
+/// A weight whose elements have been moved. Those of four bits take a byte each meanwhile.
+pub(super) fn rearranged(
+    weight: Weight,
+    moved: &dyn Fn(Tensor) -> Option<Tensor>,
+) -> Option<Weight> {
     let Some(ty) = weight.unpacked else {
-        return Some(Weight { scales, ..Weight::plain(permuted_tensor(weight.elements, order)?) });
+        return Some(Weight { elements: moved(weight.elements)?, ..weight });
     };
-    let moved = permuted_tensor(apply(&Unpack(ty), &[weight.elements])?, order)?;
+    let moved = moved(apply(&Unpack(ty), &[weight.elements])?)?;
     let byte = |pair: &[u8]| pair.iter().rev().fold(0, |high, low| high << 4 | low & 0xf);
     let bytes = Vec::<u8>::from_iter(moved.as_bytes().chunks(2).map(byte));
-    let bytes = Weight::plain(Tensor::from_vec([bytes.len()], bytes).ok()?);
-    Some(Weight { unpacked: Some(moved.ty().clone()), scales, ..bytes })
+    let elements = Tensor::from_vec([bytes.len()], bytes).ok()?;
+    Some(Weight { elements, unpacked: Some(moved.ty().clone()), ..weight })
 }
 
 fn permuted_scales(scales: Scales, shape: &[usize], order: &[usize]) -> Option<Scales> {

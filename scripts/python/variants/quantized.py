@@ -131,7 +131,7 @@ def qlinear() -> Iterator[Variant]:
     signed = [elements(np.int8, 2, 5, 3), *quantization(np.int8, 0.0313, -5)]
     result, fine = quantization(np.uint8, 0.0271, 99), quantization(np.uint8, 1 / 256, 0)
     yield microsoft("QLinearAdd", *x, *y, *result)
-    yield microsoft("QLinearMul", *signed, *signed, *floats(0.0971))
+    yield microsoft("QLinearMul", *signed, *signed, np.array(0.0971, np.float32))
     yield microsoft("QLinearWhere", noise(3) > 0, *x, *y, *result)
     yield microsoft("QLinearConcat", *result, *x, x[0][:, :2].copy(), *y[1:], axis=-3)
     yield microsoft("QLinearSigmoid", *x, *fine)

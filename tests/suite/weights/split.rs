@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use super::Sharing::{All, Axis, Block};
-use super::Storage::{Float, Quantized};
+use super::Storage::{Float, FourBit, Quantized};
 use super::{Net, cast, noise};
 use crate::harness::DType::{F16, F32, I8, I64, U8};
 use crate::harness::*;
@@ -40,7 +40,11 @@ fn indices() -> Tensor {
 async fn matmuls() -> Result<()> {
     let Some(node) = small_device().await? else { return Ok(()) };
     let x = random(&[3, SHORT], 4);
-    let blocks = [Quantized(U8, Block(0, 32), true), Quantized(I8, Block(1, 24), false)];
+    let blocks = [
+        Quantized(U8, Block(0, 32), true),
+        Quantized(I8, Block(1, 24), false),
+        FourBit(I8, Block(0, 32), true),
+    ];
     for storage in [Float(F32), Float(F16), Quantized(I8, Axis(1), true)].into_iter().chain(blocks)
     {
         let net = Net::new(storage, &[SHORT, LONG]).then(onnx("MatMul", &["x", "w"], "y"));
@@ -82,8 +86,13 @@ async fn gathers() -> Result<()> {
 
 async fn tied_tables() -> Result<()> {
     let Some(node) = small_device().await? else { return Ok(()) };
-    for storage in [Float(F32), Float(F16), Quantized(U8, All, true), Quantized(I8, Axis(0), false)]
-    {
+    for storage in [
+        Float(F32),
+        Float(F16),
+        Quantized(U8, All, true),
+        Quantized(I8, Axis(0), false),
+        FourBit(U8, Block(1, 32), true),
+    ] {
         check(&node, &Net::tied(storage, &[LONG, SHORT], false), &indices(), storage).await?;
     }
     check(&node, &Net::tied(Float(F16), &[LONG, SHORT], true), &indices(), "cast later").await?;
