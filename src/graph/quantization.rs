@@ -64,7 +64,8 @@ impl Var {
         /// So many products of two bytes' differences sum to less than 2^24.
         const EXACT_IN_F32: usize = (1 << f32::MANTISSA_DIGITS) / (255 * 255);
         let first = zero_point.map_or_else(|| self.zero(self.dtype()), Ok)?;
-        let second = filter_zero_points.map_or_else(|| self.zero(filters.dtype()), Ok)?;
+        let second = filter_zero_points
+            .map_or_else(|| self.zero(filters.dtype()), Var::single_if_uniform)?;
         let conv = ConvInteger(Conv { window: window.clone(), groups, may_use_winograd: false });
         let sums = self.graph.apply(conv, &[self, filters, &first, &second])?;
         let depth = filters.static_shape().map(|it| it.iter().skip(1).product::<usize>());
@@ -108,6 +109,23 @@ impl Var {
     pub(crate) fn reshape_as<'a>(&self, sizes: impl IntoIterator<Item = &'a Var>) -> Result<Var> {
         self.graph
             .apply(crate::ops::Reshape { zero_copies: false }, &[self, &Var::concat(sizes, 0)?])
+    }
+
+    /// One of a constant's bytes, if they are all the same. ONNX Runtime's ConvInteger takes no list
+    /// of zero points, so it could not otherwise run a QLinearConv that has been saved as one.
+    #[cfg(feature = "onnx")]
+    fn single_if_uniform(self) -> Result<Var> {
+        let program = self.graph.0.program.lock();
+        let is_fixed = program.overridable.iter().all(|&(_, id)| id != self.id);
+        let list =
+            program.constant(self.id).filter(|it| is_fixed && it.dtype().size() == 1).cloned();
+        drop(program);
+        match list.as_ref().map(Tensor::as_bytes) {
+            Some([first, rest @ ..]) if rest.iter().all(|it| it == first) => {
+                self.graph.constant(Tensor::from_bytes(self.dtype(), [], &[*first])?)
+            }
+            _ => Ok(self),
+        }
     }
 
     fn zero(&self, dtype: DType) -> Result<Var> {
