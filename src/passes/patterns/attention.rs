@@ -61,20 +61,14 @@ pub(super) fn find(search: &mut Search<'_>, result: ValueId) -> Option<Found> {
         (*input, *order) = take_transposes(search, transposed, None);
         *input = unscaled(search, *input);
     }
-    let group = search.attempt(|search| {
-        let [keys, values] = [1, 2].map(|it| take_repeated_heads(search, inputs[it], &orders[it]));
-        let ((keys, group), (values, _)) = keys.zip(values).filter(|(a, b)| a.1 == b.1)?;
-        let heads = [inputs[1], inputs[2]].map(|it| Some(search.shape(it)?[1]));
-        (heads[0] == heads[1] && heads[0]?.number().is_some()).then_some(())?;
-        for (index, original) in [(1, keys), (2, values)] {
-            (inputs[index], orders[index]) =
-                take_transposes(search, original, orders[index].take());
-        }
-        Some(group)
-    });
+    // PyTorch repeats the heads itself, before an Attention that is spelt out with a repetition too.
+    let mut group = 1;
+    for _ in 0..2 {
+        group *= search.attempt(|it| take_groups(it, &mut inputs, &mut orders)).unwrap_or(1);
+    }
     inputs.extend(mask_inputs.into_iter().chain(positions));
     let operator =
-        Attention { orders, group: group.unwrap_or(1), scale, softcap, masks, guard, result_order };
+        Attention { orders, group, scale, softcap, masks, guard, result_order };
     f32::is_normal(scale).then(|| Found { operator: Arc::new(operator), inputs })
 }
 
@@ -128,6 +122,22 @@ fn take_factor(search: &mut Search<'_>, id: ValueId, scale: &mut f32) -> ValueId
         }
     }
     id
+}
+
+/// Puts in place of the keys and the values what their heads are repeated from, and gives how often.
+fn take_groups(
+    search: &mut Search<'_>,
+    inputs: &mut [ValueId],
+    orders: &mut [Option<Transpose>; 3],
+) -> Option<usize> {
+    let [keys, values] = [1, 2].map(|it| take_repeated_heads(search, inputs[it], &orders[it]));
+    let ((keys, group), (values, _)) = keys.zip(values).filter(|(a, b)| a.1 == b.1)?;
+    let heads = [inputs[1], inputs[2]].map(|it| Some(search.shape(it)?[1]));
+    (heads[0] == heads[1] && heads[0]?.number().is_some()).then_some(())?;
+    for (index, original) in [(1, keys), (2, values)] {
+        (inputs[index], orders[index]) = take_transposes(search, original, orders[index].take());
+    }
+    Some(group)
 }
 
 /// The tensor of `[batch, heads, rows, columns]` whose heads are each repeated to give a value, and
