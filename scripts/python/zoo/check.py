@@ -8,14 +8,15 @@ import time
 from collections.abc import Callable
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto
 
 from models import Array, Feed
 
-from .store import LEVELS, Sample, Zoo
+from .forms import is_narrow, nudged, unsigned, widened
+from .store import LEVELS, Sample, Zoo, run
 
 # All errors are fractions of an output's largest element.
 TOLERANCE = 3e-4
@@ -25,13 +26,14 @@ CHAOTIC = {"kokoro"}
 SAMPLES_IN_A_FRAME = 1200
 # A software adapter is too slow for some models, which is no failure.
 GPU_SECONDS = 300
+NUDGES = 5
 
-NARROW = {getattr(TensorProto, it) for it in "FLOAT16 BFLOAT16 INT8 UINT8 INT4 UINT4".split()}
-
-
-def is_narrow(path: Path) -> bool:
-    weights = onnx.load(path, load_external_data=False).graph.initializer
-    return any(it.data_type in NARROW and math.prod(it.dims) > 1024 for it in weights)
+EVERY_LEVEL = [
+    LEVELS.ORT_ENABLE_ALL,
+    LEVELS.ORT_ENABLE_EXTENDED,
+    LEVELS.ORT_ENABLE_BASIC,
+    LEVELS.ORT_DISABLE_ALL,
+]
 
 
 def loudness(wave: Array) -> Array:
@@ -66,16 +68,38 @@ class Reference:
 
     def __init__(self, name: str, sample: Sample) -> None:
         self.measure: Callable[[Array], Array] = loudness if name in CHAOTIC else np.asarray
-        levels = [LEVELS.ORT_ENABLE_ALL]
-        if is_narrow(sample.path):
-            levels += [LEVELS.ORT_ENABLE_EXTENDED, LEVELS.ORT_ENABLE_BASIC, LEVELS.ORT_DISABLE_ALL]
-        self.results = [sample.run(level) for level in levels]
+        self.inputs, self.narrow = sample.inputs, None
+        if is_narrow(onnx.load(sample.path, load_external_data=False)):
+            self.narrow = unsigned(onnx.load(sample.path))
+            self.results = [self.run(self.narrow, level) for level in EVERY_LEVEL]
+        else:
+            self.results = [sample.run()]
         spreads = [error(a, b, self.measure) for a, b in combinations(self.results, 2)]
         least = LOUDNESS_TOLERANCE if name in CHAOTIC else TOLERANCE
         self.tolerance = max([least, *filter(math.isfinite, spreads)])
 
+    def run(self, model: onnx.ModelProto, level: Any) -> Feed:
+        return run(model.SerializeToString(), self.inputs, level)
+
     def error(self, outputs: Feed) -> float:
         return min(error(outputs, result, self.measure) for result in self.results)
+
+    def rounding(self, outputs: Feed) -> str | None:
+        """The evidence, if there is any, that only rounding sets a narrow model's outputs apart.
+
+        The levels often round alike, and then say nothing of how much rounding matters.
+        """
+        if self.narrow is None:
+            return None
+        exact = self.run(widened(self.narrow), LEVELS.ORT_DISABLE_ALL)
+        if (distance := error(outputs, exact, self.measure)) <= TOLERANCE:
+            return f"it is {distance:.1e} from ONNX Runtime computing in f32"
+        # Whether a rounding falls otherwise is chance.
+        for seed in range(NUDGES):
+            moved = self.error(self.run(nudged(self.narrow, seed), LEVELS.ORT_ENABLE_ALL))
+            if self.error(outputs) <= moved < math.inf:
+                return f"the weights' last bits move ONNX Runtime by {moved:.1e}"
+        return None
 
 
 def run_ours(command: str, model: Path, inputs: Path, locator: str) -> Feed:
@@ -87,7 +111,9 @@ def run_ours(command: str, model: Path, inputs: Path, locator: str) -> Feed:
         return {it["name"]: np.load(it["file"]) for it in json.loads(done.stdout)["outputs"]}
 
 
-def check(zoo: Zoo, names: list[str], command: str, locators: list[str]) -> bool:
+def check(
+    zoo: Zoo, names: list[str], command: str, locators: list[str], accepts_rounding: bool
+) -> bool:
     """Prints a row for each model and locator, and says whether all is well."""
     width, failures = max(map(len, ["model", *names])), 0
 
@@ -104,7 +130,7 @@ def check(zoo: Zoo, names: list[str], command: str, locators: list[str]) -> bool
         sample = zoo.get(name)
         reference = Reference(name, sample)
         for locator in locators:
-            start, found = time.monotonic(), ""
+            start, found, seconds = time.monotonic(), "", ""
             try:
                 outputs = run_ours(command, sample.path, zoo.inputs_file(name), locator)
             except subprocess.TimeoutExpired:
@@ -113,10 +139,17 @@ def check(zoo: Zoo, names: list[str], command: str, locators: list[str]) -> bool
                 lines = failure.stderr.strip().splitlines()
                 verdict = f"FAILED: {lines[-1] if lines else failure}"
             else:
+                seconds = f"{time.monotonic() - start:.1f}"
                 distance = reference.error(outputs)
                 found = f"{distance:.1e}"
-                verdict = "agrees" if distance <= reference.tolerance else "FAILED: it disagrees"
-            seconds = f"{time.monotonic() - start:.1f}"
+                if distance <= reference.tolerance:
+                    verdict = "agrees"
+                elif evidence := reference.rounding(outputs):
+                    verdict = (
+                        f"{'differs' if accepts_rounding else 'FAILED'} by rounding: {evidence}"
+                    )
+                else:
+                    verdict = "FAILED: it disagrees"
             row(name, locator, found, f"{reference.tolerance:.1e}", seconds, verdict)
             failures += verdict.startswith("FAILED")
     return failures == 0

@@ -15,12 +15,18 @@ from models import Feed
 LEVELS = onnxruntime.GraphOptimizationLevel
 
 
-def session(path: Path, level: Any = LEVELS.ORT_ENABLE_ALL) -> Any:
+def session(model: Path | bytes, level: Any = LEVELS.ORT_ENABLE_ALL) -> Any:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = level
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def run(model: Path | bytes, inputs: Feed, level: Any = LEVELS.ORT_ENABLE_ALL) -> Feed:
+    loaded = session(model, level)
+    names = [output.name for output in loaded.get_outputs()]
+    return dict(zip(names, loaded.run(names, inputs), strict=True))
 
 
 @dataclass
@@ -30,10 +36,8 @@ class Sample:
     path: Path
     inputs: Feed
 
-    def run(self, level: Any = LEVELS.ORT_ENABLE_ALL) -> Feed:
-        model = session(self.path, level)
-        names = [output.name for output in model.get_outputs()]
-        return dict(zip(names, model.run(names, self.inputs), strict=True))
+    def run(self) -> Feed:
+        return run(self.path, self.inputs)
 
 
 # Writes a model to the path, and gives inputs for it. Those that it does not take are dropped.
