@@ -4,71 +4,106 @@ use std::collections::BTreeMap;
 use std::{env, fs};
 
 use super::node::Node;
-use super::operators::{Importer, OPERATORS};
+use super::operators::{Importer, MICROSOFT, OPERATORS};
 use super::proto::{self, Kind};
 use super::support::NEWEST_OPSET;
 use super::tensor::code;
 use crate::base::dtype::DType::{self, *};
 use crate::base::error::listed;
 use crate::graph::Graph;
-use crate::ir::InputInfo;
+use crate::ir::{Dim, InputInfo};
 use crate::node::CompNode;
 
 const DTYPES: [DType; 10] = DType::ALL;
 const HEAD: &str = "| Operators | Dtypes |\n|---|---|\n";
 
-#[derive(Clone, Copy, PartialEq)]
-enum Slot {
-    /// Of the dtype that is being offered.
-    Data,
-    Of(DType),
-    Omitted,
+/// The inputs of the operators that a search among short lists would miss or misjudge.
+///
+/// `T` is of the dtype that is being offered, and `-` is omitted. The others are `f32`, `i32`, `i64`
+/// (`l`), `u8` and `bool`. None has a shape, but for `U`, which is a matrix of `u8`.
+fn signature(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "ConstantOfShape" => "l",
+        "Where" => "bTT",
+        "Multinomial" => "f",
+        "BlackmanWindow" | "HammingWindow" | "HannWindow" => "l",
+        "MelWeightMatrix" => "lllff",
+        "EmbedLayerNormalization" => "iiTTTTT",
+        "GroupQueryAttention" => "TTTTTii",
+        "GatherBlockQuantized" => "UlT",
+        "MatMulNBits" => "TuT",
+        "DynamicQuantizeLSTM" => "Tuu-----fufu",
+        "DynamicQuantizeMatMul" => "TuT",
+        "MatMulIntegerToFloat" => "TTff",
+        "QGemm" => "TfTTfT",
+        "QLinearConcat" => "fTTfT",
+        "QLinearWhere" => "bTfTTfTfT",
+        "QLinearAdd" | "QLinearMul" | "QLinearConv" | "QLinearMatMul" => "TfTTfTfT",
+        _ if name.starts_with("QLinear") => "TfTfT",
+        _ => return None,
+    })
 }
 
-/// Every attribute that some operator insists on. The others leave them untouched.
-fn attributes(dtype: DType) -> Vec<proto::Attribute> {
+/// Every attribute that some operator insists on, or that says which dtype it gives. The others
+/// leave them untouched.
+fn attributes(operator: &str, dtype: DType) -> Vec<proto::Attribute> {
     let of_kind = |name: &str, kind: Kind| proto::Attribute {
         name: name.into(),
         kind: kind as i32,
-        int: 1,
-        ints: vec![1],
-        tensor: Some(Box::new(proto::Tensor {
-            dims: vec![1],
-            data_type: code(dtype) as i32,
-            raw_data: Some(vec![0; dtype.size()].into()),
-            ..Default::default()
-        })),
         ..Default::default()
     };
-    let ints =
-        ["axis", "bits", "blocksize", "num_groups", "to"].map(|name| of_kind(name, Kind::Int));
-    let others = [of_kind("kernel_shape", Kind::Ints), of_kind("value", Kind::Tensor)];
-    let text = |(name, text): (&str, &str)| proto::Attribute {
-        string: text.into(),
-        ..of_kind(name, Kind::String)
+    let int = |name, int| proto::Attribute { int, ..of_kind(name, Kind::Int) };
+    let list = |name| proto::Attribute { ints: vec![1], ..of_kind(name, Kind::Ints) };
+    let text =
+        |name, text: &str| proto::Attribute { string: text.into(), ..of_kind(name, Kind::String) };
+    let value = proto::Tensor {
+        dims: vec![1],
+        data_type: code(dtype) as i32,
+        raw_data: Some(vec![0; dtype.size()].into()),
+        ..Default::default()
     };
-    let texts = [("direction", "LEFT"), ("equation", "i,i,i,i,i")].map(text);
-    let result = |name| proto::Attribute { int: code(dtype), ..of_kind(name, Kind::Int) };
-    let results = [result("to"), result("dtype"), of_kind("shape", Kind::Ints)];
-    results.into_iter().chain(ints).chain(others).chain(texts).collect()
+
+    let mut all = match operator {
+        "BitShift" => vec![text("direction", "LEFT")],
+        "Einsum" => vec![text("equation", "i,i,i,i,i")],
+        "MatMulNBits" => vec![int("K", 16), int("N", 1), int("block_size", 16)],
+        "Pack" | "Unpack" => vec![int("bits", 1)],
+        _ => Vec::new(),
+    };
+    let counts = ["axis", "blocksize", "kv_num_heads", "num_groups", "num_heads", "q_num_heads"];
+    all.extend(counts.into_iter().chain(["opset", "size"]).map(|name| int(name, 1)));
+    all.extend(["dtype", "output_datatype", "to"].map(|name| int(name, code(dtype))));
+    all.extend(["kernel_shape", "shape"].map(list));
+    all.push(proto::Attribute { tensor: Some(value.into()), ..of_kind("value", Kind::Tensor) });
+    all
 }
 
-fn takes(cpu: &CompNode, importer: Importer, slots: &[Slot], dtype: DType) -> bool {
+fn takes(
+    cpu: &CompNode,
+    (name, importer): (&str, Importer),
+    signature: &str,
+    dtype: DType,
+) -> bool {
     let graph = Graph::new(cpu);
-    let input = |(index, slot): (usize, Slot)| {
-        let dtype = match slot {
-            Slot::Data => dtype,
-            Slot::Of(other) => other,
-            Slot::Omitted => return None,
+    let input = |(index, letter): (usize, char)| {
+        let dtype = match letter {
+            'T' => dtype,
+            'f' => F32,
+            'i' => I32,
+            'l' => I64,
+            'u' | 'U' => U8,
+            'b' => Bool,
+            _ => return None,
         };
-        Some(graph.declare(InputInfo::new(index.to_string(), dtype, None)).unwrap())
+        let dims = (letter == 'U').then(|| vec![Dim::Fixed(64); 2]);
+        Some(graph.declare(InputInfo::new(index.to_string(), dtype, dims)).unwrap())
     };
     let mut node = Node {
         graph: &graph,
         opset: NEWEST_OPSET,
-        inputs: slots.iter().copied().enumerate().map(input).collect(),
-        attributes: attributes(dtype),
-        input_types: vec![None; slots.len()],
+        inputs: signature.chars().enumerate().map(input).collect(),
+        attributes: attributes(name, dtype),
+        input_types: vec![None; signature.len()],
         output_types: vec![None],
         further_outputs: Vec::new(),
     };
@@ -78,23 +113,17 @@ fn takes(cpu: &CompNode, importer: Importer, slots: &[Slot], dtype: DType) -> bo
 /// The most dtypes that any arrangement of the other inputs lets the data have. Inputs are omitted
 /// only if need be, since an operator that is left with nothing to do may check nothing.
 fn dtypes(cpu: &CompNode, name: &str, importer: Importer) -> Vec<DType> {
-    if name.starts_with("QLinear") {
-        let (data, scale) = (Slot::Data, Slot::Of(F32));
-        let slots = [data, scale, data, data, scale, data, scale, data];
-        return DTYPES.into_iter().filter(|&dtype| takes(cpu, importer, &slots, dtype)).collect();
-    }
-    let first = match name {
-        "ConstantOfShape" => Slot::Of(I64),
-        "Where" => Slot::Of(Bool),
-        "Multinomial" => Slot::Of(F32),
-        _ => Slot::Data,
+    let name = name.trim_start_matches("com.microsoft::");
+    let letters = ['T', 'l', 'f', 'b', '-'];
+    let arrangement =
+        |n: usize| String::from_iter([0, n % 5, n / 5 % 5, n / 25, n / 25].map(|it| letters[it]));
+    let signatures = match signature(name) {
+        Some(only) => vec![only.into()],
+        None => Vec::from_iter((0..125).map(arrangement)),
     };
-    let kinds = [Slot::Data, Slot::Of(I64), Slot::Of(F32), Slot::Of(Bool), Slot::Omitted];
-    let arrangements =
-        (0..125).map(|n| [first, kinds[n % 5], kinds[n / 5 % 5], kinds[n / 25], kinds[n / 25]]);
-    let taken = arrangements.map(|slots| {
-        let dtypes = DTYPES.into_iter().filter(|&dtype| takes(cpu, importer, &slots, dtype));
-        (Vec::from_iter(dtypes), !slots.contains(&Slot::Omitted))
+    let taken = signatures.iter().map(|it| {
+        let dtypes = DTYPES.into_iter().filter(|&dtype| takes(cpu, (name, importer), it, dtype));
+        (Vec::from_iter(dtypes), !it.contains('-'))
     });
     let best = taken.max_by_key(|(dtypes, is_full)| (*is_full && !dtypes.is_empty(), dtypes.len()));
     best.unwrap().0
@@ -102,15 +131,17 @@ fn dtypes(cpu: &CompNode, name: &str, importer: Importer) -> Vec<DType> {
 
 fn table() -> String {
     let (cpu, mut rows) = (CompNode::host().unwrap(), BTreeMap::<_, Vec<_>>::new());
-    for &(name, importer) in OPERATORS {
+    for &(name, importer) in OPERATORS.iter().chain(MICROSOFT) {
         let dtypes = dtypes(&cpu, name, importer);
-        assert!(!dtypes.is_empty(), "{name} takes no dtype; does it need another attribute?");
         let cell = match dtypes.len() {
             len if len == DTYPES.len() => format!("All: {}", listed(DTYPES)),
             _ if dtypes == DTYPES[..DTYPES.len() - 1] => "All but bool".into(),
             _ => listed(&dtypes),
         };
         rows.entry((DTYPES.len() - dtypes.len(), cell)).or_default().push(name);
+    }
+    if let Some(names) = rows.get(&(DTYPES.len(), String::new())) {
+        panic!("{names:?} take no dtype; do they need a signature, or another attribute?");
     }
     let rows =
         rows.into_iter().map(|((_, cell), names)| format!("| {} | {cell} |\n", listed(names)));

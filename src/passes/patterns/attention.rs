@@ -67,8 +67,7 @@ pub(super) fn find(search: &mut Search<'_>, result: ValueId) -> Option<Found> {
         group *= search.attempt(|it| take_groups(it, &mut inputs, &mut orders)).unwrap_or(1);
     }
     inputs.extend(mask_inputs.into_iter().chain(positions));
-    let operator =
-        Attention { orders, group, scale, softcap, masks, guard, result_order };
+    let operator = Attention { orders, group, scale, softcap, masks, guard, result_order };
     f32::is_normal(scale).then(|| Found { operator: Arc::new(operator), inputs })
 }
 
