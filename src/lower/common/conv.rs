@@ -60,11 +60,14 @@ pub(crate) fn patches(
     // Packed filters have been transposed already.
     let is_packed = cx.inputs[1].packed.is_some();
     let left = if is_packed { [groups, patch, depth] } else { [groups, depth, patch] };
+    // Only data in one group may have its channels last.
+    let right =
+        if cx.is_last(0) { [data[0], 1, pixels, depth] } else { [data[0], groups, depth, pixels] };
     let typed = |shape: &[usize]| TensorType::new(DType::F32, shape);
-    let factors = [typed(&left)?, typed(&[data[0], groups, depth, pixels])?].map(Operand::unknown);
+    let factors = [typed(&left)?, typed(&right)?].map(Operand::unknown);
     let ty = typed(&[data[0], groups, patch, pixels])?;
     let (patches, matmul) =
-        (cx.scratch(ty.bytes()), MatMul::Gemm { transposed: [!is_packed, false] });
+        (cx.scratch(ty.bytes()), MatMul::Gemm { transposed: [!is_packed, cx.is_last(0)] });
     cx.redirected(&factors, &[Slot::Input(1), Slot::Input(0)], (patches, &ty), &|cx| {
         cx.lower(&matmul)
     })?;

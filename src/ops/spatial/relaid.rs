@@ -5,7 +5,9 @@ use std::sync::Arc;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::ir::{Assumptions, Identity, Operator, Role, Shapes, TensorInfo, compared_by};
-use crate::ops::{Axes, BatchNorm, Concat, Conv, Fused, Pool, Reduce, Resize, WithEpilogue};
+use crate::ops::{
+    Axes, BatchNorm, Concat, Conv, ConvTranspose, Fused, Pool, Reduce, Resize, WithEpilogue,
+};
 
 /// Runs only on the CPU.
 pub(crate) struct Relaid {
@@ -31,6 +33,7 @@ impl Relaid {
             return members.iter().all(|member| member.operator.is_elementwise());
         }
         let reads_images = operator.is::<Conv>()
+            || operator.downcast().is_some_and(|it: &ConvTranspose| it.groups == 1)
             || operator.is::<BatchNorm>()
             || operator.is::<Resize>()
             || operator.downcast().is_some_and(|it: &Pool| !it.has_indices())

@@ -29,6 +29,7 @@ mod sampling;
 mod scalars;
 mod spatial;
 mod transformers;
+mod vocoders;
 mod winograd;
 
 use crate::harness::*;

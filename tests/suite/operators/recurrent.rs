@@ -10,7 +10,7 @@ conformance!(
     activations_take_their_parameters_in_turn,
     a_bad_length_fails,
 );
-tests!(threads_share_a_wide_layer, bad_layers_are_refused);
+tests!(threads_share_a_wide_layer, narrow_floats_are_computed_in_f32, bad_layers_are_refused);
 
 /// Weights for `directions` of an LSTM with 2 inputs, small enough that errors do not grow.
 fn weights(directions: usize, hidden: usize) -> [Tensor; 2] {
@@ -83,6 +83,19 @@ async fn a_long_sequence_keeps_its_state(node: CompNode) -> Result<()> {
 
 async fn threads_share_a_wide_layer() -> Result<()> {
     check_lstm(&CompNode::load("multithread2").await?, 1, 185, &[[3, 1], [2, 3]]).await
+}
+
+async fn narrow_floats_are_computed_in_f32() -> Result<()> {
+    let converted = |tensor: &Tensor, dtype| {
+        let values = floats(tensor).into_iter().map(|it| it as f32);
+        from_floats(dtype, values).reshape(tensor.shape()).unwrap()
+    };
+    let [w, r] = weights(1, 6);
+    let [x, w, r] = [random(&[30, 2, 2], 1), w, r].map(|it| converted(&it, DType::F16));
+    let y = Lone::new("LSTM").run(&CompNode::load("cpu0").await?, &[&x, &w, &r]).await?;
+    assert_eq!(y.dtype(), DType::F16);
+    assert_close(&y, &reference(&x, &[w, r])[0], 5e-4, "f16");
+    Ok(())
 }
 
 async fn activations_take_their_parameters_in_turn(node: CompNode) -> Result<()> {

@@ -8,7 +8,9 @@ use crate::lower::candidate::{Candidate, candidates};
 use crate::lower::common::epilogue::emit_with_epilogue;
 use crate::lower::context::{Lowering, Slot};
 use crate::lower::cpu::layout;
+use crate::lower::cpu::layout::transposition::Transposition;
 use crate::lower::cpu::nn::batch_norm::batch_norm_pixels;
+use crate::lower::cpu::spatial::conv_transpose::conv_transpose;
 use crate::lower::cpu::spatial::depthwise::{depthwise, suits_depthwise};
 use crate::lower::cpu::spatial::direct::direct;
 use crate::lower::cpu::spatial::pool_pixels::pool_pixels;
@@ -41,7 +43,20 @@ pub(crate) fn relaid(
     Relaid { operator, inputs, output }: &Relaid,
     cx: &mut Lowering<'_>,
 ) -> Result<()> {
-    layout::lower(&**operator, cx, inputs, *output)
+    let Some(transposed_conv) = operator.downcast() else {
+        return layout::lower(&**operator, cx, inputs, *output);
+    };
+    // Unlike the others, it writes the usual layout.
+    let transposition = Transposition::to_last(cx.output()).filter(|_| *output);
+    let to = transposition.map_or(Slot::Output(0), |_| cx.scratch(cx.output().bytes()));
+    cx.redirected(cx.inputs, &[], (to, cx.output()), &|cx| {
+        cx.channels_last = inputs.clone();
+        conv_transpose(transposed_conv, cx)
+    })?;
+    if let Some(transposition) = transposition {
+        transposition.emit(cx, to, Slot::Output(0));
+    }
+    Ok(())
 }
 
 pub(crate) fn needs_channels_last<T: Operator>(operator: &T, _: &Lowering<'_>) -> bool {

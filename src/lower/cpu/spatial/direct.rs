@@ -53,30 +53,39 @@ pub(crate) fn direct(conv: &Conv, cx: &mut Lowering<'_>) -> Result<()> {
 fn pad(args: &mut Args<'_>, geometry: &Geometry, used: usize, pixel: usize) -> Result<()> {
     let from = args.input::<f32>(0);
     let [depth, height, width] = &geometry.axes;
-    let (len, given) = (width.padded() * pixel, width.input * used);
     let inside =
         |axis: &Extent, at: usize| at.checked_sub(axis.before).filter(|&it| it < axis.input);
-    args.threads.split(args.output::<f32>(0), len, |start, out| {
-        for (row, to) in (start / len..).zip(out.chunks_exact_mut(len)) {
+    // A thread's share may be a piece of a row, since a sound is only one.
+    args.threads.split(args.output::<f32>(0), pixel, |start, mut rest| {
+        let (mut row, mut first) = (start / pixel / width.padded(), start / pixel % width.padded());
+        while !rest.is_empty() {
+            let end = width.padded().min(first + rest.len() / pixel);
+            let to = rest.split_off_mut(..(end - first) * pixel).expect("there are so many");
             let (slab, y) = (row / height.padded(), inside(height, row % height.padded()));
             let (plane, z) = (slab / depth.padded(), inside(depth, slab % depth.padded()));
-            let Some((z, y)) = z.zip(y) else {
+            let xs = first.max(width.before)..end.min(width.before + width.input);
+            if let Some((z, y)) = z.zip(y).filter(|_| !xs.is_empty()) {
+                let at = ((plane * depth.input + z) * height.input + y) * width.input;
+                let from = &from[(at + xs.start - width.before) * used..][..xs.len() * used];
+                let (before, to) = to.split_at_mut((xs.start - first) * pixel);
+                let (to, after) = to.split_at_mut(xs.len() * pixel);
+                before.fill(0.0);
+                after.fill(0.0);
+                spread(from, used, to, pixel);
+            } else {
                 to.fill(0.0);
-                continue;
-            };
-            let from = &from[((plane * depth.input + z) * height.input + y) * given..][..given];
-            let (before, rest) = to.split_at_mut(width.before * pixel);
-            let (to, after) = rest.split_at_mut(width.input * pixel);
-            before.fill(0.0);
-            after.fill(0.0);
-            if used == pixel {
-                to.copy_from_slice(from);
-                continue;
             }
-            for (to, from) in to.chunks_exact_mut(pixel).zip(from.chunks_exact(used)) {
-                to[..used].copy_from_slice(from);
-            }
+            (row, first) = (row + 1, 0);
         }
     });
     Ok(())
+}
+
+fn spread(from: &[f32], used: usize, to: &mut [f32], pixel: usize) {
+    if used == pixel {
+        return to.copy_from_slice(from);
+    }
+    for (to, from) in to.chunks_exact_mut(pixel).zip(from.chunks_exact(used)) {
+        to[..used].copy_from_slice(from);
+    }
 }
