@@ -13,7 +13,7 @@ def grids() -> Iterator[Variant]:
     for padding, corners in product(["zeros", "border", "reflection"], [0, 1]):
         settings: dict[str, Any] = {"padding_mode": padding, "align_corners": corners}
         for mode in ["nearest", "bilinear", "bicubic"]:
-            grid = noise(2, 3, 5, 2) * np.float32([1.3, 4])
+            grid = noise(2, 3, 5, 2) * floats(1.3, 4)
             yield node("GridSample", 16, noise(2, 3, 4, 5), grid, mode=mode, **settings)
         yield node("GridSample", 20, noise(2, 2, 3, 2, 4), noise(2, 2, 3, 2, 3) * 2, **settings)
 
