@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::frozen::{at, lookup};
 use crate::harness::*;
-use crate::operators::random::uniform;
+use crate::operators::random::like_a_vector;
 
 macro_rules! on_wgpu {
     ($($test:ident),* $(,)?) => {
@@ -284,8 +284,9 @@ async fn recovering_with_nothing_lost_changes_nothing(node: CompNode) -> Result<
 }
 
 async fn random_numbers_go_on_with_their_series(node: CompNode) -> Result<()> {
-    let mut reference = Sequence::from_onnx(&CompNode::load("cpu0").await?, &uniform())?;
-    let (mut sequence, x) = (Sequence::from_onnx(&node, &uniform())?, [("0", random(&[4], 1))]);
+    let model = like_a_vector("RandomUniformLike");
+    let mut reference = Sequence::from_onnx(&CompNode::load("cpu0").await?, &model)?;
+    let (mut sequence, x) = (Sequence::from_onnx(&node, &model)?, [("0", random(&[4], 1))]);
     for _ in 0..2 {
         assert_eq!(sequence.run(x.clone()).await?["y"], reference.run(x.clone()).await?["y"]);
         lose(sequence.node()).await;

@@ -215,6 +215,7 @@ impl Exporter<'_> {
             "Mod" if self.program.values[node.inputs[0]].dtype.is_float() && !is_fmod() => 28,
             "BitCast" | "CumProd" => 26,
             "BitShift" if self.program.values[node.inputs[0]].dtype.limits().0 < 0 => 28,
+            "Einsum" if self.program.values[node.inputs[0]].dtype == DType::BF16 => 28,
             "Expm1" | "Log1p" | "LogCumSumExp" => 29,
             "TensorScatter" => 24,
             "Range" if self.program.values[node.inputs[0]].dtype.is_narrow_float() => 27,

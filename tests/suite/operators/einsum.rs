@@ -1,9 +1,8 @@
 //! Einsum, against a loop over every index.
 
-use super::imported::{apply, model_over, operator, run, with_text};
+use super::lone_node::{Lone, run};
 use super::{integers, offset, positions};
 use crate::harness::*;
-use crate::protobuf::Message;
 
 conformance!(one_sequence_serves_many_sizes);
 tests!(
@@ -13,8 +12,8 @@ tests!(
     bad_equations_are_refused
 );
 
-fn einsum(equation: &str) -> Message {
-    with_text(operator("Einsum", equation.split(',').count()), "equation", equation)
+fn einsum(equation: &str) -> Lone {
+    Lone::new("Einsum").string("equation", equation)
 }
 
 /// Small whole numbers, whose sums are exact.
@@ -64,8 +63,7 @@ async fn one_sequence_serves_many_sizes(node: CompNode) -> Result<()> {
     // Both operands of the first are read transposed, and both of the second are copied.
     for equation in ["adb,acd->abc", "bad,dca->cab"] {
         let (any, mut seed) = (random(&[1, 1, 1], 0), 0);
-        let mut sequence =
-            Sequence::from_onnx(&node, &model_over(&[einsum(equation)], &[&any; 2]))?;
+        let mut sequence = einsum(equation).load_for(&node, &[&any; 2])?;
         for sizes in [[2, 3, 4, 5], [2, 5, 4, 6], [2, 7, 3, 7], [3, 1, 9, 2], [2, 3, 4, 0]] {
             let [a, b] = [&equation[..3], &equation[4..7]].map(|term| {
                 let shape = Vec::from_iter(term.bytes().map(|it| sizes[usize::from(it - b'a')]));
@@ -97,7 +95,7 @@ async fn random_equations() -> Result<()> {
         random.shuffle(&mut right);
         let equation = format!("{left}->{}", String::from_iter(right));
         let inputs = Vec::from_iter(&inputs);
-        let mut sequence = Sequence::from_onnx(&cpu, &model_over(&[einsum(&equation)], &inputs))?;
+        let mut sequence = einsum(&equation).load_for(&cpu, &inputs)?;
         check(&mut sequence, &equation, &inputs).await?;
     }
     Ok(())
@@ -105,7 +103,7 @@ async fn random_equations() -> Result<()> {
 
 async fn an_implicit_output_has_capitals_first() -> Result<()> {
     let (cpu, x) = (CompNode::load("cpu0").await?, random(&[2, 3, 4, 5], 1));
-    assert_eq!(apply(&cpu, einsum("ba...Z"), &[&x]).await?.shape(), [4, 5, 3, 2]);
+    assert_eq!(einsum("ba...Z").run(&cpu, &[&x]).await?.shape(), [4, 5, 3, 2]);
     Ok(())
 }
 
@@ -114,7 +112,7 @@ async fn a_pair_of_matrices_is_one_command() -> Result<()> {
     let Some(node) = gpu().await else { return Ok(()) };
     let x = random(&[2, 8, 8], 1);
     for equation in ["bij,bjk->bik", "bji,bkj->bik", "...ij,...kj->...ki"] {
-        let sequence = Sequence::from_onnx(&node, &model_over(&[einsum(equation)], &[&x; 2]))?;
+        let sequence = einsum(equation).load_for(&node, &[&x; 2])?;
         let plan = sequence.plan([("0", x.shape()), ("1", x.shape())])?;
         assert_eq!(plan.commands.iter().filter(|it| it.step.is_some()).count(), 1, "{equation}");
     }
@@ -136,11 +134,11 @@ async fn bad_equations_are_refused() -> Result<()> {
         ("ij,ji", "must have the size"),
     ] {
         let inputs = vec![&x; equation.split(',').count()];
-        assert_fails!(apply(&cpu, einsum(equation), &inputs).await, Invalid, "Einsum", words);
+        assert_fails!(einsum(equation).run(&cpu, &inputs).await, Invalid, "Einsum", words);
     }
-    let short = with_text(operator("Einsum", 1), "equation", "ij,jk");
-    assert_fails!(apply(&cpu, short, &[&x]).await, Invalid, "2 inputs, but there are 1");
+    let short = Lone::new("Einsum").string("equation", "ij,jk");
+    assert_fails!(short.run(&cpu, &[&x]).await, Invalid, "2 inputs, but there are 1");
     let long = einsum(&["ij"; 65].join(","));
-    assert_fails!(apply(&cpu, long, &[&x; 65]).await, Unsupported, "at most 64");
+    assert_fails!(long.run(&cpu, &[&x; 65]).await, Unsupported, "at most 64");
     Ok(())
 }

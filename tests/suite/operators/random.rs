@@ -5,9 +5,9 @@
 use std::f64::consts::FRAC_1_SQRT_2;
 
 use super::elementwise::erf;
-use super::imported::{apply, model_over, operator, run, with_float};
+use super::lone_node::{Lone, run};
 use crate::harness::*;
-use crate::protobuf::{self, Message, input, message};
+use crate::protobuf::{self, Message, input, message, model};
 
 conformance!(
     numbers_have_their_distributions,
@@ -22,17 +22,28 @@ tests!(
     bad_settings_are_refused,
 );
 
-fn seeded(node: Message) -> Message {
-    with_float(node, "seed", 7.0)
+fn seeded(name: &str) -> Lone {
+    Lone::new(name).float("seed", 7.0)
+}
+
+fn wired(Lone(node): Lone, inputs: &[&str], output: &str) -> Message {
+    node.each(1, inputs).bytes(2, output)
+}
+
+/// It gives `y`, and takes a vector for each of these element types.
+fn model_of(nodes: &[Message], codes: &[i64]) -> Vec<u8> {
+    let inputs = codes.iter().zip(["0", "1"]).map(|(&code, name)| input(name, code, &[name]));
+    let graph = message().each(1, nodes).each(11, &Vec::from_iter(inputs));
+    model(22, graph.bytes(12, message().bytes(1, "y")))
 }
 
 fn zeros(len: usize) -> Tensor {
     Tensor::zeros(DType::F32, [len]).unwrap()
 }
 
-/// Seeded uniform numbers, in the shape of a vector.
-pub fn uniform() -> Vec<u8> {
-    model_over(&[seeded(operator("RandomUniformLike", 1))], &[&zeros(1)])
+/// Seeded numbers, in the shape of a vector.
+pub fn like_a_vector(name: &str) -> Vec<u8> {
+    model_of(&[wired(seeded(name), &["0"], "y")], &[1])
 }
 
 /// Kolmogorov and Smirnov's test, at the level of 0.1%.
@@ -45,13 +56,13 @@ fn assert_uniform(mut quantiles: Vec<f64>, what: &str) {
 }
 
 async fn numbers_have_their_distributions(node: CompNode) -> Result<()> {
-    let of_shape = |name| seeded(operator(name, 0).with_ints("shape", &[200, 101]));
-    let uniform = with_float(with_float(of_shape("RandomUniform"), "low", -1.0), "high", 3.0);
-    let normal = with_float(with_float(of_shape("RandomNormal"), "mean", 5.0), "scale", 2.0);
+    let of_shape = |name| seeded(name).ints("shape", &[200, 101]);
+    let uniform = of_shape("RandomUniform").float("low", -1.0).float("high", 3.0);
+    let normal = of_shape("RandomNormal").float("mean", 5.0).float("scale", 2.0);
     let quantiles: [fn(f64) -> f64; 2] =
         [|x| (x + 1.0) / 4.0, |x| 0.5 + 0.5 * erf((x - 5.0) / 2.0 * FRAC_1_SQRT_2)];
     for (operator, quantile) in [uniform, normal].into_iter().zip(quantiles) {
-        let mut sequence = Sequence::from_onnx(&node, &model_over(&[operator], &[]))?;
+        let mut sequence = operator.load_for(&node, &[])?;
         let runs = [run(&mut sequence, &[]).await?, run(&mut sequence, &[]).await?];
         assert_eq!(runs[0].shape(), [200, 101]);
         let [first, second] = runs.map(|it| Vec::from_iter(floats(&it).into_iter().map(quantile)));
@@ -70,7 +81,7 @@ async fn numbers_have_their_distributions(node: CompNode) -> Result<()> {
 async fn a_seed_gives_one_series_everywhere(node: CompNode) -> Result<()> {
     let cpu = CompNode::load("cpu:default").await?;
     for (name, tolerance) in [("RandomUniformLike", 0.0), ("RandomNormalLike", 1e-5)] {
-        let bytes = model_over(&[seeded(operator(name, 1))], &[&zeros(1)]);
+        let bytes = like_a_vector(name);
         let mut reference = Sequence::from_onnx(&cpu, &bytes)?;
         let saved = Model::from_onnx(&cpu, &bytes)?.to_onnx()?;
         keep_for_peer(&format!("{name}.onnx"), &saved);
@@ -94,15 +105,16 @@ async fn a_seed_gives_one_series_everywhere(node: CompNode) -> Result<()> {
 }
 
 async fn only_real_runs_advance_the_series(node: CompNode) -> Result<()> {
-    let (mut reference, x) = (Sequence::from_onnx(&node, &uniform())?, zeros(4));
+    let (mut reference, x) =
+        (Sequence::from_onnx(&node, &like_a_vector("RandomUniformLike"))?, zeros(4));
     let mut series = Vec::new();
     for _ in 0..3 {
         series.push(run(&mut reference, &[&x]).await?);
     }
-    let noise = seeded(protobuf::node("RandomUniformLike", &["0"], "noise"));
+    let noise = wired(seeded("RandomUniformLike"), &["0"], "noise");
     let picked = protobuf::node("Gather", &["noise", "1"], "y");
     let [all, beyond] = [[0i64, 1, 2, 3], [0, 1, 2, 4]].map(|it| vector(&it));
-    let mut sequence = Sequence::from_onnx(&node, &model_over(&[noise, picked], &[&x, &all]))?;
+    let mut sequence = Sequence::from_onnx(&node, &model_of(&[noise, picked], &[1, 7]))?;
     sequence.fake_next_exec();
     sequence.execute([("0", &x), ("1", &all)])?;
     assert_eq!(run(&mut sequence, &[&x, &all]).await?, series[0]);
@@ -122,16 +134,16 @@ async fn every_stage_and_iteration_has_new_numbers(node: CompNode) -> Result<()>
         .bytes(1, protobuf::node("RandomUniform", &[], "row").with_ints("shape", &[4]))
         .each(11, &[input("index", 7, &[]), input("goes_on", 9, &[])])
         .each(12, &[named("goes_on"), named("row")]);
-    let count = protobuf::node("RandomUniform", &[], "about").with_ints("shape", &[]);
+    let count = Lone::new("RandomUniform").ints("shape", &[]);
     let nodes = [
-        with_float(with_float(count, "low", 3.1), "high", 3.9),
+        wired(count.float("low", 3.1).float("high", 3.9), &[], "about"),
         protobuf::node("Cast", &["about"], "count").with_int("to", 7),
         protobuf::node("Loop", &["count", ""], "rows")
             .bytes(5, named("body").bytes(6, body).int(20, 5)),
         protobuf::node("RandomUniformLike", &["rows"], "more"),
         protobuf::node("Concat", &["rows", "more"], "y").with_int("axis", 0),
     ];
-    let mut sequence = Sequence::from_onnx(&node, &model_over(&nodes, &[]))?;
+    let mut sequence = Sequence::from_onnx(&node, &model_of(&nodes, &[]))?;
     let all =
         [floats(&run(&mut sequence, &[]).await?), floats(&run(&mut sequence, &[]).await?)].concat();
     let rows = Vec::from_iter(all.chunks(4));
@@ -151,16 +163,16 @@ async fn choices_have_their_probabilities() -> Result<()> {
     };
     let (cpu, chances) = (CompNode::load("cpu0").await?, [0.0f32, 0.1, 0.0, 0.6, 0.3, 0.0]);
     for chance in [0.0, 0.1, 1.0] {
-        let bernoulli = seeded(operator("Bernoulli", 1).with_int("dtype", 9));
-        let draws = apply(&cpu, bernoulli, &[&vector(&[chance; DRAWS])]).await?;
+        let bernoulli = seeded("Bernoulli").int("dtype", 9);
+        let draws = bernoulli.run(&cpu, &[&vector(&[chance; DRAWS])]).await?;
         assert_likely(draws.as_slice::<bool>()?.iter().filter(|&&it| it).count(), chance);
     }
 
     // The logarithms need not be normalised.
     let rows = [chances, [0.0, 0.0, 0.0, 0.0, 0.0, 1.0]];
     let logits = tensor(&[2, 6], rows.map(|row| row.map(|it| it.ln() + 100.0)).as_flattened());
-    let multinomial = seeded(operator("Multinomial", 1).with_int("sample_size", DRAWS as i64));
-    let samples = apply(&cpu, multinomial, &[&logits]).await?;
+    let multinomial = seeded("Multinomial").int("sample_size", DRAWS as i64);
+    let samples = multinomial.run(&cpu, &[&logits]).await?;
     assert_eq!(samples.shape(), [2, DRAWS]);
     for (row, samples) in rows.into_iter().zip(samples.as_slice::<i32>()?.chunks(DRAWS)) {
         for (class, chance) in (0..).zip(row) {
@@ -173,7 +185,7 @@ async fn choices_have_their_probabilities() -> Result<()> {
 /// The difference of two equal operators, whose inputs are constant.
 fn unseeded_difference() -> Vec<u8> {
     let noise = |name| protobuf::node("RandomNormal", &[], name).with_ints("shape", &[8]);
-    model_over(&[noise("a"), noise("b"), protobuf::node("Sub", &["a", "b"], "y")], &[])
+    model_of(&[noise("a"), noise("b"), protobuf::node("Sub", &["a", "b"], "y")], &[])
 }
 
 async fn without_a_seed_nothing_repeats() -> Result<()> {
@@ -204,13 +216,13 @@ async fn diagnostics_compare_the_same_numbers() -> Result<()> {
 
 async fn bad_settings_are_refused() -> Result<()> {
     let (cpu, x) = (CompNode::load("cpu0").await?, zeros(3));
-    let of_shape = |sizes: &[i64]| operator("RandomUniform", 0).with_ints("shape", sizes);
-    assert_fails!(apply(&cpu, operator("RandomNormal", 0), &[]).await, Invalid, "\"shape\"");
-    assert_fails!(apply(&cpu, of_shape(&[2, -1]), &[]).await, Invalid, "negative");
-    assert_fails!(apply(&cpu, of_shape(&[1 << 40; 2]), &[]).await, Invalid, "address space");
-    assert_fails!(apply(&cpu, of_shape(&[2]).with_int("dtype", 7), &[]).await, Unsupported, "i64");
-    let endless = with_float(of_shape(&[2]), "high", f32::INFINITY);
-    assert_fails!(apply(&cpu, endless, &[]).await, Invalid, "finite");
-    assert_fails!(apply(&cpu, operator("Multinomial", 1), &[&x]).await, Invalid, "Multinomial");
+    let of_shape = |sizes: &[i64]| Lone::new("RandomUniform").ints("shape", sizes);
+    assert_fails!(Lone::new("RandomNormal").run(&cpu, &[]).await, Invalid, "\"shape\"");
+    assert_fails!(of_shape(&[2, -1]).run(&cpu, &[]).await, Invalid, "negative");
+    assert_fails!(of_shape(&[1 << 40; 2]).run(&cpu, &[]).await, Invalid, "address space");
+    assert_fails!(of_shape(&[2]).int("dtype", 7).run(&cpu, &[]).await, Unsupported, "i64");
+    let endless = of_shape(&[2]).float("high", f32::INFINITY);
+    assert_fails!(endless.run(&cpu, &[]).await, Invalid, "finite");
+    assert_fails!(Lone::new("Multinomial").run(&cpu, &[&x]).await, Invalid, "Multinomial");
     Ok(())
 }
