@@ -104,7 +104,7 @@ impl Var {
 
     /// A 1 for each axis from `axis` on.
     #[track_caller]
-    fn ones_from(&self, axis: i64) -> Result<Var> {
+    pub(crate) fn ones_from(&self, axis: i64) -> Result<Var> {
         self.sizes(axis, i64::MAX)?.pow(&self.graph.constant(Tensor::scalar(0i64))?)
     }
 

@@ -104,13 +104,6 @@ impl Var {
         }
     }
 
-    /// The same elements under the sizes of some lists, end to end. Here 0 is just a size.
-    #[cfg(feature = "onnx")]
-    pub(crate) fn reshape_as<'a>(&self, sizes: impl IntoIterator<Item = &'a Var>) -> Result<Var> {
-        self.graph
-            .apply(crate::ops::Reshape { zero_copies: false }, &[self, &Var::concat(sizes, 0)?])
-    }
-
     /// One of a constant's bytes, if they are all the same. ONNX Runtime's ConvInteger takes no list
     /// of zero points, so it could not otherwise run a QLinearConv that has been saved as one.
     #[cfg(feature = "onnx")]

@@ -133,7 +133,7 @@ def qlinear() -> Iterator[Variant]:
     yield microsoft("QLinearAdd", *x, *y, *result)
     yield microsoft("QLinearMul", *signed, *signed, np.array(0.0971, np.float32))
     yield microsoft("QLinearWhere", noise(3) > 0, *x, *y, *result)
-    yield microsoft("QLinearConcat", *result, *x, x[0][:, :2].copy(), *y[1:], axis=-3)
+    yield microsoft("QLinearConcat", *result, *x, elements(np.uint8, 2, 2, 4, 3), *y[1:], axis=-3)
     yield microsoft("QLinearSigmoid", *x, *fine)
     yield microsoft("QLinearLeakyRelu", *x, *result, alpha=0.2)
     for opset in [12, 13]:
@@ -143,10 +143,10 @@ def qlinear() -> Iterator[Variant]:
         yield model, feed
     for last in [0, 1]:
         yield microsoft("QLinearGlobalAveragePool", *x, *result, channels_last=last)
-        window = {"kernel_shape": [3, 2], "pads": [1, 0, 1, 1], "strides": [2, 1]}
+        window = {"kernel_shape": [3, 2], "pads": [1, 0, 1, 0], "strides": [2, 2], "ceil_mode": 1}
         pool = {"channels_last": last, "count_include_pad": last, **window}
         yield microsoft("QLinearAveragePool", *x, *result, **pool)
-    yield microsoft("QuantizeLinear", noise(2, 3), scales(2), np.int8([3, -4]), axis=0)
+    yield microsoft("QuantizeLinear", noise(2, 3), scales(2), np.array([3, -4], np.int8), axis=0)
     yield microsoft("DequantizeLinear", x[0], floats(0.5))
 
 

@@ -2,12 +2,13 @@
 //!
 //! Both work along the middle axis of `[outer, len, inner]`, and go by way of single bits.
 
+use super::movement::reshaped;
 use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure, invalid};
 use crate::graph::Var;
 use crate::onnx::node::Node;
 use crate::onnx::tensor;
-use crate::ops::{PadMode, Shape};
+use crate::ops::PadMode;
 
 /// A number as so many digits in some base, the least significant first.
 #[derive(Clone, Copy)]
@@ -58,34 +59,30 @@ fn bits_of(word: DType) -> Result<Digits> {
 fn along_axis(n: &mut Node<'_>, x: &Var, convert: &dyn Fn(&Var) -> Result<Var>) -> Result<Var> {
     let axis = n.int("axis")?.unwrap_or(-1);
     let next = if axis == -1 { i64::MAX } else { axis.saturating_add(1) };
-    let (outer, inner) = (sizes(x, 0, axis)?, sizes(x, next, i64::MAX)?);
+    let (outer, inner) = (x.sizes(0, axis)?, x.sizes(next, i64::MAX)?);
     let len = x.shape()?.gather(&x.integers(vec![axis])?, 0)?;
-    let lines = x.reshape_as([&outer.product([0], true)?, &len, &inner.product([0], true)?])?;
+    let lines = reshaped(x, &[&outer.product([0], true)?, &len, &inner.product([0], true)?])?;
     let converted = convert(&lines.cast(DType::I64)?)?;
-    converted.reshape_as([&outer, &sizes(&converted, 1, 2)?, &inner])
-}
-
-fn sizes(x: &Var, start: i64, end: i64) -> Result<Var> {
-    x.unary(Shape { start, end })
+    reshaped(&converted, &[&outer, &converted.sizes(1, 2)?, &inner])
 }
 
 impl Digits {
     /// Puts each number's digits in its place.
     fn split(self, numbers: &Var) -> Result<Var> {
         let digits = numbers.unsqueeze([2])?.div(&self.powers(numbers)?)?.rem(self.base)?;
-        let len = sizes(numbers, 1, 2)?.mul(self.count)?;
-        digits.reshape_as([&sizes(numbers, 0, 1)?, &len, &sizes(numbers, 2, 3)?])
+        let len = numbers.sizes(1, 2)?.mul(self.count)?;
+        reshaped(&digits, &[&numbers.sizes(0, 1)?, &len, &numbers.sizes(2, 3)?])
     }
 
     /// The reverse. The last number may lack its highest digits.
     fn join(self, digits: &Var) -> Result<Var> {
-        let (given, count) = (sizes(digits, 1, 2)?, digits.integers(vec![self.count.into()])?);
+        let (given, count) = (digits.sizes(1, 2)?, digits.integers(vec![self.count.into()])?);
         let len = given.add(self.count - 1)?.div(&count)?;
         let amounts = Var::concat([&digits.integers(vec![0])?, &len.mul(&count)?.sub(&given)?], 0)?;
         let whole =
             digits.pad_by(&amounts, PadMode::Constant, None, Some(&digits.integers(vec![1])?))?;
         let grouped =
-            whole.reshape_as([&sizes(digits, 0, 1)?, &len, &count, &sizes(digits, 2, 3)?])?;
+            reshaped(&whole, &[&digits.sizes(0, 1)?, &len, &count, &digits.sizes(2, 3)?])?;
         grouped.mul(&self.powers(digits)?)?.sum([2], false)
     }
 

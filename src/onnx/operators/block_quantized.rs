@@ -8,7 +8,7 @@ use crate::base::error::{Result, ensure, unsupported};
 use crate::base::tensor::{Tensor, TensorType};
 use crate::graph::Var;
 use crate::onnx::node::{Node, required};
-use crate::ops::{self, Granularity, PadMode, Reshape, Unpack};
+use crate::ops::{self, Granularity, PadMode, Unpack};
 
 /// How a weight is cut into blocks, and how wide the elements are that its bytes hold.
 struct Blocks {
@@ -157,9 +157,7 @@ fn block_size(size: usize) -> Result<usize> {
 fn shaped(var: &Var, shape: &[usize]) -> Result<Var> {
     match var.static_shape() {
         Some(own) if own == shape => Ok(var.clone()),
-        _ => {
-            var.graph().apply(Reshape { zero_copies: false }, &[var, &var.integers(signed(shape))?])
-        }
+        _ => var.resized(&var.integers(signed(shape))?),
     }
 }
 

@@ -1,12 +1,13 @@
 //! Importers of the quantized matmuls and convolutions: exact sums in `i32`, which are then scaled.
 
 use super::elementwise::scalar;
+use super::movement::reshaped;
 use super::spatial;
 use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure};
 use crate::graph::Var;
 use crate::onnx::node::{Node, required};
-use crate::ops::{self, Granularity, Shape};
+use crate::ops::{self, Granularity};
 
 pub(super) fn conv_integer(n: &mut Node<'_>) -> Result<Var> {
     let (x, zeros) = (n.input(0)?, [2, 3].map(|it| n.optional_input(it)));
@@ -18,8 +19,8 @@ pub(super) fn qlinear_conv(n: &mut Node<'_>) -> Result<Var> {
     // Conv has its filters there.
     n.inputs.swap(1, 3);
     let (mut sums, filters) = convolved(n, &x, zeros)?;
-    let ones = filters.unary(Shape { start: 2, end: i64::MAX })?.minimum(1)?;
-    let per_filter = |list: Var| list.reshape_as([&x.integers(vec![-1])?, &ones]);
+    let ones = filters.ones_from(2)?;
+    let per_filter = |list: Var| reshaped(&list, &[&x.integers(vec![-1])?, &ones]);
     if let Some(bias) = n.optional_input(8) {
         sums = sums.add(&per_filter(bias)?)?;
     }
@@ -40,10 +41,10 @@ pub(super) fn qlinear_matmul(n: &mut Node<'_>) -> Result<Var> {
         return requantized(n, &sums, &left.mul(&right)?.reshape([])?, 6);
     }
     // A vector on the left has a scale for each row. That adds axes which a vector's product lacks.
-    let batch = left.unary(Shape { start: 0, end: -2 })?;
-    let left = left.reshape_as([&batch, &left.integers(vec![-1, 1])?])?;
+    let batch = left.sizes(0, -2)?;
+    let left = reshaped(&left, &[&batch, &left.integers(vec![-1, 1])?])?;
     let product = requantized(n, &sums, &left.mul(&right)?, 6)?;
-    product.reshape_as([&sums.shape()?])
+    product.resized(&sums.shape()?)
 }
 
 pub(super) fn qgemm(n: &mut Node<'_>) -> Result<Var> {

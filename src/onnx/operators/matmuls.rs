@@ -1,10 +1,11 @@
 //! Importers of the operators that are a MatMul of rearranged operands.
 
+use super::movement::reshaped;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::graph::Var;
 use crate::onnx::node::Node;
-use crate::ops::{self, Shape};
+use crate::ops;
 
 pub(super) fn fused_matmul(n: &mut Node<'_>) -> Result<Var> {
     let (a, b) = (n.input(0)?, n.input(1)?);
@@ -25,11 +26,10 @@ pub(super) fn fused_matmul(n: &mut Node<'_>) -> Result<Var> {
 /// Puts three groups of axes in another order, at any rank: those before `cut`, those from there
 /// up to the last, and the last.
 fn regrouped(x: &Var, cut: i64, order: [usize; 3]) -> Result<Var> {
-    let sizes = |start, end| x.unary(Shape { start, end });
-    let groups = [sizes(0, cut)?, sizes(cut, -1)?, sizes(-1, i64::MAX)?];
+    let groups = [x.sizes(0, cut)?, x.sizes(cut, -1)?, x.sizes(-1, i64::MAX)?];
     let lens: Vec<_> = groups.iter().map(|it| it.product([0], true)).collect::<Result<_>>()?;
-    let moved = x.reshape_as(&lens)?.transpose(order.map(|group| group as i64))?;
-    moved.reshape_as(order.map(|group| &groups[group]))
+    let moved = x.resized(&Var::concat(&lens, 0)?)?.transpose(order.map(|group| group as i64))?;
+    reshaped(&moved, &order.map(|group| &groups[group]))
 }
 
 /// Each row is multiplied by a copy of each matrix that it selects.

@@ -2,7 +2,7 @@
 //! applies the float operator and quantizes the result.
 
 use super::elementwise::scalar;
-use super::pooling;
+use super::spatial;
 use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure};
 use crate::graph::Var;
@@ -47,14 +47,19 @@ pub(super) fn softmax(n: &mut Node<'_>, x: Var) -> Result<Var> {
 }
 
 pub(super) fn average_pool(n: &mut Node<'_>, x: Var) -> Result<Var> {
-    let window = n.attributes.iter().find(|it| it.name == "kernel_shape");
-    let last = required(window, "kernel_shape")?.ints.len() as i64 + 1;
+    let size = required(n.sizes("kernel_shape")?, "kernel_shape")?;
+    let (ceil_mode, counts_padding) =
+        (n.flag("ceil_mode", false)?, n.flag("count_include_pad", false)?);
+    // Unlike in AveragePool, what overhangs the padding counts if the padding does.
+    let window = spatial::window(n, ceil_mode)?;
+    let window = if counts_padding { window.without_overhang(&size) } else { window };
+    let pooled = |x: &Var| x.average_pool(&size[..], &window, counts_padding);
     if !n.flag("channels_last", false)? {
-        n.inputs[0] = Some(x);
-        return pooling::average_pool(n);
+        return pooled(&x);
     }
-    n.inputs[0] = Some(x.transpose(Vec::from_iter([0, last].into_iter().chain(1..last)))?);
-    pooling::average_pool(n)?.transpose(Vec::from_iter([0].into_iter().chain(2..=last).chain([1])))
+    let last = size.len() as i64 + 1;
+    let planes = x.transpose(Vec::from_iter([0, last].into_iter().chain(1..last)))?;
+    pooled(&planes)?.transpose(Vec::from_iter([0].into_iter().chain(2..=last).chain([1])))
 }
 
 pub(super) fn global_average_pool(n: &mut Node<'_>, x: Var) -> Result<Var> {
