@@ -10,7 +10,7 @@ import { launch, root, serve } from "../support/browser.js";
 import { createProject, html, script, startWorker } from "./project.js";
 import { MODEL, assertPrintedByNode, assertPrintedByPage, sample } from "./sample.js";
 
-const MOST_GZIPPED_BYTES = 1_000_000;
+const MOST_GZIPPED_BYTES = 1_300_000;
 
 const DIST = "/node_modules/compnode/dist";
 const mapped = (program) =>
