@@ -318,6 +318,15 @@ impl Var {
         self.id
     }
 
+    /// What it is computed from, if that is by `operator`.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn operands_of<const N: usize>(&self, operator: &dyn Operator) -> Option<[Var; N]> {
+        let program = self.graph.0.program.lock();
+        let node = &program.nodes[program.index_of_producer(self.id)?];
+        let inputs: [ValueId; N] = node.inputs[..].try_into().ok()?;
+        (*node.operator == *operator).then(|| inputs.map(|id| self.graph.var(id)))
+    }
+
     fn with_value<T>(&self, read: impl FnOnce(&Value) -> T) -> T {
         read(&self.graph.0.program.lock().values[self.id])
     }

@@ -1,6 +1,7 @@
 //! The tables of ONNX operators, with each opset's meaning.
 
 mod activations;
+mod angle;
 mod bit_packing;
 mod block_quantized;
 mod elementwise;
@@ -223,7 +224,7 @@ pub(super) const OPERATORS: &[(&str, Importer)] = &[
     ("Unpack", bit_packing::unpack),
     ("Unsqueeze", unsqueeze),
     ("Upsample", spatial::upsample),
-    ("Where", |n| n.input(0)?.select(&n.input(1)?, &n.input(2)?)),
+    ("Where", angle::select),
     ("Xor", |n| n.input(0)?.xor(&n.input(1)?)),
 ];
 

@@ -1,5 +1,7 @@
 //! Files that bend ONNX's rules or use its corners, and that ONNX Runtime runs.
 
+use std::f32::consts::PI;
+
 use super::*;
 
 conformance!(concat_passes_over_empty_inputs);
@@ -11,6 +13,7 @@ tests!(
     outputs_and_initializers_may_be_listed_twice,
     what_no_output_needs_may_be_unsupported,
     nearest_resize_settles_every_tie_alike,
+    an_exported_angle_is_zero_at_the_origin,
 );
 
 async fn nodes_may_be_in_any_order() -> Result<()> {
@@ -159,5 +162,27 @@ async fn nearest_resize_settles_every_tie_alike() -> Result<()> {
             }
         }
     }
+    Ok(())
+}
+
+async fn an_exported_angle_is_zero_at_the_origin() -> Result<()> {
+    let nodes = [
+        node("Div", &["imaginary", "x"], "ratio"),
+        node("Atan", &["ratio"], "principal"),
+        node("Add", &["principal", "pi"], "moved"),
+        node("Less", &["x", "zero"], "is_left"),
+        node("Where", &["is_left", "moved", "principal"], "y"),
+    ];
+    let constants = [
+        ("imaginary", vector(&[0f32, 1.0, 1.0])),
+        ("pi", vector(&[PI])),
+        ("zero", vector(&[0f32])),
+    ];
+    let graph = graph(&nodes, &["y", "principal"]);
+    let mut sequence =
+        load(17, graph.each(5, &constants.map(|(name, it)| initializer(name, &it)))).await?;
+    let outputs = sequence.run([("x", vector(&[0f32, 0.0, -1.0]))]).await?;
+    assert_close(&outputs["y"], &[0.0, 0.5, 0.75].map(|it| it * f64::from(PI)), 1e-6, "angles");
+    assert!(floats(&outputs["principal"])[0].is_nan());
     Ok(())
 }
