@@ -3,6 +3,7 @@
 use rten_simd::ops::{BitOps, FloatOps, NumOps};
 use rten_simd::{Isa, SimdUnaryOp};
 
+use super::arctangent::{arccosine, arcsine, arctangent};
 use super::loops::{CpuArithmetic, Loop};
 use crate::ir::Operand;
 use crate::ops::Unary;
@@ -20,12 +21,12 @@ impl CpuArithmetic for Unary {
             (Self::Neg, _) => Loop::unary(|x: f32| -x),
             (Self::Relu, _) => Loop::unary(|x: f32| if x < 0.0 { 0.0 } else { x }),
             (Self::Sign, _) => Loop::unary(|x: f32| if x == 0.0 { 0.0 } else { x.signum() }),
-            (Self::Acos, _) => Loop::of_function(f32::acos),
+            (Self::Acos, _) => Loop::unary(arccosine).weighing(8),
             // The standard library's inverse hyperbolic functions lose range and digits in `f32`.
             (Self::Acosh, _) => Loop::of_function(|x| f64::from(x).acosh() as f32),
-            (Self::Asin, _) => Loop::of_function(f32::asin),
+            (Self::Asin, _) => Loop::unary(arcsine).weighing(8),
             (Self::Asinh, _) => Loop::of_function(|x| f64::from(x).asinh() as f32),
-            (Self::Atan, _) => Loop::of_function(f32::atan),
+            (Self::Atan, _) => Loop::unary(arctangent).weighing(8),
             (Self::Atanh, _) => Loop::of_function(|x| f64::from(x).atanh() as f32),
             (Self::Ceil, _) => Loop::unary(f32::ceil),
             (Self::Cos, _) => Loop::of_vectors(rten_vecmath::Cos::new()),
@@ -41,7 +42,7 @@ impl CpuArithmetic for Unary {
                 Loop::unary(|x: f32| x * (x * (1.0 / 6.0) + 0.5).clamp(0.0, 1.0))
             }
             (Self::Log, _) => Loop::of_vectors(rten_vecmath::Ln {}),
-            (Self::Log1p, _) => Loop::of_function(f32::ln_1p),
+            (Self::Log1p, _) => Loop::of_vectors(rten_vecmath::Ln1p {}),
             (Self::Reciprocal, _) => Loop::unary(f32::recip),
             (Self::Round, _) => Loop::unary(f32::round_ties_even),
             (Self::Sigmoid, _) => Loop::of_vectors(rten_vecmath::Sigmoid {}),
