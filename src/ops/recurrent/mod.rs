@@ -4,4 +4,6 @@ mod activation;
 mod layer;
 
 pub(crate) use activation::{GateActivation, GateFunction};
-pub(crate) use layer::{Direction, Recurrent, RecurrentCell, RecurrentInput};
+#[cfg(feature = "onnx")]
+pub(crate) use layer::Direction;
+pub(crate) use layer::{Recurrent, RecurrentCell, RecurrentInput};

@@ -48,10 +48,10 @@ fn pool_bin(
     takes_max: bool,
 ) {
     let (width, count) = (across.side, down.count * across.count);
-    let is_inside =
-        count > 0.0 && [down, across].iter().all(|it| it.inside().count() == it.count as usize);
+    let is_whole = |it: &Samples| it.count > 0.0 && it.inside().count() == it.count as usize;
     // A sample outside the image is zero.
-    let start = if takes_max && is_inside { f32::NEG_INFINITY } else { 0.0 };
+    let start =
+        if takes_max && is_whole(down) && is_whole(across) { f32::NEG_INFINITY } else { 0.0 };
     out.iter_mut().step_by(stride).for_each(|it| *it = start);
     for ([top, bottom], y) in down.inside() {
         for ([left, right], x) in across.inside() {
