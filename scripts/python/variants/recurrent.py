@@ -33,6 +33,7 @@ def layers() -> Iterator[Variant]:
         yield layer(operator, 19, [5, 0, 2], direction="bidirectional")
         yield layer(operator, 3, [1, 4], direction="reverse", clip=0.6)
     yield layer("GRU", 19, [3, 5], direction="bidirectional", linear_before_reset=1, clip=0.9)
+    yield layer("GRU", 16, [3, 5, 0, 4], direction="reverse", linear_before_reset=1)
     yield layer("LSTM", 4, [5], input_forget=1)
     functions = ["HardSigmoid", "Elu", "Softsign", "Softplus", "Relu", "LeakyRelu"]
     yield layer("LSTM", 4, None, direction="bidirectional", activations=functions)

@@ -16,6 +16,7 @@ def grids() -> Iterator[Variant]:
             grid = noise(2, 3, 5, 2) * floats(1.3, 4)
             yield node("GridSample", 16, noise(2, 3, 4, 5), grid, mode=mode, **settings)
         yield node("GridSample", 20, noise(2, 2, 3, 2, 4), noise(2, 2, 3, 2, 3) * 2, **settings)
+    yield node("GridSample", 16, noise(1, 2, 4, 5), noise(1, 20, 15, 2))
 
 
 def regions() -> Iterator[Variant]:
@@ -25,6 +26,7 @@ def regions() -> Iterator[Variant]:
     bins: dict[str, Any] = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
     for opset, mode, ratio in [(10, "avg", 0), (16, "avg", 0), (16, "avg", 2), (10, "max", 0)]:
         yield node("RoiAlign", opset, *inputs, mode=mode, sampling_ratio=ratio, **bins)
+    yield node("RoiAlign", 16, *inputs, sampling_ratio=9, **bins)
 
 
 def pools() -> Iterator[Variant]:

@@ -69,7 +69,9 @@ async fn check_lstm(
 }
 
 async fn an_lstm_takes_any_length_and_batch(node: CompNode) -> Result<()> {
-    check_lstm(&node, 2, 21, &[[3, 1], [5, 1], [7, 1], [6, 3], [0, 2], [4, 0], [1, 1]]).await
+    check_lstm(&node, 2, 21, &[[3, 1], [5, 1], [7, 1], [6, 3], [0, 2], [4, 0], [1, 1]]).await?;
+    // The CPU takes a batch as a matrix product if the gates are whole vectors.
+    check_lstm(&node, 2, 20, &[[9, 1], [5, 7], [3, 50]]).await
 }
 
 /// More steps than a software adapter lets one dispatch make.

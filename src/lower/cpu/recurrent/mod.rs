@@ -1,29 +1,37 @@
 //! Recurrent layers. The threads share the passes out, or the gates' products if there is one pass.
 
+mod batch;
 mod cells;
 mod product;
 
 use std::ops::Range;
 
+use batch::{Batch, Panels};
 use cells::{Cell, Record, update};
-use product::add_product;
+use product::Product;
 
 use crate::backend::cpu::{Args, Threads};
 use crate::base::error::Result;
 use crate::lower::common::recurrent::Recurrence;
 use crate::lower::context::{Lowering, Slot};
 use crate::ops::{Recurrent, RecurrentCell, RecurrentInput};
-use crate::platform::simd::LINE;
+use crate::platform::simd::{self, LINE};
 
 pub(crate) fn recurrent(operator: &Recurrent, cx: &mut Lowering<'_>) -> Result<()> {
     Recurrence::lower(cx, &|sizes, cx| {
         let inputs = [sizes.projected].into_iter().chain((1..cx.inputs.len()).map(Slot::Input));
-        let operator = operator.clone();
-        cx.host_on(inputs.collect(), sizes.records, move |args| run(args, &operator, &sizes));
+        let (mut inputs, operator) = (Vec::from_iter(inputs), operator.clone());
+        let batch = Batch::new(&operator, &sizes).inspect(|it| inputs[2] = it.pack(cx));
+        cx.host_on(inputs, sizes.records, move |args| run(args, &operator, &sizes, batch.as_ref()));
     })
 }
 
-fn run(args: &mut Args<'_>, operator: &Recurrent, sizes: &Recurrence) -> Result<()> {
+fn run(
+    args: &mut Args<'_>,
+    operator: &Recurrent,
+    sizes: &Recurrence,
+    batched: Option<&Batch>,
+) -> Result<()> {
     use RecurrentInput::{Biases, InitialCell, InitialHidden, Lengths, Peepholes};
     let &Recurrence { steps, batch, hidden, gates, .. } = sizes;
     let lengths = operator.input(Lengths).map(|it| args.input::<i32>(it));
@@ -35,9 +43,11 @@ fn run(args: &mut Args<'_>, operator: &Recurrent, sizes: &Recurrence) -> Result<
         [Biases, Peepholes, InitialHidden, InitialCell]
             .map(|which| operator.input(which).map(|it| args.input::<f32>(it)));
     let (projected, weights, threads) = (args.input(0), args.input::<f32>(2), args.threads);
+    let panels = batched.map(|it| it.panels(weights)).transpose()?;
 
     let len = sizes.record_len();
-    threads.split_weighted(args.output::<f32>(0), len, gates, |start, mut records| {
+    let share = len * sizes.passes().div_ceil(threads.count());
+    threads.split_weighted(args.output::<f32>(0), share, gates, |start, mut records| {
         let mut pass = start / len;
         while !records.is_empty() {
             let (direction, first_row) = (pass / batch, pass % batch);
@@ -53,6 +63,7 @@ fn run(args: &mut Args<'_>, operator: &Recurrent, sizes: &Recurrence) -> Result<
                 first_row,
                 projected,
                 weights: own(weights, hidden * gates),
+                panels,
                 biases: biases.map(|it| own(it, 2 * gates)),
                 lengths,
                 initial: [initial_hidden, initial_cell].map(|it| Some(own(it?, batch * hidden))),
@@ -77,6 +88,8 @@ struct Passes<'a> {
     first_row: usize,
     projected: &'a [f32],
     weights: &'a [f32],
+    /// If there are any, the weights are these.
+    panels: Option<Panels<'a>>,
     biases: Option<&'a [f32]>,
     lengths: Option<&'a [i32]>,
     initial: [Option<&'a [f32]>; 2],
@@ -126,7 +139,12 @@ impl Passes<'_> {
             }
             add_input(&mut record.gates[..early], row, time, 0..early);
         });
-        self.multiply(records, step, false, 0..if resets_first { early } else { gates });
+        match self.panels {
+            Some(panels) => panels.add_products(records, self.sizes, self.cell.direction),
+            None => {
+                self.multiply(records, step, false, 0..if resets_first { early } else { gates })
+            }
+        }
         if early < gates {
             self.each(records, step, &|record, _, _| self.cell.reset(record, resets_first));
         }
@@ -144,27 +162,22 @@ impl Passes<'_> {
     fn multiply(&self, records: &mut [f32], step: usize, takes_cell: bool, columns: Range<usize>) {
         /// The products in a step that pay for waking other threads.
         const WORTH_SHARING: usize = 1 << 17;
-        /// The rows of the weights that stay in the cache while each pass uses them.
-        const BLOCK: usize = 8;
-        let &Recurrence { hidden, gates, .. } = self.sizes;
+        let &Recurrence { hidden, gates: stride, .. } = self.sizes;
         let is_shared = self.sizes.passes() == 1 && hidden * columns.len() >= WORTH_SHARING;
-        let block = if records.len() == self.sizes.record_len() { hidden } else { BLOCK };
-        for first in (0..hidden).step_by(block) {
-            let weights = &self.weights[first * gates + columns.start..];
-            self.each(records, step, &|record, _, _| {
-                let state = if takes_cell { &*record.cell } else { &*record.hidden };
-                let (state, sums) =
-                    (&state[first..hidden.min(first + block)], &mut record.gates[columns.clone()]);
-                let add =
-                    |start, sums: &mut [f32]| add_product(sums, state, &weights[start..], gates);
-                if is_shared {
-                    let share = sums.len().div_ceil(self.threads.count()).next_multiple_of(LINE);
-                    self.threads.split_weighted(sums, share, hidden, add);
-                } else {
-                    add(0, sums);
-                }
-            });
-        }
+        self.each(records, step, &|record, _, _| {
+            let state = if takes_cell { &*record.cell } else { &*record.hidden };
+            let add = |start: usize, sums: &mut [f32]| {
+                let weights = &self.weights[columns.start + start..];
+                simd::run(Product { sums, state, weights, stride, is_upward: step % 2 == 1 });
+            };
+            let sums = &mut record.gates[columns.clone()];
+            if is_shared {
+                let share = sums.len().div_ceil(self.threads.count()).next_multiple_of(LINE);
+                self.threads.split_weighted(sums, share, hidden, add);
+            } else {
+                add(0, sums);
+            }
+        });
     }
 
     /// Calls `visit(record, row, time)` for each pass that has not ended before `step`.

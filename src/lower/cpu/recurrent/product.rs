@@ -1,23 +1,20 @@
-//! A state times the recurrent weights, which are read once and in order.
+//! A state times the recurrent weights, which are read once, row by row.
 
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
-
-use crate::platform::simd;
 
 /// The rows that are added for each load and store of the sums.
 const ROWS: usize = 8;
 
 /// Adds `Σ state[k] × weights[k × stride + j]` to each `sums[j]`.
-pub(super) fn add_product(sums: &mut [f32], state: &[f32], weights: &[f32], stride: usize) {
-    simd::run(Product { sums, state, weights, stride });
-}
-
-struct Product<'a> {
-    sums: &'a mut [f32],
-    state: &'a [f32],
-    weights: &'a [f32],
-    stride: usize,
+pub(super) struct Product<'a> {
+    pub sums: &'a mut [f32],
+    pub state: &'a [f32],
+    pub weights: &'a [f32],
+    pub stride: usize,
+    /// Whether the last rows are taken first. A step that starts where the one before ended finds
+    /// those rows in the cache, even if all of them do not fit.
+    pub is_upward: bool,
 }
 
 impl SimdOp for Product<'_> {
@@ -27,7 +24,10 @@ impl SimdOp for Product<'_> {
     fn eval<I: Isa>(mut self, isa: I) {
         let whole = self.state.len() / ROWS * ROWS;
         for first in (0..whole).step_by(ROWS) {
-            self.add_rows::<I, ROWS>(isa, first);
+            self.add_rows::<I, ROWS>(
+                isa,
+                if self.is_upward { whole - ROWS - first } else { first },
+            );
         }
         for first in whole..self.state.len() {
             self.add_rows::<I, 1>(isa, first);

@@ -8,8 +8,11 @@ use crate::ops::{GridSample, Interpolation, Outside};
 /// An offset in a plane, and its weight.
 type Tap = (usize, f32);
 
-/// Four along each of three axes.
-const MOST_TAPS: usize = 64;
+/// One that falls on a zero. It is beyond any plane.
+const NOWHERE: Tap = (usize::MAX, 0.0);
+
+/// The taps that are taken from one plane before going on to the next.
+const BLOCK: usize = 1024;
 
 pub(crate) fn grid_sample(&operator: &GridSample, cx: &mut Lowering<'_>) -> Result<()> {
     let (shape, points) =
@@ -27,18 +30,22 @@ fn sample(
     let (data, grid) = (args.input::<f32>(0), args.input::<f32>(1));
     let (channels, sides) = (shape[1], &shape[2..]);
     let plane_len = sides.iter().product::<usize>();
+    let taps = operator.taps().pow(sides.len() as u32);
     args.threads.split_weighted(args.output::<f32>(0), points, 16, |start, mut rest| {
-        let (mut plane, mut room) = (start / points, [(0, 0.0); MOST_TAPS]);
+        let (mut plane, mut room) = (start / points, [NOWHERE; BLOCK]);
         while !rest.is_empty() {
             let count = (channels - plane % channels).min(rest.len() / points);
             let out = rest.split_off_mut(..count * points).expect("there are so many");
-            let grid = grid[plane / channels * points * sides.len()..].chunks(sides.len());
-            for (index, point) in grid.take(points).enumerate() {
-                let taps = taps_at(operator, point, sides, &mut room);
-                for channel in 0..count {
-                    let from = &data[(plane + channel) * plane_len..];
-                    let add = |sum, &(offset, weight): &Tap| sum + from[offset] * weight;
-                    out[channel * points + index] = taps.iter().fold(0.0, add);
+            let grid = &grid[plane / channels * points * sides.len()..][..points * sides.len()];
+            for first in (0..points).step_by(BLOCK / taps) {
+                let block = grid[first * sides.len()..].chunks(sides.len());
+                for (taps, point) in room.chunks_mut(taps).zip(block) {
+                    list_taps(operator, point, sides, taps);
+                }
+                for (out, from) in
+                    out.chunks_mut(points).zip(data[plane * plane_len..].chunks(plane_len))
+                {
+                    add_taps(&mut out[first..], from, &room, taps);
                 }
             }
             plane += count;
@@ -47,33 +54,39 @@ fn sample(
     Ok(())
 }
 
-/// Leaves out those that fall on zeros.
-fn taps_at<'a>(
-    operator: &GridSample,
-    point: &[f32],
-    sides: &[usize],
-    room: &'a mut [Tap; MOST_TAPS],
-) -> &'a [Tap] {
-    room[0] = (0, 1.0);
-    let mut count = 1;
-    for (&coordinate, &side) in point.iter().rev().zip(sides) {
-        let (first, weights) = neighbours(operator, coordinate, side as f32);
-        let (mut along, mut len) = ([(0, 0.0); 4], 0);
-        for (position, &weight) in (first..).zip(&weights[..operator.taps()]) {
-            if let Some(index) = within(operator, position, side as i32) {
-                (along[len], len) = ((index as usize, weight), len + 1);
-            }
+#[cfg_attr(for_size, optimize(speed), inline(never))]
+fn add_taps(out: &mut [f32], plane: &[f32], taps: &[Tap], per_point: usize) {
+    let term = |&(offset, weight): &Tap| plane.get(offset).map_or(0.0, |x| x * weight);
+    // Linear interpolation in two axes is by far the most common, and gains from being unrolled.
+    if per_point == 4 {
+        for (sum, [a, b, c, d]) in out.iter_mut().zip(taps.as_chunks().0) {
+            *sum = term(a) + term(b) + term(c) + term(d);
         }
+        return;
+    }
+    for (sum, taps) in out.iter_mut().zip(taps.chunks(per_point)) {
+        *sum = taps.iter().map(term).sum();
+    }
+}
+
+fn list_taps(operator: &GridSample, point: &[f32], sides: &[usize], taps: &mut [Tap]) {
+    taps[0] = (0, 1.0);
+    let (mut count, len) = (1, operator.taps());
+    for (&coordinate, &side) in point.iter().rev().zip(sides) {
+        let (first, factors) = neighbours(operator, coordinate, side as f32);
         // Each tap so far becomes several. From the end, none is overwritten before it is read.
         for earlier in (0..count).rev() {
-            let (offset, weight) = room[earlier];
-            for (tap, &(index, factor)) in room[earlier * len..].iter_mut().zip(&along[..len]) {
-                *tap = (offset * side + index, weight * factor);
+            let (offset, weight) = taps[earlier];
+            for ((tap, position), factor) in
+                taps[earlier * len..][..len].iter_mut().zip(first..).zip(factors)
+            {
+                let index = within(operator, position, side as i32).filter(|_| offset != NOWHERE.0);
+                *tap = index
+                    .map_or(NOWHERE, |index| (offset * side + index as usize, weight * factor));
             }
         }
         count *= len;
     }
-    &room[..count]
 }
 
 /// The first position that a coordinate draws on, and the weights from there on.

@@ -8,6 +8,9 @@ use crate::lower::common::index::Tuples;
 use crate::lower::context::Lowering;
 use crate::ops::RoiAlign;
 
+/// The samples that are taken from one plane before going on to the next.
+const BLOCK: usize = 256;
+
 pub(crate) fn roi_align(&operator: &RoiAlign, cx: &mut Lowering<'_>) -> Result<()> {
     let shape: [usize; 4] = cx.inputs[0].shape().try_into().expect("it is checked");
     let images = Tuples::of_input(cx, 2, &shape[..1])?;
@@ -26,54 +29,67 @@ fn pool_regions(
     let (images, [rows, columns]) = (images.checked(args.input(2))?, operator.bins);
     let (bins, plane) = (rows * columns, height * width);
     args.threads.split_weighted(args.output::<f32>(0), channels * bins, 16, |start, out| {
+        let mut room = [Sample::default(); BLOCK];
         for (index, out) in (start / (channels * bins)..).zip(out.chunks_mut(channels * bins)) {
             let [left, top, right, bottom] = regions[index];
             let image = &data[images.locate(index) * channels * plane..];
+            let add = |out: &mut [f32], samples: &[Sample]| {
+                for (bins, plane) in out.chunks_mut(bins).zip(image.chunks(plane)) {
+                    add_samples(bins, plane, samples, operator.takes_max);
+                }
+            };
+            let mut listed = 0;
             for bin in 0..bins {
                 let down = Samples::new(operator, [top, bottom], bin / columns, rows, height);
                 let across = Samples::new(operator, [left, right], bin % columns, columns, width);
-                pool_bin(&mut out[bin..], bins, image, [&down, &across], operator.takes_max);
+                // A sample outside the image is zero.
+                let is_open =
+                    operator.takes_max && down.are_all_inside() && across.are_all_inside();
+                let initial = if is_open { f32::NEG_INFINITY } else { 0.0 };
+                out[bin..].iter_mut().step_by(bins).for_each(|it| *it = initial);
+                let share =
+                    if operator.takes_max { 1.0 } else { (down.count * across.count).recip() };
+                for ([top, bottom], y) in down.inside() {
+                    for ([left, right], x) in across.inside() {
+                        let (top, bottom) = (top * width, bottom * width);
+                        let (upper, lower) = ((1.0 - y) * share, y * share);
+                        room[listed] = Sample {
+                            bin,
+                            offsets: [top + left, top + right, bottom + left, bottom + right],
+                            weights: [upper * (1.0 - x), upper * x, lower * (1.0 - x), lower * x],
+                        };
+                        listed = (listed + 1) % BLOCK;
+                        if listed == 0 {
+                            add(out, &room);
+                        }
+                    }
+                }
             }
+            add(out, &room[..listed]);
         }
     });
     Ok(())
 }
 
-/// Writes one bin of each channel, a `stride` apart.
-fn pool_bin(
-    out: &mut [f32],
-    stride: usize,
-    image: &[f32],
-    [down, across]: [&Samples; 2],
-    takes_max: bool,
-) {
-    let (width, count) = (across.side, down.count * across.count);
-    let is_whole = |it: &Samples| it.count > 0.0 && it.inside().count() == it.count as usize;
-    // A sample outside the image is zero.
-    let start =
-        if takes_max && is_whole(down) && is_whole(across) { f32::NEG_INFINITY } else { 0.0 };
-    out.iter_mut().step_by(stride).for_each(|it| *it = start);
-    for ([top, bottom], y) in down.inside() {
-        for ([left, right], x) in across.inside() {
-            let [top, bottom] = [top * width, bottom * width];
-            let weights = [(1.0 - y) * (1.0 - x), (1.0 - y) * x, y * (1.0 - x), y * x];
-            for (pooled, plane) in
-                out.iter_mut().step_by(stride).zip(image.chunks(down.side * width))
-            {
-                let (a, b) = (plane[top + left] * weights[0], plane[top + right] * weights[1]);
-                let (c, d) =
-                    (plane[bottom + left] * weights[2], plane[bottom + right] * weights[3]);
-                *pooled = if takes_max {
-                    pooled.max(a.max(b).max(c).max(d))
-                } else {
-                    *pooled + (a + b + c + d)
-                };
-            }
-        }
+#[cfg_attr(for_size, optimize(speed), inline(never))]
+fn add_samples(bins: &mut [f32], plane: &[f32], samples: &[Sample], takes_max: bool) {
+    for Sample { bin, offsets, weights } in samples {
+        let term = |tap: usize| plane[offsets[tap]] * weights[tap];
+        let (pooled, [a, b, c, d]) = (&mut bins[*bin], [term(0), term(1), term(2), term(3)]);
+        *pooled = if takes_max {
+            pooled.max(a.max(b).max(c).max(d))
+        } else {
+            *pooled + ((a + b) + (c + d))
+        };
     }
-    if !takes_max {
-        out.iter_mut().step_by(stride).for_each(|it| *it /= count.max(1.0));
-    }
+}
+
+/// The four pixels around a position in a plane.
+#[derive(Clone, Copy, Default)]
+struct Sample {
+    bin: usize,
+    offsets: [usize; 4],
+    weights: [f32; 4],
 }
 
 /// Those of one bin, along one axis.
@@ -109,6 +125,10 @@ impl Samples {
             candidates: number(-1.0, -2.0)..number(side as f32, 2.0),
             side,
         }
+    }
+
+    fn are_all_inside(&self) -> bool {
+        self.count > 0.0 && self.inside().count() == self.count as usize
     }
 
     /// For each sample in the image, the pixels on either side, and how far it is from the first.
