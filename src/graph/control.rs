@@ -9,6 +9,7 @@ use crate::ops::{Enter, If, Loop};
 
 /// What one iteration of a [loop](Graph::repeat) gives.
 #[derive(Clone, Debug, Default)]
+#[expect(clippy::exhaustive_structs, reason = "a body writes it as a literal")]
 pub struct Iteration {
     /// What the next iteration starts with, in the order and the dtypes of the initial values.
     /// Their shapes may change.

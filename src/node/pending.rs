@@ -25,8 +25,10 @@ use crate::base::error::{Result, invalid};
 #[must_use = "the work is queued, but its result and its error are seen only by waiting"]
 pub struct Pending<T> {
     /// The value stays unseen until the marker has fired.
-    state: Option<Result<(Marker, Value<T>, Arc<ErrorSlot>)>>,
+    state: Option<Result<Queued<T>>>,
 }
+
+type Queued<T> = (Marker, Value<T>, Arc<ErrorSlot>);
 
 enum Value<T> {
     /// What the work writes to.

@@ -206,7 +206,7 @@ async fn each_failure_is_one_message_and_no_file() -> Result<()> {
     scratch.write("cut.onnx", &digits[..9000]);
     scratch.write(
         "odd.onnx",
-        model(17, graph(&[node("LSTM", &["x"], "a"), node("Det", &["a"], "y")], &["y"])),
+        model(17, graph(&[node("Momentum", &["x"], "a"), node("Adam", &["a"], "y")], &["y"])),
     );
     let gather = graph(&[node("Relu", &["x"], "a"), node("Gather", &["x", "i"], "y")], &["a", "y"]);
     scratch.write("gather.onnx", model(13, gather.bytes(5, initializer("i", &vector(&[64i64])))));
@@ -226,7 +226,7 @@ async fn each_failure_is_one_message_and_no_file() -> Result<()> {
         ("absent.onnx", "absent.onnx"),
         ("cut.onnx", "cut short"),
         ("x.npy", "x.npy: this is a NumPy array, not an ONNX model"),
-        ("odd.onnx", "Det (opset 17), LSTM (opset 17)"),
+        ("odd.onnx", "Adam (opset 17), Momentum (opset 17)"),
         ("digits.onnx", "missing input: images"),
         ("digits.onnx --input x=x.npy", "no input \"x\"; the inputs are: images"),
         ("digits.onnx --input images=flat.npy", "must be f32[batch, 8, 8], not f32[64]"),

@@ -21,6 +21,9 @@ const VARIANTS: List = ("variants.tsv", 86);
 /// Its expected values are written out to four decimals, so it gets ONNX's own tolerance.
 const ROUNDED: &str = "averagepool_2d_ceil_last_window_starts_on_pad";
 
+/// These expect the numbers that NumPy draws from a seed, which ONNX does not define.
+const NUMPYS_OWN: &str = "test_bernoulli_seed";
+
 /// The operators that have no kernel for a GPU.
 const HOST_ONLY: [&str; 2] = ["NonMaxSuppression", "Unique"];
 
@@ -74,7 +77,8 @@ async fn variants_agree_with_onnx_runtime(node: CompNode) -> Result<()> {
 type Fault = Option<String>;
 
 async fn run_all((list, passing): List, is_slow: bool, run: impl AsyncFn(&Case) -> Result<Fault>) {
-    let Some(all) = cases(list).await else { return };
+    let Some(mut all) = cases(list).await else { return };
+    all.retain(|case| !case.model.contains(NUMPYS_OWN));
     let choice = setting!("COMPNODE_TEST_CASES");
     let chosen: Vec<_> = match choice.as_deref() {
         None if is_slow => all.iter().step_by(SAMPLE).collect(),

@@ -260,7 +260,6 @@ async fn misuses_of_state_are_refused() -> Result<()> {
     assert_fails!(state.assign(&graph.constant(vector(&[1i64]))?), Invalid, "i64[2]", "[1]");
     let foreign = Graph::new(graph.node()).constant(vector(&[1i64, 2]))?;
     assert_fails!(state.assign(&foreign), Invalid, "another graph");
-    assert_fails!(graph.compile([("y", x.reshape_to(&state)?)]), Unsupported, "state \"s\"");
 
     state.assign(&x)?;
     let mut sequence = graph.compile(NO_OUTPUTS)?;

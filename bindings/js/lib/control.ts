@@ -51,7 +51,11 @@ export function bodyOf(
 ): (first: raw.Vars, second: raw.Vars) => raw.Vars[] {
   return (first, second) => {
     const result = body(kept(graph, first), kept(graph, second));
-    const { carried, stacked, condition } = check.options(result, ["carried", "stacked", "condition"]);
+    const { carried, stacked, condition } = check.options(result, [
+      "carried",
+      "stacked",
+      "condition",
+    ]);
     const lists = [carried ?? [], stacked ?? [], listOf(condition)];
     const all = lists.map((list) => indicesOf(graph, "the results", list));
     return all.map((indices) => graph.raw.lend(indices));

@@ -86,6 +86,7 @@ export type {
   Interpolation,
   PadOptions,
   ScatterMode,
+  SuppressionOptions,
   WindowOptions,
 } from "./settings.js";
 export {
@@ -109,4 +110,4 @@ export type {
   Trace,
   TraceSpan,
 } from "./tools.js";
-export { type Origin, type Scalar, Var } from "./var.js";
+export { type Distinct, type Origin, type Scalar, Var } from "./var.js";

@@ -92,3 +92,13 @@ export function windowOf({
     check.flag("ceilMode", ceilMode),
   );
 }
+
+/** Which boxes non-maximum suppression keeps. */
+export interface SuppressionOptions {
+  /** The most for each class. */
+  limit: number;
+  /** The greatest intersection over union that a box may have with a better one. */
+  maxOverlap: number;
+  /** The score that a box must exceed. */
+  minScore?: number;
+}

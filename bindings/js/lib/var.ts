@@ -14,6 +14,7 @@ import {
   placeOf,
   SCATTER_MODES,
   type ScatterMode,
+  type SuppressionOptions,
   WINDOW_OPTIONS,
   windowOf,
   type WindowOptions,
@@ -34,6 +35,18 @@ export interface Origin {
   readonly description: string;
   /** The object of {@link Graph.withTracker}, if there was one. */
   readonly tracker: unknown;
+}
+
+/** What {@link Var.unique} gives. All but the first are lists of `i64`. */
+export interface Distinct {
+  /** The distinct slices, along the same axis. */
+  readonly values: Var;
+  /** Where each of them first comes. */
+  readonly indices: Var;
+  /** For each slice of the input, which of them it is. */
+  readonly inverse: Var;
+  /** How often each of them comes. */
+  readonly counts: Var;
 }
 
 /**
@@ -690,10 +703,8 @@ export class Var {
 
   /** Cuts `axis` into parts of these sizes. */
   split(sizes: readonly number[], axis = 0): Var[] {
-    const parts = this.graph
-      .rawFor(1)
-      .split(this.#index, check.sizes("the sizes", sizes), check.integer("the axis", axis));
-    return Array.from(parts, (index) => new Var(this.graph, index));
+    const checked = check.sizes("the sizes", sizes);
+    return this.#applyAll("split", [], [check.integer("the axis", axis), ...checked]);
   }
 
   /** Adds the `amounts` before each axis, then those after each. A negative one crops. */
@@ -769,6 +780,51 @@ export class Var {
     return this.#apply("replaceSlice", [start, values], [check.integer("the axis", axis)]);
   }
 
+  /** The coordinates of the elements that are not zero, as `i64` of `[rank, count]`. */
+  nonZero(): Var {
+    return this.#apply("nonZero");
+  }
+
+  /** The slices along `axis` for which `condition`, a list of `bool`, is true. */
+  compress(condition: Var, axis = 0): Var {
+    return this.#apply("compress", [condition], [check.integer("the axis", axis)]);
+  }
+
+  /**
+   * The `k` largest along `axis`, or else the smallest, in order. Of equal elements the first comes
+   * first, and a NaN is above every number.
+   */
+  topK(k: Var | number, axis = -1, largest = true): { values: Var; indices: Var } {
+    const settings = [check.integer("the axis", axis), Number(check.flag("largest", largest))];
+    const [values, indices] = this.#applyAll("topK", [this.#alike(k, "i64")], settings) as [
+      Var,
+      Var,
+    ];
+    return { values, indices };
+  }
+
+  /** The distinct slices along `axis`, ascending if `sorted`, or else as they first come. */
+  unique(axis = 0, sorted = true): Distinct {
+    const settings = [check.integer("the axis", axis), Number(check.flag("sorted", sorted))];
+    const all = this.#applyAll("unique", [], settings) as [Var, Var, Var, Var];
+    return { values: all[0], indices: all[1], inverse: all[2], counts: all[3] };
+  }
+
+  /**
+   * Of these boxes, `[batch, count, 4]` by two opposite corners, keeps the best that do not overlap
+   * for each class of the `scores`, `[batch, classes, count]`. Each row of the result is a batch, a
+   * class and a box, as `i64`.
+   */
+  nonMaxSuppression(scores: Var, options: SuppressionOptions): Var {
+    const given = check.options(options, ["limit", "maxOverlap", "minScore"]);
+    const settings = [
+      check.size("the limit", given.limit),
+      check.number("maxOverlap", given.maxOverlap),
+    ];
+    if (given.minScore !== undefined) settings.push(check.number("minScore", given.minScore));
+    return this.#apply("nonMaxSuppression", [scores], settings);
+  }
+
   /** Has this {@link Graph.state} hold `value` when a run ends, in place of what was assigned before. */
   assign(value: Var): void {
     this.graph.raw.assign(this.#index, Var.indexIn(this.graph, value));
@@ -787,6 +843,12 @@ export class Var {
       this.graph,
       this.graph.rawFor(2).apply(operator, this.#operands(others), Float64Array.from(numbers)),
     );
+  }
+
+  #applyAll(operator: string, others: readonly Var[], integers: Iterable<number>): Var[] {
+    const graph = this.graph.rawFor(2);
+    const all = graph.applyAll(operator, this.#operands(others), Float64Array.from(integers));
+    return Array.from(all, (index) => new Var(this.graph, index));
   }
 
   /** An operand of an elementwise method, as a value. */

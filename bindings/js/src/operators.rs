@@ -18,6 +18,10 @@ const SCATTER_MODES: [ScatterMode; 6] = {
 const INTERPOLATIONS: [Interpolation; 3] =
     [Interpolation::Nearest, Interpolation::Linear, Interpolation::Cubic];
 
+fn unknown(operator: &str) -> Error {
+    Error::Invalid(format!("there is no operator {operator} of this form"))
+}
+
 impl Graph {
     fn add(&mut self, build: impl FnOnce(&Self) -> compnode::Result<Var>) -> Result<usize> {
         let result = self.graph.with_source(&self.source, || build(self))?;
@@ -160,7 +164,13 @@ impl Graph {
             ("resize", [x], [how, sizes @ ..]) => x.resize(sizes, INTERPOLATIONS[*how as usize]),
             ("resizeTo", [x, sizes], &[how]) => x.resize_to(sizes, INTERPOLATIONS[how as usize]),
             ("concat", parts, &[axis]) => Var::concat(parts.iter().copied(), axis),
-            _ => Err(Error::Invalid(format!("there is no operator {operator} of this form"))),
+            ("nonZero", [x], []) => x.non_zero(),
+            ("compress", [x, condition], &[axis]) => x.compress(condition, axis),
+            ("nonMaxSuppression", [boxes, scores], &[limit, ..]) => {
+                let min_score = numbers.get(2).map(|&it| it as f32);
+                boxes.non_max_suppression(scores, limit as usize, numbers[1] as f32, min_score)
+            }
+            _ => Err(unknown(operator)),
         })
     }
 
@@ -229,9 +239,25 @@ impl Graph {
         })
     }
 
-    pub fn split(&mut self, var: usize, sizes: &[usize], axis: i32) -> Result<Vec<usize>> {
-        let sizes: Vec<_> = sizes.iter().map(|&size| size as i64).collect();
-        self.add_all(&|this| this.vars[var].split(&*sizes, axis.into()))
+    /// As `apply`, for an operator with several results.
+    #[wasm_bindgen(js_name = applyAll)]
+    pub fn apply_all(
+        &mut self,
+        operator: &str,
+        operands: &[usize],
+        numbers: &[f64],
+    ) -> Result<Vec<usize>> {
+        let integers: Vec<_> = numbers.iter().map(|&number| number as i64).collect();
+        self.add_all(&|this| match (operator, &*this.vars(operands), &*integers) {
+            ("split", [x], [axis, sizes @ ..]) => x.split(sizes, *axis),
+            ("topK", [x, k], &[axis, largest]) => {
+                x.top_k(k, axis, largest != 0).map(|(values, indices)| vec![values, indices])
+            }
+            ("unique", [x], &[axis, sorted]) => x
+                .unique(axis, sorted != 0)
+                .map(|it| vec![it.values, it.indices, it.inverse, it.counts]),
+            _ => Err(unknown(operator)),
+        })
     }
 
     pub fn kernel(&mut self, call: KernelCall, inputs: &[usize]) -> Result<Vec<usize>> {

@@ -23,7 +23,8 @@ pub(super) fn take(node: &CompNode, whole: &Input, index: i64) -> Result<Input> 
     let (offset, len) = (index * slice.bytes(), slice.bytes());
     match whole {
         Input::Host(tensor) => {
-            Ok(Tensor::from_byte_vec(slice, tensor.as_bytes()[offset..][..len].into())?.into())
+            Ok(Tensor::from_bytes(ty.dtype(), slice.shape(), &tensor.as_bytes()[offset..][..len])?
+                .into())
         }
         Input::Device(_) => joined(node, &slice, &[(whole, offset)], len),
     }

@@ -40,7 +40,7 @@ async fn non_zero_finds_any_number(node: CompNode) -> Result<()> {
     {
         for (rows, cutoff) in [(3, 0.0), (3, 2.0), (0, 0.0), (90, -2.0), (90, 0.9), (80, 0.8)] {
             let x = random(&[rows, 7], 1);
-            let above = floats(&x).into_iter().zip(0..).filter(|&(it, _)| it > f64::from(cutoff));
+            let above = floats(&x).into_iter().zip(0..).filter(|&(it, _)| it > cutoff);
             let (rows, columns): (Vec<i64>, Vec<i64>) =
                 above.map(|(_, at)| (at / 7, at % 7)).unzip();
             let outputs = sequence.run([("x", x), ("cutoff", vector(&[cutoff as f32]))]).await?;

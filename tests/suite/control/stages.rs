@@ -47,7 +47,10 @@ async fn runs_keep_their_order_and_their_inputs(node: CompNode) -> Result<()> {
     let y = graph.input("x", DType::U8, [1])?.expand_to(&count)?;
     let mut sequence = graph.compile([("y", y)])?;
     let (sender, lengths) = mpsc::channel();
-    sequence.on_output("y", move |y| Ok(sender.send(y.len()).unwrap()))?;
+    sequence.on_output("y", move |y| {
+        sender.send(y.len()).unwrap();
+        Ok(())
+    })?;
 
     let (x, mut runs) = (DeviceTensor::from_host(&node, &vector(&[0u8]))?, Vec::new());
     for byte in 1..=4 {

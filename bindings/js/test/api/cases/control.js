@@ -51,7 +51,10 @@ export const perNode = {
       [(x) => x.nonZero(), [0n, 2n]],
       [(x) => x.unique().counts, [1n, 2n]],
       [(x) => x.unique(0, false).values, [7, 0]],
-      [(x, it) => boxes(it).nonMaxSuppression(x.reshape([1, 1, 3]), options), [0n, 0n, 0n, 0n, 0n, 2n]],
+      [
+        (x, it) => boxes(it).nonMaxSuppression(x.reshape([1, 1, 3]), options),
+        [0n, 0n, 0n, 0n, 0n, 2n],
+      ],
     ];
     for (const [build, expected] of cases) {
       const sequence = compiled(node, "f32", ["n"], build);
