@@ -35,7 +35,9 @@ pub(super) fn find(search: &mut Search<'_>, result: ValueId) -> Option<Found> {
     scores = take_factor(search, scores, &mut scale);
     if let Some(uncapped) = search.take(scores, &Unary::Tanh) {
         softcap = Some(std::mem::replace(&mut scale, 1.0));
-        scores = take_factor(search, uncapped[0], &mut scale);
+        // They are divided by the cap, and may have been scaled before that.
+        let scaled = take_factor(search, uncapped[0], &mut scale);
+        scores = take_factor(search, scaled, &mut scale);
     }
     let &[queries, keys] = search.take(scores, &MatMul::Stacked)? else { return None };
     // Constants are better off packed.

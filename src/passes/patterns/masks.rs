@@ -20,7 +20,7 @@ pub(super) fn take_mask(
     weights: ValueId,
     positions: &mut Option<ValueId>,
 ) -> Option<(ValueId, Mask, ValueId)> {
-    // Besides the masks, there may be a scale, and a soft cap's two operators.
+    // Besides the masks, there may be a scale, and a soft cap's three operators.
     let is_scores = |search: &Search<'_>, id| leads_to_matmul(search, id, Attention::MAX_MASKS + 3);
     if let Some((scores, term)) =
         search.take_with(id, Binary::Add, &|search, it, _| is_scores(search, it))

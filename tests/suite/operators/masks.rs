@@ -2,7 +2,11 @@
 
 use crate::harness::*;
 
-conformance!(every_spelling_of_a_mask_is_recognised, grouped_heads_share_their_keys);
+conformance!(
+    every_spelling_of_a_mask_is_recognised,
+    a_capped_band_is_recognised,
+    grouped_heads_share_their_keys
+);
 tests!(
     long_attention_holds_no_scores,
     a_triangle_that_a_later_mask_broadcasts_stays_a_mask,
@@ -66,15 +70,13 @@ fn attention(
         (input("q", 4, "queries")?, input("k", 4 / group, "keys")?, input("v", 4 / group, "keys")?);
     let size = |of: &Var, axis: i64| of.shape()?.slice(0, axis, axis + 1, 1);
     let (batch, keys, depth) = (size(&k, 0)?, size(&k, 2)?, size(&k, 3)?);
-    let repeated = |x: &Var| {
-        let heads = graph.constant(vector(&[4i64]))?;
-        let expanded = x.unsqueeze([2])?.expand([1, 1, group as i64, 1, 1])?;
-        if group == 1 {
-            Ok(x.clone())
-        } else {
-            expanded.reshape_to(&Var::concat([&batch, &heads, &keys, &depth], 0)?)
-        }
+    // One head is doubled twice, as it is repeated twice where PyTorch exports ONNX's Attention.
+    let doubled = |x: Var, heads: i64| {
+        let heads = graph.constant(vector(&[heads]))?;
+        let expanded = x.unsqueeze([2])?.expand([1, 1, 2, 1, 1])?;
+        expanded.reshape_to(&Var::concat([&batch, &heads, &keys, &depth], 0)?)
     };
+    let repeated = |x: &Var| [2, 4].into_iter().skip(2 - group / 2).try_fold(x.clone(), doubled);
     let one = graph.constant(Tensor::scalar(1.0f32))?.cast(dtype)?;
     let parts = Parts {
         scores: q.matmul(&repeated(&k)?.transpose([0, 1, 3, 2])?)?.div(&one.add(&one)?)?,
@@ -134,6 +136,27 @@ async fn every_spelling_of_a_mask_is_recognised(node: CompNode) -> Result<()> {
         let computes = |step: &&String| !["Cast", "Transpose"].contains(&step.as_str());
         assert_eq!(Vec::from_iter(steps.iter().filter(computes)), ["Attention"]);
     }
+    Ok(())
+}
+
+/// Each query sees the keys from 40 before it to as many after it as its sequence has padding.
+async fn a_capped_band_is_recognised(node: CompNode) -> Result<()> {
+    let masking: Masking = |it| {
+        let count = |axis| {
+            let [zero, one] = [0, 1].map(|number| it.ones.graph().scalar(DType::I32, number));
+            let len = it.ones.shape()?.slice(0, axis, axis + 1, 1)?.cast(DType::I32)?;
+            Var::range(&zero?, &len, &one?)
+        };
+        let (queries, keys) = (count(0)?.unsqueeze([1])?, count(1)?);
+        let ends = queries.add(&it.is_padding.cast(DType::I32)?.sum([-1], true)?)?;
+        let capped = it.scores.div(0.7)?.tanh()?.mul(0.7)?;
+        let early = keys.less(&queries.sub(40)?)?.select(&it.never()?, &capped)?;
+        keys.less(&ends)?.select(&early, &it.never()?)
+    };
+    let steps =
+        check(&node, DType::F32, 2, masking, &[[1, 7, 8], [70, 200, 8], [3, 4, 260]]).await?;
+    let is_apart = |step: &String| ["Where", "Tanh", "MatMul"].iter().any(|it| step.contains(it));
+    assert!(steps.last().unwrap() == "Attention" && !steps.iter().any(is_apart), "{steps:?}");
     Ok(())
 }
 
