@@ -6,8 +6,8 @@
 //! `total_sequence_length`, which exporters take from the mask's shape.
 
 use super::heads::{
-    EitherLayout, count_to, extended, merge_heads, per_sequence, reshaped, size, split_heads,
-    thirds,
+    EitherLayout, between, count_to, extended, merge_heads, number, per_sequence, reshaped, size,
+    split_heads, thirds,
 };
 use super::rotary::{Rotation, look_up};
 use super::scoring::{Scoring, query_positions};
@@ -55,7 +55,7 @@ pub(in crate::onnx) fn group_query_attention(n: &mut Node<'_>) -> Result<Var> {
     if let Some(bias) = n.optional_input(10) {
         // It does not cover the room that the cache has left.
         let (room, zero) = (size(&keys, 2)?.sub(&total)?, n.graph.scalar(bias.dtype(), 0)?);
-        scoring.terms.push(extended(&bias, -1, &room, &zero)?);
+        scoring.terms.push(extended(&bias, &room, &zero)?);
     }
     let output = scoring.attend([&queries, &keys, &values], heads != shared)?.output;
     n.further_outputs = vec![keys, values];
@@ -109,11 +109,13 @@ fn rotation(
 
 /// The cache with the `new` rows at `starts` and zeros after them, grown to `total` if it is shorter.
 fn append(past: &Var, new: &Var, starts: &Var, total: &Var) -> Result<Var> {
-    let zero = past.graph().scalar(past.dtype(), 0)?;
-    let grown = extended(past, -2, &total.sub(&size(past, 2)?)?.maximum(0)?, &zero)?;
+    // Any rows would do, since they are overwritten. These cost nothing, and are ready no sooner than
+    // the layer is, so its cache is still near the processor when attention reads it.
+    let more = between(new, 2, &number(new, 0)?, &total.sub(&size(past, 2)?)?.maximum(0)?)?;
+    let grown = Var::concat([past, &more], 2)?;
     // What was never written may be anything, and a weight of 0 does not cancel a NaN.
     let is_written = count_to(&size(&grown, 2)?)?.unsqueeze([1])?.less(starts)?;
-    let kept = is_written.select(&grown, &zero)?;
+    let kept = is_written.select(&grown, 0)?;
     let starts = reshaped(starts, &[&size(new, 0)?])?;
     past.graph().apply(ReplaceSlice { axis: 2 }, &[&kept, new, &starts])
 }

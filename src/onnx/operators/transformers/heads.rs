@@ -6,7 +6,7 @@
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::graph::Var;
-use crate::ops::Split;
+use crate::ops::{Slice, Split};
 
 /// The size of an axis, which must exist.
 pub(super) fn size(x: &Var, axis: i64) -> Result<Var> {
@@ -34,11 +34,15 @@ pub(super) fn per_sequence(numbers: &Var, batch: &Var) -> Result<Var> {
     reshaped(numbers, &[batch, &batch.integers(vec![1; 3])?])
 }
 
-/// `x` with so many `more` of `filler` after its end, along an axis that counts from the last.
-pub(super) fn extended(x: &Var, axis: i64, more: &Var, filler: &Var) -> Result<Var> {
-    let after = x.sizes(if axis == -1 { i64::MAX } else { axis + 1 }, i64::MAX)?;
-    let sizes = Var::concat([&x.sizes(0, axis)?, more, &after], 0)?;
-    Var::concat([x, &filler.expand_to(&sizes)?], axis)
+/// `x` with so many `more` of `filler` at the end of each row.
+pub(super) fn extended(x: &Var, more: &Var, filler: &Var) -> Result<Var> {
+    let sizes = Var::concat([&x.sizes(0, -1)?, more], 0)?;
+    Var::concat([x, &filler.expand_to(&sizes)?], -1)
+}
+
+/// A slice whose bounds are sizes.
+pub(super) fn between(x: &Var, axis: i64, start: &Var, end: &Var) -> Result<Var> {
+    x.graph().apply(Slice { has_axes: true }, &[x, start, end, &number(x, axis)?])
 }
 
 /// Cuts the last axis into parts of three `widths`.

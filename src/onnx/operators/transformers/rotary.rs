@@ -1,13 +1,13 @@
 //! Rotary position embeddings.
 
-use super::heads::{EitherLayout, count_to, number, reshaped, size};
+use super::heads::{EitherLayout, between, count_to, number, reshaped, size};
 use super::{head_count, refuse_flag};
 use crate::base::dtype::DType::F32;
 use crate::base::error::{Result, unsupported};
 use crate::base::tensor::Tensor;
 use crate::graph::Var;
 use crate::onnx::node::Node;
-use crate::ops::{Binary, Slice, Weighting, all_floats};
+use crate::ops::{Binary, Weighting, all_floats};
 
 /// Turns pairs of a head's elements, each by an angle that depends on the token's position.
 pub(super) struct Rotation {
@@ -66,9 +66,7 @@ impl Rotation {
         let [cos, sin] = &self.angles;
         let dtype = all_floats(&[x, cos, sin].map(Var::dtype))?[0];
         let heads = layout.view(&x.cast(F32)?, &layout.head_size(x)?)?;
-        let (zero, one, last) = (number(x, 0)?, number(x, 1)?, number(x, -1)?);
-        let part =
-            |start, end| x.graph().apply(Slice { has_axes: true }, &[&heads, start, end, &last]);
+        let (one, turning) = (number(x, 1)?, between(&heads, -1, &number(x, 0)?, rotated)?);
 
         // A pair's two elements get an axis of their own.
         let (axis, count) = (if self.is_interleaved { -1 } else { -2 }, rotated.div(2)?);
@@ -76,7 +74,7 @@ impl Rotation {
             true => Var::concat([&count, members], 0),
             false => Var::concat([members, &count], 0),
         };
-        let pairs = layout.view(&part(&zero, rotated)?, &with_members(&number(x, 2)?)?)?;
+        let pairs = layout.view(&turning, &with_members(&number(x, 2)?)?)?;
         let spread = |it: &Var| {
             let sizes = [&size(it, 0)?, &one, &size(it, 1)?, &one, &with_members(&one)?];
             reshaped(&it.cast(F32)?, &sizes)
@@ -88,7 +86,7 @@ impl Rotation {
         let partners = pairs.slice(axis, -1, i64::MIN, -1)?;
         let turned = times(&pairs, &spread(cos)?)?.add(&times(&partners, &signed)?)?;
 
-        let rest = part(rotated, &number(x, i64::MAX)?)?;
+        let rest = between(&heads, -1, rotated, &number(x, i64::MAX)?)?;
         let whole = Var::concat([&layout.view(&turned, rotated)?, &rest], -1)?;
         whole.resized(&x.shape()?)?.narrowed_to(dtype)
     }

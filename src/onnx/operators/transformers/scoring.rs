@@ -97,7 +97,7 @@ impl Scoring {
     fn weigh(&self, scores: &Var) -> Result<Var> {
         if let Some(sinks) = &self.sinks {
             let sinks = sinks.cast(F32)?.reshape([-1, 1, 1])?;
-            let all = extended(scores, -1, &number(scores, 1)?, &sinks)?;
+            let all = extended(scores, &number(scores, 1)?, &sinks)?;
             return all.softmax(-1)?.slice(-1, 0, -1, 1);
         }
         let weights = scores.softmax(-1)?;

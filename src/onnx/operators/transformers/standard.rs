@@ -79,7 +79,7 @@ fn as_term(mut mask: Var, keys: &Var, opset: i64) -> Result<Var> {
             true => (mask.clone(), mask.graph().scalar(Bool, false)?),
             false => (mask.cast(F32)?, mask.float(f32::NEG_INFINITY)?),
         };
-        mask = extended(&given, -1, &keys.sub(&size(&given, -1)?)?, &hidden)?;
+        mask = extended(&given, &keys.sub(&size(&given, -1)?)?, &hidden)?;
     }
     if is_flags { mask.select(0.0, f32::NEG_INFINITY) } else { Ok(mask) }
 }
