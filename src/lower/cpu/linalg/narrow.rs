@@ -166,81 +166,76 @@ impl Panel<'_> {
 
     /// Reads the factors at the first of some depths, and gives the end of those that share them.
     #[inline(always)]
-    pub(super) fn read_factors(&self, depths: Range<usize>, factors: &mut Factors) -> usize {
+    pub(super) fn read_factors<I: Isa>(
+        &self,
+        isa: I,
+        depths: Range<usize>,
+        factors: &mut Factors,
+    ) -> usize {
         let Some(scaling @ Scaling { block, strides, .. }) = &self.format.scaling else {
             return depths.end;
         };
         let (down, across) = (self.depth_axis, 1 - self.depth_axis);
         let at = self.corner[down] + depths.start;
-        let (index, within) = (at / block[down], at % block[down]);
-        if block[across] == 1 {
-            self.copy_factors(scaling, index * strides[down] + self.corner[across], factors);
+        let (first, within) = (at / block[down] * strides[down], at % block[down]);
+        if block[across] == 1 && self.columns == self.width {
+            self.load_factors(isa, scaling, first + self.corner[across], factors);
         } else {
-            self.repeat_factors(scaling, index * strides[down], factors);
+            self.repeat_factors(scaling, first, factors);
         }
         depths.end.min(depths.start + block[down] - within)
     }
 
-    /// Where each column has its own, from the block `first` on.
-    #[inline(never)]
-    fn copy_factors(&self, scaling: &Scaling, first: usize, factors: &mut Factors) {
-        let (next, columns) = (scaling.strides[self.depth_axis], self.columns);
-        let list = |at: usize, size: usize| {
-            let list = &self.memory[at + first * size..][..columns * size];
-            // The next block's are a row of the grid away, where no hardware will look for them.
-            // The next panel's have longer to arrive.
-            for ahead in [next, columns] {
-                let upcoming = list.as_ptr().wrapping_add(ahead * size);
-                (0..list.len()).step_by(64).for_each(|line| prefetch(upcoming.wrapping_add(line)));
+    /// Where each lane has its own, from the block `first` on. With short blocks this is a good part
+    /// of one row's product, so it makes no call.
+    #[inline(always)]
+    fn load_factors<I: Isa>(&self, isa: I, scaling: &Scaling, first: usize, factors: &mut Factors) {
+        let (ops, is_signed) = (isa.f32(), self.format.encoding.dtype() == DType::I8);
+        for column in (0..self.width).step_by(ops.len()) {
+            let entries = |at: usize, size: usize| {
+                let entries =
+                    self.memory[at + (first + column) * size..][..ops.len() * size].as_ptr();
+                // The next block's are a row of the grid away, where no hardware will look for them.
+                prefetch(entries.wrapping_add(scaling.strides[self.depth_axis] * size));
+                prefetch(entries.wrapping_add(self.width * size));
+                entries
+            };
+            // SAFETY: `entries` checks that there is a vector's worth, and no panel is wider than the
+            // factors.
+            unsafe {
+                let scales = ops.load_ptr(entries(scaling.scales_at, size_of::<f32>()).cast());
+                let zeros = match scaling.zeros {
+                    Zeros::All(zero) => ops.splat(zero.into()),
+                    Zeros::Bytes(at) if is_signed => i8::load(isa, entries(at, 1).cast()),
+                    Zeros::Bytes(at) => u8::load(isa, entries(at, 1)),
+                    Zeros::Floats(at) => ops.load_ptr(entries(at, size_of::<f32>()).cast()),
+                };
+                let zeros = ops.add(zeros, ops.splat(self.offset()));
+                ops.store_ptr(scales, factors.scales.as_mut_ptr().add(column));
+                ops.store_ptr(zeros, factors.zeros.as_mut_ptr().add(column));
             }
-            list
-        };
-        let (shift, bias) = self.zero_offsets();
-        vectorised(
-            #[inline(always)]
-            || {
-                let floats = |at| bytemuck::cast_slice::<_, f32>(list(at, size_of::<f32>()));
-                factors.scales[..columns].copy_from_slice(floats(scaling.scales_at));
-                let zeros = factors.zeros.iter_mut();
-                match scaling.zeros {
-                    Zeros::All(zero) => zeros.for_each(|to| *to = f32::from(zero) + shift),
-                    Zeros::Bytes(at) => {
-                        let shift = shift - f32::from(bias);
-                        zeros
-                            .zip(list(at, 1))
-                            .for_each(|(to, it)| *to = f32::from(it ^ bias) + shift)
-                    }
-                    Zeros::Floats(at) => {
-                        zeros.zip(floats(at)).for_each(|(to, it)| *to = it + shift)
-                    }
-                }
-            },
-        );
-    }
-
-    /// Where columns share them. The blocks at this depth start with the number `first`.
-    #[inline(never)]
-    fn repeat_factors(&self, scaling: &Scaling, first: usize, factors: &mut Factors) {
-        let across = 1 - self.depth_axis;
-        let (width, mut column) = (scaling.block[across], 0);
-        while column < self.columns {
-            let at = self.corner[across] + column;
-            let run = column..self.columns.min(column + width - at % width);
-            let [scale, zero] =
-                scaling.factors(self.format.encoding, self.memory, first + at / width);
-            factors.scales[run.clone()].fill(scale);
-            factors.zeros[run.clone()].fill(zero + self.zero_offsets().0);
-            column = run.end;
         }
     }
 
-    /// How far elements move as they are loaded, which their zero points must too; and what makes a
-    /// zero point unsigned, so that one loop converts both kinds.
+    /// For any other panel. The blocks at this depth start with the number `first`.
+    #[inline(never)]
+    fn repeat_factors(&self, scaling: &Scaling, first: usize, factors: &mut Factors) {
+        let across = 1 - self.depth_axis;
+        let (start, width) = (self.corner[across], scaling.block[across]);
+        let (mut block, mut run) = (first + start / width, 0..width - start % width);
+        while run.start < self.columns {
+            let [scale, zero] = scaling.factors(self.format.encoding, self.memory, block);
+            let columns = run.start..run.end.min(self.columns);
+            factors.scales[columns.clone()].fill(scale);
+            factors.zeros[columns].fill(zero + self.offset());
+            (block, run) = (block + 1, run.end..run.end + width);
+        }
+    }
+
+    /// What [`sign_bits`](Self::sign_bits) add to an element, and so must be added to its zero point.
     #[inline(always)]
-    fn zero_offsets(&self) -> (f32, u8) {
-        let encoding = self.format.encoding;
-        let is_signed = encoding.dtype() == DType::I8;
-        (if encoding == Encoding::I4 { 8.0 } else { 0.0 }, if is_signed { 0x80 } else { 0 })
+    fn offset(&self) -> f32 {
+        if self.format.encoding == Encoding::I4 { 8.0 } else { 0.0 }
     }
 }
 
@@ -270,7 +265,7 @@ impl<T: Narrow> SimdOp for Widen<'_, T> {
                 return;
             }
             while !depths.is_empty() {
-                let end = panel.read_factors(depths.clone(), &mut factors);
+                let end = panel.read_factors(isa, depths.clone(), &mut factors);
                 let len = (end - depths.start) * width;
                 for column in (0..width).step_by(ops.len()) {
                     let scale = ops.load_ptr(factors.scales.as_ptr().add(column));
@@ -312,7 +307,7 @@ impl<T: Narrow> SimdOp for MultiplyRow<'_, T> {
         // SAFETY: the panel has a row of `vectors` for each term, and the caller vouched for the rest.
         unsafe {
             while done < terms.len() {
-                let end = panel.read_factors(done..terms.len(), &mut factors);
+                let end = panel.read_factors(isa, done..terms.len(), &mut factors);
                 for v in 0..vectors {
                     scales[v] = ops.load_ptr(factors.scales.as_ptr().add(v * lanes));
                     zeros[v] = ops.load_ptr(factors.zeros.as_ptr().add(v * lanes));

@@ -98,7 +98,7 @@ impl SimdOp for Widen<'_> {
         let Self { panel, mut depths, mut to } = self;
         let (ops, width, mut factors) = (isa.f32(), panel.width, Factors::BLANK);
         while !depths.is_empty() {
-            let end = panel.read_factors(depths.clone(), &mut factors);
+            let end = panel.read_factors(isa, depths.clone(), &mut factors);
             while depths.start < end {
                 let rows = in_first_word(depths.start..end);
                 for column in (0..width).step_by(ops.len()) {
@@ -143,7 +143,7 @@ impl SimdOp for MultiplyRow<'_> {
         // SAFETY: the panel has a row of `vectors` for each term, and the caller vouched for the rest.
         unsafe {
             while done < terms.len() {
-                let end = panel.read_factors(done..terms.len(), &mut factors);
+                let end = panel.read_factors(isa, done..terms.len(), &mut factors);
                 for v in 0..vectors {
                     scales[v] = ops.load_ptr(factors.scales.as_ptr().add(v * lanes));
                     zeros[v] = ops.load_ptr(factors.zeros.as_ptr().add(v * lanes));
