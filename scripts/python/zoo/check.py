@@ -18,12 +18,15 @@ from models import Array, Feed
 from .forms import is_narrow, nudged, unsigned, widened
 from .store import LEVELS, Sample, Zoo, run
 
-# All errors are fractions of an output's largest element.
+# A fraction of an output's largest element.
 TOLERANCE = 3e-4
-# Kokoro sums a frequency into a phase, so rounding shifts its waves. Their loudness stays.
-LOUDNESS_TOLERANCE = 0.05
+# Kokoro sums a frequency into a phase, so rounding shifts its waves, and only their loudness is
+# compared. In decibels, ONNX Runtime's own levels of optimisation are 1.6 apart.
 CHAOTIC = {"kokoro"}
+LOUDNESS_TOLERANCE = 3.0
 SAMPLES_IN_A_FRAME = 1200
+# The power below which all is equally quiet.
+SILENCE = 1e-6
 # A software adapter is too slow for some models, which is no failure.
 GPU_SECONDS = 300
 NUDGES = 5
@@ -36,26 +39,32 @@ EVERY_LEVEL = [
 ]
 
 
-def loudness(wave: Array) -> Array:
-    """The root mean square of each frame."""
-    whole = wave.size - wave.size % SAMPLES_IN_A_FRAME
-    frames = wave.ravel()[:whole].reshape(-1, SAMPLES_IN_A_FRAME)
-    return np.asarray(np.sqrt(np.mean(frames**2, axis=1)))
+def relative(ours: Array, theirs: Array) -> float:
+    """The largest difference, as a fraction of the largest element."""
+    differs = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
+    largest = np.abs(theirs[np.isfinite(theirs)]).max(initial=np.finfo(np.float32).tiny)
+    return float(np.abs(ours[differs] - theirs[differs]).max(initial=0) / largest)
 
 
-def error(actual: Feed, expected: Feed, measure: Callable[[Array], Array]) -> float:
-    """That of the worst output. It is infinite for another shape, or an unexpected NaN."""
-    worst = 0.0
+def in_loudness(ours: Array, theirs: Array) -> float:
+    """The mean difference between two waves' frames, in decibels."""
+
+    def decibels(wave: Array) -> Array:
+        whole = wave.size - wave.size % SAMPLES_IN_A_FRAME
+        frames = wave.ravel()[:whole].reshape(-1, SAMPLES_IN_A_FRAME)
+        return np.asarray(10 * np.log10(np.mean(frames**2, axis=1) + SILENCE))
+
+    return float(np.abs(decibels(ours) - decibels(theirs)).mean())
+
+
+def error(actual: Feed, expected: Feed, measure: Callable[[Array, Array], float]) -> float:
+    """That of the worst output. It is infinite for another type, or an unexpected NaN."""
+    errors = [0.0]
     for name, value in expected.items():
         if actual[name].shape != value.shape or actual[name].dtype != value.dtype:
             return math.inf
-        ours, theirs = (measure(it.astype(np.float64)) for it in (actual[name], value))
-        differs = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
-        if differs.any():
-            largest = np.abs(theirs[np.isfinite(theirs)]).max(initial=np.finfo(np.float32).tiny)
-            difference = float(np.abs(ours[differs] - theirs[differs]).max() / largest)
-            worst = max(worst, math.inf if math.isnan(difference) else difference)
-    return worst
+        errors.append(measure(actual[name].astype(np.float64), value.astype(np.float64)))
+    return math.inf if any(map(math.isnan, errors)) else max(errors)
 
 
 class Reference:
@@ -67,7 +76,7 @@ class Reference:
     """
 
     def __init__(self, name: str, sample: Sample) -> None:
-        self.measure: Callable[[Array], Array] = loudness if name in CHAOTIC else np.asarray
+        self.measure = in_loudness if name in CHAOTIC else relative
         self.inputs, self.narrow = sample.inputs, None
         if is_narrow(onnx.load(sample.path, load_external_data=False)):
             self.narrow = unsigned(onnx.load(sample.path))
