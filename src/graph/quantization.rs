@@ -8,7 +8,9 @@ use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::Tensor;
 use crate::ir::Operator;
-use crate::ops::{Conv, ConvInteger, DynamicQuantize, Granularity, Linear, MatMulInteger, Window};
+#[cfg(feature = "onnx")]
+use crate::ops::{Conv, ConvInteger, Window};
+use crate::ops::{DynamicQuantize, Granularity, Linear, MatMulInteger};
 
 /// A quantized element stands for `(element - zero_point) × scale`. A scale and its zero point are
 /// single, or are vectors with one for each index of `axis`.
