@@ -28,6 +28,7 @@ pub(crate) enum Attribute {
     Int(i64),
     /// Text, or any other bytes.
     String(Vec<u8>),
+    Floats(Vec<f32>),
     Ints(Vec<i64>),
     Strings(Vec<String>),
     /// An integer that is the format's code for the dtype.

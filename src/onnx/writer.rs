@@ -129,6 +129,7 @@ pub(super) fn attribute(name: &str, value: &Attribute) -> Message {
             Attribute::Int(value) => (it.int(3, *value), Kind::Int),
             Attribute::DType(dtype) => (it.int(3, code(*dtype)), Kind::Int),
             Attribute::String(bytes) => (it.bytes(4, bytes), Kind::String),
+            Attribute::Floats(all) => (all.iter().fold(it, |it, &x| it.float(7, x)), Kind::Floats),
             Attribute::Ints(all) => (all.iter().fold(it, |it, &x| it.int(8, x)), Kind::Ints),
             Attribute::Strings(all) => (all.iter().fold(it, |it, x| it.text(9, x)), Kind::Strings),
         };

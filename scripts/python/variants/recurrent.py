@@ -35,8 +35,24 @@ def layers() -> Iterator[Variant]:
     yield layer("GRU", 19, [3, 5], direction="bidirectional", linear_before_reset=1, clip=0.9)
     yield layer("GRU", 16, [3, 5, 0, 4], direction="reverse", linear_before_reset=1)
     yield layer("LSTM", 4, [5], input_forget=1)
-    functions = ["HardSigmoid", "Elu", "Softsign", "Softplus", "Relu", "LeakyRelu"]
-    yield layer("LSTM", 4, None, direction="bidirectional", activations=functions)
+    yield layer(
+        "LSTM",
+        4,
+        None,
+        direction="bidirectional",
+        activations=["HardSigmoid", "Elu", "Softsign", "Softplus", "ScaledTanh", "LeakyRelu"],
+        activation_alpha=[0.3, 0.7, 0.5],
+        activation_beta=[0.4, 1.5],
+    )
+    yield layer(
+        "GRU",
+        4,
+        None,
+        direction="bidirectional",
+        activations=["Sigmoid", "Relu", "Affine", "ThresholdedRelu"],
+        activation_alpha=[0.1, 0.2],
+        activation_beta=[0.5],
+    )
 
 
 def quantized() -> Iterator[Variant]:

@@ -2,7 +2,7 @@
 
 use super::GateActivation;
 use crate::base::dtype::DType;
-use crate::base::error::{Result, ensure, invalid, unsupported};
+use crate::base::error::{Result, ensure, invalid};
 use crate::ir::{
     Assumptions, Attribute, Expr, Identity, Operator, Precision, Shapes, Source, Spelling,
     TensorInfo, compared_by,
@@ -115,20 +115,17 @@ impl Recurrent {
         &self.activations[direction * count..][..count]
     }
 
-    fn spell_activations(&self, node: &mut Spelling) -> Result<()> {
-        for GateActivation { function, parameters } in &self.activations {
-            if function
-                .parameters()
-                .iter()
-                .zip(parameters)
-                .any(|(default, &it)| *default != Some(it))
-            {
-                return Err(unsupported!("an activation's alpha and beta cannot be saved"));
-            }
-        }
+    fn spell_activations(&self, node: &mut Spelling) {
         let names = self.activations.iter().map(|it| it.function.word().into());
         node.set("activations", Attribute::Strings(names.collect()));
-        Ok(())
+        for (index, name) in ["activation_alpha", "activation_beta"].into_iter().enumerate() {
+            let takers =
+                self.activations.iter().filter(|it| index < it.function.parameters().len());
+            let values = Vec::from_iter(takers.map(|it| it.parameters[index]));
+            if !values.is_empty() {
+                node.set(name, Attribute::Floats(values));
+            }
+        }
     }
 }
 
@@ -148,7 +145,7 @@ impl Operator for Recurrent {
         for (index, _) in (Self::REQUIRED_INPUTS..).zip(self.given).filter(|it| !it.1) {
             node.omit(index);
         }
-        self.spell_activations(node.string("direction", self.direction.word()))?;
+        self.spell_activations(node.string("direction", self.direction.word()));
         self.clip.map(|clip| node.float("clip", clip));
         self.hidden.map(|hidden| node.int("hidden_size", hidden as i64));
         match self.cell {
