@@ -17,7 +17,7 @@ use crate::base::host_memory::{HOST_ALIGNMENT, HostMemory};
 use crate::base::tensor::{Tensor, TensorType};
 use crate::base::weak_cache::WeakCache;
 use crate::ir::{Encoding, Format, Identity, Operand, Operator, Scaling, Value, Zeros};
-use crate::ops::{Conv, ConvTranspose, Gather, MatMul, MatMulInteger, Scales, Weight};
+use crate::ops::{Conv, ConvTranspose, Gather, MatMul, MatMulInteger, Recurrent, Scales, Weight};
 
 /// From this size on, a second copy of one weight shows in a process's peak memory.
 const PACKED_IN_PLACE: usize = 4 << 20;
@@ -36,7 +36,8 @@ impl Packing {
         let is_product = operator.is::<MatMul>()
             || operator.is::<Conv>()
             || operator.is::<ConvTranspose>()
-            || operator.is::<MatMulInteger>();
+            || operator.is::<MatMulInteger>()
+            || operator.is::<Recurrent>();
         if is_product { Some(1) } else { operator.is::<Gather>().then_some(0) }
     }
 
@@ -63,8 +64,10 @@ impl Packing {
                 Some(Self { weight, layout: Some(layout) })
             }
             Executes::HostTasks | Executes::Kernels => {
-                let can_widen =
-                    operator.is::<MatMul>() || operator.is::<Conv>() || operator.is::<Gather>();
+                let can_widen = operator.is::<MatMul>()
+                    || operator.is::<Conv>()
+                    || operator.is::<Gather>()
+                    || operator.is::<Recurrent>();
                 let (shape, len) = (weight.stored().shape(), weight.stored().len());
                 // Any matrix will do in which the blocks are boxes.
                 let mut rows = (1..=shape.len()).map(|axis| shape[..axis].iter().product());

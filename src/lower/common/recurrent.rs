@@ -5,6 +5,7 @@
 //! the hidden state, the cell state, room for the gates, and then every step's hidden state. The
 //! outputs are copied out of the records.
 
+use super::matmul::{MatrixStack, Stack};
 use super::movement::View;
 use crate::base::dtype::DType;
 use crate::base::error::{Error, Result};
@@ -14,6 +15,12 @@ use crate::lower::context::{Lowering, Slot};
 use crate::ops::MatMul;
 
 const PROJECTION: MatMul = MatMul::Gemm { transposed: [false, true] };
+
+/// Input weights of this shape, as the matmul's right operand.
+pub(crate) fn input_matrix(shape: &[usize]) -> Option<MatrixStack> {
+    let &[directions, gates, width] = shape else { return None };
+    Some(MatrixStack::of_right(&Stack::new(&PROJECTION, 1, &[directions * gates, width])?))
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Recurrence {

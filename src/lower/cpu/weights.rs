@@ -10,8 +10,9 @@ use crate::ir::{Operand, Operator, infer};
 use crate::lower::common::conv::filter_matrices;
 use crate::lower::common::matmul::{MatrixStack, Stack};
 use crate::lower::common::matmul_integer::right_of;
+use crate::lower::common::recurrent::input_matrix;
 use crate::lower::evaluate::evaluate;
-use crate::ops::{ConvTranspose, MatMulInteger, Transpose, Weight};
+use crate::ops::{ConvTranspose, MatMulInteger, Recurrent, Transpose, Weight};
 use crate::platform::widening::can_load_f16;
 
 /// A constant is rearranged once, when compiling. Any other input is, in each run.
@@ -36,6 +37,8 @@ impl Layout {
             MatrixStack::of_right(&if weight.is_transposed { stack.flipped() } else { stack })
         } else if let Some(conv) = operator.downcast().filter(|_| !weight.is_transposed) {
             filter_matrices(conv, shape)?
+        } else if operator.is::<Recurrent>() {
+            input_matrix(shape)?
         } else if let Some(&ConvTranspose { groups, .. }) = operator.downcast() {
             let fits = is_stored && shape[0].checked_rem(groups) == Some(0);
             return fits.then_some((Self::Transposed(groups), weight));
