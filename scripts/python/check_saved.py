@@ -26,6 +26,9 @@ def run(model: Path, feed: dict[str, Any]) -> list[Any]:
 
 def compare(saved: Path, original: Path, feed: dict[str, Any]) -> bool:
     """Whether there was anything to compare with."""
+    # ONNX Runtime has RoiAlign only up to opset 21.
+    if "RoiAlign" in saved.name:
+        return False
     try:
         outputs = run(original, feed)
     except Exception:
