@@ -318,13 +318,12 @@ impl Var {
         self.id
     }
 
-    /// What it is computed from, if that is by `operator`.
+    /// The operator that computes it, and that one's inputs.
     #[cfg(feature = "onnx")]
-    pub(crate) fn operands_of<const N: usize>(&self, operator: &dyn Operator) -> Option<[Var; N]> {
+    pub(crate) fn producer(&self) -> Option<(Arc<dyn Operator>, Vec<Var>)> {
         let program = self.graph.0.program.lock();
         let node = &program.nodes[program.index_of_producer(self.id)?];
-        let inputs: [ValueId; N] = node.inputs[..].try_into().ok()?;
-        (*node.operator == *operator).then(|| inputs.map(|id| self.graph.var(id)))
+        Some((node.operator.clone(), node.inputs.iter().map(|&id| self.graph.var(id)).collect()))
     }
 
     fn with_value<T>(&self, read: impl FnOnce(&Value) -> T) -> T {

@@ -22,6 +22,12 @@ impl Var {
         }
     }
 
+    /// A reshape in which 0 is a size like any other.
+    #[track_caller]
+    pub(crate) fn resized(&self, sizes: &Var) -> Result<Var> {
+        self.graph.apply(ops::Reshape { zero_copies: false }, &[self, sizes])
+    }
+
     /// Repeats the elements, as broadcasting with a tensor of these sizes would.
     #[track_caller]
     pub fn expand(&self, sizes: impl Into<Vec<i64>>) -> Result<Var> {

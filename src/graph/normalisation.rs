@@ -107,10 +107,4 @@ impl Var {
     pub(crate) fn ones_from(&self, axis: i64) -> Result<Var> {
         self.sizes(axis, i64::MAX)?.pow(&self.graph.constant(Tensor::scalar(0i64))?)
     }
-
-    /// A reshape in which 0 is a size like any other.
-    #[track_caller]
-    pub(crate) fn resized(&self, sizes: &Var) -> Result<Var> {
-        self.graph.apply(ops::Reshape { zero_copies: false }, &[self, sizes])
-    }
 }

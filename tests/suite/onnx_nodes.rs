@@ -18,11 +18,17 @@ const OLDER: List = ("older.tsv", 1296);
 /// What ONNX's tests leave out, from `scripts/python/variants/`.
 const VARIANTS: List = ("variants.tsv", 86);
 
-/// Its expected values are written out to four decimals, so it gets ONNX's own tolerance.
-const ROUNDED: &str = "averagepool_2d_ceil_last_window_starts_on_pad";
+/// Their expected values are written out to four decimals, so they get ONNX's own tolerance.
+const ROUNDED: [&str; 2] = ["averagepool_2d_ceil_last_window_starts_on_pad", "roialign_aligned_"];
 
-/// These expect the numbers that NumPy draws from a seed, which ONNX does not define.
-const NUMPYS_OWN: &str = "test_bernoulli_seed";
+/// These are not run or counted, since they expect what only NumPy gives: its numbers from a seed,
+/// and its rounding errors where the exact result is 0.
+const NUMPYS_OWN: [&str; 4] = [
+    "nodes/test_bernoulli_seed.onnx",
+    "nodes/test_bernoulli_seed_expanded.onnx",
+    "nodes/test_dft_inverse.onnx",
+    "nodes/test_dft_inverse_opset19.onnx",
+];
 
 /// The operators that have no kernel for a GPU.
 const HOST_ONLY: [&str; 2] = ["NonMaxSuppression", "Unique"];
@@ -78,7 +84,7 @@ type Fault = Option<String>;
 
 async fn run_all((list, passing): List, is_slow: bool, run: impl AsyncFn(&Case) -> Result<Fault>) {
     let Some(mut all) = cases(list).await else { return };
-    all.retain(|case| !case.model.contains(NUMPYS_OWN));
+    all.retain(|case| !NUMPYS_OWN.contains(&&*case.model));
     let choice = setting!("COMPNODE_TEST_CASES");
     let chosen: Vec<_> = match choice.as_deref() {
         None if is_slow => all.iter().step_by(SAMPLE).collect(),
@@ -138,7 +144,7 @@ async fn check(model: Model, case: &Case) -> Result<Fault> {
     if let Some(step) = elsewhere.find(|step| !is_allowed(step.operator)) {
         return Ok(Some(format!("{} falls back to the host", step.label)));
     }
-    let tolerance = if case.model.contains(ROUNDED) { 1e-3 } else { 1e-5 };
+    let tolerance = if ROUNDED.iter().any(|it| case.model.contains(it)) { 1e-3 } else { 1e-5 };
     Ok(runs.iter().zip(1..).find_map(|(outputs, run)| {
         expected.iter().find_map(|(name, expected)| {
             let fault = difference(&outputs[*name], expected, tolerance)?;

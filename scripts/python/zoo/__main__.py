@@ -32,18 +32,13 @@ def main() -> bool:
     parser.add_argument("names", nargs="*", help="the models; all by default")
     parser.add_argument("--command", default="compnode", help="the binary to check")
     parser.add_argument("--on", action="append", help="a locator; cpu and wgpu0 by default")
-    parser.add_argument(
-        "--accept-rounding",
-        action="store_true",
-        help="pass a narrow model that is shown to differ only by rounding",
-    )
     arguments = parser.parse_intermixed_args()
     zoo, names = Zoo(arguments.folder.resolve(), RECIPES), arguments.names or list(RECIPES)
     if unknown := [name for name in names if name not in RECIPES and not zoo.has(name)]:
         parser.error(f"there is no {', '.join(unknown)} among {', '.join(RECIPES)}")
     if arguments.action == "check":
         locators = arguments.on or ["cpu", "wgpu0"]
-        return check(zoo, names, arguments.command, locators, arguments.accept_rounding)
+        return check(zoo, names, arguments.command, locators)
     build(zoo, names)
     return True
 

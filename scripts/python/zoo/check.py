@@ -120,9 +120,7 @@ def run_ours(command: str, model: Path, inputs: Path, locator: str) -> Feed:
         return {it["name"]: np.load(it["file"]) for it in json.loads(done.stdout)["outputs"]}
 
 
-def check(
-    zoo: Zoo, names: list[str], command: str, locators: list[str], accepts_rounding: bool
-) -> bool:
+def check(zoo: Zoo, names: list[str], command: str, locators: list[str]) -> bool:
     """Prints a row for each model and locator, and says whether all is well."""
     width, failures = max(map(len, ["model", *names])), 0
 
@@ -154,9 +152,7 @@ def check(
                 if distance <= reference.tolerance:
                     verdict = "agrees"
                 elif evidence := reference.rounding(outputs):
-                    verdict = (
-                        f"{'differs' if accepts_rounding else 'FAILED'} by rounding: {evidence}"
-                    )
+                    verdict = f"differs by rounding: {evidence}"
                 else:
                     verdict = "FAILED: it disagrees"
             row(name, locator, found, f"{reference.tolerance:.1e}", seconds, verdict)

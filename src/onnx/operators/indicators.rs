@@ -24,7 +24,7 @@ pub(super) fn one_hot(n: &mut Node<'_>) -> Result<Var> {
     let shape = Var::concat([&depth, &ones.slice(0, 1, i64::MAX, 1)?], 0)?;
     // Expanding changes nothing, but refuses a negative depth.
     let classes = counting_to(&depth)?.expand_to(&depth)?;
-    let classes = n.graph.apply(ops::Reshape { zero_copies: false }, &[&classes, &shape])?;
+    let classes = classes.resized(&shape)?;
     let off_and_on = n.input(2)?.split([1, 1], 0)?;
     indices.equal(&classes)?.select(&off_and_on[1], &off_and_on[0])
 }

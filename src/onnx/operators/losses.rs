@@ -56,5 +56,5 @@ fn picked(x: &Var, labels: &Var) -> Result<Var> {
     // A gather takes too few labels as well. Reshaping, where a squeeze would do, refuses those.
     let sizes = |start, end| x.unary(ops::Shape { start, end });
     let shape = Var::concat([&sizes(0, 1)?, &sizes(2, i64::MAX)?], 0)?;
-    x.graph().apply(ops::Reshape { zero_copies: false }, &[&elements, &shape])
+    elements.resized(&shape)
 }

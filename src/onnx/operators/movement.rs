@@ -150,8 +150,7 @@ pub(super) fn trilu(n: &mut Node<'_>) -> Result<Var> {
 
 /// The same elements under the sizes in these lists, among which a 0 is a size like any other.
 pub(super) fn reshaped(x: &Var, lists: &[&Var]) -> Result<Var> {
-    let sizes = Var::concat(lists.iter().copied(), 0)?;
-    x.graph().apply(ops::Reshape { zero_copies: false }, &[x, &sizes])
+    x.resized(&Var::concat(lists.iter().copied(), 0)?)
 }
 
 /// The integers from 0 up to `end`, which is one `i64`.

@@ -98,7 +98,7 @@ pub(super) fn hardmax(n: &mut Node<'_>) -> Result<Var> {
         (axis, false) => mark_first_largest(&x, axis)?,
         (axis, true) => {
             let rows = mark_first_largest(&x.flatten(axis)?, 1)?;
-            n.graph.apply(ops::Reshape { zero_copies: false }, &[&rows, &x.shape()?])?
+            rows.resized(&x.shape()?)?
         }
     };
     marks.narrowed_to(given.dtype())

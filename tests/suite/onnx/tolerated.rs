@@ -13,7 +13,7 @@ tests!(
     outputs_and_initializers_may_be_listed_twice,
     what_no_output_needs_may_be_unsupported,
     nearest_resize_settles_every_tie_alike,
-    an_exported_angle_is_zero_at_the_origin,
+    an_exported_phase_is_pytorchs,
 );
 
 async fn nodes_may_be_in_any_order() -> Result<()> {
@@ -165,24 +165,35 @@ async fn nearest_resize_settles_every_tie_alike() -> Result<()> {
     Ok(())
 }
 
-async fn an_exported_angle_is_zero_at_the_origin() -> Result<()> {
-    let nodes = [
-        node("Div", &["imaginary", "x"], "ratio"),
-        node("Atan", &["ratio"], "principal"),
-        node("Add", &["principal", "pi"], "moved"),
-        node("Less", &["x", "zero"], "is_left"),
-        node("Where", &["is_left", "moved", "principal"], "y"),
-    ];
-    let constants = [
-        ("imaginary", vector(&[0f32, 1.0, 1.0])),
-        ("pi", vector(&[PI])),
-        ("zero", vector(&[0f32])),
-    ];
-    let graph = graph(&nodes, &["y", "principal"]);
-    let mut sequence =
-        load(17, graph.each(5, &constants.map(|(name, it)| initializer(name, &it)))).await?;
-    let outputs = sequence.run([("x", vector(&[0f32, 0.0, -1.0]))]).await?;
-    assert_close(&outputs["y"], &[0.0, 0.5, 0.75].map(|it| it * f64::from(PI)), 1e-6, "angles");
-    assert!(floats(&outputs["principal"])[0].is_nan());
+/// The bins are -2, 1 - i, 0 and 1 + i. Any other angle keeps the meaning of its operators.
+async fn an_exported_phase_is_pytorchs() -> Result<()> {
+    let transform = node("DFT", &["x"], "bins");
+    let (signal, bins) = ([0f32, 0.0, -1.0, -1.0], [-2f32, 0.0, 1.0, -1.0, 0.0, 0.0, 1.0, 1.0]);
+    for (first, x, expected) in [
+        (transform, tensor(&[1, 4, 1], &signal), [1.0, -0.25, 0.0, 0.25]),
+        (
+            node("Identity", &["x"], "bins"),
+            tensor(&[1, 4, 2], &bins),
+            [-1.0, -0.25, f64::NAN, 0.25],
+        ),
+    ] {
+        let nodes = [
+            first,
+            node("Split", &["bins"], "real").bytes(2, "imaginary").with_int("axis", 2),
+            node("Div", &["imaginary", "real"], "ratio"),
+            node("Atan", &["ratio"], "principal"),
+            node("Add", &["principal", "pi"], "up"),
+            node("Sub", &["principal", "pi"], "down"),
+            node("Greater", &["imaginary", "zero"], "is_above"),
+            node("Where", &["is_above", "up", "down"], "moved"),
+            node("Less", &["real", "zero"], "is_left"),
+            node("Where", &["is_left", "moved", "principal"], "y"),
+        ];
+        let constants =
+            [("pi", PI), ("zero", 0.0)].map(|(name, it)| initializer(name, &vector(&[it])));
+        let y =
+            &load(17, graph(&nodes, &["y"]).each(5, &constants)).await?.run([("x", x)]).await?["y"];
+        assert_close(y, &expected.map(|it| it * f64::from(PI)), 1e-6, "angles");
+    }
     Ok(())
 }

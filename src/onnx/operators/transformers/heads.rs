@@ -6,6 +6,7 @@
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::graph::Var;
+use crate::onnx::operators::movement::reshaped;
 use crate::ops::{Slice, Split};
 
 /// The size of an axis, which must exist.
@@ -16,11 +17,6 @@ pub(super) fn size(x: &Var, axis: i64) -> Result<Var> {
 /// A constant size, in the graph of `x`.
 pub(super) fn number(x: &Var, value: i64) -> Result<Var> {
     x.integers(vec![value])
-}
-
-/// The same elements, with the sizes in these lists.
-pub(super) fn reshaped(x: &Var, sizes: &[&Var]) -> Result<Var> {
-    x.resized(&Var::concat(sizes.iter().copied(), 0)?)
 }
 
 /// The `i32`s from 0 up to a size.

@@ -1,12 +1,13 @@
 //! Rotary position embeddings.
 
-use super::heads::{EitherLayout, between, count_to, number, reshaped, size};
+use super::heads::{EitherLayout, between, count_to, number, size};
 use super::{head_count, refuse_flag};
 use crate::base::dtype::DType::F32;
 use crate::base::error::{Result, unsupported};
 use crate::base::tensor::Tensor;
 use crate::graph::Var;
 use crate::onnx::node::Node;
+use crate::onnx::operators::movement::reshaped;
 use crate::ops::{Binary, Weighting, all_floats};
 
 /// Turns pairs of a head's elements, each by an angle that depends on the token's position.
