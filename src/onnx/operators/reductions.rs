@@ -5,7 +5,7 @@ use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::graph::Var;
 use crate::onnx::node::{Node, required};
-use crate::ops::{self, ArgExtreme, Axes, Cumulative, Einsum, Reduce, Softmax, Statistic, Total};
+use crate::ops::{ArgExtreme, Axes, Cumulative, Einsum, Reduce, Softmax, Statistic, Total};
 
 /// The settings that all of ONNX's reductions have.
 #[derive(Clone)]

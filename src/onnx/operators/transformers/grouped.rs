@@ -6,7 +6,7 @@
 //! `total_sequence_length`, which exporters take from the mask's shape.
 
 use super::heads::{
-    EitherLayout, between, count_to, extended, merge_heads, number, per_sequence, reshaped, size,
+    EitherLayout, between, count_to, extended, merge_heads, number, per_sequence, size,
     split_heads, thirds,
 };
 use super::rotary::{Rotation, look_up};
@@ -16,6 +16,7 @@ use crate::base::dtype::DType::{I32, I64};
 use crate::base::error::{Result, ensure, unsupported};
 use crate::graph::Var;
 use crate::onnx::node::{Node, required};
+use crate::onnx::operators::movement::reshaped;
 use crate::ops::ReplaceSlice;
 
 pub(in crate::onnx) fn group_query_attention(n: &mut Node<'_>) -> Result<Var> {

@@ -1,7 +1,7 @@
 //! ONNX Runtime's MultiHeadAttention, and its Attention, which also projects its input.
 
 use super::heads::{
-    count_to, merge_heads, number, per_sequence, prepend, reshaped, size, split_heads, thirds,
+    count_to, merge_heads, number, per_sequence, prepend, size, split_heads, thirds,
 };
 use super::layers::biased;
 use super::scoring::{Scoring, query_positions};
@@ -10,6 +10,7 @@ use crate::base::dtype::DType::I32;
 use crate::base::error::{Result, ensure, unsupported};
 use crate::graph::Var;
 use crate::onnx::node::{Node, required};
+use crate::onnx::operators::movement::reshaped;
 
 pub(in crate::onnx) fn multi_head_attention(n: &mut Node<'_>) -> Result<Var> {
     refuse_inputs(n, 8, &["past_sequence_length", "cache_indirection"])?;
