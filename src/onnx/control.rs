@@ -29,9 +29,16 @@ fn repeat(n: &mut Node<'_>, scope: &mut Scope<'_>, subgraphs: Vec<Subgraph>) -> 
     let declared = scope.declared_dims(body.outputs.get(1 + initial.len()..).unwrap_or_default());
     // Every iteration that starts has a condition that holds.
     let holds = n.graph.constant(Tensor::scalar(true))?;
+    let expected = scope.declared_dims(body.inputs.get(..2).unwrap_or_default());
+    // As in ONNX Runtime, a body that declares them so gets its index and its condition as lists.
+    let as_declared = |input: usize, x: &Var| match expected.get(input) {
+        Some(Some(dims)) if dims.len() == 1 => x.reshape([1]),
+        _ => Ok(x.clone()),
+    };
     let (limit, condition) = (limit.as_ref(), condition.as_ref());
     n.graph.repeat_declared(limit, condition, &initial, &declared, |index, carried| {
-        let mut results = scope.add_subgraph(body, &[&[index.clone(), holds], carried].concat())?;
+        let own = [as_declared(0, index)?, as_declared(1, &holds)?];
+        let mut results = scope.add_subgraph(body, &[&own, carried].concat())?;
         ensure!(!results.is_empty(), "the body gives no condition");
         let condition = Some(results.remove(0));
         Ok(Iteration { condition, ..divided(results, carried.len())? })

@@ -48,6 +48,7 @@ pub(super) fn inline(
     let has_subgraphs = attributes.any(|it| it.subgraph.is_some());
     let mut inliner = Inliner {
         names: subgraph::defined(graph).filter(|_| has_subgraphs).cloned().collect(),
+        has_subgraphs,
         infos: &mut graph.value_infos,
         functions,
         indices: keys.zip(0..).collect(),
@@ -69,6 +70,7 @@ struct Inliner<'a> {
     /// How many nodes have been met so far, calls included.
     nodes: usize,
     budget: Budget,
+    has_subgraphs: bool,
     /// Those of the values so far, if there are subgraphs.
     names: HashSet<String>,
     infos: &'a mut Vec<proto::ValueInfo>,
@@ -141,11 +143,12 @@ impl Inliner<'_> {
         let prefix = format!("{}#{}/", function.name, self.nodes);
         let (bindings, copies) = Bindings::new(function, call, prefix, &mut self.budget)?;
         self.callers.push(index);
-        for node in &function.nodes {
-            let mut node = node.clone();
-            bindings.apply(&mut node, depth, &mut self.budget)?;
-            self.add(node, depth + 1, to)?;
+        let mut nodes = function.nodes.clone();
+        nodes.iter_mut().try_for_each(|node| bindings.apply(node, depth, &mut self.budget))?;
+        if self.has_subgraphs {
+            self.names.extend(nodes.iter().flat_map(|it| &it.outputs).cloned());
         }
+        nodes.into_iter().try_for_each(|node| self.add(node, depth + 1, to))?;
         self.callers.pop();
         let opset = Some(support::NEWEST_OPSET);
         to.extend(copies.into_iter().map(|node| Operation { node, opset, subgraphs: Vec::new() }));

@@ -14,14 +14,14 @@ const COMPARED_BYTES: usize = 1024;
 pub(super) fn run(program: &mut Program) -> Result<()> {
     merge_constants(program);
     let mut kept = HashMap::<u64, usize>::with_capacity(program.nodes.len());
-    // Where each open branch or loop starts. What is in one may not be computed, so after its end
-    // it cannot stand for anything else.
+    // Where each open branch or loop starts, and which it is. What is in one may not be computed, so
+    // after its end it cannot stand for anything else.
     let mut regions = Vec::new();
     program.rewrite(|program, node| {
-        if node.operator.is::<Enter>() {
-            regions.push(program.nodes.len());
+        if let Some(&entry) = node.operator.downcast::<Enter>() {
+            regions.push((program.nodes.len(), entry));
         } else if node.operator.kind() == Kind::Control
-            && let Some(start) = regions.pop()
+            && let Some((start, _)) = regions.pop()
         {
             for hash in program.nodes[start..].iter().filter_map(hash) {
                 if kept.get(&hash).is_some_and(|&index| index >= start) {
@@ -31,6 +31,9 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
         }
         let Some(hash) = hash(node) else { return true };
         let index = *kept.entry(hash).or_insert(program.nodes.len());
+        if may_be_in_other_arm(index, &regions) {
+            return true;
+        }
         let Some(first) = program.nodes.get_mut(index).filter(|it| are_equal(it, node)) else {
             return true;
         };
@@ -45,6 +48,13 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
         false
     });
     Ok(())
+}
+
+/// Whether the operator at `index` is in a branch around the innermost of the open `regions`. That
+/// one would have it computed before it starts, though perhaps neither of them needs it.
+fn may_be_in_other_arm(index: usize, regions: &[(usize, Enter)]) -> bool {
+    let around = regions.partition_point(|&(start, _)| start <= index);
+    around < regions.len() && matches!(regions[..around], [.., (_, Enter::Branch)])
 }
 
 /// Each use of a list of axes or sizes brings a constant of its own.

@@ -63,6 +63,11 @@ impl Sequence {
             program: super::param::carried_over(&self.program, compiled.program),
             ..compiled
         };
+        if compiled.staged.is_none() {
+            // Its runs would overtake one that is still in stages.
+            self.runner.settled_states()?;
+        }
+        self.runner.states.fit(&compiled.program)?;
         Compiled {
             program: self.program,
             source: self.source,

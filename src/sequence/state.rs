@@ -8,8 +8,8 @@ use super::{FrozenSequence, Input, Sequence};
 use crate::backend::{Op, Region};
 use crate::base::error::{Error, Result, ensure, invalid, listed};
 use crate::base::tensor::Tensor;
-use crate::ir::Program;
-use crate::node::{Buffer, DeviceTensor, Job, Marker};
+use crate::ir::{Program, State};
+use crate::node::{Buffer, CompNode, DeviceTensor, Job, Marker};
 
 /// In the program's order. A clone has the same buffers.
 #[derive(Clone, Default)]
@@ -27,16 +27,19 @@ struct Held {
 
 impl States {
     pub fn new(program: &Program) -> Result<Self> {
-        let mut all = Vec::new();
-        for state in &program.states {
-            let (name, initial) = (state.name.clone(), state.initial.clone());
-            let buffer = Buffer::holding(&program.sites[0].node, initial.memory())
-                .map_err(|error| error.within(format_args!("the state {name:?}")))?;
-            let tensor = DeviceTensor::new(buffer, initial.dtype(), initial.shape())?;
-            let counter = state.is_run_counter.then(|| RunCounter::starting_at(0));
-            all.push(Held { name, initial, tensor, is_assigned: state.is_assigned(), counter });
+        let mut states = Self::default();
+        states.fit(program)?;
+        Ok(states)
+    }
+
+    /// Keeps those that it has of a program's states, and adds the rest. When a graph is compiled
+    /// again it may lose or gain its run counter, since each stage has its own.
+    pub fn fit(&mut self, program: &Program) -> Result<()> {
+        self.0.truncate(program.states.len());
+        for state in &program.states[self.0.len()..] {
+            self.0.push(Held::new(&program.sites[0].node, state)?);
         }
-        Ok(Self(all))
+        Ok(())
     }
 
     pub fn buffer(&self, index: usize) -> &Buffer {
@@ -71,6 +74,10 @@ impl States {
     /// Has the random operators that have no seed give numbers that no other sequence gives.
     pub fn reseed(&mut self) {
         self.counters().for_each(|counter| *counter = RunCounter::starting_at(counter.runs));
+    }
+
+    pub fn are_assigned(&self) -> bool {
+        self.0.iter().any(|held| held.is_assigned)
     }
 
     /// Has a job of a run declare them.
@@ -157,6 +164,15 @@ impl States {
 }
 
 impl Held {
+    fn new(node: &CompNode, state: &State) -> Result<Self> {
+        let (name, initial) = (state.name.clone(), state.initial.clone());
+        let buffer = Buffer::holding(node, initial.memory())
+            .map_err(|error| error.within(format_args!("the state {name:?}")))?;
+        let tensor = DeviceTensor::new(buffer, initial.dtype(), initial.shape())?;
+        let counter = state.is_run_counter.then(|| RunCounter::starting_at(0));
+        Ok(Self { name, initial, tensor, is_assigned: state.is_assigned(), counter })
+    }
+
     fn check_defined(&self) -> Result<()> {
         let (buffer, name) = (self.tensor.buffer(), &self.name);
         let failure = match buffer.failure() {

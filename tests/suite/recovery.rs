@@ -18,6 +18,7 @@ macro_rules! on_wgpu {
 on_wgpu!(
     a_model_recovers_again_and_again_without_its_files,
     a_sequence_recovers_under_every_option,
+    a_sequence_in_stages_recovers,
     callbacks_limits_and_reporters_stay,
     runs_in_flight_fail_and_are_not_reported_again,
     lost_state_never_restarts_by_itself,
@@ -88,6 +89,20 @@ async fn a_model_recovers_again_and_again_without_its_files(node: CompNode) -> R
             assert!(sequence.run(inputs.clone()).await?.iter().eq(before.iter()));
         }
     }
+    Ok(())
+}
+
+async fn a_sequence_in_stages_recovers(node: CompNode) -> Result<()> {
+    let graph = Graph::new(&node);
+    let x = graph.input("x", DType::F32, ["n"])?.mul(&graph.constant(vector(&[1f32, -1.0]))?)?;
+    let mut sequence = graph.compile([("y", x.compress(&x.greater(0.0)?, 0)?)])?;
+    let inputs = [("x", vector(&[3f32, 4.0]))];
+    sequence.run(inputs.clone()).await?;
+    lose(&node).await;
+    assert_fails!(sequence.run(inputs.clone()).await, DeviceLost, "`recover`");
+    sequence.recover().await?;
+    assert_eq!(node.memory_status().used, 0);
+    assert_eq!(sequence.run(inputs).await?["y"], vector(&[3f32]));
     Ok(())
 }
 

@@ -128,7 +128,7 @@ pub(in crate::sequence) struct Handover {
     /// The end of the run before.
     pub previous: Option<Marker>,
     outputs: Vec<(Arc<str>, Option<Callback>)>,
-    states: States,
+    pub states: States,
     unreported: Arc<ErrorSlot>,
 }
 

@@ -1,13 +1,16 @@
 //! Leading one run through its stages.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::task::Poll;
 
 use super::{CompiledPiece, Shared, slices, succeeded};
 use crate::base::error::{Error, Result, ensure};
 use crate::base::tensor::Tensor;
 use crate::ir::ValueId;
+use crate::node::Marker;
 use crate::ops::If;
 use crate::plan::{Block, Branch, Loop, Stage};
 use crate::sequence::diagnostics::trace::Entries;
@@ -16,17 +19,25 @@ use crate::sequence::run::runner::{Delivery, Handover, Intermediate};
 use crate::sequence::run::targets::Target;
 use crate::sequence::{Input, Outputs, Sequence};
 
+/// How many iterations of loops the caller of `run` may queue itself.
+const ITERATIONS_IN_FOREGROUND: usize = 16;
+
 pub(super) struct Driver {
     shared: Arc<Shared>,
     handover: Handover,
     /// What the stages so far have given. A value that has been read back is on the host.
     values: HashMap<ValueId, Input>,
+    /// The ends of the pieces that have not yet been seen to succeed, the oldest first.
+    unchecked: VecDeque<Marker>,
+    /// How many more iterations there may be before the run lets go of its caller's thread.
+    patience: Option<usize>,
     trace: Option<Entries>,
 }
 
 impl Driver {
     pub fn new(shared: Arc<Shared>, handover: Handover, given: Vec<(ValueId, Input)>) -> Self {
-        Self { shared, handover, values: given.into_iter().collect(), trace: None }
+        let values = given.into_iter().collect();
+        Self { shared, handover, values, unchecked: VecDeque::new(), patience: None, trace: None }
     }
 
     pub fn tracing(self) -> Self {
@@ -35,11 +46,15 @@ impl Driver {
 
     /// The whole run, with its outputs on the host.
     pub async fn finish<T>(mut self, result: fn(Entries, Outputs) -> T) -> Result<T> {
+        // An inline node is meant to work on its caller's thread.
+        self.patience =
+            (!self.handover.node.properties().inline).then_some(ITERATIONS_IN_FOREGROUND);
         self.lead_up().await?;
         let (outputs, run) = self.start_last(&[])?;
         // Their memory can go back to the pool, for the run after this one.
         self.values.clear();
         succeeded(&run.end).await?;
+        self.check_pieces().await?;
         Ok(result(self.trace.unwrap_or_default(), outputs))
     }
 
@@ -50,6 +65,10 @@ impl Driver {
         }
         let shared = self.shared.clone();
         self.run(&shared.stages.list).await?;
+        if self.handover.states.are_assigned() {
+            // A failure would otherwise reach the last piece, and spoil them.
+            self.check_pieces().await?;
+        }
         self.make_ready(shared.pieces.last().expect("there is always the last")).await
     }
 
@@ -79,10 +98,39 @@ impl Driver {
 
     async fn piece(&mut self, piece: &CompiledPiece) -> Result<()> {
         self.make_ready(piece).await?;
-        let outputs: Outputs<Intermediate> = self.start(piece, &mut piece.sequence.lock(), &[])?;
+        // A loop that reads nothing back would otherwise go on to its limit after a failure.
+        while let Some(end) = self.unchecked.pop_front_if(|end| end.is_done()) {
+            succeeded(&end).await?;
+        }
+        let mut sequence = piece.sequence.lock();
+        let outputs: Outputs<Intermediate> = self.start(piece, &mut sequence, &[])?;
+        self.unchecked.push_back(sequence.runner.end().clone());
         let outputs = outputs.iter().map(|(_, output)| output.clone().into());
         self.values.extend(piece.outputs.iter().copied().zip(outputs));
         Ok(())
+    }
+
+    /// Waits for the pieces so far, and fails if one has.
+    async fn check_pieces(&mut self) -> Result<()> {
+        while let Some(end) = self.unchecked.pop_front() {
+            succeeded(&end).await?;
+        }
+        Ok(())
+    }
+
+    /// A loop need never wait, if the device keeps up with it. So this pretends to, once.
+    async fn count_iteration(&mut self) {
+        let Some(left) = self.patience else { return };
+        self.patience = left.checked_sub(1);
+        let mut is_due = left == 0;
+        poll_fn(|context| {
+            if !std::mem::take(&mut is_due) {
+                return Poll::Ready(());
+            }
+            context.waker().wake_by_ref();
+            Poll::Pending
+        })
+        .await;
     }
 
     async fn make_ready(&mut self, piece: &CompiledPiece) -> Result<()> {
@@ -127,6 +175,8 @@ impl Driver {
             if !If::holds(&self.read(condition).await?).map_err(within)? {
                 break;
             }
+            self.count_iteration().await;
+            node.check_usable()?;
             self.values.insert(parameters[0], Tensor::scalar(index).into());
             self.set(&parameters[1..], carried);
             for &[whole, slice] in &repetition.slices {

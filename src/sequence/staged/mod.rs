@@ -1,7 +1,7 @@
 //! Sequences whose programs are [cut into stages](crate::plan::Stages).
 //!
 //! Each piece is a sequence of its own. A run starts on the caller's thread, and once it has to
-//! wait for the device it goes on in the background. One run ends before the next begins.
+//! wait for the device, or is in a long loop, it goes on in the background. One run ends before the next begins.
 
 mod driver;
 mod slices;
@@ -17,6 +17,7 @@ use super::diagnostics::trace::Trace;
 use super::run::runner::{Delivery, Handover};
 use super::run::targets::Target;
 use super::{Compiled, Input, Outputs, PlanInput, Sequence};
+use crate::backend::waiting_stream;
 use crate::base::error::{Error, Result, unsupported};
 use crate::base::tensor::Tensor;
 use crate::ir::{InputKey, Program, ValueId};
@@ -144,9 +145,9 @@ impl Sequence {
         Ok(outputs)
     }
 
-    fn driver<T: Delivery>(&self, inputs: Vec<Option<Input>>) -> Result<Driver> {
+    fn driver<T: Delivery>(&mut self, inputs: Vec<Option<Input>>) -> Result<Driver> {
         self.runner.admit::<T>()?;
-        if self.fakes_next {
+        if std::mem::take(&mut self.fakes_next) {
             return Err(refusal("a run cannot be faked"));
         }
         let mut values = Vec::new();
@@ -169,7 +170,10 @@ impl Sequence {
         self.runs += 1;
         let mut task: Pin<Box<dyn Future<Output = ()> + Send>> =
             Box::pin(async move { promise.keep(run.await) });
-        if task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+        // A node's callback may queue a run, but may not even begin to wait for that node.
+        if waiting_stream().is_some()
+            || task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending()
+        {
             self.staged.as_mut().expect("it has stages").background.push(task);
         }
         pending

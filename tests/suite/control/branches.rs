@@ -7,6 +7,7 @@ conformance!(
 );
 tests!(
     arms_share_their_weights,
+    an_inner_arm_borrows_nothing_from_the_other_outer_one,
     a_chain_of_branches_with_cuts_is_linear,
     misuse_of_a_branch_is_refused,
 );
@@ -125,5 +126,18 @@ async fn misuse_of_a_branch_is_refused() -> Result<()> {
     {
         assert_eq!(y_of(&mut sequence, &[1.0]).await?, [1.0]);
     }
+    Ok(())
+}
+
+/// The two reshapes are equal, and a list of three takes neither.
+async fn an_inner_arm_borrows_nothing_from_the_other_outer_one() -> Result<()> {
+    let graph = Graph::new(&CompNode::load("cpu0").await?);
+    let x = list(&graph)?;
+    let (is_pair, pair) = (x.shape()?.equal(2)?, || x.reshape([2]));
+    let inner = || graph.branch(&is_pair, || Ok(vec![positives(&pair()?)?]), || Ok(vec![x.neg()?]));
+    let y = graph.branch(&is_positive(&x)?, || Ok(vec![pair()?]), inner)?;
+    let mut sequence = graph.compile([("y", y[0].clone())])?;
+    assert_eq!(y_of(&mut sequence, &[1.0, -2.0, -3.0]).await?, [-1.0, 2.0, 3.0]);
+    assert_eq!(y_of(&mut sequence, &[1.0, -2.0]).await?, [1.0]);
     Ok(())
 }
