@@ -7,9 +7,12 @@ fn term(x: f32, largest: f32) -> f32 {
         return from_bits(NAN_BITS);
     }
     let vanishes = bits == (INFINITY_BITS | SIGN_BIT) || x * 0.5 - largest * 0.5 < -52.0;
+    // A driver's exponential may fall just short of 1, which would part classes that are tied.
+    let gap = x - largest;
+    let exponential = select(exp(gap), 1.0 + gap, gap > -0x1p-12f);
     // For a logarithm the largest terms, which are 1, are counted apart. The sum of the others then
     // keeps the digits of a small loss.
-    return select(exp(x - largest), 0.0, vanishes || (IS_LOG && x == largest));
+    return select(exponential, 0.0, vanishes || (IS_LOG && x == largest));
 }
 
 @compute @workgroup_size(WORKGROUP_SIZE)

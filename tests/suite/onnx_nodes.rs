@@ -12,11 +12,11 @@ tests!(older_opsets_keep_their_meaning, cases_survive_saving);
 /// A list of cases, and how many of them must pass.
 type List = (&'static str, usize);
 
-const NODES: List = ("nodes.tsv", 1066);
+const NODES: List = ("nodes.tsv", 1748);
 /// The same cases at each earlier version of their operators, with ONNX Runtime's outputs.
-const OLDER: List = ("older.tsv", 1296);
+const OLDER: List = ("older.tsv", 1681);
 /// What ONNX's tests leave out, from `scripts/python/variants/`.
-const VARIANTS: List = ("variants.tsv", 86);
+const VARIANTS: List = ("variants.tsv", 292);
 
 /// Their expected values are written out to four decimals, so they get ONNX's own tolerance.
 const ROUNDED: [&str; 2] = ["averagepool_2d_ceil_last_window_starts_on_pad", "roialign_aligned_"];
