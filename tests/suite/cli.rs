@@ -4,6 +4,7 @@ mod archives;
 #[cfg(target_os = "linux")]
 mod capped;
 mod files;
+mod generate;
 mod made_up;
 #[cfg(target_os = "linux")]
 mod manual;

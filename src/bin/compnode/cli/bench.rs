@@ -19,13 +19,13 @@ pub struct Bench {
     #[command(flatten)]
     made_up: MadeUp,
     /// How many runs to time [default: as many as fit in a second, and at least 5]
-    #[arg(long, value_parser = |it: &str| it.parse::<NonZeroUsize>().or(Err("expected 1 or more")))]
+    #[arg(long, value_parser = super::count)]
     runs: Option<NonZeroUsize>,
 }
 
 impl Bench {
     pub fn execute(&self) -> Result<Report> {
-        let node = self.model.node()?;
+        let node = self.model.setup.node()?;
         let start = Instant::now();
         let (mut sequence, mut destinations) = self.model.compile(&node)?;
         let load_ms = milliseconds(start.elapsed());

@@ -25,7 +25,7 @@ pub struct Compare {
 
 impl Compare {
     pub fn execute(&self) -> Result<Report> {
-        let (node, against) = (self.model.node()?, CompNode::load_blocking(&self.against)?);
+        let (node, against) = (self.model.setup.node()?, CompNode::load_blocking(&self.against)?);
         if node == against {
             log::warn!("{node} is being compared with itself");
         }

@@ -3,8 +3,11 @@
 mod archive;
 mod bench;
 mod compare;
+mod decoder_inputs;
 mod demo;
 mod devices;
+mod fill;
+mod generate;
 mod inputs;
 mod made_up;
 mod model;
@@ -20,19 +23,21 @@ mod text;
 mod trace;
 
 use std::io::{self, Write};
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use compnode::config;
-use model::Model;
+use model::{Model, Setup};
 use plugins::Plugins;
 
 const EXAMPLES: &str = "Examples:
   compnode devices
   compnode run model.onnx --input x=x.npy --out results
   compnode run model.onnx --inputs inputs.npz --out results
-  compnode bench model.onnx --on cpu --shape x=1x128";
+  compnode bench model.onnx --on cpu --shape x=1x128
+  compnode generate model.onnx --ids 1,2,3 --tokens 16";
 
 /// One compute API for every device. With no command, runs the demo.
 #[derive(Parser)]
@@ -69,6 +74,8 @@ enum Command {
     Operators(Plugins),
     /// Run an ONNX model, and write its outputs as .npy files
     Run(run::Run),
+    /// Generate text with a language model
+    Generate(generate::Generate),
     /// Time whole runs of an ONNX model, from host inputs to host outputs
     Bench(bench::Bench),
     /// Show what an ONNX model would do on each node, and in how much memory
@@ -80,17 +87,18 @@ enum Command {
 }
 
 impl Command {
-    fn model(&self) -> Option<&Model> {
+    fn setup(&self) -> Option<&Setup> {
         match self {
             Self::Demo
             | Self::Devices { .. }
             | Self::Resolve { .. }
             | Self::Operators(_)
             | Self::Rendezvous(_) => None,
-            Self::Run(run) => Some(&run.model),
-            Self::Bench(bench) => Some(&bench.model),
-            Self::Plan(plan) => Some(&plan.model),
-            Self::Compare(compare) => Some(&compare.model),
+            Self::Run(run) => Some(&run.model.setup),
+            Self::Generate(generate) => Some(&generate.setup),
+            Self::Bench(bench) => Some(&bench.model.setup),
+            Self::Plan(plan) => Some(&plan.model.setup),
+            Self::Compare(compare) => Some(&compare.model.setup),
         }
     }
 }
@@ -101,10 +109,16 @@ fn named<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<(String, T),
     Ok((name.into(), value.parse().map_err(|error: T::Err| error.to_string())?))
 }
 
+fn count(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().or(Err("expected 1 or more"))
+}
+
 /// A command's result, for people and for programs.
 struct Report {
     text: String,
     json: serde_json::Value,
+    /// What follows the text on standard error, so that it stays out of a pipe.
+    footnote: Option<String>,
     /// What went wrong, if there is a result to print all the same.
     failure: Option<String>,
 }
@@ -112,14 +126,14 @@ struct Report {
 impl Report {
     fn new(lines: impl IntoIterator<Item = String>, json: serde_json::Value) -> Self {
         let lines = Vec::from_iter(lines.into_iter().map(|line| text::printable(&line)));
-        Self { text: lines.join("\n"), json, failure: None }
+        Self { text: lines.join("\n"), json, footnote: None, failure: None }
     }
 }
 
 pub fn main() -> ExitCode {
     quieten_mesa();
     let cli = Cli::parse();
-    let wants_log = cli.command.as_ref().and_then(Command::model).is_some_and(Model::wants_log);
+    let wants_log = cli.command.as_ref().and_then(Command::setup).is_some_and(Setup::wants_log);
     let filter = if wants_log { "compnode=info" } else { "compnode=warn" };
     env_logger::Builder::from_env(env_logger::Env::default().default_filter_or(filter))
         .format(|out, record| writeln!(out, "note: {}", text::message(record.args())))
@@ -148,13 +162,14 @@ fn quieten_mesa() {
 
 fn execute(cli: Cli) -> Result<()> {
     let command = cli.command.unwrap_or(Command::Demo);
-    command.model().map_or(Ok(()), |model| model.plugins.load())?;
+    command.setup().map_or(Ok(()), |setup| setup.plugins.load())?;
     let report = match command {
         Command::Demo => demo::demo(),
         Command::Devices { list } => devices::list(list.as_deref()),
         Command::Resolve { locator } => devices::resolve(&locator),
         Command::Operators(plugins) => plugins.load().map(|()| plugins::list()),
         Command::Run(run) => run.execute(),
+        Command::Generate(generate) => generate.execute(cli.json),
         Command::Bench(bench) => bench.execute(),
         Command::Plan(plan) => plan.execute(),
         Command::Compare(compare) => compare.execute(),
@@ -166,6 +181,9 @@ fn execute(cli: Cli) -> Result<()> {
         // The reader has all that it wanted.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
         written => written.context("cannot print the result")?,
+    }
+    if let Some(footnote) = report.footnote.filter(|_| !cli.json) {
+        _ = writeln!(io::stderr(), "{footnote}");
     }
     report.failure.map_or(Ok(()), |failure| Err(anyhow::Error::msg(failure)))
 }

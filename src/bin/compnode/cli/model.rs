@@ -1,6 +1,6 @@
 //! The arguments of every command that takes a model.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
@@ -10,27 +10,20 @@ use super::inputs::{InputFiles, Inputs, borrowed};
 use super::output::{Destination, Destinations};
 use super::{Plugins, named};
 
+/// Where and how a model is compiled.
 #[derive(Args)]
-pub struct Model {
-    /// An ONNX file
-    #[arg(value_name = "MODEL")]
-    path: PathBuf,
+pub struct Setup {
     /// Where to run it, such as cpu, gpu0 or wgpu0; `compnode devices` lists them
     #[arg(long, value_name = "LOCATOR", default_value = "auto")]
     on: String,
-    #[command(flatten)]
-    pub inputs: InputFiles,
     /// An option for compiling, such as graph_opt.jit=0; giving log_level shows that log
     #[arg(long, value_name = "NAME=INTEGER", value_parser = named::<i64>)]
     option: Vec<(String, i64)>,
     #[command(flatten)]
     pub plugins: Plugins,
-    /// Also run it with each command timed, and write a Chrome trace of that
-    #[arg(long, value_name = "FILE")]
-    trace: Option<PathBuf>,
 }
 
-impl Model {
+impl Setup {
     pub fn node(&self) -> Result<CompNode> {
         Ok(CompNode::load_blocking(&self.on)?)
     }
@@ -48,12 +41,35 @@ impl Model {
         Ok(options)
     }
 
+    pub fn load(&self, node: &CompNode, path: &Path) -> Result<compnode::Model> {
+        let options = self.options()?;
+        let model = compnode::Model::from_onnx_file(node, path)?;
+        model.graph().set_options(options)?;
+        Ok(model)
+    }
+}
+
+/// A model's file, and inputs for it.
+#[derive(Args)]
+pub struct Model {
+    /// An ONNX file
+    #[arg(value_name = "MODEL")]
+    path: PathBuf,
+    #[command(flatten)]
+    pub setup: Setup,
+    #[command(flatten)]
+    pub inputs: InputFiles,
+    /// Also run it with each command timed, and write a Chrome trace of that
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+}
+
+impl Model {
     /// Loads the model, and says where the command may write.
     pub fn load(&self, node: &CompNode) -> Result<(compnode::Model, Destinations)> {
-        let options = self.options()?;
-        let model = compnode::Model::from_onnx_file(node, &self.path)?;
-        model.graph().set_options(options)?;
-        let sources = model.files().chain(self.inputs.paths()).chain(self.plugins.libraries());
+        let model = self.setup.load(node, &self.path)?;
+        let plugins = self.setup.plugins.libraries();
+        let sources = model.files().chain(self.inputs.paths()).chain(plugins);
         let destinations = Destinations::sparing(sources);
         Ok((model, destinations))
     }
@@ -65,7 +81,7 @@ impl Model {
 
     /// What is to run in the sequence's place, if the options ask for it to be frozen.
     pub fn freeze(&self, sequence: &Sequence, inputs: &Inputs) -> Result<Option<FrozenSequence>> {
-        let freezes = self.options()?.comp_node_seq_record_level == 2;
+        let freezes = self.setup.options()?.comp_node_seq_record_level == 2;
         Ok(freezes.then(|| sequence.freeze_for(borrowed(inputs))).transpose()?)
     }
 

@@ -24,7 +24,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn execute(&self) -> Result<Report> {
-        let node = self.model.node()?;
+        let node = self.model.setup.node()?;
         let (sequence, mut destinations) = self.model.compile(&node)?;
         let trace_file = self.model.trace_file(&mut destinations)?;
         let chart_file = self.svg.as_deref().map(|path| destinations.named(path)).transpose()?;

@@ -23,14 +23,14 @@ pub struct Run {
 
 impl Run {
     pub fn execute(&self) -> Result<Report> {
-        let node = self.model.node()?;
+        let node = self.model.setup.node()?;
         let (mut sequence, mut destinations) = self.model.compile(&node)?;
         let files = file_names(sequence.output_names())?;
         let places = files.iter().map(|file| destinations.within(&self.out, file));
         let places = places.collect::<Result<Vec<_>>>()?;
         let trace_file = self.model.trace_file(&mut destinations)?;
         let inputs = self.model.inputs.read_for(&sequence)?;
-        if self.model.options()?.fake_next_exec {
+        if self.model.setup.options()?.fake_next_exec {
             // That run only prepares the real one.
             sequence.run_blocking(borrowed(&inputs))?;
         }

@@ -1,6 +1,8 @@
 //! Recognising a decoder with a KV cache, by the names that exporters give its inputs.
 
-use compnode::{Dim, InputInfo};
+use compnode::InputInfo;
+
+use crate::cli::decoder_inputs::length_axis;
 
 /// An axis of an input, by the input's place among those declared.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,12 +53,4 @@ impl Decoder {
         let size = |it: Axis| shapes[it.input].get(it.axis).copied().unwrap_or_default();
         Lengths { past: size(self.past), tokens: size(self.tokens) }
     }
-}
-
-/// The axis along which a cache grows. Unless its name says so, it is the last that is not fixed,
-/// as in `[batch, heads, length, 64]`.
-fn length_axis(dims: &[Dim]) -> Option<usize> {
-    let named = dims.iter().position(|it| matches!(it, Dim::Named(name) if name.contains("past")));
-    let open = || dims.iter().rposition(|it| !matches!(it, Dim::Fixed(_))).filter(|&it| it > 0);
-    named.or_else(open)
 }

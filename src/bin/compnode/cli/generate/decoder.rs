@@ -1,0 +1,98 @@
+//! Running a decoder on a growing text, with its KV cache kept on the node.
+
+use std::num::NonZeroUsize;
+
+use anyhow::{Context, Result, bail, ensure};
+use compnode::{DType, DeviceTensor, Input, Sequence, Tensor, bf16, f16};
+
+use super::feed::{Cache, Derived, classify};
+use crate::cli::decoder_inputs::Role;
+use crate::cli::text::some_of;
+
+const LOGITS: &str = "logits";
+
+pub struct Decoder {
+    sequence: Sequence,
+    derived: Vec<Derived>,
+    caches: Vec<Cache>,
+    /// How many tokens the caches hold.
+    cached: usize,
+    /// The most tokens to give to one run.
+    chunk: usize,
+}
+
+impl Decoder {
+    /// A prompt is read `chunk` tokens at a time, if the model allows that. Most models give logits
+    /// for every token, which for a whole prompt can take more memory than the weights.
+    pub fn new(sequence: Sequence, head_size: Option<usize>, chunk: NonZeroUsize) -> Result<Self> {
+        ensure!(
+            sequence.inputs().any(|it| Role::of(&it.name) == Some(Role::Tokens))
+                && sequence.output_names().any(|it| it == LOGITS),
+            "this is not a decoder, which takes input_ids and gives {LOGITS}: it takes {} and gives {}",
+            some_of(sequence.inputs().map(|it| &it.name), ", "),
+            some_of(sequence.output_names(), ", "),
+        );
+        let (derived, caches) = classify(&sequence, head_size)?;
+        let find = |role| derived.iter().find(|it| it.role == role);
+        let chunk = match find(Role::Tokens).and_then(Derived::fixed_length) {
+            Some(1) if !caches.is_empty() => 1,
+            Some(length) => bail!("the model takes exactly {length} tokens, so no text can grow"),
+            // The branch of a merged decoder that reads the cache may have been traced for one token.
+            None if caches.is_empty() || find(Role::UsesCache).is_some() => usize::MAX,
+            None => chunk.get(),
+        };
+        Ok(Self { sequence, derived, caches, cached: 0, chunk })
+    }
+
+    /// The logits of the token that follows `text`, which must extend that of the former call.
+    pub fn next_logits(&mut self, text: &[u32]) -> Result<Vec<f32>> {
+        let mut logits = None;
+        for tokens in text[self.cached..].chunks(self.chunk) {
+            // The former chunk's logits make room for this one's.
+            drop(logits.take());
+            logits = Some(self.execute(tokens)?);
+        }
+        let logits = logits.context("there are no new tokens")?;
+        let vocabulary = match *logits.shape() {
+            [1, tokens, vocabulary] if tokens > 0 => vocabulary,
+            [1, vocabulary] if !self.caches.is_empty() => vocabulary,
+            ref shape => bail!(
+                "this is not a decoder: its {LOGITS} are {shape:?}, not [1, tokens, vocabulary]"
+            ),
+        };
+        last_row(&logits, vocabulary)
+    }
+
+    /// Queues one run, and gives its logits.
+    fn execute(&mut self, tokens: &[u32]) -> Result<DeviceTensor> {
+        let mut inputs = Vec::with_capacity(self.derived.len() + self.caches.len());
+        for input in &self.derived {
+            inputs.push((&input.info.name, Input::from(input.tensor(tokens, self.cached)?)));
+        }
+        inputs.extend(self.caches.iter().map(|cache| (&cache.input, cache.tensor.clone())));
+
+        let mut outputs = self.sequence.execute(inputs)?;
+        let mut take =
+            |name: &str| outputs.take(name).with_context(|| format!("the run gave no {name}"));
+        for cache in &mut self.caches {
+            cache.tensor = take(&cache.output)?.into();
+        }
+        if !self.caches.is_empty() {
+            self.cached += tokens.len();
+        }
+        take(LOGITS)
+    }
+}
+
+/// Waits for the run, and brings only the last `length` elements to the host.
+fn last_row(logits: &DeviceTensor, length: usize) -> Result<Vec<f32>> {
+    let (dtype, buffer) = (logits.dtype(), logits.buffer());
+    let bytes = buffer.read_blocking(buffer.len() - length * dtype.size()..)?;
+    let row = Tensor::from_bytes(dtype, [length], &bytes)?;
+    Ok(match dtype {
+        DType::F32 => row.into_vec()?,
+        DType::F16 => row.as_slice::<f16>()?.iter().map(|it| it.to_f32()).collect(),
+        DType::BF16 => row.as_slice::<bf16>()?.iter().map(|it| it.to_f32()).collect(),
+        _ => bail!("this is not a decoder: its {LOGITS} are {dtype}"),
+    })
+}
