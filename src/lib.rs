@@ -124,6 +124,7 @@ extern crate self as compnode;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/devices.md")]
+#[cfg_attr(feature = "onnx", doc = include_str!("../docs/generating.md"))]
 #[doc = include_str!("../docs/getting-started.md")]
 #[doc = include_str!("../docs/interop.md")]
 #[doc = include_str!("../docs/kernels.md")]

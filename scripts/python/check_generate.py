@@ -1,75 +1,82 @@
-"""Checks the `generate` example, on each locator, against GPT-2 in NumPy, which keeps no cache.
+"""Checks `compnode generate` on SmolLM2, against transformers' prompt and ONNX Runtime's tokens.
 
-usage: check_generate.py BINARY LOCATOR...
+usage: check_generate.py ZOO COMMAND LOCATOR...
 """
 
 import json
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
 
-from models import Array
+from narrow_models import SMOLLM2
+from zoo.recipes import RECIPES
+from zoo.recipes.decoders import QUESTION, tokens
+from zoo.recipes.tools import next_cache
+from zoo.store import Sample, Zoo, session
 
-# As the vocabulary spells it, with tokens from both of the parts that the example cuts that into.
-PROMPT = ["Alan", "ĠTuring", ",", "Ġthe", "Ġmathematician", ",", "Ġtheor", "ized", "Ġthat"]
-COUNT = 16
-LAYERS, HEADS = 6, 12
-
-
-def logits(weights: dict[str, Array], tokens: list[int]) -> Array:
-    def linear(x: Array, name: str) -> Array:
-        return np.asarray(x @ weights[f"{name}.weight"] + weights[f"{name}.bias"])
-
-    def normalise(x: Array, name: str) -> Array:
-        x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
-        return np.asarray(x * weights[f"{name}.weight"] + weights[f"{name}.bias"])
-
-    count = len(tokens)
-    x = weights["wte.weight"][tokens] + weights["wpe.weight"][:count]
-    for layer in (f"h.{index}" for index in range(LAYERS)):
-        joined = linear(normalise(x, f"{layer}.ln_1"), f"{layer}.attn.c_attn")
-        q, k, v = joined.reshape(count, 3, HEADS, -1).transpose(1, 2, 0, 3)
-        scores = np.where(np.tri(count), q @ k.transpose(0, 2, 1) / q.shape[-1] ** 0.5, -np.inf)
-        shares = np.exp(scores - scores.max(-1, keepdims=True))
-        mixed = shares / shares.sum(-1, keepdims=True) @ v
-        x = x + linear(mixed.transpose(1, 0, 2).reshape(count, -1), f"{layer}.attn.c_proj")
-        h = linear(normalise(x, f"{layer}.ln_2"), f"{layer}.mlp.c_fc")
-        h = h / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (h + 0.044715 * h**3)))
-        x = x + linear(h, f"{layer}.mlp.c_proj")
-    return np.asarray(weights["wte.weight"] @ normalise(x[-1], "ln_f"))
+SETTINGS = ("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json")
+LIMIT = 32
 
 
-def text(pieces: list[str]) -> str:
-    return "".join(pieces).replace("Ġ", " ").replace("Ċ", "\n")
+def answer(prompt: Sample, end: int) -> list[int]:
+    """ONNX Runtime's likeliest tokens."""
+    model, inputs, ids = session(prompt.path), prompt.inputs, list[int]()
+    names = [it.name for it in model.get_outputs()]
+    while len(ids) < LIMIT and end not in ids:
+        outputs = dict(zip(names, model.run(names, inputs), strict=True))
+        token = outputs["logits"][:, -1:].argmax(-1)
+        ids.append(token.item())
+        inputs = tokens(token, inputs["attention_mask"].shape[1]) | next_cache(outputs)
+    return ids
 
 
-def main(binary: str, *locators: str) -> int:
-    model, words = (
-        Path(hf_hub_download("distilbert/distilgpt2", file))
-        for file in ("model.safetensors", "tokenizer.json")
-    )
-    weights = {name.removeprefix("transformer."): it for name, it in load_file(model).items()}
-    numbers = json.loads(words.read_text(encoding="utf-8"))["model"]["vocab"]
-    pieces = {number: piece for piece, number in numbers.items()}
-    tokens = [numbers[piece] for piece in PROMPT]
-    for _ in range(COUNT):
-        tokens.append(int(logits(weights, tokens).argmax()))
-    expected = text([pieces[token] for token in tokens[len(PROMPT) :]]) + "\n"
+def expected_report(prompt: Sample, folder: Path) -> dict[str, Any]:
+    vocabulary = json.loads((folder / "tokenizer.json").read_bytes())["model"]["vocab"]
+    pieces, end = {number: piece for piece, number in vocabulary.items()}, vocabulary["<|im_end|>"]
+    ids = answer(prompt, end)
+    # The answer is in ASCII, of which the vocabulary respells only white space.
+    text = "".join(pieces[it] for it in ids if it != end).replace("Ġ", " ").replace("Ċ", "\n")
+    return {"prompt_ids": prompt.inputs["input_ids"][0].tolist(), "ids": ids, "text": text}
 
-    faults = 0
-    for locator in locators:
-        command = [binary, locator, str(model.parent), text(PROMPT), str(COUNT)]
-        run = subprocess.run(command, capture_output=True, text=True, check=False)
-        print(run.stdout + run.stderr, end="")
-        if run.returncode or run.stdout != expected or ", 0 of them copies" not in run.stderr:
-            print(f"{locator}: expected no copies, and {expected!r}")
-            faults += 1
-    return 1 if faults else 0
+
+def agrees(command: str, model: Path, options: str, expected: dict[str, Any]) -> bool:
+    line = [command, "generate", str(model), "--json", "--prompt", QUESTION, *options.split()]
+    report = json.loads(subprocess.run(line, stdout=subprocess.PIPE, check=True).stdout)
+    print(f"{options}: {report['text']!r}")
+    wrong = [key for key in expected if report[key] != expected[key]]
+    for key in wrong:
+        print(f"its {key} should be {expected[key]!r}, not {report[key]!r}")
+    return not wrong
+
+
+def main(zoo_folder: str, command: str, *locators: str) -> bool:
+    zoo = Zoo(Path(zoo_folder).resolve(), RECIPES)
+    # transformers made its inputs from the same question.
+    prompt = zoo.get("smollm2_prompt")
+    with tempfile.TemporaryDirectory() as temporary:
+        # As the hub's repository is laid out.
+        folder = Path(temporary)
+        for name in SETTINGS:
+            (folder / name).symlink_to(hf_hub_download(SMOLLM2, name))
+        (folder / "onnx").mkdir()
+        (folder / "onnx/model.onnx").symlink_to(prompt.path)
+
+        expected = expected_report(prompt, folder)
+        runs = [f"--on {it} --chunk {chunk}" for it in locators for chunk in (256, 16)]
+        results = [agrees(command, folder, f"{it} --tokens {LIMIT}", expected) for it in runs]
+
+    # This folder is as onnxruntime-genai wrote it. In 4 bits, rounding can change later tokens.
+    genai = zoo.get("smollm2_genai_q4")
+    first = {"prompt_ids": expected["prompt_ids"], "ids": genai.inputs["input_ids"][0].tolist()}
+    results += [
+        agrees(command, genai.path.parent, f"--on {it} --tokens 1", first) for it in locators
+    ]
+    return all(results)
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(not main(*sys.argv[1:]))

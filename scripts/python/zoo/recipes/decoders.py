@@ -13,12 +13,13 @@ from ..store import Recipe, Sample, Zoo, session
 from .tools import converted, from_optimum, from_torch, next_cache, to_4_bits
 
 GPT2 = "distilbert/distilgpt2"
+QUESTION = "Which river flows through Vienna?"
 
 
 def chat() -> Array:
     from transformers import AutoTokenizer
 
-    messages = [{"role": "user", "content": "Which river flows through Vienna?"}]
+    messages = [{"role": "user", "content": QUESTION}]
     tokenizer = AutoTokenizer.from_pretrained(SMOLLM2)
     return np.array([tokenizer.apply_chat_template(messages, add_generation_prompt=True)])
 

@@ -37,7 +37,7 @@ const EXAMPLES: &str = "Examples:
   compnode run model.onnx --input x=x.npy --out results
   compnode run model.onnx --inputs inputs.npz --out results
   compnode bench model.onnx --on cpu --shape x=1x128
-  compnode generate model.onnx --ids 1,2,3 --tokens 16";
+  compnode generate smollm2 --prompt 'Which river flows through Vienna?'";
 
 /// One compute API for every device. With no command, runs the demo.
 #[derive(Parser)]

@@ -13,6 +13,11 @@ pub fn printable(text: &str) -> String {
     text.replace(is_unprintable, "\u{fffd}")
 }
 
+/// The same for text whose lines and tabs are its own.
+pub fn printable_prose(text: &str) -> String {
+    text.replace(|c| is_unprintable(c) && !matches!(c, '\n' | '\t'), "\u{fffd}")
+}
+
 /// An error or a note. Any further lines are indented, so none can pass for another message.
 pub fn message(text: impl Display) -> String {
     Vec::from_iter(text.to_string().lines().map(printable)).join("\n  ")

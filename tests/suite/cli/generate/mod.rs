@@ -1,6 +1,8 @@
 //! `compnode generate`.
 
 mod decoder;
+mod sampling;
+pub mod text;
 
 use super::*;
 use decoder::{Form, OPTIMUM};
@@ -12,6 +14,7 @@ tests!(
     the_head_size_may_be_in_the_configuration,
     ids_must_fit_the_context,
     other_models_are_refused,
+    wrong_usage_exits_with_2,
 );
 
 const PROMPT: [usize; 5] = [7, 0, 60, 13, 2];
@@ -165,9 +168,28 @@ async fn other_models_are_refused() -> Result<()> {
     scratch.assert_refuses("m.onnx --ids 1,2", "exactly 2 tokens");
     scratch.write("m.onnx", fs::read(&*DIGITS)?);
     scratch.assert_refuses("m.onnx --ids 1", "not a decoder, which takes input_ids");
+    scratch.write("m.onnx", Form { cache: None, ..OPTIMUM }.model().await?);
+    scratch.write("config.json", json!({ "architectures": ["BertForMaskedLM"] }).to_string());
+    scratch.assert_refuses("m.onnx --ids 1", "not a decoder, but a BertForMaskedLM");
+    Ok(())
+}
 
-    for usage in ["", "--ids 1,a", "--ids=-1", "--ids 1 --tokens 0", "--ids 1 --chunk 0"] {
-        let output = scratch.run(&format!("generate m.onnx {usage}"), &[]);
+async fn wrong_usage_exits_with_2() -> Result<()> {
+    for usage in [
+        "",
+        "--ids 1,a",
+        "--ids=-1",
+        "--ids 1 --prompt a",
+        "--ids 1 --raw",
+        "--prompt a --raw --system b",
+        "--ids 1 --tokens 0",
+        "--ids 1 --chunk 0",
+        "--ids 1 --temperature=-1",
+        "--ids 1 --temperature nan",
+        "--ids 1 --temperature inf",
+        "--ids 1 --top-p 1.1",
+    ] {
+        let output = Scratch::new().run(&format!("generate m.onnx {usage}"), &[]);
         assert_eq!(output.status.code(), Some(2), "{usage}");
     }
     Ok(())

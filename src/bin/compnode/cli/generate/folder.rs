@@ -1,8 +1,9 @@
 //! Finding a model and its settings, as Hugging Face, Optimum, transformers.js and
 //! onnxruntime-genai lay them out.
 
+use std::collections::BTreeMap;
 use std::path::{self, Path, PathBuf};
-use std::{fs, io};
+use std::{fs, io, slice};
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
@@ -56,6 +57,40 @@ impl Folder {
 
     pub fn head_size(&self) -> Option<usize> {
         size(&self.genai["decoder"]["head_size"]).or_else(|| size(&self.config["head_dim"]))
+    }
+
+    /// The `eos_token_id` of every file: a chat model's turn often ends with one that only some list.
+    pub fn end_tokens(&self) -> Result<Vec<u32>> {
+        let files = [&self.json("generation_config.json")?, &self.config, &self.genai];
+        let ids = files.into_iter().flat_map(|file| match &file["eos_token_id"] {
+            Value::Array(several) => several.as_slice(),
+            one => slice::from_ref(one),
+        });
+        Ok(ids.filter_map(|id| id.as_u64()?.try_into().ok()).collect())
+    }
+
+    /// The spellings of tokens by their roles, such as `bos_token`.
+    pub fn special_tokens(&self) -> Result<BTreeMap<String, String>> {
+        let mut tokens = BTreeMap::new();
+        for file in [self.json("special_tokens_map.json")?, self.json("tokenizer_config.json")?] {
+            for (role, token) in file.as_object().into_iter().flatten() {
+                let spelling = token.as_str().or(token["content"].as_str());
+                if let Some(spelling) = spelling.filter(|_| role.ends_with("_token")) {
+                    tokens.insert(role.clone(), spelling.into());
+                }
+            }
+        }
+        Ok(tokens)
+    }
+
+    /// What transformers calls the model, if it labels tokens or fills them in. Its inputs and
+    /// outputs are then those of a decoder with no cache.
+    pub fn encoder_class(&self) -> Option<&str> {
+        let class = self.config["architectures"][0].as_str()?;
+        ["ForMaskedLM", "ForTokenClassification"]
+            .iter()
+            .any(|it| class.ends_with(it))
+            .then_some(class)
     }
 
     /// The text of one of the model's other files, if it has that one.
