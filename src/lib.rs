@@ -128,6 +128,7 @@ extern crate self as compnode;
 #[doc = include_str!("../docs/getting-started.md")]
 #[doc = include_str!("../docs/interop.md")]
 #[doc = include_str!("../docs/kernels.md")]
+#[doc = include_str!("../docs/caches.md")]
 #[doc = include_str!("../docs/control-flow.md")]
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/options.md")]
@@ -170,7 +171,9 @@ pub use node::{
 #[cfg(feature = "onnx")]
 pub use onnx::{ExternalData, Model, OnnxFile};
 pub use ops::{Interpolation, KernelCall, PadMode, Padding, ScatterMode, Size, Window};
-pub use plan::{ArenaBlock, CommandKind, NodeMemory, PlanReport, PlanSummary, PlannedCommand};
+pub use plan::{
+    ArenaBlock, CommandKind, NodeMemory, PlanReport, PlanSummary, PlannedCache, PlannedCommand,
+};
 pub use sequence::{
     Comparer, Comparison, Difference, ErrorReporter, FrozenSequence, Input, Outputs, PlanInput,
     Sequence, StaticSource, Step, Trace, TraceSpan,

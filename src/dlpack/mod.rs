@@ -69,7 +69,8 @@ impl DeviceTensor {
             _ => return Pending::flatten(Err(unsupported!("DLPack cannot lend memory of {node}"))),
         };
         // As a writer, since the consumer may be one, it follows the readers too.
-        let idle = node.submit(Job::default().reading([buffer]).overwriting([buffer]));
+        let job = Job::default().reading([buffer]).overwriting([buffer]);
+        let idle = buffer.region().and_then(|_| node.submit(job));
         node.pending(idle, Export { source: Source::Device(self.clone()), device })
     }
 }
@@ -142,7 +143,7 @@ impl Source {
         match self {
             Self::Host(tensor) => (tensor.ty(), tensor.memory().as_ptr()),
             Self::Device(tensor) => {
-                let region = tensor.buffer().region();
+                let region = tensor.buffer().region().expect("an export has memory of its own");
                 let address = region.memory.address() as usize + region.offset;
                 let data = region.as_host().map(<*mut [u8]>::cast);
                 (tensor.ty(), data.unwrap_or(ptr::without_provenance_mut(address)))

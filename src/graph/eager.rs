@@ -76,7 +76,7 @@ fn within_reach(node: &CompNode, buffer: Buffer) -> Result<Buffer> {
     }
     let copy = Buffer::uninitialised(node, buffer.len())?;
     let job = Job::default().overwriting([&copy]);
-    node.submit(buffer.copied_in(job, node, buffer.region(), copy.region().clone())?)?;
+    node.submit(buffer.copied_in(job, node, buffer.region()?, copy.region()?.clone())?)?;
     Ok(copy)
 }
 
@@ -162,17 +162,18 @@ fn queue(
     let blank = types.iter().map(|ty| Scratch::Blank(ty.bytes()));
     let mut written = blank.chain(scratch).map(provide).collect::<Result<Vec<_>>>()?;
     let read = inputs.iter().map(|input| input.buffer_for(node)).collect::<Result<Vec<_>>>()?;
-    let buffer = |slot: &Slot| match *slot {
-        Slot::Input(index) => &read[index],
-        Slot::Output(index) => &written[index],
-        Slot::Scratch(index) => &written[types.len() + index],
+    let regions = read.iter().chain(&written).map(Buffer::region).collect::<Result<Vec<_>>>()?;
+    let region = |slot: &Slot| match *slot {
+        Slot::Input(index) => regions[index],
+        Slot::Output(index) => regions[read.len() + index],
+        Slot::Scratch(index) => regions[read.len() + types.len() + index],
     };
 
     let mut job = Job::default().reading(&read).overwriting(&written);
     for command in commands {
         let (reads, writes) = command.operands();
-        reads.iter().chain(writes).try_for_each(|slot| device.check_binding(buffer(slot).len()))?;
-        job = job.then(command.map(|slot| buffer(slot).region().clone()));
+        reads.iter().chain(writes).try_for_each(|slot| device.check_binding(region(slot).len))?;
+        job = job.then(command.map(|slot| region(slot).clone()));
     }
     node.submit(job)?;
     written.truncate(types.len());

@@ -1,5 +1,6 @@
 //! The intermediate representation: a graph as plain data, for passes to rewrite and plans to read.
 
+mod cache;
 mod expr;
 mod identity;
 mod info;
@@ -18,6 +19,7 @@ mod state;
 mod sublinear;
 mod tuning;
 
+pub(crate) use cache::{CHEAP_ROOM, Cache, Growth, Usage, capacity_along};
 pub(crate) use expr::{Expr, Symbol};
 pub(crate) use identity::{Identity, compared_by};
 pub(crate) use info::{Assumptions, Elements, TensorInfo, exprs, sizes};

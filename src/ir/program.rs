@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{
-    EntryId, InputInfo, Kind, Operand, Operator, Options, Precision, Role, ShapeTable, Site,
+    Cache, EntryId, InputInfo, Kind, Operand, Operator, Options, Precision, Role, ShapeTable, Site,
     SiteId, State, Tuning, infer,
 };
 use crate::base::dtype::DType;
@@ -38,6 +38,8 @@ pub(crate) struct Program {
     pub outputs: Vec<(Arc<str>, ValueId)>,
     /// In the order of their values.
     pub states: Vec<State>,
+    /// Empty until the program is specialised.
+    pub caches: Vec<Cache>,
     /// Values that must be computed, though nothing reads them.
     pub kept: Vec<ValueId>,
     /// Whenever the first is needed, so is the second. Compiling turns them into `kept`.

@@ -1,12 +1,14 @@
 //! Device buffers, and the copies between them and the host.
 
 use std::fmt;
-use std::ops::{Bound, RangeBounds};
-use std::sync::Arc;
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::{Arc, OnceLock, Weak};
 
 use super::job::History;
 use super::pool::Block;
-use super::{CompNode, HostBuffer, Job, Marker, MemoryAction, MemoryEvent, MemorySide, Pending};
+use super::{
+    CompNode, HostBuffer, Job, Marker, MemoryAction, MemoryEvent, MemorySide, Pending, Prefix,
+};
 use crate::backend::{Op, Region, cpu};
 use crate::base::error::{Error, Result, invalid};
 use crate::base::host_memory::HostMemory;
@@ -35,8 +37,22 @@ pub struct Buffer(pub(super) Arc<Inner>);
 
 pub(super) struct Inner {
     node: CompNode,
-    block: Block,
+    len: usize,
+    /// A buffer that stands for a prefix has no memory of its own until it is first needed.
+    block: OnceLock<Block>,
+    /// Until then, where its bytes are.
+    prefix: Mutex<Option<Prefix>>,
     history: Mutex<History>,
+}
+
+/// Tells whether a buffer is still alive.
+#[derive(Clone)]
+pub(crate) struct WeakBuffer(Weak<Inner>);
+
+impl WeakBuffer {
+    pub fn is_dropped(&self) -> bool {
+        self.0.strong_count() == 0
+    }
 }
 
 impl Buffer {
@@ -58,10 +74,21 @@ impl Buffer {
         let (mut block, uses) =
             allocated.map_err(|error| error.within(format_args!("on {node}")))?;
         block.region.len = len;
-        let history = Mutex::new(History { last_write: None, uses });
-        let inner = Inner { node: node.clone(), block, history };
+        let inner = Inner::new(node, block, History { last_write: None, uses });
         inner.tell_hook(MemoryAction::Allocated);
         Ok(Self(Arc::new(inner)))
+    }
+
+    /// A buffer with the bytes of `prefix`, which takes no memory until its [`region`](Self::region)
+    /// is asked for. The job that completes the prefix must declare that it overwrites the buffer.
+    pub(crate) fn standing_for(node: &CompNode, prefix: Prefix) -> Self {
+        Self(Arc::new(Inner {
+            node: node.clone(),
+            len: prefix.runs().count * prefix.runs().len,
+            block: OnceLock::new(),
+            prefix: Mutex::new(Some(prefix)),
+            history: Mutex::default(),
+        }))
     }
 
     /// A new buffer that will hold what `memory`, which must never change, holds.
@@ -73,8 +100,14 @@ impl Buffer {
 
     /// A new buffer that will hold what this one does now.
     pub(crate) fn duplicate(&self) -> Result<Self> {
+        if let Some(prefix) = self.prefix() {
+            let twin = Self::standing_for(self.node(), prefix);
+            let last_write = self.history().last_write.clone();
+            twin.history().last_write = last_write;
+            return Ok(twin);
+        }
         let copy = Self::uninitialised(self.node(), self.len())?;
-        self.node().submit(copy.receive(0, self.region().clone())?.reading([self]))?;
+        self.node().submit(copy.receive(0, self.region()?.clone())?.reading([self]))?;
         Ok(copy)
     }
 
@@ -82,7 +115,7 @@ impl Buffer {
     #[cfg(all(feature = "wgpu-31", not(target_family = "wasm")))]
     pub(super) fn over(node: &CompNode, region: Region) -> Self {
         let block = Block { region, span: None };
-        Self(Arc::new(Inner { node: node.clone(), block, history: Mutex::default() }))
+        Self(Arc::new(Inner::new(node, block, History::default())))
     }
 
     /// The node that allocated the buffer.
@@ -92,7 +125,7 @@ impl Buffer {
 
     /// The size in bytes.
     pub fn len(&self) -> usize {
-        self.region().len
+        self.0.len
     }
 
     /// Whether the size is zero.
@@ -118,16 +151,16 @@ impl Buffer {
 
     /// Queues a read of `range`.
     pub fn read(&self, range: impl RangeBounds<usize>) -> Pending<HostBuffer> {
-        Pending::flatten(self.slice(range).and_then(|from| {
-            let host = self.node().alloc_host(from.len)?;
-            Ok(self.node().pending(self.send(from, host.region()), host))
+        Pending::flatten(self.bounds(range).and_then(|from| {
+            let host = self.node().alloc_host(from.len())?;
+            Ok(self.node().pending(self.download(from.start, host.region()), host))
         }))
     }
 
     /// Queues a read that fills `host` from `offset`, and gives it back afterwards.
     pub fn read_into(&self, offset: usize, host: HostBuffer) -> Pending<HostBuffer> {
-        let from = self.node().raise_unreported().and_then(|()| self.at(offset, host.len()));
-        self.node().pending(from.and_then(|from| self.send(from, host.region())), host)
+        let usable = self.node().raise_unreported();
+        self.node().pending(usable.and_then(|()| self.download(offset, host.region())), host)
     }
 
     /// Queues setting every byte of `range` to `byte`.
@@ -168,8 +201,22 @@ impl Buffer {
         Ok(job.after(self.send(from.clone(), staged.clone())?).then(Op::Copy { from: staged, to }))
     }
 
-    /// Queues a copy from part of this buffer to host memory that nothing else is using.
-    pub(super) fn send(&self, from: Region, to: Region) -> Result<Marker> {
+    /// Queues a copy from `offset` to host memory that nothing else is using. A buffer that stands for
+    /// a prefix goes on doing so.
+    pub(super) fn download(&self, offset: usize, to: Region) -> Result<Marker> {
+        self.check_fits(offset, to.len)?;
+        match self.prefix() {
+            Some(prefix) if prefix.is_contiguous() => {
+                let (store, job) = (prefix.store(), Job::default());
+                let from = store.at(offset, to.len)?;
+                self.node().submit(job.reading([self, store]).then(Op::Copy { from, to }))
+            }
+            Some(prefix) => prefix.gather(self)?.download(offset, to),
+            None => self.send(self.at(offset, to.len)?, to),
+        }
+    }
+
+    fn send(&self, from: Region, to: Region) -> Result<Marker> {
         self.node().submit(Job::default().reading([self]).then(Op::Copy { from, to }))
     }
 
@@ -193,8 +240,51 @@ impl Buffer {
         self.history().last_write.as_ref()?.failure().map(|failure| (**failure).clone())
     }
 
-    pub(crate) fn region(&self) -> &Region {
-        &self.0.block.region
+    /// Its own memory, which may be written. A buffer that stands for a prefix ceases to, and only
+    /// that can fail.
+    pub(crate) fn region(&self) -> Result<&Region> {
+        if self.0.block.get().is_none() {
+            self.leave_prefix()?;
+        }
+        Ok(&self.0.block.get().expect("it has left its prefix").region)
+    }
+
+    /// The prefix that it stands for, if it does.
+    pub(crate) fn prefix(&self) -> Option<Prefix> {
+        self.0.prefix.lock().clone()
+    }
+
+    fn leave_prefix(&self) -> Result<()> {
+        let mut held = self.0.prefix.lock();
+        if let Some(prefix) = held.take_if(|it| it.is_whole_store()) {
+            let store = prefix.store().clone();
+            drop(prefix);
+            self.take_memory_of(store);
+        } else if let Some(prefix) = held.clone() {
+            // Queueing may run the user's callbacks, so no lock is held for it.
+            drop(held);
+            let dense = prefix.gather(self)?;
+            let mut held = self.0.prefix.lock();
+            // Another thread may have been quicker.
+            if held.take().is_some() {
+                self.take_memory_of(dense);
+            }
+        }
+        Ok(())
+    }
+
+    /// `other` must be its only handle, and hold the same bytes.
+    fn take_memory_of(&self, other: Self) {
+        let mut other = Arc::into_inner(other.0).expect("no other handle has been made");
+        let History { last_write, uses } = std::mem::take(other.history.get_mut());
+        let mut history = self.history();
+        history.uses.merge(&uses);
+        history.last_write = last_write.or(history.last_write.take());
+        self.0.block.get_or_init(|| other.block.take().expect("it has memory of its own"));
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakBuffer {
+        WeakBuffer(Arc::downgrade(&self.0))
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {
@@ -206,13 +296,23 @@ impl Buffer {
     }
 
     fn at(&self, offset: usize, len: usize) -> Result<Region> {
+        self.check_fits(offset, len)?;
+        Ok(self.region()?.slice(offset, len))
+    }
+
+    fn check_fits(&self, offset: usize, len: usize) -> Result<()> {
         let fits = offset.checked_add(len).is_some_and(|end| end <= self.len());
-        fits.then(|| self.region().slice(offset, len)).ok_or_else(|| {
+        fits.then_some(()).ok_or_else(|| {
             invalid!("{len} bytes at offset {offset} do not fit a buffer of {} bytes", self.len())
         })
     }
 
     fn slice(&self, range: impl RangeBounds<usize>) -> Result<Region> {
+        let range = self.bounds(range)?;
+        self.at(range.start, range.len())
+    }
+
+    fn bounds(&self, range: impl RangeBounds<usize>) -> Result<Range<usize>> {
         let start = match range.start_bound() {
             Bound::Included(&start) => start,
             Bound::Excluded(&start) => start.saturating_add(1),
@@ -224,13 +324,21 @@ impl Buffer {
             Bound::Unbounded => self.len(),
         };
         let len = end.checked_sub(start);
-        self.at(start, len.ok_or_else(|| invalid!("{start}..{end} is not a range of a buffer"))?)
+        let len = len.ok_or_else(|| invalid!("{start}..{end} is not a range of a buffer"))?;
+        self.check_fits(start, len).map(|()| start..end)
     }
 }
 
 impl Inner {
+    fn new(node: &CompNode, block: Block, history: History) -> Self {
+        let (len, prefix, history) = (block.region.len, Mutex::default(), Mutex::new(history));
+        Self { node: node.clone(), len, block: block.into(), prefix, history }
+    }
+
     fn tell_hook(&self, action: MemoryAction) {
-        let Region { memory, offset, len } = &self.block.region;
+        let Some(Block { region: Region { memory, offset, len }, .. }) = self.block.get() else {
+            return;
+        };
         let address = memory.address() + *offset as u64;
         self.node.tell_hook(MemoryEvent { action, side: MemorySide::Device, bytes: *len, address });
     }
@@ -239,7 +347,8 @@ impl Inner {
 impl Drop for Inner {
     fn drop(&mut self) {
         // In a forked child, the pool's lock may be held by a thread that does not exist.
-        if let (Some(span), Ok(())) = (self.block.span, platform::check_not_forked()) {
+        let span = self.block.get().and_then(|block| block.span);
+        if let (Some(span), Ok(())) = (span, platform::check_not_forked()) {
             self.tell_hook(MemoryAction::Freeing);
             self.node.stream().pool.release(span, &self.history.get_mut().uses);
         }

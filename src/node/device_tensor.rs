@@ -50,8 +50,7 @@ impl DeviceTensor {
     pub(crate) fn download(&self) -> Result<(Marker, Tensor)> {
         // SAFETY: it is zeroed.
         let tensor = unsafe { Tensor::for_result(&self.ty, true) }?;
-        let (from, to) = (self.buffer.region().clone(), Region::host(tensor.memory()));
-        Ok((self.buffer.send(from, to)?, tensor))
+        Ok((self.buffer.download(0, Region::host(tensor.memory()))?, tensor))
     }
 
     /// The type of the elements.

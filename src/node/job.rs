@@ -11,12 +11,17 @@ use crate::base::error::{Error, Result, catch_panic};
 use crate::base::locator::Locator;
 use crate::platform::sync::{Mutex, MutexGuard};
 
+#[cfg(test)]
+#[path = "../../tests/unit/copies.rs"]
+pub(crate) mod copies;
+
 /// Commands to queue, with what they depend on.
 #[derive(Default)]
 pub(crate) struct Job<'a> {
     commands: Vec<Op>,
     reads: Vec<&'a Buffer>,
     writes: Vec<&'a Buffer>,
+    extensions: Vec<&'a Buffer>,
     /// Markers to follow, and whose failure is the job's too.
     sources: Vec<Marker>,
     timed: bool,
@@ -79,6 +84,13 @@ impl<'a> Job<'a> {
         self
     }
 
+    /// Declares buffers in which it writes only bytes that nothing holds yet. It is ordered as a
+    /// writer, but if it fails, the rest of them is still good.
+    pub fn extending(mut self, buffers: impl IntoIterator<Item = &'a Buffer>) -> Self {
+        self.extensions.extend(buffers);
+        self
+    }
+
     pub fn after(mut self, marker: Marker) -> Self {
         self.sources.push(marker);
         self
@@ -123,12 +135,15 @@ impl<'a> Job<'a> {
             mut commands,
             reads,
             writes,
+            extensions,
             mut sources,
             timed,
             is_checkpoint,
             report_to,
             client,
         } = self;
+        #[cfg(test)]
+        copies::note(&commands);
         tickets.0 += 1;
         let marker = Marker::new(stream.id, tickets.0);
 
@@ -139,10 +154,14 @@ impl<'a> Job<'a> {
             sources.extend(history.last_write.as_ref().filter(unsettled).cloned());
             history.uses.add(&marker);
         }
-        for buffer in writes {
-            let mut history = buffer.history();
+        let mut follow_uses = |history: &mut History| {
             after.merge(&std::mem::take(&mut history.uses));
             history.uses.add(&marker);
+        };
+        extensions.into_iter().for_each(|buffer| follow_uses(&mut buffer.history()));
+        for buffer in writes {
+            let mut history = buffer.history();
+            follow_uses(&mut history);
             history.last_write = Some(marker.clone());
         }
         sources.iter().for_each(|source| after.add(source));

@@ -104,7 +104,7 @@ impl CompNode {
                     ensure!(!is_written, "`{name}` is written, so it needs a buffer, not a value");
                     let from = Region::host(&HostMemory::copy_of(bytes)?.into());
                     let buffer = writes.push_mut(Buffer::uninitialised(self, bytes.len())?);
-                    job = job.then(Op::Copy { from, to: buffer.region().clone() });
+                    job = job.then(Op::Copy { from, to: buffer.region()?.clone() });
                     buffer
                 }
             };
@@ -123,7 +123,8 @@ impl CompNode {
             _ => None,
         };
         let device = stand_in.as_ref().unwrap_or(self).properties();
-        let operands = bound.iter().map(|(_, buffer)| (buffer.region().clone(), buffer.len()));
+        let operands = bound.iter().map(|(_, buffer)| Ok((buffer.region()?.clone(), buffer.len())));
+        let operands = operands.collect::<Result<Vec<_>>>()?.into_iter();
         let job = job.reading(&reads).overwriting(&writes);
         match (kernel_command(kernel, label, device, workgroups, operands)?, &stand_in) {
             (None, _) => self.check_usable(),

@@ -47,7 +47,7 @@ impl CompNode {
     /// [`Error::OutOfMemory`](crate::Error::OutOfMemory) if that has no room, even without its cache.
     pub fn alloc(&self, bytes: usize) -> Result<Buffer> {
         let buffer = Buffer::uninitialised(self, bytes)?;
-        let clear = Op::Fill { to: buffer.region().clone(), byte: 0 };
+        let clear = Op::Fill { to: buffer.region()?.clone(), byte: 0 };
         self.queue(Job::default().overwriting([&buffer]).then(clear))?;
         Ok(buffer)
     }

@@ -25,7 +25,7 @@ impl Buffer {
     pub unsafe fn as_wgpu(&self) -> Result<&wgpu::Buffer> {
         let node = self.node();
         node.check_usable()?;
-        backend::buffer(self.region())
+        backend::buffer(self.region()?)
             .map_err(|_| unsupported!("the buffer is on {node}, which is not a wgpu node"))
     }
 
@@ -37,7 +37,7 @@ impl Buffer {
     pub unsafe fn export_wgpu(&self) -> Result<wgpu::Buffer> {
         // SAFETY: the caller keeps to the length, and the next line ends the reuse.
         let raw = unsafe { self.as_wgpu() }?.clone();
-        backend::give_away(self.region())?;
+        backend::give_away(self.region()?)?;
         Ok(raw)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::backend::Executes;
-use crate::ir::{Program, Role};
+use crate::ir::{Program, Role, Usage};
 use crate::ops::Relaid;
 
 /// A convolution's result stays as it was computed if all of its readers can take it so. They then
@@ -13,6 +13,11 @@ pub(super) fn run(program: &mut Program) {
         program.sites.iter().map(|it| it.executes() == Executes::HostTasks).collect();
     let mut may_be_last = vec![true; program.values.len()];
     program.roots().for_each(|id| may_be_last[id] = false);
+    for cache in &program.caches {
+        if let Usage::Appended(_, growth) = &cache.usage {
+            growth.added.iter().for_each(|&id| may_be_last[id] = false);
+        }
+    }
     for node in &program.nodes {
         for (input, (id, role)) in node.roles().enumerate() {
             may_be_last[id] &= match role {

@@ -6,6 +6,7 @@
 
 mod arithmetic;
 mod batch_norm;
+mod caches;
 #[cfg(all(feature = "dist", not(target_family = "wasm")))]
 mod collectives;
 mod constants;
@@ -70,6 +71,7 @@ impl Program {
 
     /// The passes that make one operator of several.
     pub fn fuse(&mut self, corrections: &Corrections) -> Result<()> {
+        let passed_on = caches::passed_on_by_an_arm(self);
         self.pass("shapes", true, &|program| {
             shapes::run(program, corrections);
             Ok(())
@@ -81,6 +83,7 @@ impl Program {
             &merge::run,
         )?;
         self.pass("patterns", self.options.rewrites() >= 2, &patterns::run)?;
+        self.caches = caches::find(self, &passed_on);
         self.pass("fusion", self.options.fusion() >= 1, &fuse::run)?;
         self.pass("epilogues", self.options.fusion() >= 1, &epilogue::run)?;
         self.note_used_entries();

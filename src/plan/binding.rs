@@ -153,13 +153,19 @@ impl<'a> Binding<'a> {
 
     pub fn outputs(&self) -> Vec<OutputPlace> {
         let Plan { tasks, outputs, capacities, .. } = self.plan;
-        let place = |(typed, task): (&Typed, &Task)| {
+        let place = |typed: &Typed| {
             let ty = self.sizes.get(typed).ty.clone();
             let capacity =
                 if let Typed::Varying(entry) = *typed { capacities[entry] } else { ty.bytes() };
-            OutputPlace { ty, capacity, site: task.site }
+            OutputPlace { ty, capacity, site: 0 }
         };
-        outputs.iter().zip(&tasks[tasks.len() - outputs.len()..]).map(place).collect()
+        let mut places = Vec::from_iter(outputs.iter().map(place));
+        for task in tasks.iter().rev().take(outputs.len()) {
+            if let Work::Output(index, _) = task.work {
+                places[index].site = task.site;
+            }
+        }
+        places
     }
 
     /// Whether a task is other than planned.

@@ -1,12 +1,10 @@
 //! The range of sizes that a plan covers, and the memory that it sets aside for them.
 
 use super::Sizes;
-use crate::ir::{EntryId, Expr, Program};
+use crate::ir::{CHEAP_ROOM, EntryId, Expr, Program};
 
 /// A plan's choices, such as a matmul's tile, suit sizes down to this fraction of its capacity.
 const SPAN: i64 = 4;
-/// Beyond this many spare bytes, a value gets room for only half as much again as it has.
-const CHEAP: usize = 8 << 20;
 
 /// The largest size of each symbol.
 #[derive(Clone)]
@@ -58,6 +56,6 @@ impl Capacity {
 pub(super) fn afforded(program: &Program, bytes: usize, wanted: usize) -> usize {
     let limits = program.sites.iter().map(|site| site.node.properties());
     let limit = limits.map(|it| it.max_binding.min(it.max_allocation / 2)).min().unwrap_or(0);
-    let spare = if bytes == 0 { 0 } else { CHEAP.max(bytes / 2) };
+    let spare = if bytes == 0 { 0 } else { CHEAP_ROOM.max(bytes / 2) };
     wanted.min(bytes.saturating_add(spare)).min(limit).max(bytes)
 }

@@ -5,6 +5,7 @@
 //! may leave room for larger sizes, to which the plan can then be [bound](Plan::bind).
 
 mod binding;
+mod caches;
 mod capacity;
 mod layout;
 mod postpone;
@@ -23,8 +24,11 @@ use std::sync::{Arc, OnceLock};
 
 use binding::VaryingStep;
 pub(crate) use binding::{Binding, OutputPlace};
+pub(crate) use caches::InPlace;
 pub(crate) use capacity::Capacity;
-pub use report::{ArenaBlock, CommandKind, NodeMemory, PlanReport, PlanSummary, PlannedCommand};
+pub use report::{
+    ArenaBlock, CommandKind, NodeMemory, PlanReport, PlanSummary, PlannedCache, PlannedCommand,
+};
 pub(crate) use sizes::{Effort, Sizes, Solution};
 pub(crate) use stages::{Block, Branch, Loop, Piece, Stage, Stages};
 
@@ -45,6 +49,8 @@ pub(crate) struct Plan {
     pub tasks: Vec<Task>,
     pub storages: Vec<Storage>,
     outputs: Vec<Typed>,
+    /// The caches that are outside the arenas. No task copies them in or out.
+    pub in_place: Vec<InPlace>,
     /// The size of each arena of each site.
     pub arenas: Vec<Vec<usize>>,
     /// Each after those that it follows.
@@ -120,6 +126,8 @@ pub(crate) enum Place {
     Arena(Span),
     /// The sequence's buffer for the state of this number, which is the storage's own.
     State(usize),
+    /// The memory of the cache that has this place among those of [`Plan::in_place`] that have any.
+    Cache(usize),
     /// A constant of the program, which all its plans share.
     Constant(Arc<HostMemory>),
     /// A table that is the same in every run. It is filled when the plan is recorded.
@@ -142,9 +150,14 @@ pub(crate) struct Segment {
 type Relist<'a> = &'a dyn Fn(&Program) -> Result<Plan>;
 
 impl Plan {
-    pub fn new(program: &Program, sizes: &Arc<Sizes>, capacity: &Capacity) -> Result<Self> {
+    pub fn new(
+        program: &Program,
+        sizes: &Arc<Sizes>,
+        capacity: &Capacity,
+        in_place: &[InPlace],
+    ) -> Result<Self> {
         let on_node = |error| sizes::on_node(error, program);
-        let list = |program: &Program| tasks::list(program, sizes, capacity);
+        let list = |program: &Program| tasks::list(program, sizes, capacity, in_place);
         let plan = list(program).map_err(on_node)?;
         let plan = postpone::postpone(plan, program, &list).map_err(on_node)?;
         let mut plan = recompute::recompute(plan, program, &list).map_err(on_node)?;
@@ -155,9 +168,9 @@ impl Plan {
         Ok(plan)
     }
 
-    /// A plan with no room for larger sizes.
+    /// A plan with no room for larger sizes, and no cache in place.
     pub fn exact(program: &Program, sizes: &Arc<Sizes>) -> Result<Self> {
-        Self::new(program, sizes, &Capacity::exact(sizes))
+        Self::new(program, sizes, &Capacity::exact(sizes), &[])
     }
 
     /// Each copy that goes straight from one device to another.
@@ -206,7 +219,7 @@ impl Storage {
         Self { site, place: Place::UNPLACED, ..*self }
     }
 
-    /// Where it is in its site's arenas, unless it is a constant or a state.
+    /// Where it is in its site's arenas, unless it is a constant, a state or a cache.
     pub fn span(&self) -> Option<Span> {
         if let Place::Arena(span) = self.place { Some(span) } else { None }
     }

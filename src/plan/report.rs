@@ -7,7 +7,7 @@ use super::layout::lifetimes;
 use super::tighten::peak;
 use super::{Place, Plan, Work};
 use crate::backend::Op;
-use crate::ir::Program;
+use crate::ir::{Cache, Program, Usage};
 use crate::node::CompNode;
 
 /// The size of a sequence's plan for one set of input shapes.
@@ -28,6 +28,9 @@ pub struct PlanReport {
     pub commands: Vec<PlannedCommand>,
     /// The memory of each node that the sequence uses, its own first.
     pub memory: Vec<NodeMemory>,
+    /// The inputs that [`execute`](crate::Sequence::execute) treats as caches. It copies none of them
+    /// that is on the device and has no obstacle, whereas `commands` are those of a run that copies all.
+    pub caches: Vec<PlannedCache>,
     /// For a graph that runs in stages, how many this leaves out. Only the first can be planned
     /// from the inputs' shapes; a [trace](crate::Sequence::trace) shows them all.
     pub later_stages: usize,
@@ -35,7 +38,31 @@ pub struct PlanReport {
 
 impl PlanReport {
     pub(crate) fn empty(later_stages: usize) -> Self {
-        Self { commands: Vec::new(), memory: Vec::new(), later_stages }
+        Self { commands: Vec::new(), memory: Vec::new(), caches: Vec::new(), later_stages }
+    }
+}
+
+/// An input that an output extends or passes on, or that only a decoder's attention reads. It prints
+/// as one line that says whether it is copied.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PlannedCache {
+    /// The input's name.
+    pub input: String,
+    /// The output's name, if there is one.
+    pub output: Option<String>,
+    /// Why it is copied in each run, if it is.
+    pub obstacle: Option<String>,
+}
+
+impl fmt::Display for PlannedCache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.input)?;
+        self.output.iter().try_for_each(|output| write!(f, " to {output}"))?;
+        match &self.obstacle {
+            Some(why) => write!(f, ": copied, because {why}"),
+            None => f.write_str(": in place"),
+        }
     }
 }
 
@@ -190,7 +217,19 @@ impl Plan {
             PlannedCommand { kind, label, step, node, is_fallback, segment }
         });
         let memory = program.sites.iter().enumerate().map(|(id, site)| self.memory(id, &site.node));
-        PlanReport { commands: commands.collect(), memory: memory.collect(), later_stages: 0 }
+        let cache = |it: &Cache| PlannedCache {
+            input: program.inputs[it.input].0.name.clone(),
+            output: it.output().map(|index| program.outputs[index].0.to_string()),
+            obstacle: self.sizes.runs_of(program, it).err().map(String::from),
+        };
+        let caches = program.caches.iter().filter(|it| !matches!(it.usage, Usage::Started(_)));
+        let caches = caches.map(cache).collect();
+        PlanReport {
+            commands: commands.collect(),
+            memory: memory.collect(),
+            caches,
+            later_stages: 0,
+        }
     }
 
     fn memory(&self, site: usize, node: &CompNode) -> NodeMemory {
@@ -208,7 +247,7 @@ impl Plan {
                     let offset = arenas[..span.chunk].iter().sum::<usize>() + span.offset;
                     blocks.push(ArenaBlock { offset, bytes: storage.bytes, first, last });
                 }
-                (Place::Arena(_), None) => {}
+                (Place::Arena(_), None) | (Place::Cache(_), _) => {}
             }
         }
         let arena_bytes = arenas.iter().sum();

@@ -2,18 +2,25 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::caches::{self, InPlace};
 use super::capacity::afforded;
 use super::twins::shown;
 use super::{Capacity, Holds, Place, Plan, Sizes, Storage, StorageId, Task, VaryingStep, Work};
 use crate::backend::{Executes, Op, Properties};
 use crate::base::error::Result;
-use crate::ir::{EntryId, Node, Operand, Program, Role, SiteId, Typed, ValueId};
+use crate::ir::{Cache, EntryId, Node, Operand, Program, Role, SiteId, Typed, Usage, ValueId};
 use crate::lower::{Application, Commands, Lowered, Scratch, Slot};
 use crate::ops::KernelCall;
 use crate::platform::sort_by_key;
 
 /// The plan's tasks and storages, with no layout and no segments yet.
-pub(super) fn list(program: &Program, sizes: &Arc<Sizes>, capacity: &Capacity) -> Result<Plan> {
+pub(super) fn list(
+    program: &Program,
+    sizes: &Arc<Sizes>,
+    capacity: &Capacity,
+    in_place: &[InPlace],
+) -> Result<Plan> {
+    let nodes = caches::operators(program, in_place);
     let mut capacities = vec![0; program.shapes.entries.len()];
     for (entry, operand) in sizes.entries() {
         capacities[entry] = capacity.of_entry(program, entry, operand.ty.bytes());
@@ -28,7 +35,7 @@ pub(super) fn list(program: &Program, sizes: &Arc<Sizes>, capacity: &Capacity) -
         storages: Vec::new(),
         varying: Vec::new(),
         ready_at: Vec::new(),
-        reads_left: read_counts(program),
+        reads_left: read_counts(program, nodes.iter().flatten().map(|it| &**it)),
         is_shared: Vec::new(),
         step: 0,
     };
@@ -36,11 +43,18 @@ pub(super) fn list(program: &Program, sizes: &Arc<Sizes>, capacity: &Capacity) -
         planner.homes[state.value] =
             vec![planner.store_fixed(0, state.initial.ty().bytes(), Place::State(index))];
     }
-    for node in &program.nodes {
-        planner.add(node).map_err(|error| error.within(&node.label))?;
+    for (place, (cache, bytes)) in
+        in_place.iter().filter_map(|it| Some((it.cache, it.bytes?))).enumerate()
+    {
+        planner.add_cache(&program.caches[cache], Place::Cache(place), bytes);
+    }
+    for node in &nodes {
+        if let Some(node) = node {
+            planner.add(node).map_err(|error| error.within(&node.label))?;
+        }
         planner.step += 1;
     }
-    let outputs = planner.add_outputs()?;
+    let outputs = planner.add_outputs(in_place)?;
 
     let Planner { capacities, roots, homes, mut tasks, storages, varying, .. } = planner;
     sort_by_key(&mut tasks, |&(time, _)| time);
@@ -53,6 +67,7 @@ pub(super) fn list(program: &Program, sizes: &Arc<Sizes>, capacity: &Capacity) -
         tasks: tasks.into_iter().map(|(_, task)| task).collect(),
         storages,
         outputs,
+        in_place: in_place.into(),
         arenas: Vec::new(),
         segments: Vec::new(),
         sizes: sizes.clone(),
@@ -66,9 +81,9 @@ pub(super) fn list(program: &Program, sizes: &Arc<Sizes>, capacity: &Capacity) -
 }
 
 /// How often each value's memory is read, by operators and as a root.
-fn read_counts(program: &Program) -> Vec<usize> {
+fn read_counts<'a>(program: &Program, nodes: impl Iterator<Item = &'a Node>) -> Vec<usize> {
     let mut counts = vec![0; program.values.len()];
-    let inputs = program.nodes.iter().flat_map(|node| node.inputs_as(Role::Data));
+    let inputs = nodes.flat_map(|node| node.inputs_as(Role::Data));
     inputs.chain(program.roots()).for_each(|id| counts[id] += 1);
     counts
 }
@@ -172,6 +187,19 @@ impl<'a> Planner<'a> {
             });
         }
         Ok(())
+    }
+
+    fn add_cache(&mut self, cache: &Cache, place: Place, bytes: usize) {
+        let mut storage = Storage { site: 0, bytes, capacity: bytes, holds: Holds::Fixed, place };
+        // Any operator may read one that has no gaps, and must then be given only what is in use.
+        if let Usage::Appended(_, growth) = &cache.usage
+            && let (true, Some(entry)) =
+                (growth.is_contiguous, self.program.values[cache.value].entry)
+        {
+            (storage.bytes, storage.holds) =
+                (self.operand(cache.value).ty.bytes(), Holds::Entry(entry));
+        }
+        self.homes[cache.value] = vec![self.store(storage)];
     }
 
     fn add_view(&mut self, node: &Node, may_share: bool) {
@@ -294,9 +322,12 @@ impl<'a> Planner<'a> {
         to
     }
 
-    fn add_outputs(&mut self) -> Result<Vec<Typed>> {
+    fn add_outputs(&mut self, in_place: &[InPlace]) -> Result<Vec<Typed>> {
         let (is_replaced, producers) = (self.assign_states()?, self.program.producers());
         for (index, (name, id)) in self.program.outputs.iter().enumerate() {
+            if in_place.iter().any(|it| self.program.caches[it.cache].output() == Some(index)) {
+                continue;
+            }
             // A view stays where its memory is.
             let site = producers[self.roots[*id]].map_or(0, |step| self.program.nodes[step].site);
             let fits = self.device(site).check_allocation(self.operand(*id).ty.bytes());

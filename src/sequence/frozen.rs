@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::diagnostics::sanity::Audit;
 use super::diagnostics::verify::Verifier;
+use super::run::caches::{Caches, Given};
 use super::run::queue::Run;
 use super::run::recorded::Recorded;
 use super::run::runner::{Delivery, ErrorReporter, Runner};
@@ -199,8 +200,8 @@ impl FrozenSequence {
             .as_ref()
             .map_or(Ok(None), |it| it.expect(&self.key, inputs, &self.runner.states))?;
         self.verifier.take_if(|_| expected.is_none());
-        let places = &self.places;
-        self.runner.start(inputs, targets, places, self.checked.is_some(), expected, |request| {
+        let (given, caches, places) = (Given { inputs, targets }, &Caches::default(), &self.places);
+        self.runner.start(given, caches, places, self.checked.is_some(), expected, |request| {
             let run = Run::queue(self.checked.as_ref().map_or(recorded, |it| &it.0), request)?;
             Ok((run, self.checked.take().map(|(_, audit)| audit)))
         })

@@ -3,10 +3,14 @@
 //! The first plan is for the first run's sizes exactly, and also serves smaller ones. Once a size
 //! has varied, later plans leave it room to grow. A run with new sizes is bound to a plan that
 //! covers them, and only if there is none is another made.
+//!
+//! A plan with caches in place is recorded for their memory. So it is listed once for each set of
+//! caches that it serves, as when one sequence takes turns between conversations.
 
 use std::sync::Arc;
 
 use super::memory::SequenceMemory;
+use super::run::caches::Caches;
 use super::run::recorded::Recorded;
 use super::shared::SharedPlans;
 use super::state::States;
@@ -60,6 +64,13 @@ pub(super) enum Fit {
 impl Bound {
     fn planned(key: InputKey, plan: Arc<Plan>) -> Self {
         Self { key, outputs: plan.as_planned().outputs(), plan, recorded: None }
+    }
+
+    /// Whether it has been recorded for these caches.
+    fn serves(&self, caches: &Caches) -> bool {
+        let is_over_them =
+            |it: &Recorded| it.memory.caches.iter().zip(&caches.memory).all(|(a, b)| a.is_same(b));
+        self.plan.in_place == caches.in_place && self.recorded.as_ref().is_some_and(is_over_them)
     }
 
     pub fn recorded(&self) -> &Recorded {
@@ -134,11 +145,10 @@ impl Instance {
     }
 
     /// Makes these sizes the current ones, if they are ready to replay.
-    pub fn recall(&mut self, key: &InputKey, fit: Fit) -> bool {
+    pub fn recall(&mut self, key: &InputKey, caches: &Caches, fit: Fit) -> bool {
         let lists = [(&mut self.plans, false), (&mut self.rebound, true)];
         for (list, is_rebound) in lists.into_iter().take(if fit == Fit::Exact { 1 } else { 2 }) {
-            if let Some(index) = list.iter().rposition(|it| it.recorded.is_some() && it.key == *key)
-            {
+            if let Some(index) = list.iter().rposition(|it| it.key == *key && it.serves(caches)) {
                 list[index..].rotate_left(1);
                 self.latest = list.last().map(|it| Latest { plan: it.plan.clone(), is_rebound });
                 return true;
@@ -152,39 +162,45 @@ impl Instance {
         &mut self,
         program: &Program,
         states: &States,
+        caches: &Caches,
         key: InputKey,
         sizes: Sizes,
         fit: Fit,
     ) -> Result<()> {
         let sizes = Arc::new(sizes);
         let has_varied = self.note(&sizes);
-        let is_known = self.plans.iter().any(|it| it.key == key);
-        if fit == Fit::Covering && !is_known {
+        let in_place = &caches.in_place[..];
+        let known = self.plans.iter().position(|it| it.key == key && it.plan.in_place == in_place);
+        if fit == Fit::Covering && known.is_none() {
             for index in (0..self.plans.len()).rev() {
                 let plan = self.plans[index].plan.clone();
-                let Some(binding) = plan.bind(program, &sizes) else { continue };
-                match self.record(program, states, index) {
+                let binding = (plan.in_place == in_place).then(|| plan.bind(program, &sizes));
+                let Some(binding) = binding.flatten() else { continue };
+                match self.record(program, states, caches, index) {
                     Err(Error::OutOfMemory { .. }) => continue,
                     outcome => outcome?,
                 }
                 return self.rebind(program, key, &binding);
             }
             if has_varied.contains(&true) || (sizes.symbols.is_empty() && !self.plans.is_empty()) {
-                let plan = self.shared.plan(program, &key, &sizes, Some(&has_varied));
-                match plan
-                    .and_then(|plan| self.adopt(program, states, Bound::planned(key.clone(), plan)))
-                {
+                let plan = self.shared.plan(program, &key, &sizes, Some(&has_varied), in_place);
+                match plan.and_then(|plan| {
+                    self.adopt(program, states, caches, Bound::planned(key.clone(), plan))
+                }) {
                     // There may still be memory for a plan with no room to grow.
                     Err(Error::OutOfMemory { .. }) => {}
                     outcome => return outcome,
                 }
             }
         }
-        let bound = match self.plans.iter().position(|it| it.key == key) {
+        let bound = match known {
             Some(index) => self.plans.remove(index),
-            None => Bound::planned(key.clone(), self.shared.plan(program, &key, &sizes, None)?),
+            None => Bound::planned(
+                key.clone(),
+                self.shared.plan(program, &key, &sizes, None, in_place)?,
+            ),
         };
-        self.adopt(program, states, bound)
+        self.adopt(program, states, caches, bound)
     }
 
     /// Plans and records for each of these sizes exactly. The arenas grow first and once, so that no
@@ -202,15 +218,16 @@ impl Instance {
         );
         let mut planned = Vec::new();
         for (key, sizes) in all {
-            let plan = self.shared.plan(program, &key, &sizes.into(), None)?;
+            let plan = self.shared.plan(program, &key, &sizes.into(), None, &[])?;
             planned.push(Bound::planned(key, plan));
         }
         self.make_room(program, &Vec::from_iter(planned.iter().map(|it| &*it.plan)))?;
         let latest = self.latest.take();
         let outcome = planned.into_iter().try_for_each(|bound| {
-            let known = self.plans.iter().position(|it| it.key == bound.key);
+            let known =
+                self.plans.iter().position(|it| it.key == bound.key && it.plan.in_place.is_empty());
             let bound = known.map_or(bound, |index| self.plans.remove(index));
-            self.adopt(program, states, bound)
+            self.adopt(program, states, &Caches::default(), bound)
         });
         self.latest = latest;
         outcome
@@ -223,6 +240,7 @@ impl Instance {
         apart.adopt(
             program,
             states,
+            &Caches::default(),
             Bound::planned(Vec::new(), Plan::exact(program, &sizes.into())?.into()),
         )?;
         Ok(apart.plans.remove(0))
@@ -242,24 +260,58 @@ impl Instance {
     }
 
     /// Makes a plan the current one, and keeps it if it can be recorded.
-    fn adopt(&mut self, program: &Program, states: &States, bound: Bound) -> Result<()> {
+    fn adopt(
+        &mut self,
+        program: &Program,
+        states: &States,
+        caches: &Caches,
+        bound: Bound,
+    ) -> Result<()> {
         let plan = self.plans.push_mut(bound).plan.clone();
-        self.record(program, states, self.plans.len() - 1).inspect_err(|_| _ = self.plans.pop())?;
-        self.plans.drain(..self.plans.len().saturating_sub(MAX_PLANS));
+        self.record(program, states, caches, self.plans.len() - 1)
+            .inspect_err(|_| _ = self.plans.pop())?;
         self.latest = Some(Latest { plan, is_rebound: false });
         Ok(())
     }
 
-    /// Records a plan unless that has been done, and makes it the last.
-    fn record(&mut self, program: &Program, states: &States, index: usize) -> Result<()> {
-        if self.plans[index].recorded.is_none() {
-            let plan = self.plans[index].plan.clone();
-            self.make_room(program, &[&plan])?;
-            self.plans[index].recorded =
-                Some(self.memory.record(program, &plan, states, self.records)?);
-        }
+    /// Records a plan for these caches unless that has been done, and makes it the last.
+    fn record(
+        &mut self,
+        program: &Program,
+        states: &States,
+        caches: &Caches,
+        index: usize,
+    ) -> Result<()> {
+        let plan = self.plans[index].plan.clone();
+        let is_same = |it: &Bound| Arc::ptr_eq(&it.plan, &plan);
+        let index = match self.plans.iter().rposition(|it| is_same(it) && it.serves(caches)) {
+            Some(ready) => ready,
+            None => {
+                self.forget_dropped_caches();
+                self.make_room(program, &[&plan])?;
+                let recorded = self.memory.record(program, &plan, states, caches, self.records)?;
+                let blank = self.plans.iter().rposition(|it| is_same(it) && it.recorded.is_none());
+                let blank = blank.unwrap_or_else(|| {
+                    self.plans.push(Bound::planned(self.plans[index].key.clone(), plan.clone()));
+                    self.plans.len() - 1
+                });
+                self.plans[blank].recorded = Some(recorded);
+                blank
+            }
+        };
         self.plans[index..].rotate_left(1);
+        self.plans.drain(..self.plans.len().saturating_sub(MAX_PLANS));
         Ok(())
+    }
+
+    /// A recording keeps the driver from getting its caches' memory back, so it goes once they have.
+    /// The latest stays, since the pool is likely to lend the same memory again.
+    fn forget_dropped_caches(&mut self) {
+        let is_stale = |it: &Recorded| it.memory.caches.iter().any(|it| it.owner.is_dropped());
+        for bound in self.plans.iter_mut().rev().filter(|it| it.recorded.is_some()).skip(1) {
+            bound.recorded.take_if(|it| is_stale(it));
+        }
+        self.rebound.retain(|it| !is_stale(it.recorded()));
     }
 
     /// Binds the last plan.

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
+use super::run::caches::Caches;
 use super::run::recorded::{Memory, Recorded};
 use super::state::States;
 use crate::backend::{Executes, Region};
@@ -53,7 +54,10 @@ impl SequenceMemory {
     /// Whether an arena, or one of some `constants`, has turned out not to be there.
     pub fn is_broken<'a>(&self, mut constants: impl Iterator<Item = &'a Buffer>) -> bool {
         self.weights().lock().retain(|_, (_, weight)| !weight.is_poisoned());
-        self.arenas.iter().flatten().any(|arena| !arena.region().memory.is_valid())
+        self.arenas
+            .iter()
+            .flatten()
+            .any(|arena| !arena.region().is_ok_and(|it| it.memory.is_valid()))
             || constants.any(Buffer::is_poisoned)
     }
 
@@ -100,6 +104,7 @@ impl SequenceMemory {
         program: &Program,
         plan: &Plan,
         states: &States,
+        caches: &Caches,
         records: bool,
     ) -> Result<Recorded> {
         let (sites, is_static) = (&program.sites, !program.options.force_dynamic_alloc);
@@ -110,19 +115,24 @@ impl SequenceMemory {
                 if site.executes() == Executes::HostTasks {
                     return Ok(Region::host(memory));
                 }
-                Ok(constants.push_mut(self.upload(&site.node, memory, is_weight)?).region().clone())
+                Ok(constants
+                    .push_mut(self.upload(&site.node, memory, is_weight)?)
+                    .region()?
+                    .clone())
             };
             regions.push(match &storage.place {
-                Place::Arena(span) => is_static.then(|| {
-                    self.arenas[storage.site][span.chunk].region().slice(span.offset, span.len)
-                }),
-                Place::State(index) => Some(states.buffer(*index).region().clone()),
+                Place::Arena(_) if !is_static => None,
+                Place::Arena(span) => Some(
+                    self.arenas[storage.site][span.chunk].region()?.slice(span.offset, span.len),
+                ),
+                Place::Cache(place) => Some(caches.memory[*place].region.clone()),
+                Place::State(index) => Some(states.buffer(*index).region()?.clone()),
                 Place::Constant(memory) => Some(constant(memory, true)?),
                 Place::Table(table) => Some(constant(table.get()?.memory(), false)?),
             });
         }
-        let memory =
-            Memory { regions, arenas: self.arenas.iter().flatten().cloned().collect(), constants };
+        let arenas = self.arenas.iter().flatten().cloned().collect();
+        let memory = Memory { regions, arenas, constants, caches: caches.memory.clone() };
         let leg = |segment: &Segment| {
             memory.leg(plan, segment, records.then(|| &sites[segment.site].node))
         };

@@ -29,6 +29,7 @@ pub use frozen::FrozenSequence;
 use instance::{Fit, Instance};
 #[cfg(all(feature = "plugin", not(target_family = "wasm")))]
 pub(crate) use param::KnownType;
+use run::caches::Given;
 use run::dynamic;
 use run::queue::Run;
 pub use run::runner::ErrorReporter;
@@ -252,6 +253,10 @@ impl Sequence {
     /// The first failure of such a run is also returned once, by [`wait`](Self::wait) or by the
     /// next `execute`, which then queues nothing.
     ///
+    /// A decoder's cache is not copied: an output that is an input with more joined to one axis keeps
+    /// spare capacity, and is extended in place when it is fed back. The earlier tensor never changes.
+    /// [`plan`](Self::plan) lists such caches.
+    ///
     /// For a graph that runs in stages, it waits for all but the last, since they decide the
     /// outputs' shapes. A page cannot wait for WebGPU, so there it fails.
     pub fn execute(
@@ -365,8 +370,10 @@ impl Sequence {
         self.runner.admit::<T>()?;
         let (is_fake, is_checked) = (self.fakes_next, self.checks_next && !self.fakes_next);
         let fit = if is_checked { Fit::Exact } else { Fit::Covering };
-        let prepared = self.prepare_run(self.signature.key(inputs)?, fit);
-        prepared.map_err(|error| self.signature.explain(error, inputs))?;
+        let (given, stays) = (Given { inputs, targets }, T::FROM_DEVICE.is_some() && !is_fake);
+        let prepared =
+            self.prepare_with_caches(self.signature.key(inputs)?, fit, stays.then_some(given));
+        let caches = prepared.map_err(|error| self.signature.explain(error, inputs))?;
         let (program, states, bound) =
             (&self.program, &self.runner.states, self.instance.current());
         let expected = match &self.verifier {
@@ -377,7 +384,7 @@ impl Sequence {
         };
         let places = if is_fake { &[] } else { &bound.outputs[..] };
         let outputs =
-            self.runner.start(inputs, targets, places, is_checked, expected, |request| {
+            self.runner.start(given, &caches, places, is_checked, expected, |request| {
                 if is_fake {
                     Ok((Run::queue_fake(bound.recorded(), request)?, None))
                 } else if program.options.force_dynamic_alloc {

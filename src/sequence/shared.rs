@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use crate::base::error::Result;
 use crate::ir::{InputKey, Program};
-use crate::plan::{Capacity, Plan, Sizes};
+use crate::plan::{Capacity, InPlace, Plan, Sizes};
 
 /// What a plan was made for.
 #[derive(PartialEq)]
@@ -15,6 +15,7 @@ struct Purpose {
     domains: Vec<u64>,
     key: InputKey,
     has_room: bool,
+    in_place: Vec<InPlace>,
 }
 
 /// Each lasts as long as one of the instances uses it.
@@ -33,9 +34,15 @@ impl SharedPlans {
         key: &InputKey,
         sizes: &Arc<Sizes>,
         have_varied: Option<&[bool]>,
+        in_place: &[InPlace],
     ) -> Result<Arc<Plan>> {
         let domains = program.sites.iter().map(|site| site.node.properties().domain).collect();
-        let sought = Purpose { domains, key: key.clone(), has_room: have_varied.is_some() };
+        let sought = Purpose {
+            domains,
+            key: key.clone(),
+            has_room: have_varied.is_some(),
+            in_place: in_place.into(),
+        };
         let find = |(other, plan): &Entry| (*other == sought).then(|| plan.upgrade())?;
         let known = self.0.lock().iter().find_map(find);
         if let Some(plan) = known.filter(|plan| plan.is_current(&program.sites)) {
@@ -43,7 +50,7 @@ impl SharedPlans {
         }
         let capacity =
             have_varied.map_or_else(|| Capacity::exact(sizes), |it| Capacity::roomy(sizes, it));
-        let plan = Arc::new(Plan::new(program, sizes, &capacity)?);
+        let plan = Arc::new(Plan::new(program, sizes, &capacity, in_place)?);
         let mut plans = self.0.lock();
         plans.retain(|(other, plan)| plan.strong_count() > 0 && *other != sought);
         plans.push((sought, Arc::downgrade(&plan)));

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::mem::replace;
 
 use super::instance::{Fit, Instance};
+use super::run::caches::{Caches, Given};
 use super::{Sequence, recording};
 use crate::base::error::Result;
 use crate::ir::{InputKey, Program};
@@ -20,22 +21,47 @@ pub(super) struct Parked {
 }
 
 impl Sequence {
-    /// Makes a run with these inputs the instance's current one.
+    /// Makes a run with these inputs the instance's current one. It will copy them all.
     pub(super) fn prepare_run(&mut self, key: InputKey, fit: Fit) -> Result<()> {
+        self.prepare_with_caches(key, fit, None).map(drop)
+    }
+
+    /// The same, but a run that is `given` uses its caches in place where it can.
+    pub(super) fn prepare_with_caches(
+        &mut self,
+        key: InputKey,
+        fit: Fit,
+        given: Option<Given<'_>>,
+    ) -> Result<Caches> {
         if self.runner.has_failed() {
             self.instance.discard_what_is_broken(&self.program);
             self.parked.clear();
         }
         let fit = if self.program.options.force_dynamic_alloc { Fit::Exact } else { fit };
-        if self.instance.recall(&key, fit) {
-            return Ok(());
+        let mut caches = Caches::default();
+        // The memory of caches depends on the sizes, so those must be solved in any case.
+        let recall = |program: &Program, instance: &mut Instance| {
+            (given.is_none() || program.caches.is_empty()) && instance.recall(&key, &caches, fit)
+        };
+        if recall(&self.program, &mut self.instance) {
+            return Ok(caches);
         }
-        if let Some(index) = self.parked.iter_mut().position(|it| it.instance.recall(&key, fit)) {
+        if let Some(index) =
+            self.parked.iter_mut().position(|it| recall(&it.program, &mut it.instance))
+        {
             self.resume(index);
-            return Ok(());
+            return Ok(caches);
         }
         let sizes = self.adapt_to(&key)?;
-        self.instance.prepare(&self.program, &self.runner.states, key, sizes, fit)
+        let (program, states) = (&self.program, &self.runner.states);
+        if let Some(given) = given.filter(|_| !program.caches.is_empty()) {
+            caches = Caches::claim(program, &sizes, states, given)?;
+            if self.instance.recall(&key, &caches, fit) {
+                return Ok(caches);
+            }
+        }
+        self.instance.prepare(program, states, &caches, key, sizes, fit)?;
+        Ok(caches)
     }
 
     /// Gives the sizes, once the program is one that predicts them.

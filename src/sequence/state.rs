@@ -190,12 +190,12 @@ impl Held {
 
 /// A failure stays with the buffer, for whoever uses it next.
 fn overwrite(buffer: &Buffer, value: &Input) -> Result<()> {
-    let (node, to) = (buffer.node(), buffer.region().clone());
+    let (node, to) = (buffer.node(), buffer.region()?.clone());
     let job = Job::default().overwriting([buffer]);
     let job = match value {
         Input::Host(tensor) => job.then(Op::Copy { from: Region::host(tensor.memory()), to }),
         Input::Device(tensor) => {
-            tensor.buffer().copied_in(job, node, tensor.buffer().region(), to)?
+            tensor.buffer().copied_in(job, node, tensor.buffer().region()?, to)?
         }
     };
     node.submit(job).map(drop)

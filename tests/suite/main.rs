@@ -10,6 +10,7 @@ mod harness;
 mod annotations;
 #[cfg(not(target_family = "wasm"))]
 mod api;
+mod caches;
 #[cfg(all(feature = "cuda", feature = "rocm", feature = "cambricon", feature = "atlas"))]
 #[cfg(target_os = "linux")]
 mod chain;

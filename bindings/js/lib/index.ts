@@ -105,6 +105,7 @@ export type {
   Comparison,
   Difference,
   NodeMemory,
+  PlannedCache,
   PlannedCommand,
   PlanReport,
   Trace,

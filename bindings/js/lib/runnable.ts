@@ -56,6 +56,8 @@ export abstract class Runnable extends Handle {
    * follows the run, and fails if it failed. `using` on the result disposes of them all.
    *
    * The first failure of such a run is also thrown once, by {@link wait} or by the next `execute`.
+   *
+   * A decoder's cache that is fed back is extended in place, and the earlier tensor never changes.
    */
   execute(inputs: Inputs): Record<string, DeviceTensor> & Disposable {
     return this.executeInto(inputs, {});

@@ -50,12 +50,24 @@ export interface NodeMemory {
   readonly blocks: readonly ArenaBlock[];
 }
 
+/** An input that an output extends or passes on, or that only a decoder's attention reads. */
+export interface PlannedCache {
+  /** The input's name. */
+  readonly input: string;
+  /** The output's name, if there is one. */
+  readonly output: string | undefined;
+  /** Why it is copied in each run, if it is. */
+  readonly obstacle: string | undefined;
+}
+
 /** What a sequence does for one set of input shapes, and in which memory. */
 export interface PlanReport {
   /** All that a run does, in an order that would give its results. */
   readonly commands: readonly PlannedCommand[];
   /** The memory of each node that the sequence uses, its own first. */
   readonly memory: readonly NodeMemory[];
+  /** The inputs that `execute` treats as caches. It copies none that is on the device and has no obstacle. */
+  readonly caches: readonly PlannedCache[];
   /** For a graph that runs in stages, how many this leaves out: it has only the first. */
   readonly laterStages: number;
 }

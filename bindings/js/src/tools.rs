@@ -1,6 +1,8 @@
 //! Plans, traces and comparisons.
 
-use compnode::{ArenaBlock, Difference, NodeMemory, PlanSummary, PlannedCommand, TraceSpan};
+use compnode::{
+    ArenaBlock, Difference, NodeMemory, PlanSummary, PlannedCache, PlannedCommand, TraceSpan,
+};
 use js_sys::{Object, Promise};
 use wasm_bindgen::prelude::*;
 
@@ -19,6 +21,7 @@ impl Sequence {
         Ok(object! {
             "commands": array(plan.commands.iter().map(command)),
             "memory": array(plan.memory.iter().map(memory)),
+            "caches": array(plan.caches.iter().map(cache)),
             "laterStages": plan.later_stages,
         })
     }
@@ -74,6 +77,10 @@ fn command(command: &PlannedCommand) -> Object {
         "isFallback": command.is_fallback,
         "segment": command.segment,
     }
+}
+
+fn cache(it: &PlannedCache) -> Object {
+    object! { "input": &it.input, "output": it.output.as_deref(), "obstacle": it.obstacle.as_deref() }
 }
 
 fn memory(memory: &NodeMemory) -> Object {

@@ -8,7 +8,7 @@ use crate::backend::Op;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::{Tensor, TensorType};
-use crate::ir::{Operand, Operator};
+use crate::ir::{Operand, Operator, capacity_along};
 use crate::lower::context::{Lowering, Slot};
 use crate::lower::walk::strides;
 use crate::ops::{
@@ -31,8 +31,7 @@ pub(crate) struct Heads {
 
 impl Heads {
     pub fn new(operator: &Attention, cx: &Lowering<'_>) -> Result<Self> {
-        let axes_of = |shape: &[usize]| Vec::from_iter(shape.iter().copied().zip(strides(shape)));
-        let (stored, group) = (axes_of(cx.output().shape()), operator.group);
+        let (stored, group) = (axes_of(cx.output(), None), operator.group);
         let mut result = stored.clone();
         for (axis, stored) in
             in_order(&operator.result_order, (0..stored.len()).collect())?.into_iter().zip(stored)
@@ -46,8 +45,9 @@ impl Heads {
             batch.extend([heads / group, group]);
         }
 
-        let [q, k, v] =
-            [0, 1, 2].map(|it| in_order(&operator.orders[it], axes_of(cx.inputs[it].shape())));
+        let [q, k, v] = [0, 1, 2].map(|it| {
+            in_order(&operator.orders[it], axes_of(&cx.inputs[it].ty, operator.grows[it]))
+        });
         let axes = [q?, k?, v?];
         let (depth, keys) = (axes[0][axes[0].len() - 1].0, axes[2][axes[2].len() - 2].0);
         let operands = [0, 1, 2]
@@ -70,6 +70,15 @@ impl Heads {
     pub fn type_of(&self, sizes: [usize; 2]) -> Result<TensorType> {
         TensorType::new(DType::F32, &[&self.outer[..], &sizes].concat())
     }
+}
+
+/// Each axis's length and stride, in a tensor that has spare capacity along an axis that `grows`.
+fn axes_of(ty: &TensorType, grows: Option<usize>) -> Vec<(usize, isize)> {
+    let mut stored = ty.shape().to_vec();
+    if let Some(axis) = grows {
+        stored[axis] = capacity_along(ty, axis);
+    }
+    ty.shape().iter().copied().zip(strides(&stored)).collect()
 }
 
 /// The result has elements, so only the number of values can be zero.

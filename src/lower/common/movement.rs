@@ -3,11 +3,12 @@
 use crate::base::error::{Result, unsupported};
 use crate::base::limits::MAX_RANK;
 use crate::base::tensor::Tensor;
-use crate::ir::TensorInfo;
+use crate::ir::{TensorInfo, capacity_along};
 use crate::lower::context::{Lowering, Slot};
 use crate::lower::walk::{Walk, strides};
 use crate::ops::{
-    ChannelOrder, Concat, Count, DepthToSpace, Repeat, Shape, Slice, Split, Transpose, axis,
+    Append, ChannelOrder, Concat, Count, DepthToSpace, Repeat, Shape, Slice, Split, Transpose,
+    around, axis,
 };
 
 /// A view of a tensor: where it starts, and each axis's length and stride.
@@ -132,6 +133,34 @@ pub(crate) fn concat_parts<'a>(
     let parts =
         cx.inputs.iter().enumerate().map(move |(i, input)| (Slot::Input(i), input.ty.len() / rows));
     Ok((rows, parts.filter(|&(_, width)| width > 0)))
+}
+
+/// An input that is appended. All count bytes.
+pub(crate) struct Addition {
+    pub input: usize,
+    /// Of each of its runs.
+    pub width: usize,
+    /// Where that goes in a run of the output, and how far apart those are.
+    pub start: usize,
+    pub pitch: usize,
+}
+
+/// The inputs that add anything to a cache.
+pub(crate) fn additions(&Append { axis }: &Append, cx: &Lowering<'_>) -> Vec<Addition> {
+    let ty = cx.output();
+    let [count, _, inner] = around(ty.shape(), axis..axis + 1);
+    let pitch = capacity_along(ty, axis) * inner * ty.dtype().size();
+    let (mut additions, mut start) = (Vec::new(), 0);
+    for (input, width) in cx.inputs.iter().map(|it| it.ty.bytes() / count).enumerate() {
+        additions.extend((input > 0 && width > 0).then_some(Addition {
+            input,
+            width,
+            start,
+            pitch,
+        }));
+        start += width;
+    }
+    additions
 }
 
 /// The rows and columns of a Trilu, and the column at which the first row's right-hand part starts.

@@ -33,9 +33,10 @@ use super::context::{Lowering, Slot};
 use crate::base::dtype::DType;
 use crate::ops::external::Extern;
 use crate::ops::{
-    ArgExtreme, Attention, BatchNorm, Col2Im, Concat, Conv, ConvTranspose, Cumulative, Determinant,
-    Dft, Gather, GridSample, MatMul, MatMulInteger, Normalisation, Pool, Random, Range, Recurrent,
-    Relaid, ReplaceSlice, RoiAlign, Scatter, Softmax, Stft, Trilu, Unpack, WithEpilogue,
+    Append, ArgExtreme, Attention, BatchNorm, Col2Im, Concat, Conv, ConvTranspose, Cumulative,
+    Determinant, Dft, Gather, GridSample, MatMul, MatMulInteger, Normalisation, Pool, Random,
+    Range, Recurrent, Relaid, ReplaceSlice, RoiAlign, Scatter, Softmax, Stft, Trilu, Unpack,
+    WithEpilogue,
 };
 use crate::ops::{NonZero, Suppression, TopK, Unique};
 
@@ -47,6 +48,7 @@ static CANDIDATES: &[Candidate] = candidates! {
     Concat => same_bytes if joins_nothing,
     Random => random::random,
     Concat => movement::concat::concat,
+    Append => movement::concat::append,
     Range => movement::range::range,
     Trilu => movement::trilu::trilu,
 

@@ -32,9 +32,9 @@ use super::common::resize::Blend;
 use super::context::{Lowering, Slot};
 use crate::base::dtype::DType;
 use crate::ops::{
-    ArgExtreme, Attention, BatchNorm, Col2Im, Concat, Conv, ConvTranspose, Cumulative, Determinant,
-    Dft, Gather, GridSample, MatMul, MatMulInteger, Normalisation, Pool, Random, Range, Recurrent,
-    ReplaceSlice, RoiAlign, Scatter, Softmax, Stft, Trilu, Unpack,
+    Append, ArgExtreme, Attention, BatchNorm, Col2Im, Concat, Conv, ConvTranspose, Cumulative,
+    Determinant, Dft, Gather, GridSample, MatMul, MatMulInteger, Normalisation, Pool, Random,
+    Range, Recurrent, ReplaceSlice, RoiAlign, Scatter, Softmax, Stft, Trilu, Unpack,
 };
 use crate::ops::{NonZero, TopK};
 
@@ -49,6 +49,7 @@ static CANDIDATES: &[Candidate] = candidates! {
 
     Random => random::random,
     Concat => movement::concat,
+    Append => movement::append,
     Range => movement::range,
     Trilu => movement::trilu,
 

@@ -4,13 +4,13 @@ use super::launch::{Launch, words};
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::Tensor;
-use crate::kernel::{Template, wgsl};
+use crate::kernel::{Template, WORKGROUP_SIZE, wgsl};
 use crate::lower::common::fold::through_wide_output;
-use crate::lower::common::movement::{Part, View, concat_parts, triangle};
+use crate::lower::common::movement::{Addition, Part, View, additions, concat_parts, triangle};
 use crate::lower::common::remap::{OUTSIDE, Remap};
 use crate::lower::context::{Lowering, Slot};
 use crate::lower::walk::Walk;
-use crate::ops::{Bounds, Concat, Range, Trilu};
+use crate::ops::{Append, Bounds, Concat, Range, Trilu};
 
 /// The inputs of one dispatch, well within WebGPU's limit of eight storage bindings.
 const FAN_IN: usize = 4;
@@ -46,6 +46,20 @@ fn join(cx: &mut Lowering<'_>, parts: &[Part], rows: usize, output: Slot) {
         params: words([rows * (a + b + c + d), a, b, c, d]),
         fault: None,
     });
+}
+
+/// One kernel serves every dtype, since a cache is in place only if its slices are whole words.
+pub(crate) fn append(operator: &Append, cx: &mut Lowering<'_>) -> Result<()> {
+    for Addition { input, width, start, pitch } in additions(operator, cx) {
+        let sizes = [cx.inputs[input].ty.bytes(), width, start, pitch].map(|bytes| bytes / 4);
+        let template = Template::new("Append", DType::U32)
+            .input("a", DType::U32)
+            .include(wgsl!("movement/append"));
+        let launch =
+            Launch { inputs: vec![Slot::Input(input)], ..Launch::new(template, 0, words(sizes)) };
+        cx.dispatch(launch, sizes[0].div_ceil(WORKGROUP_SIZE));
+    }
+    Ok(())
 }
 
 pub(crate) fn copy_view(cx: &mut Lowering<'_>, view: View, dtype: DType, from: Slot, output: Slot) {

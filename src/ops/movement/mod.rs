@@ -1,5 +1,6 @@
 //! Operators that reshape, cut, join or repeat tensors, and do no arithmetic on their elements.
 
+mod append;
 mod concat;
 mod depth_to_space;
 mod pad;
@@ -10,6 +11,7 @@ mod split;
 mod strided;
 mod trilu;
 
+pub(crate) use append::Append;
 pub(crate) use concat::Concat;
 pub(crate) use depth_to_space::{ChannelOrder, DepthToSpace};
 pub(crate) use pad::Pad;

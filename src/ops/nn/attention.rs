@@ -10,9 +10,13 @@ use crate::ops::{MatMul, Transpose, all_floats, broadcast};
 /// `softmax(masked(queries · keys × scale)) · values`, where the products and the masks broadcast
 /// as MatMul and Add do. It takes the queries, the keys and the values, and then one input for each
 /// mask. If any mask is [bounded](Mask::Bounded), a last input has each key's position, as `i32`.
+#[derive(Clone)]
 pub(crate) struct Attention {
     /// The order in which the axes of the queries, the keys and the values are taken.
     pub orders: [Option<Transpose>; 3],
+    /// For each of the three that is a cache in place, the axis along which it has
+    /// [spare capacity](crate::ir::capacity_along). Only planning sets these.
+    pub grows: [Option<usize>; 3],
     /// For grouped-query attention: how many neighbouring heads share each head of the keys and of
     /// the values. The heads are then the second of four axes, once those are in order.
     pub group: usize,
@@ -85,7 +89,7 @@ pub(crate) fn in_order<T: Copy>(order: &Option<Transpose>, axes: Vec<T>) -> Resu
 
 compared_by!(Attention, |it| {
     let factors = (it.scale.to_bits(), it.softcap.map(f32::to_bits));
-    (&it.orders, it.group, factors, &it.masks, it.guard, &it.result_order)
+    (&it.orders, it.grows, it.group, factors, &it.masks, it.guard, &it.result_order)
 });
 compared_by!(Effect, |it| match *it {
     Effect::Add(number) => (true, number.to_bits()),

@@ -69,7 +69,8 @@ pub(super) fn find(search: &mut Search<'_>, result: ValueId) -> Option<Found> {
         group *= search.attempt(|it| take_groups(it, &mut inputs, &mut orders)).unwrap_or(1);
     }
     inputs.extend(mask_inputs.into_iter().chain(positions));
-    let operator = Attention { orders, group, scale, softcap, masks, guard, result_order };
+    let grows = [None; 3];
+    let operator = Attention { orders, grows, group, scale, softcap, masks, guard, result_order };
     f32::is_normal(scale).then(|| Found { operator: Arc::new(operator), inputs })
 }
 

@@ -9,6 +9,7 @@ use crate::ir::Site;
 use crate::node::{Marker, Pending};
 use crate::plan::{Plan, PlannedCommand, Segment};
 use crate::sequence::instance::Fit;
+use crate::sequence::run::caches::{Caches, Given};
 use crate::sequence::run::queue::Run;
 use crate::sequence::run::recorded::Recorded;
 use crate::sequence::run::runner::Delivery;
@@ -93,7 +94,8 @@ impl Sequence {
         let recorded = Recorded { legs: singles.iter().map(leg).collect::<Result<_>>()?, memory };
 
         let mut markers = Vec::new();
-        let outputs = self.runner.start(inputs, &[], &bound.outputs, false, None, |request| {
+        let (given, caches) = (Given { inputs, targets: &[] }, &Caches::default());
+        let outputs = self.runner.start(given, caches, &bound.outputs, false, None, |request| {
             let (run, legs) = Run::queue_legs(&recorded, request)?;
             markers = legs;
             Ok((run, None))

@@ -37,7 +37,7 @@ pub(in crate::sequence) fn compact(
         let to = Region::host(&cpu::allocate(buffer.len())?);
         parked.push((index, buffer.node().clone(), to.clone()));
         total = total.saturating_add(device.padded(buffer.len()));
-        job = job.reading([buffer]).then(Op::Copy { from: buffer.region().clone(), to });
+        job = job.reading([buffer]).then(Op::Copy { from: buffer.region()?.clone(), to });
     }
     let mut sent = request.submit(node, job)?;
     if device.executes != Executes::HostTasks {
@@ -52,7 +52,7 @@ pub(in crate::sequence) fn compact(
     let mut job = Job::default().after(sent);
     for (index, owner, from) in &parked {
         let buffer = live[*index].insert(Buffer::uninitialised(owner, from.len)?);
-        job = job.then(Op::Copy { from: from.clone(), to: buffer.region().clone() });
+        job = job.then(Op::Copy { from: from.clone(), to: buffer.region()?.clone() });
     }
     let job = job.overwriting(parked.iter().filter_map(|&(index, ..)| live[index].as_ref()));
     Ok((wanted, request.submit(node, job)?))

@@ -139,9 +139,10 @@ impl<'a> Values<'a> {
     }
 
     fn region(&self, id: StorageId) -> Region {
-        self.live[id]
-            .as_ref()
-            .map_or_else(|| self.bound.recorded().memory.region(id), |it| it.region().clone())
+        match &self.live[id] {
+            Some(buffer) => buffer.region().expect("it stands for no prefix").clone(),
+            None => self.bound.recorded().memory.region(id),
+        }
     }
 
     fn buffers(&self, ids: &[StorageId]) -> impl Iterator<Item = &Buffer> {

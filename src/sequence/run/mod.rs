@@ -1,5 +1,6 @@
 //! Queueing runs of a plan, and following them to their end.
 
+pub(super) mod caches;
 mod callbacks;
 mod defragment;
 mod dispatch;

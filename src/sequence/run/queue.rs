@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::caches::Caches;
 use super::dispatch::Dispatchers;
 use super::recorded::{Part, Recorded};
 use crate::backend::{Op, Region};
@@ -21,6 +22,7 @@ pub(in crate::sequence) struct Request<'a> {
     pub sites: &'a [Site],
     pub dispatchers: &'a Dispatchers,
     pub states: &'a States,
+    pub caches: &'a Caches,
     pub inputs: &'a [Option<Input>],
     pub outputs: &'a [Destination],
     pub report_to: Option<&'a Arc<ErrorSlot>>,
@@ -44,7 +46,8 @@ impl Run {
         if let [only] = &recorded.legs[..]
             && only.site == 0
         {
-            let (own, last) = (request.own(), request.last_job_over(recorded));
+            let (own, last) =
+                (request.own(), request.caches.opened_by(request.last_job_over(recorded)));
             let end = request.submit(own, request.fill(own, last.timed(true), &only.parts)?)?;
             return Ok(Self { spans: vec![[end.clone(), end.clone()]], end });
         }
@@ -58,7 +61,7 @@ impl Run {
         let (mut group, mut spans) = (JobGroup::default(), vec![None; sites.len()]);
         let first =
             Job::default().reading(&recorded.memory.constants).overwriting(&recorded.memory.arenas);
-        let start = group.push(own, request.states.used_by(first), []);
+        let start = group.push(own, request.caches.opened_by(request.states.used_by(first)), []);
         for leg in &recorded.legs {
             let node = &sites[leg.site].node;
             let stays = |part: &&Part| request.site_for(leg.site, part) == leg.site;
@@ -84,7 +87,7 @@ impl Run {
         let request = Request { states: &stateless, ..*request };
         let mut last = request.last_job().reading(&recorded.memory.constants);
         for arena in &recorded.memory.arenas {
-            let fill = Op::Fill { to: arena.region().clone(), byte: 0 };
+            let fill = Op::Fill { to: arena.region()?.clone(), byte: 0 };
             let job = Job::default().overwriting([arena]).then(fill);
             last = last.after(request.submit(arena.node(), job)?);
         }
@@ -122,7 +125,8 @@ impl<'a> Request<'a> {
     }
 
     fn last_job_over(&self, recorded: &'a Recorded) -> Job<'a> {
-        self.last_job().reading(&recorded.memory.constants).overwriting(&recorded.memory.arenas)
+        let job = self.caches.closed_by(self.last_job());
+        job.reading(&recorded.memory.constants).overwriting(&recorded.memory.arenas)
     }
 
     /// The site that does a part planned for `site`. The host cannot write to a device's buffer.
@@ -154,7 +158,7 @@ impl<'a> Request<'a> {
                 }
                 Some(Input::Device(tensor)) => {
                     let buffer = tensor.buffer();
-                    buffer.copied_in(job, node, buffer.region(), to.clone())
+                    buffer.copied_in(job, node, buffer.region()?, to.clone())
                 }
                 None => unreachable!("an input that is read is required"),
             },

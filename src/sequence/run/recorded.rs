@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::caches::CacheMemory;
 use crate::backend::{Command, Op, Region};
 use crate::base::error::Result;
 use crate::ir::{Site, SiteId};
@@ -20,6 +21,8 @@ pub(in crate::sequence) struct Memory {
     pub regions: Vec<Option<Region>>,
     pub arenas: Vec<Buffer>,
     pub constants: Vec<Buffer>,
+    /// Where the commands find each cache that is in place. Runs with others need another recording.
+    pub caches: Vec<CacheMemory>,
 }
 
 /// What one site is given at once.

@@ -1,9 +1,11 @@
 //! What a sequence has whether or not it is frozen: its nodes, its latest run and its errors.
 
+use std::convert::identity;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::caches::{Caches, Given};
 use super::callbacks::{Callback, Epilogue};
 use super::dispatch::Dispatchers;
 use super::flight::Flight;
@@ -61,6 +63,8 @@ pub(in crate::sequence) struct Runner {
 pub(in crate::sequence) trait Delivery: Clone + Into<Input> {
     /// Whether a future tells how the run ended.
     const IS_WATCHED: bool;
+    /// Makes one of a tensor that stays on the device, if outputs in this form do.
+    const FROM_DEVICE: Option<fn(DeviceTensor) -> Self>;
 
     /// Makes room for an output that `node` has, unless the caller gives a `target` for it.
     fn allocate(
@@ -72,6 +76,7 @@ pub(in crate::sequence) trait Delivery: Clone + Into<Input> {
 
 impl Delivery for Tensor {
     const IS_WATCHED: bool = true;
+    const FROM_DEVICE: Option<fn(DeviceTensor) -> Self> = None;
 
     fn allocate(node: &CompNode, place: &OutputPlace, _: &Target) -> Result<(Destination, Self)> {
         let ty = &place.ty;
@@ -88,6 +93,7 @@ impl Delivery for Tensor {
 
 impl Delivery for DeviceTensor {
     const IS_WATCHED: bool = false;
+    const FROM_DEVICE: Option<fn(DeviceTensor) -> Self> = Some(identity);
 
     fn allocate(
         node: &CompNode,
@@ -100,7 +106,7 @@ impl Delivery for DeviceTensor {
             None => Buffer::with_capacity(node, ty.bytes(), place.capacity)?,
         };
         let tensor = Self::new(buffer.clone(), ty.dtype(), ty.shape())?;
-        Ok(((buffer.region().clone(), Some(buffer)), tensor))
+        Ok(((buffer.region()?.clone(), Some(buffer)), tensor))
     }
 }
 
@@ -116,6 +122,7 @@ impl From<Intermediate> for Input {
 
 impl Delivery for Intermediate {
     const IS_WATCHED: bool = true;
+    const FROM_DEVICE: Option<fn(DeviceTensor) -> Self> = Some(Self);
 
     fn allocate(node: &CompNode, place: &OutputPlace, _: &Target) -> Result<(Destination, Self)> {
         DeviceTensor::allocate(node, place, &None).map(|(to, tensor)| (to, Self(tensor)))
@@ -223,8 +230,8 @@ impl Runner {
     /// `queue` also gives the audit.
     pub fn start<T: Delivery>(
         &mut self,
-        inputs: &[Option<Input>],
-        targets: &[Target],
+        Given { inputs, targets }: Given<'_>,
+        caches: &Caches,
         places: &[OutputPlace],
         audited: bool,
         expected: Option<Expected>,
@@ -236,8 +243,14 @@ impl Runner {
         for ((name, callback), place) in self.outputs.iter().zip(places) {
             let site = &sites[if sites[place.site].is_stand_in { 0 } else { place.site }];
             let target = targets.get(outputs.len()).unwrap_or(&None);
-            let (to, output) = T::allocate(&site.node, place, target)
-                .map_err(|error| error.within(format_args!("the output {name:?}")))?;
+            let (to, output) = match caches.output(outputs.len()).zip(T::FROM_DEVICE) {
+                Some(((to, buffer), from_device)) => {
+                    let ty = &place.ty;
+                    (to, from_device(DeviceTensor::new(buffer.clone(), ty.dtype(), ty.shape())?))
+                }
+                None => T::allocate(&site.node, place, target)
+                    .map_err(|error| error.within(format_args!("the output {name:?}")))?,
+            };
             if let Some(callback) = callback {
                 epilogue.calls.push((name.clone(), callback.clone(), output.clone().into()));
             }
@@ -254,8 +267,15 @@ impl Runner {
         let has_epilogue = audited || epilogue.check.is_some() || !epilogue.calls.is_empty();
         let slot = (!T::IS_WATCHED).then_some(&self.unreported);
         let report_to = slot.filter(|_| !has_epilogue);
-        let request =
-            Request { sites, dispatchers, states, inputs, outputs: &destinations, report_to };
+        let request = Request {
+            sites,
+            dispatchers,
+            states,
+            caches,
+            inputs,
+            outputs: &destinations,
+            report_to,
+        };
         states.upload_counter()?;
         let queued = queue(&request);
         #[cfg(all(feature = "dist", not(target_family = "wasm")))]

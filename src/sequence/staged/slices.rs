@@ -59,13 +59,13 @@ fn joined(
     let buffer = Buffer::uninitialised(node, ty.bytes())?;
     let mut job = Job::default().overwriting([&buffer]);
     for (index, &(part, offset)) in parts.iter().enumerate() {
-        let to = buffer.region().slice(index * len, len);
+        let to = buffer.region()?.slice(index * len, len);
         job = match part {
             Input::Host(it) => {
                 job.then(Op::Copy { from: Region::host(it.memory()).slice(offset, len), to })
             }
             Input::Device(it) => {
-                it.buffer().copied_in(job, node, &it.buffer().region().slice(offset, len), to)?
+                it.buffer().copied_in(job, node, &it.buffer().region()?.slice(offset, len), to)?
             }
         };
     }

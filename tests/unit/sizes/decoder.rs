@@ -72,7 +72,7 @@ async fn decode(
 }
 
 /// Floats from -0.5 to 0.5.
-fn random(shape: &[usize], seed: u64) -> Tensor {
+pub fn random(shape: &[usize], seed: u64) -> Tensor {
     let mut random = fastrand::Rng::with_seed(seed);
     let values = (0..shape.iter().product()).map(|_| random.f32() - 0.5).collect();
     Tensor::from_vec(shape, values).unwrap()

@@ -30,6 +30,7 @@ macro_rules! tests_on {
     };
 }
 
+mod cache;
 mod decoder;
 mod program;
 mod rebinding;

@@ -16,6 +16,7 @@ export async function cases(environment) {
     "arguments",
     "graphs",
     "scalars",
+    "caches",
     "control",
     "options",
     "state",
