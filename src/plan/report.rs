@@ -37,8 +37,16 @@ pub struct PlanReport {
 }
 
 impl PlanReport {
-    pub(crate) fn empty(later_stages: usize) -> Self {
-        Self { commands: Vec::new(), memory: Vec::new(), caches: Vec::new(), later_stages }
+    pub(crate) fn empty(node: CompNode, later_stages: usize) -> Self {
+        let own = NodeMemory {
+            node,
+            arena_bytes: 0,
+            peak_live_bytes: 0,
+            constant_bytes: 0,
+            state_bytes: 0,
+            blocks: Vec::new(),
+        };
+        Self { commands: Vec::new(), memory: vec![own], caches: Vec::new(), later_stages }
     }
 }
 

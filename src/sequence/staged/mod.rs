@@ -99,7 +99,7 @@ impl Staged {
     pub fn plan(&self, whole: &Program, key: &InputKey) -> Result<PlanReport> {
         let Shared { stages, pieces } = &*self.shared;
         let Some(&Stage::Piece(first)) = stages.list.first() else {
-            return Ok(PlanReport::empty(pieces.len()));
+            return Ok(PlanReport::empty(whole.sites[0].node.clone(), pieces.len()));
         };
         let sequence = pieces[first].sequence.lock();
         let given = pieces[first].inputs.iter().zip(&sequence.program.inputs);

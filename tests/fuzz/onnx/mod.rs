@@ -120,7 +120,8 @@ fn run(model: Model, inputs: &Named, may_run: bool) -> Option<Named> {
     let mut sequence = accepted(model.compile())?;
     let plan = accepted(sequence.plan(inputs()))?;
     let bytes: usize = plan.memory.iter().map(|it| it.arena_bytes + it.constant_bytes).sum();
-    if !may_run || bytes > LARGEST_RUN {
+    // The plan says nothing of later stages, whose memory and loops have no bound.
+    if !may_run || plan.later_stages > 0 || bytes > LARGEST_RUN {
         return None;
     }
     let mut once = || {

@@ -9,6 +9,7 @@ tests!(calls_that_do_not_suit_their_kernel_are_refused, sizes_parse_from_text);
 conformance!(
     uniforms_and_sizes_follow_each_run,
     outputs_start_zeroed_and_inputs_are_never_changed,
+    a_kernel_may_decide_a_shape,
     a_model_may_hold_kernels,
 );
 
@@ -72,6 +73,21 @@ async fn outputs_start_zeroed_and_inputs_are_never_changed(node: CompNode) -> Re
     Ok(())
 }
 
+async fn a_kernel_may_decide_a_shape(node: CompNode) -> Result<()> {
+    let graph = Graph::new(&node);
+    let x = graph.input("x", DType::I32, dims!["n", 2])?;
+    let call = KernelCall::new(&Kernel::from_wgsl(PAIRS)?, [Size::dim(0, 0).div_ceil(4)]);
+    let call = call.output(DType::I32, [Size::dim(0, 0)]).output(DType::I32, [1]);
+    let count = graph.kernel(&call, [&x])?.remove(1);
+    let mut sequence = graph.compile([("y", x.reshape_to(&count.mul(2)?)?)])?;
+    for n in [3, 5, 3] {
+        let values = Vec::from_iter(0..2 * n as i32);
+        let outputs = sequence.run([("x", tensor(&[n, 2], &values))]).await?;
+        assert_eq!(outputs["y"], vector(&values));
+    }
+    Ok(())
+}
+
 async fn calls_that_do_not_suit_their_kernel_are_refused() -> Result<()> {
     let graph = Graph::new(&CompNode::load("cpu0").await?);
     let x = graph.input("x", DType::F32, [4])?;
@@ -98,10 +114,8 @@ async fn calls_that_do_not_suit_their_kernel_are_refused() -> Result<()> {
     }
 
     let bytes = graph.kernel(&one().output(DType::U8, [6]), [&x, &x])?.remove(0);
-    let sizes = graph.kernel(&one().output(DType::I32, [1]), [&x, &x])?.remove(0);
     let run = |y| graph.compile([("y", y)]).unwrap().run([("x", random(&[4], 1))]);
     assert_fails!(run(bytes).await, Invalid, "Kernel #", "`out` has 6 bytes");
-    assert_fails!(run(x.reshape_to(&sizes)?).await, Unsupported, "what a kernel computes");
     Ok(())
 }
 
