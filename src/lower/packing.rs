@@ -17,7 +17,9 @@ use crate::base::host_memory::{HOST_ALIGNMENT, HostMemory};
 use crate::base::tensor::{Tensor, TensorType};
 use crate::base::weak_cache::WeakCache;
 use crate::ir::{Encoding, Format, Identity, Operand, Operator, Scaling, Value, Zeros};
-use crate::ops::{Conv, ConvTranspose, Gather, MatMul, MatMulInteger, Recurrent, Scales, Weight};
+use crate::ops::{
+    Conv, ConvInteger, ConvTranspose, Gather, MatMul, MatMulInteger, Recurrent, Scales, Weight,
+};
 
 /// From this size on, a second copy of one weight shows in a process's peak memory.
 const PACKED_IN_PLACE: usize = 4 << 20;
@@ -35,6 +37,7 @@ impl Packing {
     pub fn input_of(operator: &dyn Operator) -> Option<usize> {
         let is_product = operator.is::<MatMul>()
             || operator.is::<Conv>()
+            || operator.is::<ConvInteger>()
             || operator.is::<ConvTranspose>()
             || operator.is::<MatMulInteger>()
             || operator.is::<Recurrent>();
@@ -85,7 +88,9 @@ impl Packing {
         let panels = match self.layout {
             None => None,
             Some(Layout::FloatPanels(stack)) => Some(stack),
-            Some(Layout::IntegerPanels(_) | Layout::Transposed(_)) => return None,
+            Some(Layout::IntegerPanels(_) | Layout::IntegerFilters(_) | Layout::Transposed(_)) => {
+                return None;
+            }
         };
         let scaling = scales.as_ref().map(|scales| {
             let (grid, scales_at) = (scales.grid(shape), self.elements_bytes());
@@ -152,7 +157,10 @@ impl Packing {
                 stack.in_words().bytes(DType::U32)
             }
             Some(Layout::FloatPanels(stack)) => stack.bytes(ty.dtype()),
-            None | Some(Layout::IntegerPanels(_) | Layout::Transposed(_)) => ty.bytes(),
+            None
+            | Some(Layout::IntegerPanels(_) | Layout::IntegerFilters(_) | Layout::Transposed(_)) => {
+                ty.bytes()
+            }
         }
     }
 
@@ -163,6 +171,7 @@ impl Packing {
             None => None,
             Some(Layout::FloatPanels(stack)) => Some(stack),
             Some(Layout::IntegerPanels(stack)) => return pack_constant(stack, &elements),
+            Some(Layout::IntegerFilters(filters)) => return filters.pack(&elements),
             Some(Layout::Transposed(matrices)) => return transposed(&elements, matrices),
         };
         let Format { sides, scaling, .. } = format.expect("the other layouts have one");

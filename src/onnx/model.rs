@@ -96,6 +96,21 @@ impl Model {
         self.outputs.iter().map(|(name, _)| name.as_str())
     }
 
+    /// Makes `value` the model's output `name`, in place of any that it has of that name.
+    ///
+    /// Unlike compiling the [`graph`](Self::graph), [`compile`](Self::compile) then frees each weight
+    /// as soon as it has been prepared.
+    pub fn set_output(&mut self, name: impl Into<String>, value: Var) {
+        let name = name.into();
+        match self.outputs.iter().position(|(own, _)| *own == name) {
+            Some(index) => (self.outputs[index].1, self.output_dims[index]) = (value, None),
+            None => {
+                self.outputs.push((name, value));
+                self.output_dims.push(None);
+            }
+        }
+    }
+
     /// A comparer of what the model's own outputs need.
     pub fn comparer(&self) -> Result<Comparer> {
         self.graph.comparer(self.outputs.iter().cloned())

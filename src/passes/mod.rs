@@ -13,6 +13,7 @@ mod constants;
 mod epilogue;
 mod fuse;
 mod host;
+mod integers;
 mod layout;
 mod merge;
 mod order;
@@ -21,6 +22,7 @@ mod patterns;
 mod placement;
 mod random;
 mod regions;
+mod rows;
 mod shapes;
 mod split;
 mod weights;
@@ -45,6 +47,7 @@ impl Program {
             collectives::pack(self);
         }
         self.settle_sites()?;
+        self.pass("integer products", self.options.rewrites() >= 2, &integers::run)?;
         split::run(self)?;
         pack::run(self)
     }
@@ -65,6 +68,7 @@ impl Program {
         self.pass("constant folding", level >= 2, &constants::run)?;
         self.pass("arithmetic", level >= 1, &arithmetic::run)?;
         self.pass("common subexpressions", level >= 1, &merge::run)?;
+        self.pass("rows", level >= 2, &rows::run)?;
         self.pass("batch normalisation", level >= 2, &batch_norm::run)?;
         self.pass("Winograd", level >= 2, &winograd::run)
     }

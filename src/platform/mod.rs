@@ -8,6 +8,8 @@ pub(crate) mod sync;
 mod system;
 pub(crate) mod widening;
 mod worker;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod x86;
 
 use std::sync::LazyLock;
 use std::time::Duration;

@@ -1,9 +1,8 @@
 //! Choosing the processor's best vector instructions at run time.
 
-#![expect(clippy::disallowed_methods, reason = "this wraps them")]
+#![allow(clippy::disallowed_methods, reason = "this wraps them, where it needs them")]
 
 use std::mem::MaybeUninit;
-use std::sync::LazyLock;
 
 use rten_simd::functional::simd_map;
 use rten_simd::ops::{BitOps, NumOps};
@@ -17,10 +16,11 @@ use rten_simd::{Isa, SimdOp, SimdUnaryOp};
 #[cfg_attr(for_size, optimize(speed), inline(never))]
 #[cfg_attr(not(for_size), inline(always))]
 pub(crate) fn run<Op: SimdOp>(op: Op) -> Op::Output {
-    #[cfg(for_size)]
-    return op.eval(rten_simd::isa::Wasm32Isa::new().expect("the package is built with SIMD"));
-    #[cfg(not(for_size))]
-    op.dispatch()
+    cfg_select! {
+        for_size => { op.eval(rten_simd::isa::Wasm32Isa::new().expect("the package is built with SIMD")) }
+        target_arch = "x86_64" => { super::x86::run(op) }
+        _ => { op.dispatch() }
+    }
 }
 
 /// Runs `work` compiled for the best instruction set, so that its loops vectorise to full width.
@@ -84,13 +84,12 @@ pub(crate) fn lanes() -> usize {
     impl SimdOp for Lanes {
         type Output = usize;
 
+        #[inline(always)]
         fn eval<I: Isa>(self, isa: I) -> usize {
             isa.f32().len()
         }
     }
-    // Only x86 has a choice, which takes longer to make than to look up.
-    static CHOSEN: LazyLock<usize> = LazyLock::new(|| Lanes.dispatch());
-    if cfg!(target_arch = "x86_64") { *CHOSEN } else { Lanes.dispatch() }
+    run(Lanes)
 }
 
 /// The mask of the first `count` lanes, or of all. The library's own is a loop.

@@ -87,6 +87,16 @@ unsafe fn same_bits<T, U>(vector: T) -> U {
     unsafe { std::mem::transmute_copy(&vector) }
 }
 
+impl Narrow for f32 {
+    const IS_INTEGER: bool = false;
+
+    #[inline(always)]
+    unsafe fn load<I: Isa>(isa: I, from: *const Self) -> I::F32 {
+        // SAFETY: the caller's contract is the same.
+        unsafe { isa.f32().load_ptr(from) }
+    }
+}
+
 impl Narrow for i8 {
     const IS_INTEGER: bool = true;
 

@@ -34,6 +34,7 @@ tests!(
     the_demo_reads_digits_on_every_device,
     devices_and_locators_are_described,
     the_listing_is_printed_whole,
+    the_vector_instructions_can_be_held_back,
     real_models_give_onnx_runtimes_outputs,
     bench_takes_shapes_in_turn,
     each_failure_is_one_message_and_no_file,
@@ -127,6 +128,24 @@ async fn the_listing_is_printed_whole() -> Result<()> {
     assert_eq!((&again["devices"], &again["absent"]), (&report["devices"], &json!([])));
     assert_eq!(scratch.json("devices 0:CPU-5", &[])["list"], "0:CPU-1");
     assert_eq!(scratch.run("devices 0:GPU-64", &[]).status.code(), Some(1));
+    Ok(())
+}
+
+async fn the_vector_instructions_can_be_held_back() -> Result<()> {
+    let scratch = Scratch::new();
+    let listed = |cap: &str| {
+        let output = scratch.command("devices").env("COMPNODE_SIMD", cap).output().unwrap();
+        let text = String::from_utf8(output.stdout).unwrap();
+        ["AVX-512", "AVX2", "NEON", "portable code"]
+            .into_iter()
+            .find(|it| text.contains(it))
+            .unwrap()
+    };
+    let expected = match listed("") {
+        "AVX-512" | "AVX2" => ["AVX2", "portable code"],
+        other => [other; 2],
+    };
+    assert_eq!(["avx2", "portable"].map(listed), expected);
     Ok(())
 }
 

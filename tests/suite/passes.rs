@@ -15,6 +15,7 @@ conformance!(
     rewrites_hide_no_broadcast_and_no_failure,
     a_normalisation_is_folded_into_its_convolution,
     verified_runs_give_their_results,
+    only_the_rows_that_are_kept_are_computed,
 );
 
 /// A graph without fusion, so that its steps are what the other passes leave.
@@ -235,6 +236,30 @@ async fn the_log_has_summaries_and_then_each_rewrite() -> Result<()> {
             assert_eq!(log.contains(words), level >= least, "{words:?} in {log}");
         }
         assert_eq!(log.is_empty(), level == 0);
+    }
+    Ok(())
+}
+
+async fn only_the_rows_that_are_kept_are_computed(node: CompNode) -> Result<()> {
+    let x = random(&[2, 9, 5], 1);
+    // A bias for each row, or another reader of the product, keeps the Slice where it is.
+    for (bias, is_shared, first) in
+        [(&[7][..], false, "Slice"), (&[9, 7], false, "MatMul"), (&[7], true, "MatMul")]
+    {
+        let mut results = Vec::new();
+        for level in [0, 2] {
+            let graph = at_level(&node, level)?;
+            let input = graph.input("x", DType::F32, dims![2, "rows", 5])?;
+            let product = input.matmul(&graph.constant(random(&[5, 7], 2))?)?;
+            let all = graph.constant(random(bias, 3))?.add(&product)?.tanh()?;
+            let outputs = [all.slice(-2, -2, i64::MAX, 1)?, product];
+            let mut sequence = compile_all(&outputs[..=usize::from(is_shared)])?;
+            let steps = Vec::from_iter(sequence.steps().map(|it| it.operator));
+            assert!(level == 0 || steps[0] == first, "{steps:?}");
+            results.push(sequence.run([("x", &x)]).await?["0"].clone());
+        }
+        assert_eq!(results[1].shape(), [2, 2, 7]);
+        assert_close(&results[1], &floats(&results[0]), 1e-6, bias);
     }
     Ok(())
 }

@@ -33,10 +33,10 @@ use super::context::{Lowering, Slot};
 use crate::base::dtype::DType;
 use crate::ops::external::Extern;
 use crate::ops::{
-    Append, ArgExtreme, Attention, BatchNorm, Col2Im, Concat, Conv, ConvTranspose, Cumulative,
-    Determinant, Dft, Gather, GridSample, MatMul, MatMulInteger, Normalisation, Pool, Random,
-    Range, Recurrent, Relaid, ReplaceSlice, RoiAlign, Scatter, Softmax, Stft, Trilu, Unpack,
-    WithEpilogue,
+    Append, ArgExtreme, Attention, BatchNorm, Col2Im, Concat, Conv, ConvInteger, ConvTranspose,
+    Cumulative, Determinant, Dft, Gather, GridSample, MatMul, MatMulInteger, Normalisation, Pool,
+    Random, Range, Recurrent, Relaid, ReplaceSlice, RoiAlign, Scatter, Softmax, Stft, Trilu,
+    Unpack, WithEpilogue,
 };
 use crate::ops::{NonZero, Suppression, TopK, Unique};
 
@@ -60,12 +60,14 @@ static CANDIDATES: &[Candidate] = candidates! {
     Scatter => index::scatter,
 
     MatMul => linalg::row_by_unpacked if linalg::is_row_by_unpacked,
+    MatMul => linalg::row::row_by_packed if linalg::row::is_row_by_packed,
     MatMul => linalg::packed_matmul,
     MatMulInteger => quant::matmul::matmul_integer,
     Unpack => quant::linear::unpack,
 
     // Convolutions have their candidates among those that keep the channels last.
     Conv => layout::operators::transposing,
+    ConvInteger => layout::operators::transposing if layout::operators::needs_channels_last,
     WithEpilogue => layout::operators::transposing if layout::operators::needs_channels_last,
     Relaid => layout::operators::relaid,
     ConvTranspose => spatial::conv_transpose::conv_transpose,
@@ -79,6 +81,7 @@ static CANDIDATES: &[Candidate] = candidates! {
     Stft => fourier::stft,
 
     Attention => zeros if has_no_keys,
+    Attention => nn::decode::decode if nn::decode::has_few_queries,
     Attention => nn::attention::blocked_attention if nn::attention::has_short_heads,
     Attention => plain_attention,
     BatchNorm => nn::batch_norm::batch_norm,

@@ -11,8 +11,9 @@ use crate::lower::common::conv::filter_matrices;
 use crate::lower::common::matmul::{MatrixStack, Stack};
 use crate::lower::common::matmul_integer::right_of;
 use crate::lower::common::recurrent::input_matrix;
+use crate::lower::cpu::quant::conv::Filters;
 use crate::lower::evaluate::evaluate;
-use crate::ops::{ConvTranspose, MatMulInteger, Recurrent, Transpose, Weight};
+use crate::ops::{ConvInteger, ConvTranspose, MatMulInteger, Recurrent, Transpose, Weight};
 use crate::platform::widening::can_load_f16;
 
 /// A constant is rearranged once, when compiling. Any other input is, in each run.
@@ -21,6 +22,7 @@ pub(crate) enum Layout {
     /// For a product of floats, though the elements may be narrower.
     FloatPanels(MatrixStack),
     IntegerPanels(MatrixStack),
+    IntegerFilters(Filters),
     /// Each of a stack of so many matrices is transposed.
     Transposed(usize),
 }
@@ -42,6 +44,9 @@ impl Layout {
         } else if let Some(&ConvTranspose { groups, .. }) = operator.downcast() {
             let fits = is_stored && shape[0].checked_rem(groups) == Some(0);
             return fits.then_some((Self::Transposed(groups), weight));
+        } else if let Some(ConvInteger(conv)) = operator.downcast() {
+            let filters = Filters::new(shape).filter(|_| is_stored && conv.groups == 1)?;
+            return Some((Self::IntegerFilters(filters), weight));
         } else {
             let fits = is_stored && operator.is::<MatMulInteger>();
             return fits.then(|| (Self::IntegerPanels(right_of(shape)), weight));

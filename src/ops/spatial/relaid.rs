@@ -6,7 +6,8 @@ use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::ir::{Assumptions, Identity, Operator, Role, Shapes, TensorInfo, compared_by};
 use crate::ops::{
-    Axes, BatchNorm, Concat, Conv, ConvTranspose, Fused, Pool, Reduce, Resize, WithEpilogue,
+    Axes, BatchNorm, Concat, Conv, ConvInteger, ConvTranspose, Fused, Pool, Reduce, Resize,
+    WithEpilogue,
 };
 
 /// Runs only on the CPU.
@@ -22,6 +23,7 @@ impl Relaid {
     /// Whether the CPU computes an operator with the channels last, whatever its inputs' layout.
     pub fn is_needed_by(operator: &dyn Operator) -> bool {
         operator.downcast().map_or(operator, |it: &WithEpilogue| &*it.product).is::<Conv>()
+            || operator.downcast().is_some_and(|ConvInteger(conv)| conv.groups == 1)
     }
 
     /// Whether an operator can take an input with its channels last.
@@ -32,7 +34,7 @@ impl Relaid {
         if let Some(Fused { members, .. }) = operator.downcast() {
             return members.iter().all(|member| member.operator.is_elementwise());
         }
-        let reads_images = operator.is::<Conv>()
+        let reads_images = Self::is_needed_by(operator)
             || operator.downcast().is_some_and(|it: &ConvTranspose| it.groups == 1)
             || operator.is::<BatchNorm>()
             || operator.is::<Resize>()

@@ -122,8 +122,8 @@ async fn check(
 }
 
 async fn every_spelling_of_a_mask_is_recognised(node: CompNode) -> Result<()> {
-    // The last is too deep for the CPU's blocks.
-    let sizes = [[5, 7, 8], [6, 6, 8], [70, 100, 8], [3, 4, 260]];
+    // On the CPU, the fourth is too deep for the blocks, and the last has few enough queries to decode.
+    let sizes = [[5, 7, 8], [6, 6, 8], [70, 100, 8], [3, 4, 260], [3, 101, 16]];
     for (number, masking) in SPELLINGS.into_iter().enumerate() {
         let steps = check(&node, DType::F32, 1, masking, &sizes).await?;
         let is_whole =
@@ -154,7 +154,8 @@ async fn a_capped_band_is_recognised(node: CompNode) -> Result<()> {
         keys.less(&ends)?.select(&early, &it.never()?)
     };
     let steps =
-        check(&node, DType::F32, 2, masking, &[[1, 7, 8], [70, 200, 8], [3, 4, 260]]).await?;
+        check(&node, DType::F32, 2, masking, &[[1, 7, 8], [70, 200, 8], [3, 4, 260], [4, 150, 16]])
+            .await?;
     let is_apart = |step: &String| ["Where", "Tanh", "MatMul"].iter().any(|it| step.contains(it));
     assert!(steps.last().unwrap() == "Attention" && !steps.iter().any(is_apart), "{steps:?}");
     Ok(())
@@ -162,7 +163,7 @@ async fn a_capped_band_is_recognised(node: CompNode) -> Result<()> {
 
 async fn grouped_heads_share_their_keys(node: CompNode) -> Result<()> {
     for (group, masking) in [(2, SPELLINGS[0]), (4, SPELLINGS[5])] {
-        let sizes = [[1, 9, 8], [1, 10, 8], [20, 100, 8], [2, 3, 260]];
+        let sizes = [[1, 9, 8], [1, 10, 8], [20, 100, 8], [2, 3, 260], [1, 97, 208], [2, 48, 16]];
         assert_eq!(check(&node, DType::F32, group, masking, &sizes).await?, ["Attention"]);
     }
     Ok(())

@@ -172,22 +172,26 @@ async fn attention_keeps_the_rules_of_softmax(node: CompNode) -> Result<()> {
         |key| if key == 3 { f32::NAN } else { 0.0 },
         |key| if key == 199 { f32::INFINITY } else { 0.0 },
     ];
-    let mut inputs = randoms(&[&[1, 6, 1, 4], &[1, KEYS, 1, 4], &[1, KEYS, 1, 4]]);
-    inputs
-        .push(tensor(&[6, KEYS], &Vec::from_iter(rows.iter().flat_map(|row| (0..KEYS).map(row)))));
-    assert_eq!(check(&node, &inputs, &attention).await?, ["Attention"]);
-
     let guarded = |v: &[Var]| {
         let scores = v[0].transpose([0, 2, 1, 3])?.matmul(&v[1].transpose([0, 2, 3, 1])?)?;
         let weights = scores.add(&v[3])?.softmax(-1)?;
         let weights = weights.is_nan()?.select(&number(&v[0], 0.0), &weights)?;
         weights.matmul(&v[2].transpose([0, 2, 1, 3])?)
     };
-    assert_eq!(check(&node, &inputs, &guarded).await?, ["Attention"]);
-    let mut values = inputs[2].as_slice::<f32>()?.to_vec();
-    values[KEYS * 4 - 1] = f32::NAN;
-    inputs[2] = tensor(&[1, KEYS, 1, 4], &values);
-    check(&node, &inputs, &guarded).await?;
+    // The CPU has another implementation for few queries.
+    for (rows, depth) in [(&rows[..], 4), (&rows[..3], 16), (&rows[3..], 16)] {
+        let mut inputs =
+            randoms(&[&[1, rows.len(), 1, depth], &[1, KEYS, 1, depth], &[1, KEYS, 1, depth]]);
+        let mask = Vec::from_iter(rows.iter().flat_map(|row| (0..KEYS).map(row)));
+        inputs.push(tensor(&[rows.len(), KEYS], &mask));
+        assert_eq!(check(&node, &inputs, &attention).await?, ["Attention"]);
+
+        assert_eq!(check(&node, &inputs, &guarded).await?, ["Attention"]);
+        let mut values = inputs[2].as_slice::<f32>()?.to_vec();
+        values[KEYS * depth - 1] = f32::NAN;
+        inputs[2] = tensor(&[1, KEYS, 1, depth], &values);
+        check(&node, &inputs, &guarded).await?;
+    }
     Ok(())
 }
 

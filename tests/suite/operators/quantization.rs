@@ -6,6 +6,7 @@ use crate::harness::*;
 conformance!(
     quantizing_is_exact_beside_ties,
     scales_follow_an_axis,
+    dequantized_products_are_computed_in_integers,
     a_convolution_can_be_quantized,
     dynamic_ranges,
     integer_products,
@@ -161,6 +162,44 @@ async fn a_convolution_can_be_quantized(node: CompNode) -> Result<()> {
         })
         .await?;
         assert_eq!(result, tensor(&[1, 2, 1, 3], &[11f32, 22.0, 63.5, -1.0, -2.0, -3.0]));
+    }
+    Ok(())
+}
+
+async fn dequantized_products_are_computed_in_integers(node: CompNode) -> Result<()> {
+    type Product = fn(&Var, &Var) -> Result<Var>;
+    let conv: Product = |x, filters| {
+        let bias = x.graph().constant(random(&[19], 3))?;
+        x.conv(filters, Some(&bias), &Window::new().pads([2, 1, 0, 3]).strides([2, 1]), 1)
+    };
+    let dilated: Product =
+        |x, filters| x.conv(filters, None, &Window::new().dilations([1, 2]).pads([1; 4]), 1);
+    // The shapes, the axis of the weights' scales, and the step that the CPU then has.
+    let cases: [(Product, &[usize], &[usize], Option<usize>, &str); 6] = [
+        (conv, &[2, 13, 9, 8], &[19, 13, 3, 3], Some(0), "ConvInteger"),
+        (dilated, &[1, 13, 5, 11], &[19, 13, 2, 4], None, "ConvInteger"),
+        (conv, &[1, 13, 9, 8], &[19, 13, 3, 3], Some(1), "Conv"),
+        (|x, w| x.matmul(w), &[2, 7, 70], &[70, 45], Some(1), "MatMulInteger"),
+        (|x, w| x.matmul(&w.transpose([1, 0])?), &[1, 70], &[45, 70], Some(0), "MatMulInteger"),
+        (|x, w| x.matmul(w), &[3, 70], &[70, 70], Some(0), "MatMul"),
+    ];
+    for (product, data, weights, axis, step) in cases {
+        let bytes = |shape: &[usize], seed| tensor(shape, &pattern(shape.iter().product(), seed));
+        let (list, mut results) = (Vec::from_iter(axis.map(|it| weights[it])), Vec::new());
+        for level in [0, 2] {
+            let graph = crate::passes::at_level(&node, level)?;
+            let (scale, zero) = (graph.scalar(DType::F32, 0.02)?, graph.scalar(DType::U8, 77)?);
+            let x = graph.input("x", DType::U8, data)?.dequantize(&scale, &zero, 0)?;
+            let [elements, scales, zeros] =
+                [bytes(weights, 2), random(&list, 3), bytes(&list, 4)].map(|it| graph.constant(it));
+            let weights = elements?.dequantize(&scales?, &zeros?, axis.unwrap_or(0) as i64)?;
+            let mut sequence = graph.compile([("y", product(&x, &weights)?)])?;
+            if level == 2 && node.locator().device_type().is_cpu() {
+                assert!(sequence.steps().any(|it| it.operator == step), "{data:?}: no {step}");
+            }
+            results.push(sequence.run([("x", bytes(data, 1))]).await?["y"].clone());
+        }
+        assert_close(&results[1], &floats(&results[0]), 1e-5, data);
     }
     Ok(())
 }

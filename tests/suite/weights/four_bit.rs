@@ -9,6 +9,7 @@ use crate::protobuf::{Message, graph, message, model, node};
 
 tests!(
     saving_keeps_four_bits,
+    one_row_may_have_terms_of_any_size,
     quantizing_saturates_at_four_bits,
     constants_may_be_nodes_with_typed_data,
     what_could_tell_them_from_bytes_is_refused,
@@ -113,6 +114,18 @@ async fn a_tied_table_is_in_memory_once(node: CompNode) -> Result<()> {
     let rows = [dequantized(&constants, 70), dequantized(&constants, WORDS - 1), vec![0.0; DEPTH]];
     let (x, expected) = (vector(&[70.0, -1.0, WORDS as f32]), products(&rows.concat(), &constants));
     check(&node, &file(&nodes, &constants), &x, &expected, "tied").await
+}
+
+async fn one_row_may_have_terms_of_any_size() -> Result<()> {
+    let (cpu, constants) = (CompNode::load("cpu:default").await?, weights(F32));
+    let file = file(&[matmul_n_bits(&["x", "b", "scales"], "y")], &constants);
+    for extreme in [1e36, f32::INFINITY, f32::NAN] {
+        let mut x = random(&[DEPTH], 4).into_vec::<f32>()?;
+        x[7] = extreme;
+        let x = tensor(&[1, DEPTH], &x);
+        check(&cpu, &file, &x, &products(&floats(&x), &constants), &extreme.to_string()).await?;
+    }
+    Ok(())
 }
 
 async fn saving_keeps_four_bits() -> Result<()> {

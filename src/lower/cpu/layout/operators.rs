@@ -10,13 +10,15 @@ use crate::lower::context::{Lowering, Slot};
 use crate::lower::cpu::layout;
 use crate::lower::cpu::layout::transposition::Transposition;
 use crate::lower::cpu::nn::batch_norm::batch_norm_pixels;
+use crate::lower::cpu::quant::conv::conv_integer;
 use crate::lower::cpu::spatial::conv_transpose::conv_transpose;
 use crate::lower::cpu::spatial::depthwise::{depthwise, suits_depthwise};
 use crate::lower::cpu::spatial::direct::direct;
 use crate::lower::cpu::spatial::pool_pixels::pool_pixels;
 use crate::lower::cpu::spatial::winograd::{suits_winograd, winograd};
 use crate::ops::{
-    Axes, BatchNorm, Concat, Conv, Pool, Reduce, Relaid, Resize, WithEpilogue, around, axis,
+    Axes, BatchNorm, Concat, Conv, ConvInteger, Pool, Reduce, Relaid, Resize, WithEpilogue, around,
+    axis,
 };
 
 /// [`Lowering::is_last`] tells them of their inputs.
@@ -24,6 +26,7 @@ static CHANNELS_LAST: &[Candidate] = candidates! {
     Conv => depthwise if suits_depthwise,
     Conv => winograd if suits_winograd,
     Conv => direct,
+    ConvInteger => conv_integer,
     WithEpilogue => conv_with_epilogue,
     BatchNorm => batch_norm_pixels,
     Pool => pool_pixels,

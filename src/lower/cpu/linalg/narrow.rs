@@ -1,46 +1,43 @@
 //! Panels of weights that are stored in fewer bits than an `f32`.
 //!
-//! With several rows, a slice of a panel is widened into the cache, where the ordinary tiles use it
-//! again and again. With one row each weight is used once, so it is widened in a register, and the
-//! product takes no longer than reading the narrow bytes. Both give the bits that `f32` weights would.
+//! A slice of a panel is widened into the cache, where the ordinary tiles use it again and again.
+//! That gives the bits that `f32` weights would. A single row has [its own loops](super::row).
 
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use half::{bf16, f16};
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
 use super::nibbles::{self, PER_WORD};
-use super::tile::{MAX_PANEL_WIDTH, panel_vectors, panel_width};
+use super::tile::{MAX_PANEL_WIDTH, panel_width};
 use crate::base::dtype::DType;
 use crate::ir::{Encoding, Format, Operand, Scaling, Zeros};
 use crate::lower::common::matmul::MatrixStack;
 use crate::platform::simd::{self, prefetch, vectorised};
 use crate::platform::widening::{Narrow, rounded};
 
-/// How many bytes ahead of one row's product the weights are fetched.
-pub(super) const FETCHED_AHEAD: usize = 4096;
-
 /// Evaluates `$body` with `$T` as the type of a narrow encoding's elements, or else `$nibbles`.
 macro_rules! with_narrow {
     ($encoding:expr, $T:ident => $body:expr, else $nibbles:expr) => {
-        with_narrow!($encoding, $T => $body, $nibbles; F16 => f16, BF16 => bf16, I8 => i8, U8 => u8)
+        with_narrow!($encoding, $T => $body, $nibbles; F16 => half::f16, BF16 => half::bf16, I8 => i8, U8 => u8)
     };
-    ($encoding:expr, $T:ident => $body:expr, $nibbles:expr; $($name:ident => $type:ty),*) => {
+    ($encoding:expr, $T:ident => $body:expr, $nibbles:expr; $($name:ident => $type:ty),*) => {{
+        use $crate::ir::Encoding;
         match $encoding {
             $(Encoding::$name => { type $T = $type; $body })*
             Encoding::I4 | Encoding::U4 => $nibbles,
             Encoding::F32 => unreachable!("the format is narrow"),
         }
-    };
+    }};
 }
+pub(super) use with_narrow;
 
-/// A packed right operand that is narrow.
+/// A packed right operand. Only a narrow one may be [widened](Panel::widen).
 #[derive(Clone, Copy)]
 pub(crate) struct NarrowPanels {
-    stack: MatrixStack,
-    format: Format,
+    pub stack: MatrixStack,
+    pub format: Format,
 }
 
 impl NarrowPanels {
@@ -48,7 +45,20 @@ impl NarrowPanels {
         operand.format().filter(Format::is_narrow).map(|format| Self { stack, format })
     }
 
+    /// The depths in a block, if the elements have four bits and are not rounded, and each block is
+    /// whole words of one column.
+    pub fn block_of_words(&self) -> Option<usize> {
+        let Self { stack, format } = self;
+        let Scaling { block, rounding, .. } = format.scaling?;
+        let [down, across] = if stack.transposed { [block[1], block[0]] } else { block };
+        let is_whole = [down, stack.depth].iter().all(|len| len.is_multiple_of(PER_WORD))
+            && across == 1
+            && (stack.matrices == 1 || stack.depth.is_multiple_of(down));
+        (is_whole && format.encoding.has_four_bits() && !rounding.is_narrow_float()).then_some(down)
+    }
+
     /// The panel that starts at the column `first` of a matrix.
+    #[inline]
     pub fn panel<'a>(&'a self, memory: &'a [u8], matrix: usize, first: usize) -> Panel<'a> {
         let Self { stack, format } = self;
         let (Range { start, end }, size) = match format.encoding.has_four_bits() {
@@ -95,6 +105,10 @@ impl Factors {
 }
 
 impl Panel<'_> {
+    pub fn has_depth(&self, depth: usize) -> bool {
+        self.bytes_to(depth) <= self.elements.len()
+    }
+
     /// Where the elements at a depth start.
     pub fn row(&self, depth: usize) -> *const u8 {
         self.elements.as_ptr().wrapping_add(self.bytes_to(depth))
@@ -117,7 +131,7 @@ impl Panel<'_> {
     /// # Safety
     /// `to` must have room for them.
     pub unsafe fn widen(&self, depths: Range<usize>, to: *mut f32) {
-        assert!(self.bytes_to(depths.end) <= self.elements.len());
+        assert!(self.has_depth(depths.end));
         let len = depths.len() * self.width;
         with_narrow!(self.format.encoding, T => {
             simd::run(Widen::<T> { panel: self, depths, to, element: PhantomData })
@@ -132,24 +146,10 @@ impl Panel<'_> {
         }
     }
 
-    /// Whether [`multiply_row`](Self::multiply_row) applies. Its loop has only the usual cases.
-    pub fn can_multiply_row(&self) -> bool {
-        let is_integer = !self.format.encoding.dtype().is_float();
-        self.width == panel_width()
-            && self.format.scaling.is_some() == is_integer
+    /// Whether it is of floats as they are, or of scaled integers that are not then rounded.
+    pub fn is_plain(&self) -> bool {
+        self.format.scaling.is_some() != self.format.encoding.dtype().is_float()
             && self.rounding().is_none()
-    }
-
-    /// Writes the product of a row and the panel to `sums`. `terms` has the offset in bytes of the
-    /// row's element at each depth.
-    ///
-    /// # Safety
-    /// Those must be in bounds, and `sums` must have room for a row of the panel.
-    pub unsafe fn multiply_row(&self, row: *const f32, terms: &[usize], sums: *mut f32) {
-        assert!(self.can_multiply_row() && self.bytes_to(terms.len()) == self.elements.len());
-        with_narrow!(self.format.encoding, T => {
-            simd::run(MultiplyRow::<T> { panel: self, row, terms, sums, element: PhantomData })
-        }, else simd::run(nibbles::MultiplyRow { panel: self, row, terms, sums }));
     }
 
     /// The bytes that hold the first `depth` rows.
@@ -164,60 +164,75 @@ impl Panel<'_> {
         self.format.scaling.map(|it| it.rounding).filter(|it| it.is_narrow_float())
     }
 
-    /// Reads the factors at the first of some depths, and gives the end of those that share them.
+    /// Cuts some depths where their factors change, and gives the number of the first block at each.
     #[inline(always)]
-    pub(super) fn read_factors<I: Isa>(
+    pub(super) fn blocks(
         &self,
-        isa: I,
-        depths: Range<usize>,
-        factors: &mut Factors,
-    ) -> usize {
-        let Some(scaling @ Scaling { block, strides, .. }) = &self.format.scaling else {
-            return depths.end;
-        };
-        let (down, across) = (self.depth_axis, 1 - self.depth_axis);
+        mut depths: Range<usize>,
+    ) -> impl Iterator<Item = (Range<usize>, usize)> {
+        let (down, scaling) = (self.depth_axis, self.format.scaling.as_ref());
+        let (len, stride) =
+            scaling.map_or((usize::MAX, 0), |it| (it.block[down], it.strides[down]));
         let at = self.corner[down] + depths.start;
-        let (first, within) = (at / block[down] * strides[down], at % block[down]);
-        if block[across] == 1 && self.columns == self.width {
-            self.load_factors(isa, scaling, first + self.corner[across], factors);
-        } else {
-            self.repeat_factors(scaling, first, factors);
-        }
-        depths.end.min(depths.start + block[down] - within)
+        let (mut block, mut left) = (at / len * stride, len - at % len);
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                let (start, this) = (depths.start, block);
+                (depths.start, block, left) =
+                    (start + left.min(depths.end - start), block + stride, len);
+                (start < depths.end).then_some((start..depths.start, this))
+            },
+        )
     }
 
-    /// Where each lane has its own, from the block `first` on. With short blocks this is a good part
-    /// of one row's product, so it makes no call.
+    /// Reads those of one of the [`blocks`](Self::blocks).
     #[inline(always)]
-    fn load_factors<I: Isa>(&self, isa: I, scaling: &Scaling, first: usize, factors: &mut Factors) {
-        let (ops, is_signed) = (isa.f32(), self.format.encoding.dtype() == DType::I8);
+    pub(super) fn read_factors<I: Isa>(&self, isa: I, first: usize, factors: &mut Factors) {
+        let (Some(scaling), across) = (&self.format.scaling, 1 - self.depth_axis) else { return };
+        if scaling.block[across] > 1 || self.columns < self.width {
+            return self.repeat_factors(scaling, first, factors);
+        }
+        let (ops, lists) = (isa.f32(), self.lists(first, 1));
         for column in (0..self.width).step_by(ops.len()) {
-            let entries = |at: usize, size: usize| {
-                let entries =
-                    self.memory[at + (first + column) * size..][..ops.len() * size].as_ptr();
-                // The next block's are a row of the grid away, where no hardware will look for them.
-                prefetch(entries.wrapping_add(scaling.strides[self.depth_axis] * size));
-                prefetch(entries.wrapping_add(self.width * size));
-                entries
-            };
-            // SAFETY: `entries` checks that there is a vector's worth, and no panel is wider than the
-            // factors.
-            unsafe {
-                let scales = ops.load_ptr(entries(scaling.scales_at, size_of::<f32>()).cast());
-                let zeros = match scaling.zeros {
-                    Zeros::All(zero) => ops.splat(zero.into()),
-                    Zeros::Bytes(at) if is_signed => i8::load(isa, entries(at, 1).cast()),
-                    Zeros::Bytes(at) => u8::load(isa, entries(at, 1)),
-                    Zeros::Floats(at) => ops.load_ptr(entries(at, size_of::<f32>()).cast()),
-                };
-                let zeros = ops.add(zeros, ops.splat(self.offset()));
-                ops.store_ptr(scales, factors.scales.as_mut_ptr().add(column));
-                ops.store_ptr(zeros, factors.zeros.as_mut_ptr().add(column));
-            }
+            // SAFETY: the column is within the panel.
+            let [scales, zeros] = unsafe { lists.load(isa, 0, column) };
+            ops.store(scales, &mut factors.scales[column..]);
+            ops.store(zeros, &mut factors.zeros[column..]);
         }
     }
 
-    /// For any other panel. The blocks at this depth start with the number `first`.
+    /// Whether it is as wide as a panel can be, with no padding.
+    pub fn is_full(&self) -> bool {
+        self.columns == panel_width()
+    }
+
+    /// The factors of `count` [`blocks`](Self::blocks) from `first` on, where each column has its own.
+    #[inline(always)]
+    pub(super) fn lists(&self, first: usize, count: usize) -> Lists<'_> {
+        let scaling = self.format.scaling.as_ref().expect("it has factors");
+        let (first, stride) =
+            (first + self.corner[1 - self.depth_axis], scaling.strides[self.depth_axis]);
+        let list = |at: usize, size: usize| {
+            &self.memory[at + first * size..][..((count - 1) * stride + self.width) * size]
+        };
+        let zeros = match scaling.zeros {
+            Zeros::All(zero) => ZeroList::All(f32::from(zero) + self.offset()),
+            Zeros::Bytes(at) if self.format.encoding.dtype() == DType::I8 => {
+                ZeroList::Signed(list(at, 1), self.offset())
+            }
+            Zeros::Bytes(at) => ZeroList::Unsigned(list(at, 1)),
+            Zeros::Floats(at) => ZeroList::Floats(list(at, size_of::<f32>()), self.offset()),
+        };
+        Lists {
+            scales: list(scaling.scales_at, size_of::<f32>()),
+            zeros,
+            stride,
+            width: self.width,
+        }
+    }
+
+    /// For columns that share their factors. The blocks at this depth start with the number `first`.
     #[inline(never)]
     fn repeat_factors(&self, scaling: &Scaling, first: usize, factors: &mut Factors) {
         let across = 1 - self.depth_axis;
@@ -239,6 +254,55 @@ impl Panel<'_> {
     }
 }
 
+/// Some rows of the grid of factors, from a panel's first column on.
+#[derive(Clone, Copy)]
+pub(super) struct Lists<'a> {
+    scales: &'a [u8],
+    zeros: ZeroList<'a>,
+    stride: usize,
+    width: usize,
+}
+
+/// A number beside a list is added to each entry.
+#[derive(Clone, Copy)]
+enum ZeroList<'a> {
+    All(f32),
+    Signed(&'a [u8], f32),
+    Unsigned(&'a [u8]),
+    Floats(&'a [u8], f32),
+}
+
+impl Lists<'_> {
+    /// A vector of scales and one of zero points.
+    ///
+    /// # Safety
+    /// The row must be among these, and the vector's columns within the panel.
+    #[inline(always)]
+    pub unsafe fn load<I: Isa>(&self, isa: I, row: usize, column: usize) -> [I::F32; 2] {
+        let ops = isa.f32();
+        let entries = |list: &[u8], size: usize| {
+            let entries = list.as_ptr().wrapping_add((row * self.stride + column) * size);
+            // The rows of the grid are far apart, so no hardware will look for the next panel's.
+            prefetch(entries.wrapping_add(self.width * size));
+            entries
+        };
+        // SAFETY: the lists span those rows and columns.
+        unsafe {
+            let zeros = match self.zeros {
+                ZeroList::All(zero) => ops.splat(zero),
+                ZeroList::Signed(list, term) => {
+                    ops.add(i8::load(isa, entries(list, 1).cast()), ops.splat(term))
+                }
+                ZeroList::Unsigned(list) => u8::load(isa, entries(list, 1)),
+                ZeroList::Floats(list, term) => {
+                    ops.add(ops.load_ptr(entries(list, size_of::<f32>()).cast()), ops.splat(term))
+                }
+            };
+            [ops.load_ptr(entries(self.scales, size_of::<f32>()).cast()), zeros]
+        }
+    }
+}
+
 /// Made only under the contract of [`Panel::widen`].
 struct Widen<'a, T> {
     panel: &'a Panel<'a>,
@@ -252,7 +316,7 @@ impl<T: Narrow> SimdOp for Widen<'_, T> {
 
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) {
-        let Self { panel, mut depths, mut to, .. } = self;
+        let Self { panel, depths, mut to, .. } = self;
         let (ops, width, mut factors) = (isa.f32(), panel.width, Factors::BLANK);
         let mut from = panel.row(depths.start).cast::<T>();
         // SAFETY: `from` and `to` go through the same rows, which are whole vectors, and no wider
@@ -264,9 +328,9 @@ impl<T: Narrow> SimdOp for Widen<'_, T> {
                 }
                 return;
             }
-            while !depths.is_empty() {
-                let end = panel.read_factors(isa, depths.clone(), &mut factors);
-                let len = (end - depths.start) * width;
+            for (depths, block) in panel.blocks(depths) {
+                panel.read_factors(isa, block, &mut factors);
+                let len = depths.len() * width;
                 for column in (0..width).step_by(ops.len()) {
                     let scale = ops.load_ptr(factors.scales.as_ptr().add(column));
                     let zero = ops.load_ptr(factors.zeros.as_ptr().add(column));
@@ -277,61 +341,7 @@ impl<T: Narrow> SimdOp for Widen<'_, T> {
                         at += width;
                     }
                 }
-                (from, to, depths.start) = (from.add(len), to.add(len), end);
-            }
-        }
-    }
-}
-
-/// Made only under the contract of [`Panel::multiply_row`].
-struct MultiplyRow<'a, T> {
-    panel: &'a Panel<'a>,
-    row: *const f32,
-    terms: &'a [usize],
-    sums: *mut f32,
-    element: PhantomData<T>,
-}
-
-impl<T: Narrow> SimdOp for MultiplyRow<'_, T> {
-    type Output = ();
-
-    // Indexed loops of constant length unroll fully, which keeps every sum in a register.
-    #[expect(clippy::needless_range_loop)]
-    #[inline(always)]
-    fn eval<I: Isa>(self, isa: I) {
-        let Self { panel, row, terms, sums, .. } = self;
-        let (ops, mut factors) = (isa.f32(), Factors::BLANK);
-        let (lanes, vectors) = (ops.len(), panel_vectors(ops.len()));
-        let [mut totals, mut scales, mut zeros] = [[ops.zero(); 4]; 3];
-        let (mut from, mut done) = (panel.row(0).cast::<T>(), 0);
-        // SAFETY: the panel has a row of `vectors` for each term, and the caller vouched for the rest.
-        unsafe {
-            while done < terms.len() {
-                let end = panel.read_factors(isa, done..terms.len(), &mut factors);
-                for v in 0..vectors {
-                    scales[v] = ops.load_ptr(factors.scales.as_ptr().add(v * lanes));
-                    zeros[v] = ops.load_ptr(factors.zeros.as_ptr().add(v * lanes));
-                }
-                for &offset in &terms[done..end] {
-                    let upcoming = from.cast::<u8>().wrapping_add(FETCHED_AHEAD);
-                    prefetch(upcoming);
-                    if vectors * lanes * size_of::<T>() > 64 {
-                        prefetch(upcoming.wrapping_add(64));
-                    }
-                    let x = ops.splat(*row.byte_add(offset));
-                    for v in 0..vectors {
-                        let mut weight = T::load(isa, from.add(v * lanes));
-                        if T::IS_INTEGER {
-                            weight = ops.mul(ops.sub(weight, zeros[v]), scales[v]);
-                        }
-                        totals[v] = ops.mul_add(x, weight, totals[v]);
-                    }
-                    from = from.add(vectors * lanes);
-                }
-                done = end;
-            }
-            for v in 0..vectors {
-                ops.store_ptr(totals[v], sums.add(v * lanes));
+                (from, to) = (from.add(len), to.add(len));
             }
         }
     }

@@ -8,14 +8,17 @@ use std::ops::Range;
 use rten_simd::ops::{BitOps, IntOps, NumOps, ToFloat};
 use rten_simd::{Isa, SimdOp};
 
-use super::narrow::{FETCHED_AHEAD, Factors, Panel};
+use super::narrow::{Factors, Panel};
 use super::tile::panel_vectors;
 use crate::lower::common::matmul::MatrixStack;
 use crate::ops::Unpack;
-use crate::platform::simd::prefetch;
+use crate::platform::simd::{LINE, prefetch, vectorised};
 
 /// The depths in a word.
 pub(crate) const PER_WORD: usize = 8;
+
+/// How many bytes ahead of one row's product the weights are fetched.
+const FETCHED_AHEAD: usize = 4096;
 
 impl MatrixStack {
     /// The stack of words that holds these matrices, with each column's words together.
@@ -95,12 +98,12 @@ impl SimdOp for Widen<'_> {
 
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) {
-        let Self { panel, mut depths, mut to } = self;
+        let Self { panel, depths, mut to } = self;
         let (ops, width, mut factors) = (isa.f32(), panel.width, Factors::BLANK);
-        while !depths.is_empty() {
-            let end = panel.read_factors(isa, depths.clone(), &mut factors);
-            while depths.start < end {
-                let rows = in_first_word(depths.start..end);
+        for (mut depths, block) in panel.blocks(depths) {
+            panel.read_factors(isa, block, &mut factors);
+            while !depths.is_empty() {
+                let rows = in_first_word(depths.clone());
                 for column in (0..width).step_by(ops.len()) {
                     // SAFETY: the panel and `to` have these rows, which are whole vectors, and no
                     // wider than the factors.
@@ -120,54 +123,116 @@ impl SimdOp for Widen<'_> {
     }
 }
 
-/// Made only under the contract of [`Panel::multiply_row`].
-pub(super) struct MultiplyRow<'a> {
-    pub panel: &'a Panel<'a>,
-    pub row: *const f32,
-    pub terms: &'a [usize],
-    pub sums: *mut f32,
+/// One row as [`Multiply`] takes it: each term, divided by what its element's place in half a word
+/// multiplies that by; and then the negated sum of each block's terms.
+#[derive(Clone, Copy)]
+pub(super) struct Prepared {
+    pub depth: usize,
+    pub block: usize,
 }
 
-impl SimdOp for MultiplyRow<'_> {
+impl Prepared {
+    pub fn len(self) -> usize {
+        self.depth + self.depth.div_ceil(self.block)
+    }
+
+    /// Says whether the row suits: an infinite or an enormous term would make a NaN that the plain
+    /// formula does not.
+    pub fn write(self, row: &[f32], to: &mut [f32]) -> bool {
+        const LARGEST: f32 = 1e30;
+        const FACTORS: [f32; 4] = [1.0, 1.0 / 16.0, 1.0 / 256.0, 1.0 / 4096.0];
+        let (terms, sums) = to.split_at_mut(self.depth);
+        vectorised(
+            #[inline(always)]
+            || {
+                for ((from, to), sum) in
+                    row.chunks(self.block).zip(terms.chunks_mut(self.block)).zip(sums)
+                {
+                    let mut sums = [0.0; 4];
+                    for (from, to) in from.as_chunks::<4>().0.iter().zip(to.as_chunks_mut::<4>().0)
+                    {
+                        for at in 0..4 {
+                            (to[at], sums[at]) = (from[at] * FACTORS[at], sums[at] + from[at]);
+                        }
+                    }
+                    *sum = -((sums[0] + sums[1]) + (sums[2] + sums[3]));
+                }
+                row.iter().fold(true, |all, term| all & (term.abs() < LARGEST))
+            },
+        )
+    }
+}
+
+/// Writes the product of a row and a [full](Panel::is_full) panel to `sums`, as
+/// `scale × (Σ term × element - zero × Σ term)` for each block. An element is masked where it lies
+/// and not shifted, which leaves three instructions for a vector of weights.
+pub(super) struct Multiply<'a> {
+    pub panel: &'a Panel<'a>,
+    pub shape: Prepared,
+    pub row: &'a [f32],
+    pub sums: &'a mut [f32],
+}
+
+impl SimdOp for Multiply<'_> {
     type Output = ();
 
     // Indexed loops of constant length unroll fully, which keeps every sum in a register.
     #[expect(clippy::needless_range_loop)]
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) {
-        let Self { panel, row, terms, sums } = self;
-        let (ops, mut factors) = (isa.f32(), Factors::BLANK);
+        let Self { panel, shape: Prepared { depth, block }, row, sums } = self;
+        let (integers, ops) = (isa.i32(), isa.f32());
         let (lanes, vectors) = (ops.len(), panel_vectors(ops.len()));
-        let [mut totals, mut scales, mut zeros] = [[ops.zero(); 4]; 3];
-        let (mut cursors, mut done) = ([Cursor(isa.i32().zero()); 4], 0);
-        // SAFETY: the panel has a row of `vectors` for each term, and the caller vouched for the rest.
-        unsafe {
-            while done < terms.len() {
-                let end = panel.read_factors(isa, done..terms.len(), &mut factors);
+        let (terms, excesses) = row.split_at(depth);
+        let (_, first) = panel.blocks(0..depth).next().expect("there is a depth");
+        let (lists, signs) =
+            (panel.lists(first, excesses.len()), integers.splat(panel.sign_bits()));
+        assert!(panel.has_depth(depth) && panel.width == vectors * lanes);
+
+        let (mut from, mut totals) = (panel.row_of_words(0), [ops.zero(); 4]);
+        for (index, (terms, &excess)) in
+            terms.as_chunks::<PER_WORD>().0.chunks(block / PER_WORD).zip(excesses).enumerate()
+        {
+            // Two partial sums for each vector hide the latency of a multiply-add.
+            let (mut partial, mut scales) = ([[ops.zero(); 2]; 4], [ops.zero(); 4]);
+            for v in 0..vectors {
+                // SAFETY: there is a row of the lists for each excess.
+                let [scale, zero] = unsafe { lists.load(isa, index, v * lanes) };
+                (scales[v], partial[v][0]) = (scale, ops.mul(zero, ops.splat(excess)));
+            }
+            for terms in terms {
+                let mut words = [signs; 4];
                 for v in 0..vectors {
-                    scales[v] = ops.load_ptr(factors.scales.as_ptr().add(v * lanes));
-                    zeros[v] = ops.load_ptr(factors.zeros.as_ptr().add(v * lanes));
-                }
-                while done < end {
-                    let words = panel.row_of_words(done / PER_WORD);
-                    for v in 0..vectors {
-                        prefetch(words.add(v * lanes).cast::<u8>().wrapping_add(FETCHED_AHEAD));
-                        cursors[v] = Cursor::at(isa, panel, done, v * lanes);
+                    if (v * lanes).is_multiple_of(LINE) {
+                        prefetch(
+                            from.wrapping_add(v * lanes).cast::<u8>().wrapping_add(FETCHED_AHEAD),
+                        );
                     }
-                    let count = in_first_word(done..end);
-                    for &offset in &terms[done..][..count] {
-                        let x = ops.splat(*row.byte_add(offset));
+                    // SAFETY: the panel has a row of words for each eight terms.
+                    words[v] =
+                        integers.xor(unsafe { integers.load_ptr(from.add(v * lanes)) }, signs);
+                }
+                for half in terms.as_chunks::<4>().0 {
+                    for at in 0..4 {
+                        let (term, mask) = (ops.splat(half[at]), integers.splat(0xf << (4 * at)));
                         for v in 0..vectors {
-                            let weight = cursors[v].next(isa, zeros[v], scales[v]);
-                            totals[v] = ops.mul_add(x, weight, totals[v]);
+                            let elements = integers.to_float(integers.and(words[v], mask));
+                            partial[v][at % 2] = ops.mul_add(term, elements, partial[v][at % 2]);
                         }
                     }
-                    done += count;
+                    for v in 0..vectors {
+                        words[v] = integers.shift_right::<16>(words[v]);
+                    }
                 }
+                from = from.wrapping_add(vectors * lanes);
             }
             for v in 0..vectors {
-                ops.store_ptr(totals[v], sums.add(v * lanes));
+                let sum = ops.add(partial[v][0], partial[v][1]);
+                totals[v] = ops.mul_add(sum, scales[v], totals[v]);
             }
+        }
+        for v in 0..vectors {
+            ops.store(totals[v], &mut sums[v * lanes..]);
         }
     }
 }

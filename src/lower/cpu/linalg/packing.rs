@@ -66,11 +66,13 @@ impl MatrixStack {
     }
 
     /// The length of a row of the panel that starts at the column `first`.
+    #[inline]
     pub fn width_from(&self, first: usize) -> usize {
         panel_width().min(self.columns - first).next_multiple_of(lanes())
     }
 
     /// Where the elements of that panel are.
+    #[inline]
     pub fn panel(&self, matrix: usize, first: usize) -> Range<usize> {
         let start = matrix * self.matrix_len() + first * self.depth;
         start..start + self.depth * self.width_from(first)

@@ -259,16 +259,6 @@ impl Slices<'_> {
     #[inline(never)]
     #[cfg_attr(for_size, optimize(speed))]
     unsafe fn of_narrow(&self, panel: &Panel<'_>) {
-        if let &[row] = self.in_left
-            && panel.can_multiply_row()
-        {
-            // SAFETY: the caller vouches for the row and its sums. With no depths left, the tiles only
-            // pass those on.
-            return unsafe {
-                panel.multiply_row(self.left.wrapping_add(row), self.terms, self.partial.to);
-                self.add(self.terms.len()..self.terms.len(), null(), null())
-            };
-        }
         assert!(self.step * self.width <= LARGEST_SLICE);
         let mut widened = Widened([const { MaybeUninit::uninit() }; _]);
         let slice = widened.0.as_mut_ptr().cast();

@@ -18,8 +18,8 @@ use crate::platform::simd::{self, LINE};
 /// The most columns that a thread takes at a time. Their sums stay in the first-level cache.
 const WIDTH: usize = 4096;
 
-/// The rows of the stored matrix that are read side by side.
-const STREAMS: usize = 4;
+/// The stretches of a matrix that are read side by side, which keeps more reads in flight.
+pub(crate) const STREAMS: usize = 4;
 
 #[repr(align(64))]
 struct Sums([f32; WIDTH]);
@@ -51,21 +51,28 @@ pub(crate) fn multiply_rows(
                 sums: &mut sums.0,
             });
 
-            let rows = &[batch * matrices.columns];
-            let starts = columns.clone().step_by(MAX_PANEL_WIDTH);
-            for (start, sums) in starts.zip(sums.0.chunks(MAX_PANEL_WIDTH)) {
-                let sums = &sums[..sums.len().min(columns.end - start)];
-                let (block, mut spare) =
-                    (Block::new(rows, start..start + sums.len()), [0.0; MAX_PANEL_WIDTH]);
-                let spare = Destination::plain(spare.as_mut_ptr(), &[0]);
-                // SAFETY: no two indices give the same columns, and all of them are put.
-                unsafe { sink.write(&block, spare, &|target| simd::run(Put { sums, target })) };
-            }
+            // SAFETY: no two indices give the same columns.
+            unsafe { put_row(sink, batch * matrices.columns, first, &sums.0[..columns.len()]) };
         });
         Ok(())
     };
     let inputs = vec![Slot::Input(0), Slot::Input(1)];
     epilogue.host(cx, TaskMemory { inputs, bias: None, columns, workspace: 0 }, Box::new(run));
+}
+
+/// Writes `sums` to the output's row that starts at `row`, from the column `first` on.
+///
+/// # Safety
+/// Nothing else may be using those elements.
+pub(super) unsafe fn put_row(sink: &Sink<'_>, row: usize, first: usize, sums: &[f32]) {
+    let rows = &[row];
+    for (start, sums) in (first..).step_by(MAX_PANEL_WIDTH).zip(sums.chunks(MAX_PANEL_WIDTH)) {
+        let (block, mut spare) =
+            (Block::new(rows, start..start + sums.len()), [0.0; MAX_PANEL_WIDTH]);
+        let spare = Destination::plain(spare.as_mut_ptr(), &[0]);
+        // SAFETY: the caller vouches for the block, and all of it is put.
+        unsafe { sink.write(&block, spare, &|target| simd::run(Put { sums, target })) };
+    }
 }
 
 /// Adds some columns of the product to `sums`.

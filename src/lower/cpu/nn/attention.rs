@@ -43,26 +43,7 @@ pub(crate) fn has_short_heads(operator: &Attention, cx: &Lowering<'_>) -> bool {
 }
 
 pub(crate) fn blocked_attention(operator: &Attention, cx: &mut Lowering<'_>) -> Result<()> {
-    let heads = Heads::new(operator, cx)?;
-    let mut masks = Vec::new();
-    for (input, &mask) in (3..).zip(&operator.masks) {
-        masks.push(match mask {
-            Mask::Causal { effects, offset } => {
-                let offset = last_diagonal(&cx.inputs[input], offset)?;
-                (Mask::Causal { effects, offset }, heads.operands[0].clone())
-            }
-            _ => (mask, heads.broadcast(Slot::Input(input), cx.inputs[input].shape())),
-        });
-    }
-    let stacks = || heads.operands.iter().chain(masks.iter().map(|(_, it)| it));
-    let positions = (3 + masks.len()..cx.inputs.len()).map(Slot::Input);
-    let inputs = stacks().map(|it| it.slot).chain(positions).collect();
-    let walk = Matrices::walk(
-        &heads.batch,
-        std::array::from_fn(|it| stacks().nth(it).unwrap_or(&heads.result)),
-    );
-    let &Attention { scale, softcap, guard, .. } = operator;
-    let task = Task { heads, walk, masks, scale, softcap, guard };
+    let (task, inputs) = Task::new(operator, cx)?;
     cx.host_on(inputs, Slot::Output(0), move |args| {
         task.run(args);
         Ok(())
@@ -70,15 +51,15 @@ pub(crate) fn blocked_attention(operator: &Attention, cx: &mut Lowering<'_>) -> 
     Ok(())
 }
 
-struct Task {
-    heads: Heads,
+pub(super) struct Task {
+    pub heads: Heads,
     /// The offsets of the three operands and of the masks, and last that of the result.
-    walk: Walk<{ 4 + Attention::MAX_MASKS }>,
+    pub walk: Walk<{ 4 + Attention::MAX_MASKS }>,
     /// A causal one's offset includes its input.
-    masks: Vec<(Mask, Matrices)>,
-    scale: f32,
-    softcap: Option<f32>,
-    guard: Guard,
+    pub masks: Vec<(Mask, Matrices)>,
+    pub scale: f32,
+    pub softcap: Option<f32>,
+    pub guard: Guard,
 }
 
 /// The offsets of a block of the keys or of the values, as the left operand of [`Tiles`].
@@ -142,6 +123,30 @@ impl<const LEN: usize> Panel<LEN> {
 }
 
 impl Task {
+    /// Also gives the memory that it reads.
+    pub fn new(operator: &Attention, cx: &Lowering<'_>) -> Result<(Self, Vec<Slot>)> {
+        let heads = Heads::new(operator, cx)?;
+        let mut masks = Vec::new();
+        for (input, &mask) in (3..).zip(&operator.masks) {
+            masks.push(match mask {
+                Mask::Causal { effects, offset } => {
+                    let offset = last_diagonal(&cx.inputs[input], offset)?;
+                    (Mask::Causal { effects, offset }, heads.operands[0].clone())
+                }
+                _ => (mask, heads.broadcast(Slot::Input(input), cx.inputs[input].shape())),
+            });
+        }
+        let stacks = || heads.operands.iter().chain(masks.iter().map(|(_, it)| it));
+        let positions = (3 + masks.len()..cx.inputs.len()).map(Slot::Input);
+        let inputs = stacks().map(|it| it.slot).chain(positions).collect();
+        let walk = Matrices::walk(
+            &heads.batch,
+            std::array::from_fn(|it| stacks().nth(it).unwrap_or(&heads.result)),
+        );
+        let &Attention { scale, softcap, guard, .. } = operator;
+        Ok((Self { heads, walk, masks, scale, softcap, guard }, inputs))
+    }
+
     fn run(&self, args: &mut Args<'_>) {
         let ([queries, count, depth, width], [_, k, v]) = (self.heads.sizes, &self.heads.operands);
         let (inputs, threads, out) = (args.inputs(), args.threads, args.output::<f32>(0));
@@ -316,7 +321,7 @@ impl Task {
 }
 
 #[inline(always)]
-fn affected(score: f32, effect: Effect) -> f32 {
+pub(super) fn affected(score: f32, effect: Effect) -> f32 {
     match effect {
         Effect::Add(term) => score + term,
         Effect::Set(value) => value,
@@ -367,9 +372,9 @@ fn gather(
 }
 
 /// Makes each score `cap` times its `tanh`. They fill whole vectors.
-struct Cap<'a> {
-    scores: &'a mut [f32],
-    cap: f32,
+pub(super) struct Cap<'a> {
+    pub scores: &'a mut [f32],
+    pub cap: f32,
 }
 
 impl SimdOp for Cap<'_> {
@@ -424,7 +429,7 @@ impl SimdOp for Weigh<'_> {
 
 /// The exponential, but never a subnormal one: those are a hundred times slower to compute with.
 #[inline(always)]
-fn weight<I: Isa>(isa: I, x: I::F32) -> I::F32 {
+pub(super) fn weight<I: Isa>(isa: I, x: I::F32) -> I::F32 {
     let ops = isa.f32();
     let vanishes = ops.lt(x, ops.splat(-87.0));
     ops.select(ops.zero(), Exp::apply(isa, ops.select(ops.zero(), x, vanishes)), vanishes)

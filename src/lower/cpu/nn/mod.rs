@@ -2,5 +2,6 @@
 
 pub(crate) mod attention;
 pub(crate) mod batch_norm;
+pub(crate) mod decode;
 pub(crate) mod normalisation;
 pub(crate) mod softmax;

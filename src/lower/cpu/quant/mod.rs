@@ -1,5 +1,6 @@
 //! Quantized tensors, and their matrix product.
 
+pub(crate) mod conv;
 pub(crate) mod kernels;
 pub(crate) mod linear;
 pub(crate) mod matmul;

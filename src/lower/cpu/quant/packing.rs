@@ -1,6 +1,6 @@
 //! The layouts in which the integer product's kernels read their operands.
 //!
-//! The left is made unsigned and the right signed, which moves their zero points by 128 and changes
+//! The left is made unsigned, as a rule, and the right signed, which moves their zero points by 128 and changes
 //! no difference. Depths go four to a word, filled up with zeros.
 
 use std::sync::Arc;
@@ -86,29 +86,54 @@ impl Microkernel {
         bytes.ok_or_else(|| invalid!("{factors:?} is larger than the address space"))
     }
 
-    pub fn pack_row(&self, dtype: DType, from: &[u8], zero: u8, to: &mut [i32]) {
-        let flip = flip(dtype, DType::U8);
-        let (words, last) = to.split_last_chunk_mut::<2>().expect("a row has its sums");
-        let quads = &mut words[..from.len().div_ceil(4)];
-        let (bytes, filler) = bytemuck::cast_slice_mut(quads).split_at_mut(from.len());
-        filler.fill(0);
+    /// The part of a packed row where its elements are put, for [`pack_row`](Self::pack_row) to find.
+    pub fn room_for_row<'a>(&self, depth: usize, row: &'a mut [i32]) -> &'a mut [u8] {
+        &mut bytemuck::cast_slice_mut(&mut row[depth.div_ceil(4) * (self.words - 1)..])[..depth]
+    }
+
+    /// Packs a row in place.
+    #[inline(always)]
+    pub fn pack_row(&self, dtype: DType, depth: usize, zero: u8, row: &mut [i32]) {
+        const EVEN: u32 = 0x00ff_00ff;
+        let (flip, unsigned) = (flip(dtype, self.left), flip(dtype, DType::U8));
+        let (words, last) = row.split_last_chunk_mut::<2>().expect("a row has its sums");
+        let (words, start): (&mut [u32], _) =
+            (bytemuck::cast_slice_mut(words), depth.div_ceil(4) * (self.words - 1));
+        // The filler adds nothing to the sum, and meets only zeros in a panel.
+        bytemuck::cast_slice_mut(&mut words[start..])[depth..]
+            .iter_mut()
+            .for_each(|it: &mut u8| *it = unsigned);
         let sum = vectorised(
             #[inline(always)]
             || {
-                bytes.iter_mut().zip(from).fold(0i32, |sum, (to, from)| {
-                    *to = from ^ flip;
-                    sum.wrapping_add((*to).into())
-                })
+                let [flip, unsigned] =
+                    [u32::from(flip) * 0x0101_0101, u32::from(unsigned) * 0x0101_0101];
+                let sum = words[start..].iter_mut().fold(0u32, |sum, quad| {
+                    let pairs = ((*quad ^ unsigned) & EVEN) + ((*quad ^ unsigned) >> 8 & EVEN);
+                    *quad ^= flip;
+                    sum.wrapping_add((pairs & 0xffff) + (pairs >> 16))
+                });
+                // What is read is always ahead of what has been written.
+                let mut done = 0;
+                while done + 8 <= start {
+                    let quads: [u32; 8] =
+                        *words[start + done..].first_chunk().expect("there are so many");
+                    let to: &mut [u32; 16] =
+                        words[2 * done..].first_chunk_mut().expect("there are so many");
+                    for (at, quad) in quads.into_iter().enumerate() {
+                        (to[2 * at], to[2 * at + 1]) = (quad & EVEN, quad >> 8 & EVEN);
+                    }
+                    done += 8;
+                }
+                for at in done..start {
+                    let quad = words[start + at];
+                    (words[2 * at], words[2 * at + 1]) = (quad & EVEN, quad >> 8 & EVEN);
+                }
+                sum.cast_signed()
             },
         );
-        if self.words == 2 {
-            for quad in (0..words.len() / 2).rev() {
-                let both = words[quad];
-                (words[2 * quad], words[2 * quad + 1]) = (both & 0xff00ff, both >> 8 & 0xff00ff);
-            }
-        }
-        let zero = i32::from(zero ^ flip);
-        *last = [zero, sum.wrapping_sub(zero.wrapping_mul(from.len() as i32))];
+        let (zero, shift) = (i32::from(zero ^ unsigned), i32::from(flip ^ unsigned));
+        *last = [zero - shift, sum.wrapping_sub(zero.wrapping_mul(depth as i32))];
     }
 
     pub fn pack_right(
@@ -131,7 +156,7 @@ impl Microkernel {
         });
     }
 
-    /// A convolution packs its patches in each run, so this goes by pieces that become vectors.
+    /// An operand that is not constant is packed in each run, so this goes by pieces that become vectors.
     fn pack_panel(&self, matrix: &[u8], columns: usize, first: usize, flip: u8, panel: &mut [i32]) {
         const PIECE: usize = 8;
         let (sums, rows) = panel.split_at_mut(self.width);

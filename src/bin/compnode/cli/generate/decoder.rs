@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result, bail, ensure};
-use compnode::{DType, DeviceTensor, Input, Sequence, Tensor, bf16, f16};
+use compnode::{DType, DeviceTensor, Input, Model, Sequence, Tensor, bf16, f16};
 
 use super::feed::{Cache, Derived, classify};
 use crate::cli::decoder_inputs::Role;
@@ -22,9 +22,14 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// A prompt is read `chunk` tokens at a time, if the model allows that. Most models give logits
-    /// for every token, which for a whole prompt can take more memory than the weights.
-    pub fn new(sequence: Sequence, head_size: Option<usize>, chunk: NonZeroUsize) -> Result<Self> {
+    /// A prompt is read `chunk` tokens at a time, if the model allows that, which bounds its memory.
+    pub fn new(mut model: Model, head_size: Option<usize>, chunk: NonZeroUsize) -> Result<Self> {
+        if model.output_names().any(|it| it == LOGITS) {
+            // Most models give logits for every token, which is a fifth of a small one's work.
+            let last = model.value(LOGITS)?.slice(-2, -1, i64::MAX, 1)?;
+            model.set_output(LOGITS, last);
+        }
+        let sequence = model.compile()?;
         ensure!(
             sequence.inputs().any(|it| Role::of(&it.name) == Some(Role::Tokens))
                 && sequence.output_names().any(|it| it == LOGITS),
@@ -48,19 +53,17 @@ impl Decoder {
     pub fn next_logits(&mut self, text: &[u32]) -> Result<Vec<f32>> {
         let mut logits = None;
         for tokens in text[self.cached..].chunks(self.chunk) {
-            // The former chunk's logits make room for this one's.
-            drop(logits.take());
             logits = Some(self.execute(tokens)?);
         }
         let logits = logits.context("there are no new tokens")?;
-        let vocabulary = match *logits.shape() {
-            [1, tokens, vocabulary] if tokens > 0 => vocabulary,
-            [1, vocabulary] if !self.caches.is_empty() => vocabulary,
+        match *logits.shape() {
+            [1, 1, _] => {}
+            [1, _] if !self.caches.is_empty() => {}
             ref shape => bail!(
                 "this is not a decoder: its {LOGITS} are {shape:?}, not [1, tokens, vocabulary]"
             ),
-        };
-        last_row(&logits, vocabulary)
+        }
+        floats(logits.to_host_blocking()?)
     }
 
     /// Queues one run, and gives its logits.
@@ -84,11 +87,8 @@ impl Decoder {
     }
 }
 
-/// Waits for the run, and brings only the last `length` elements to the host.
-fn last_row(logits: &DeviceTensor, length: usize) -> Result<Vec<f32>> {
-    let (dtype, buffer) = (logits.dtype(), logits.buffer());
-    let bytes = buffer.read_blocking(buffer.len() - length * dtype.size()..)?;
-    let row = Tensor::from_bytes(dtype, [length], &bytes)?;
+fn floats(row: Tensor) -> Result<Vec<f32>> {
+    let dtype = row.dtype();
     Ok(match dtype {
         DType::F32 => row.into_vec()?,
         DType::F16 => row.as_slice::<f16>()?.iter().map(|it| it.to_f32()).collect(),

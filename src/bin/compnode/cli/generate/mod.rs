@@ -175,8 +175,8 @@ impl Generate {
 
     fn decoder(&self, node: &CompNode, folder: &Folder) -> Result<Decoder> {
         let name = || folder.model.display().to_string();
-        let sequence = self.setup.load(node, &folder.model)?.compile().with_context(name)?;
-        Decoder::new(sequence, folder.head_size(), self.chunk).with_context(name)
+        let model = self.setup.load(node, &folder.model)?;
+        Decoder::new(model, folder.head_size(), self.chunk).with_context(name)
     }
 }
 
