@@ -319,3 +319,12 @@ need_fixtures() {
   echo "$key" >"$folder.partial/key"
   mv "$folder.partial" "$folder"
 }
+
+# Defines `zoo`, a folder with these models, or all of them: NAME... They are built once for each
+# version of their recipes, by one part at a time, and all take 5 GB.
+need_zoo() {
+  local key
+  read -r key _ < <(cat scripts/python/{zoo/recipes/*.py,narrow_models.py,exporter-requirements.txt} | cksum)
+  zoo=$cache/zoo-$key
+  PYTHONPATH=scripts/python flock "$cache/zoo.lock" "$python" -m zoo build "$zoo" "$@"
+}

@@ -1,4 +1,4 @@
-"""How much arithmetic a model needs, and how fast a core can do it."""
+"""How much arithmetic a model needs, and how fast the processor can compute and read."""
 
 import math
 import subprocess
@@ -8,6 +8,8 @@ import onnx
 import onnxruntime
 
 import models
+
+PEAK = ["cargo", "bench", "--locked", "-q", "--bench", "peak"]
 
 
 def gigaflops(path: Path, feed: models.Feed) -> float:
@@ -35,4 +37,9 @@ def gigaflops(path: Path, feed: models.Feed) -> float:
 
 def peak() -> float:
     """One core's GFLOP/s, measured now."""
-    return float(subprocess.check_output(["cargo", "bench", "--locked", "-q", "--bench", "peak"]))
+    return float(subprocess.check_output(PEAK))
+
+
+def bandwidth(threads: int) -> float:
+    """The GB/s at which some threads read memory, measured now."""
+    return float(subprocess.check_output([*PEAK, "--", str(threads)]))

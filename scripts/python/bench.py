@@ -112,7 +112,7 @@ def fusion_workloads(folder: Path) -> list[Work]:
 def report(name: str, locator: str, ours: str, peer: str, ratio: float, target: float) -> bool:
     verdict = "" if ratio <= target else "  MISSED"
     print(
-        f"{name:<20}{locator:<14}{ours:>12}{peer:>14}{ratio:>8.3f}{target:>8}{verdict}", flush=True
+        f"{name:<26}{locator:<14}{ours:>12}{peer:>14}{ratio:>8.3f}{target:>8}{verdict}", flush=True
     )
     return ratio <= target
 
@@ -145,7 +145,7 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
 def main() -> int:
     arguments = argument_parser(__doc__).parse_args()
     print(f"ONNX Runtime {onnxruntime.__version__}; medians of {arguments.rounds} rounds")
-    print(f"{'work':<20}{'on':<14}{'compnode':>12}{'peer':>14}{'ratio':>8}{'target':>8}")
+    print(f"{'work':<26}{'on':<14}{'compnode':>12}{'peer':>14}{'ratio':>8}{'target':>8}")
     met = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
