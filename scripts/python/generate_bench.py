@@ -11,8 +11,9 @@ import numpy as np
 import onnxruntime
 
 import arithmetic
-from bench import Work, argument_parser, peak_memory, report, report_rounds
+from bench import Work, argument_parser, peak_memory, report_rounds
 from models import Feed
+from transformer_bench import idle_peak, memory
 from zoo.recipes.decoders import tokens
 from zoo.recipes.tools import next_cache
 
@@ -25,7 +26,7 @@ TARGETS = {
     "smollm2_q4": [0.6, 0.45],
     "smollm2_genai_q4": [0.85, 0.6],
 }
-PROMPT_TARGET, MEMORY_TARGET = 0.95, 1.25
+PROMPT_TARGET = 0.95
 # SmolLM2's keys and values: 30 layers, with 3 heads of 64 floats.
 HEADS, HEAD, CACHE_BYTES = 3, 64, 2 * 30 * 3 * 64 * 4
 
@@ -65,7 +66,9 @@ def theirs(model: Path, prompt: list[int]) -> Reply:
     return Reply(ids[len(prompt) :], times[0], statistics.median(times[1:]))
 
 
-def measure(binary: Path, model: Path, length: int, target: float, rounds: int) -> list[bool]:
+def measure(
+    binary: Path, model: Path, length: int, target: float, rounds: int, idle: float
+) -> list[bool]:
     prompt = np.random.default_rng(0).integers(100, 20_000, length).tolist()
     pairs = [(ours(binary, model, prompt), theirs(model, prompt)) for _ in range(rounds)]
     size = sum(file.stat().st_size for file in model.parent.glob(f"{model.name}*"))
@@ -82,8 +85,7 @@ def measure(binary: Path, model: Path, length: int, target: float, rounds: int) 
     limit = arithmetic.bandwidth(THREADS)
     print(f"    the file and the cache at {rate:.1f} GB/s: {rate / limit:.0%} of {limit:.1f} GB/s")
     peak = statistics.median(a.peak for a, _ in pairs) - cache
-    cells = f"{peak / 1e6:.1f} MB", f"file {size / 1e6:.1f} MB"
-    met.append(report("  peak less cache", LOCATOR, *cells, peak / size, MEMORY_TARGET))
+    met.append(memory("  peak less cache", LOCATOR, size, peak, idle))
     # With narrow weights, rounding decides between tokens that are nearly tied.
     if model.parent.name == "smollm2":
         met.append(all(a.ids == b.ids for a, b in pairs))
@@ -95,13 +97,13 @@ def main() -> int:
     parser = argument_parser(__doc__)
     parser.add_argument("--zoo", type=Path, required=True, help="the folder of models")
     arguments = parser.parse_args()
-    met = []
+    met, idle = [], idle_peak(arguments.binary, arguments.rounds)
     for name, targets in TARGETS.items():
         if arguments.only in f"generate {name}":
             print(f"Generating with {name}, beside ONNX Runtime")
             model = arguments.zoo / name / "model.onnx"
             for length, target in zip(PROMPTS, targets, strict=True):
-                met += measure(arguments.binary, model, length, target, arguments.rounds)
+                met += measure(arguments.binary, model, length, target, arguments.rounds, idle)
     return 0 if all(met) else 1
 
 

@@ -49,10 +49,16 @@ def peak_of(binary: Path, model: Path, shape: str, rounds: int) -> float:
     return statistics.median(peak_memory(quietly)[1] for _ in range(rounds))
 
 
-def memory(name: str, model: Path, peak: float, idle: float) -> bool:
-    size = model.stat().st_size
+def idle_peak(binary: Path, rounds: int) -> float:
+    """The same for a model of one Add, which is the program itself."""
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(models.chain(1), model := Path(folder, "add.onnx"))
+        return peak_of(binary, model, "x=4", rounds)
+
+
+def memory(name: str, locator: str, size: int, peak: float, idle: float) -> bool:
     cells = f"{(peak - idle) / 1e6:.1f} MB", f"file {size / 1e6:.1f} MB"
-    is_met = report(name, "cpu0", *cells, (peak - idle) / size, MEMORY_TARGET)
+    is_met = report(name, locator, *cells, (peak - idle) / size, MEMORY_TARGET)
     print(f"  with the program's own {idle / 1e6:.1f} MB: {peak / 1e6:.1f} MB, {peak / size:.3f}")
     return is_met
 
@@ -76,8 +82,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         print("Peak memory, less that for a model of one Add, beside the file's size")
-        onnx.save(models.chain(1), folder / "add.onnx")
-        idle = peak_of(binary, folder / "add.onnx", "x=4", rounds)
+        idle = idle_peak(binary, rounds)
         for name, model, shape in [
             ("Peak, MiniLM f16", store.minilm_f16, ENCODING),
             ("Peak, MiniLM int8", store.minilm_int8, ENCODING),
@@ -85,7 +90,8 @@ def main() -> int:
             ("Peak, SmolLM2 int8", store.smollm2_int8, DECODING),
         ]:
             if arguments.only in name:
-                met.append(memory(name, model(), peak_of(binary, model(), shape, rounds), idle))
+                peak = peak_of(binary, model(), shape, rounds)
+                met.append(memory(name, "cpu0", model().stat().st_size, peak, idle))
 
         print("Beside ONNX Runtime")
         if arguments.only in (name := "MiniLM f16 1x128"):

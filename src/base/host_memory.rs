@@ -3,7 +3,7 @@
 use std::alloc::{self, Layout};
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::dtype::DType;
 use super::error::{Error, Result};
@@ -22,6 +22,40 @@ pub(crate) struct HostMemory {
     len: usize,
     owner: Owner,
     fingerprint: OnceLock<Fingerprint>,
+    /// Where it goes instead of being freed, while that exists.
+    spare: Weak<Spare>,
+}
+
+/// Keeps the memory of a large result that has been dropped, for the next one.
+///
+/// An allocator returns large blocks to the system, and faulting their pages in again takes several
+/// times as long as filling them.
+#[derive(Default)]
+pub(crate) struct Spare(Mutex<Option<HostMemory>>);
+
+impl Spare {
+    /// The size from which that is so.
+    pub const SMALLEST: usize = 128 << 10;
+
+    /// As [`HostMemory::for_vec`], except that `zeroed` memory may hold an earlier result.
+    ///
+    /// # Safety
+    /// The same, and `dtype` and `zeroed` must be the same in every call.
+    pub unsafe fn allocate(
+        self: &Arc<Self>,
+        dtype: DType,
+        len: usize,
+        zeroed: bool,
+    ) -> Result<HostMemory> {
+        let kept = self.0.try_lock().ok().and_then(|mut kept| kept.take());
+        let mut memory = match kept.filter(|it| (it.len / 2..=it.len).contains(&len)) {
+            Some(kept) => kept,
+            // SAFETY: the caller's contract is the same.
+            None => unsafe { HostMemory::for_vec(dtype, len, zeroed) }?,
+        };
+        (memory.len, memory.spare) = (len, Arc::downgrade(self));
+        Ok(memory)
+    }
 }
 
 enum Owner {
@@ -39,7 +73,7 @@ unsafe impl Sync for HostMemory {}
 
 impl HostMemory {
     fn new(start: NonNull<u8>, len: usize, owner: Owner) -> Self {
-        Self { start, len, owner, fingerprint: OnceLock::new() }
+        Self { start, len, owner, fingerprint: OnceLock::new(), spare: Weak::new() }
     }
 
     /// Allocates `len` zero bytes, aligned to [`HOST_ALIGNMENT`].
@@ -54,7 +88,27 @@ impl HostMemory {
         Ok(unsafe { Self::from_raw(NonNull::from(&mut bytes[skip..]).cast(), len, bytes) })
     }
 
-    /// The same without the zeroing, which for reused pages takes half as long as a copy.
+    /// The same in small pages of its own, which go back to the system when it is dropped. None if
+    /// that refuses, or has no pages.
+    pub fn mapped(len: usize) -> Option<Self> {
+        cfg_select! {
+            target_family = "wasm" => {
+                _ = len;
+                None
+            }
+            _ => {
+                let mut pages = memmap2::MmapMut::map_anon(len).ok()?;
+                #[cfg(target_os = "linux")]
+                {
+                    _ = pages.advise(memmap2::Advice::NoHugePage);
+                }
+                // SAFETY: the pages are zeroed, and moving their owner leaves them be.
+                Some(unsafe { Self::from_raw(NonNull::from(&mut *pages).cast(), len, pages) })
+            }
+        }
+    }
+
+    /// As [`zeroed`](Self::zeroed) without the zeroing, which for reused pages takes half as long as a copy.
     ///
     /// # Safety
     /// The bytes must be written through [`as_ptr`](Self::as_ptr) before anything else uses them.
@@ -120,7 +174,8 @@ impl HostMemory {
         let size = size_of::<T>();
         match self.owner {
             Owner::Allocator(it) if it.align() == align_of::<T>() && it.size() % size == 0 => {
-                let memory = ManuallyDrop::new(self);
+                let mut memory = ManuallyDrop::new(self);
+                memory.spare = Weak::new();
                 let (start, count) = (memory.as_ptr().cast(), memory.len / size);
                 // SAFETY: the layout is that of this capacity, and only the vector will free it.
                 Ok(unsafe { Vec::from_raw_parts(start, count, it.size() / size) })
@@ -178,9 +233,13 @@ impl HostMemory {
 
 impl Drop for HostMemory {
     fn drop(&mut self) {
-        if let Owner::Allocator(layout) = self.owner
-            && layout.size() > 0
+        let Owner::Allocator(layout) = self.owner else { return };
+        // It never waits, since in a forked child the lock may be held by a thread that does not exist.
+        if let Some(spare) = self.spare.upgrade()
+            && let Ok(mut kept) = spare.0.try_lock()
         {
+            *kept = Some(Self::new(self.start, layout.size(), Owner::Allocator(layout)));
+        } else if layout.size() > 0 {
             // SAFETY: the allocator gave this pointer for this layout.
             unsafe { alloc::dealloc(self.as_ptr(), layout) };
         }

@@ -137,6 +137,23 @@ impl<const N: usize> Walk<N> {
     }
 }
 
+impl Walk<1> {
+    /// Fills `offsets` with the walk's, from index `first` on. None may be negative.
+    #[inline(always)]
+    pub fn list(&self, first: usize, offsets: &mut [usize]) {
+        let [stride] = self.inner_strides();
+        self.for_each_run(
+            first..first + offsets.len(),
+            #[inline(always)]
+            |run, [start]| {
+                (0..)
+                    .zip(&mut offsets[run])
+                    .for_each(|(step, offset)| *offset = (start + step * stride) as usize);
+            },
+        );
+    }
+}
+
 #[inline(always)]
 fn advance<const N: usize>(offsets: &mut [isize; N], axis: &Axis<N>, steps: isize) {
     for (offset, stride) in offsets.iter_mut().zip(axis.strides) {

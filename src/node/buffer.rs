@@ -74,9 +74,22 @@ impl Buffer {
         let (mut block, uses) =
             allocated.map_err(|error| error.within(format_args!("on {node}")))?;
         block.region.len = len;
-        let inner = Inner::new(node, block, History { last_write: None, uses });
+        Ok(Self::allocated(node, block, History { last_write: None, uses }))
+    }
+
+    /// As [`uninitialised`](Self::uninitialised), for memory of which much may never be used.
+    pub(super) fn sparse(node: &CompNode, len: usize) -> Result<Self> {
+        node.check_usable()?;
+        match node.stream().pool.allocate_sparse(len) {
+            Some(block) => Ok(Self::allocated(node, block, History::default())),
+            None => Self::uninitialised(node, len),
+        }
+    }
+
+    fn allocated(node: &CompNode, block: Block, history: History) -> Self {
+        let inner = Inner::new(node, block, history);
         inner.tell_hook(MemoryAction::Allocated);
-        Ok(Self(Arc::new(inner)))
+        Self(Arc::new(inner))
     }
 
     /// A buffer with the bytes of `prefix`, which takes no memory until its [`region`](Self::region)
@@ -112,8 +125,7 @@ impl Buffer {
     }
 
     /// Wraps memory that is no pool's.
-    #[cfg(all(feature = "wgpu-31", not(target_family = "wasm")))]
-    pub(super) fn over(node: &CompNode, region: Region) -> Self {
+    pub(crate) fn over(node: &CompNode, region: Region) -> Self {
         let block = Block { region, span: None };
         Self(Arc::new(Inner::new(node, block, History::default())))
     }

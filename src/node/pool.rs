@@ -7,9 +7,10 @@
 use std::collections::BTreeMap;
 
 use super::marker::Fences;
-use crate::backend::{CompNodeBackend, Executes, Memory, Properties, Region, StreamId};
+use crate::backend::{CompNodeBackend, Executes, Memory, Properties, Region, Storage, StreamId};
 use crate::base::error::{Error, Result, ensure, unsupported};
 use crate::base::free_list::{FreeList, Span};
+use crate::base::host_memory::HostMemory;
 use crate::base::small_map::SmallMap;
 use crate::platform::sync::Mutex;
 
@@ -93,6 +94,8 @@ struct Chunk {
     len: usize,
     /// Reserved on request, so not to be trimmed for being idle.
     pinned: bool,
+    /// One block, which goes back to the system when it is freed.
+    is_sparse: bool,
 }
 
 #[derive(Default)]
@@ -147,9 +150,26 @@ impl Pool {
         Ok((Block { region, span: Some(span) }, fences))
     }
 
+    /// A block of which much may never be used, in pages that cost nothing until they are. There is
+    /// none on a GPU or in a browser, nor for a size that is not worth a mapping.
+    pub fn allocate_sparse(&self, len: usize) -> Option<Block> {
+        const SMALLEST: usize = 128 << 10;
+        let size = self.block_size(len).ok().filter(|_| self.is_on_host() && len >= SMALLEST)?;
+        let mut state = self.state.lock();
+        state.check_limit(size).ok()?;
+        let memory = Memory(Storage::Host(HostMemory::mapped(size)?.into()));
+        let chunk = Chunk { memory: memory.clone(), len: size, pinned: false, is_sparse: true };
+        state.used += size;
+        Some(Block { region: Region { memory, offset: 0, len }, span: Some(state.insert(chunk)) })
+    }
+
     pub fn release(&self, span: Span, fences: &Fences) {
         let mut state = self.state.lock();
         state.used -= span.len;
+        if state.chunks[&span.chunk].is_sparse {
+            // Queued commands keep it alive.
+            return state.remove_chunk(span.chunk);
+        }
         let mut users = fences.unfinished();
         match (users.next(), users.next()) {
             (None, _) => state.idle.insert(span),
@@ -336,14 +356,23 @@ impl State {
         len: usize,
         pinned: bool,
     ) -> Result<Span> {
+        self.check_limit(len)?;
+        Ok(self.insert(Chunk { memory: backend.allocate(len)?, len, pinned, is_sparse: false }))
+    }
+
+    fn check_limit(&self, len: usize) -> Result<()> {
         if self.limit.is_some_and(|limit| len as u64 > limit.saturating_sub(self.reserved as u64)) {
             return Err(Error::out_of_memory(len, self.explain_shortage(len)));
         }
-        let memory = backend.allocate(len)?;
+        Ok(())
+    }
+
+    fn insert(&mut self, chunk: Chunk) -> Span {
         self.chunks_made += 1;
-        self.chunks.insert(self.chunks_made, Chunk { memory, len, pinned });
-        self.reserved += len;
-        Ok(Span { chunk: self.chunks_made, offset: 0, len })
+        self.reserved += chunk.len;
+        let span = Span { chunk: self.chunks_made, offset: 0, len: chunk.len };
+        self.chunks.insert(span.chunk, chunk);
+        span
     }
 
     fn remove_chunk(&mut self, id: usize) {

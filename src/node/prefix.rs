@@ -54,7 +54,12 @@ impl Runs {
 impl Prefix {
     /// One in a new store, for a job to write.
     pub fn allocate(node: &CompNode, runs: Runs) -> Result<Self> {
-        let buffer = Buffer::uninitialised(node, runs.count * runs.pitch)?;
+        let allocate = if runs.len < runs.pitch || runs.count > 1 {
+            Buffer::sparse
+        } else {
+            Buffer::uninitialised
+        };
+        let buffer = allocate(node, runs.count * runs.pitch)?;
         Ok(Self { store: Arc::new(Store { buffer, lens: Mutex::new(vec![runs.len]) }), runs })
     }
 

@@ -1,20 +1,18 @@
 //! Computing a statically quantized (QDQ) graph's convolutions and matmuls in integers, on the CPU.
 //!
-//! `Conv(DequantizeLinear(x), DequantizeLinear(w))` becomes `ConvInteger(x, w)`, times the two scales.
-//! Fusion then joins that scaling to the bias, the activation and the next QuantizeLinear, so no
-//! tensor of floats is stored between two layers.
+//! `Conv(DequantizeLinear(x), DequantizeLinear(w))` becomes `ConvInteger(x, w)`, which scales its sums and
+//! adds the bias as it stores them. Fusion then makes one pass of all that follows, up to the next
+//! QuantizeLinear.
 
 use std::sync::Arc;
 
-use super::weights::{Weights, apply, untransposed};
+use super::weights::{Weights, untransposed};
 use crate::backend::Executes;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::Tensor;
 use crate::ir::{Node, Operand, Operator, Program, ValueId};
-use crate::ops::{
-    Binary, Cast, Conv, ConvInteger, Granularity, Linear, MatMul, MatMulInteger, Weight,
-};
+use crate::ops::{Conv, ConvInteger, Gather, Granularity, Linear, MatMul, MatMulInteger, Weight};
 
 /// So many products of two bytes' differences have a sum that fits an `i32`.
 const DEEPEST: usize = i32::MAX as usize / (255 * 255);
@@ -26,40 +24,37 @@ struct Integers {
     data: [ValueId; 2],
     /// The weights' elements, and their zero points.
     weights: [Tensor; 2],
-    /// What the sums are multiplied by, and what is then added, in shapes that broadcast to them.
-    steps: Tensor,
-    bias: Option<Tensor>,
+    /// For each of the result's channels: what its sums are multiplied by, and what is then added.
+    scaling: [Tensor; 2],
 }
 
 pub(super) fn run(program: &mut Program) -> Result<()> {
     let producers = program.producers();
-    let found = Vec::from_iter(program.nodes.iter().map(|it| recognise(program, &producers, it)));
-    for (node, found) in std::mem::take(&mut program.nodes).into_iter().zip(found) {
-        let Some(Integers { operator, data: [data, zero], weights, steps, bias }) = found else {
-            program.nodes.push(node);
+    let constants = Weights::new(program, &producers);
+    let gathers = program.nodes.iter().filter(|it| it.operator.is::<Gather>());
+    let tables = Vec::from_iter(gathers.filter_map(|it| constants.find(it.inputs[0])));
+    let found = program.nodes.iter().map(|it| recognise(program, &producers, &tables, it));
+    for (index, found) in Vec::from_iter(found).into_iter().enumerate() {
+        let Some(Integers { operator, data: [data, zero], weights, scaling }) = found else {
             continue;
         };
-        program.options.log(2, format_args!("{} is computed in integers", node.label));
         let mut constant = |it: Tensor| program.add_value(it.dtype(), Some(Operand::known(it)));
-        let ([elements, zeros], steps, bias) =
-            (weights.map(&mut constant), constant(steps), bias.map(constant));
-        let mut push = |operator: Arc<dyn Operator>, inputs, dtype| {
-            let output = program.add_value(dtype, None);
-            program.nodes.push(Node { operator, inputs, outputs: vec![output], ..node.clone() });
-            output
-        };
-        let sums = push(operator, vec![data, elements, zero, zeros], DType::I32);
-        let sums = push(Arc::new(Cast(DType::F32)), vec![sums], DType::F32);
-        let real = push(Arc::new(Binary::Mul), vec![sums, steps], DType::F32);
-        if let Some(bias) = bias {
-            push(Arc::new(Binary::Add), vec![real, bias], DType::F32);
-        }
-        program.nodes.last_mut().expect("there are new ones").outputs = node.outputs;
+        let ([elements, zeros], [steps, bias]) =
+            (weights.map(&mut constant), scaling.map(constant));
+        let node = &mut program.nodes[index];
+        (node.operator, node.inputs) = (operator, vec![data, elements, zero, zeros, steps, bias]);
+        program.options.log(2, format_args!("{} is computed in integers", node.label));
     }
     Ok(())
 }
 
-fn recognise(program: &Program, producers: &[Option<usize>], node: &Node) -> Option<Integers> {
+/// The `tables` are what the program gathers from.
+fn recognise(
+    program: &Program,
+    producers: &[Option<usize>],
+    tables: &[Weight],
+    node: &Node,
+) -> Option<Integers> {
     let (conv, matmul) = (node.operator.downcast::<Conv>(), node.operator.downcast::<MatMul>());
     if conv.is_none() && matmul.is_none()
         || program.sites[node.site].executes() != Executes::HostTasks
@@ -81,6 +76,8 @@ fn recognise(program: &Program, producers: &[Option<usize>], node: &Node) -> Opt
     if !is_byte(program.values[data].dtype)
         || !is_byte(weight.elements.dtype())
         || weight.unpacked.is_some()
+        // A tied embedding table would be in memory twice.
+        || tables.iter().any(|it| Arc::ptr_eq(it.elements.memory(), weight.elements.memory()))
     {
         return None;
     }
@@ -117,15 +114,23 @@ fn recognise(program: &Program, producers: &[Option<usize>], node: &Node) -> Opt
         None => None,
     };
 
-    let spatial = vec![1; rank - 2];
-    let per_channel = |list: &Tensor| list.reshape([&[list.len()], &spatial[..]].concat()).ok();
-    let steps = apply(&Binary::Mul, &[per_channel(&scales.scales)?, scale.reshape([]).ok()?])?;
+    let scale = *scale.as_slice::<f32>().ok()?.first()?;
+    let steps = scales.scales.as_slice::<f32>().ok()?.iter().map(|it| it * scale);
+    let steps = Tensor::from_vec([outputs], steps.cycle().take(outputs).collect()).ok()?;
     let zeros = match scales.zeros {
         Some(zeros) => {
             zeros.reshape([zeros.len()]).ok().filter(|it| it.dtype() == elements.dtype())?
         }
         None => Tensor::zeros(elements.dtype(), []).ok()?,
     };
-    let bias = term.filter(|_| conv.is_some()).and_then(|it| per_channel(&it));
-    Some(Integers { operator, data: [data, zero], weights: [elements, zeros], steps, bias })
+    let bias = match term.filter(|_| conv.is_some()) {
+        Some(bias) => Some(bias).filter(|it| it.dtype() == DType::F32)?,
+        None => Tensor::zeros(DType::F32, [outputs]).ok()?,
+    };
+    Some(Integers {
+        operator,
+        data: [data, zero],
+        weights: [elements, zeros],
+        scaling: [steps, bias],
+    })
 }

@@ -11,6 +11,7 @@ mod caches;
 mod collectives;
 mod constants;
 mod epilogue;
+mod exact;
 mod fuse;
 mod host;
 mod integers;
@@ -70,6 +71,7 @@ impl Program {
         self.pass("common subexpressions", level >= 1, &merge::run)?;
         self.pass("rows", level >= 2, &rows::run)?;
         self.pass("batch normalisation", level >= 2, &batch_norm::run)?;
+        self.pass("exact products", level < 2, &exact::run)?;
         self.pass("Winograd", level >= 2, &winograd::run)
     }
 

@@ -41,7 +41,7 @@ fn slices_rows(program: &Program, node: &Node) -> bool {
 /// a row that is left out, so only those on floats count.
 fn input_with_rows(program: &Program, node: &Node) -> Option<usize> {
     let rank = |id: ValueId| program.values[id].known.as_ref().map(|it| it.ty.rank());
-    if node.operator.downcast() == Some(&MatMul::Stacked) {
+    if let Some(MatMul::Stacked | MatMul::Coarse) = node.operator.downcast() {
         return (rank(node.inputs[1]) == Some(2)).then_some(0);
     }
     let is_float = node.inputs.iter().all(|&id| program.values[id].dtype.is_float());

@@ -1,5 +1,7 @@
 //! What differs between an operating system and a browser.
 
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod arm;
 pub(crate) mod simd;
 #[cfg_attr(all(test, shuttle), path = "shuttle.rs")]
 pub(crate) mod sync;

@@ -29,7 +29,7 @@ pub use frozen::FrozenSequence;
 use instance::{Fit, Instance};
 #[cfg(all(feature = "plugin", not(target_family = "wasm")))]
 pub(crate) use param::KnownType;
-use run::caches::Given;
+use run::caches::{Caches, Given};
 use run::dynamic;
 use run::queue::Run;
 pub use run::runner::ErrorReporter;
@@ -370,9 +370,10 @@ impl Sequence {
         self.runner.admit::<T>()?;
         let (is_fake, is_checked) = (self.fakes_next, self.checks_next && !self.fakes_next);
         let fit = if is_checked { Fit::Exact } else { Fit::Covering };
-        let (given, stays) = (Given { inputs, targets }, T::FROM_DEVICE.is_some() && !is_fake);
-        let prepared =
-            self.prepare_with_caches(self.signature.key(inputs)?, fit, stays.then_some(given));
+        let (given, stays) = (Given { inputs, targets }, T::FROM_DEVICE.is_some());
+        let has_caches = !is_fake && (stays || Caches::any_is_lent(&self.program, inputs));
+        let key = self.signature.key(inputs)?;
+        let prepared = self.prepare_with_caches(key, fit, has_caches.then_some(given), stays);
         let caches = prepared.map_err(|error| self.signature.explain(error, inputs))?;
         let (program, states, bound) =
             (&self.program, &self.runner.states, self.instance.current());

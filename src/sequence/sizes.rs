@@ -23,7 +23,7 @@ pub(super) struct Parked {
 impl Sequence {
     /// Makes a run with these inputs the instance's current one. It will copy them all.
     pub(super) fn prepare_run(&mut self, key: InputKey, fit: Fit) -> Result<()> {
-        self.prepare_with_caches(key, fit, None).map(drop)
+        self.prepare_with_caches(key, fit, None, false).map(drop)
     }
 
     /// The same, but a run that is `given` uses its caches in place where it can.
@@ -32,6 +32,7 @@ impl Sequence {
         key: InputKey,
         fit: Fit,
         given: Option<Given<'_>>,
+        outputs_stay: bool,
     ) -> Result<Caches> {
         if self.runner.has_failed() {
             self.instance.discard_what_is_broken(&self.program);
@@ -55,7 +56,7 @@ impl Sequence {
         let sizes = self.adapt_to(&key)?;
         let (program, states) = (&self.program, &self.runner.states);
         if let Some(given) = given.filter(|_| !program.caches.is_empty()) {
-            caches = Caches::claim(program, &sizes, states, given)?;
+            caches = Caches::claim(program, &sizes, states, given, outputs_stay)?;
             if self.instance.recall(&key, &caches, fit) {
                 return Ok(caches);
             }

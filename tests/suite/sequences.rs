@@ -9,6 +9,7 @@ tests!(mistakes_in_building_are_refused_at_once, an_oversized_tensor_fails_at_pl
 conformance!(
     replays_follow_new_values_and_shapes,
     results_never_change_and_can_be_fed_back,
+    large_results_reuse_only_what_has_been_dropped,
     overlapping_runs_each_get_their_own_result,
     inputs_come_from_any_node,
     shape_arithmetic_takes_no_commands,
@@ -28,6 +29,29 @@ fn affine(node: &CompNode) -> Result<Sequence> {
     let graph = Graph::new(node);
     let x = graph.input("x", DType::F32, dims!["rows", 2])?;
     graph.compile([("y", x.add(&x)?.add(&x.mean([], true)?)?)])
+}
+
+async fn large_results_reuse_only_what_has_been_dropped(node: CompNode) -> Result<()> {
+    let graph = Graph::new(&node);
+    let (x, bias) = (graph.input("x", DType::F32, dims!["rows", 24])?, random(&[24], 1));
+    let mut sequence =
+        graph.compile([("y", x.neg()?.add(&graph.constant(bias.clone())?)?.abs()?)])?;
+    let (mut kept, mut address) = (Vec::new(), None);
+    for (turn, rows) in [4000, 4000, 3000, 4000, 4100, 1500, 4100].into_iter().enumerate() {
+        let x = random(&[rows, 24], turn as u64);
+        let terms = floats(&x).into_iter().zip(floats(&bias).into_iter().cycle());
+        let expected = Vec::from_iter(terms.map(|(x, bias)| (bias - x).abs()));
+        let y = sequence.run([("x", x)]).await?["y"].clone();
+        assert_close(&y, &expected, 1e-6, turn);
+        assert!(address != Some(y.as_bytes().as_ptr().addr()));
+        match turn {
+            1 => kept.push((Tensor::from_vec([rows, 24], y.into_vec::<f32>()?)?, expected)),
+            3 => address = Some(kept.push_mut((y, expected)).0.as_bytes().as_ptr().addr()),
+            _ => {}
+        }
+    }
+    kept.iter().for_each(|(y, expected)| assert_close(y, expected, 1e-6, "kept"));
+    Ok(())
 }
 
 #[track_caller]

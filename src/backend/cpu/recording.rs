@@ -2,6 +2,7 @@
 //!
 //! A rebinding lists only the tasks that changed, and replays the others from the original list.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,7 +10,11 @@ use super::dispatch::BoundKernel;
 use super::{Args, Threads};
 use crate::backend::{Command, HostFn, Op, Region};
 use crate::base::error::{Error, Result, catch_panic};
+use crate::base::host_memory::HOST_ALIGNMENT;
 use crate::kernel::cpu::Bytecode;
+
+/// The bytes from which a copy is worth sharing between threads.
+const SHARED_COPY: usize = 256 << 10;
 
 #[derive(Default)]
 pub(super) struct TaskList {
@@ -96,8 +101,17 @@ impl TaskList {
             Op::Copy { from, to } => {
                 let (from, to) = (host_bytes(from)?, host_bytes(to)?);
                 assert_eq!(from.len(), to.len());
-                // SAFETY: both regions are alive and ordered with this batch; overlap is allowed.
-                unsafe { std::ptr::copy(from.cast::<u8>(), to.cast(), to.len()) };
+                if to.len() < SHARED_COPY || overlap(from, to) {
+                    // SAFETY: both regions are alive and ordered with this batch.
+                    unsafe { std::ptr::copy(from.cast::<u8>(), to.cast(), to.len()) };
+                    return Ok(());
+                }
+                // SAFETY: the same, and they are apart. An output's memory may not be initialised.
+                let (from, to) =
+                    unsafe { (&*(from as *const [MaybeUninit<u8>]), &mut *(to as *mut [_])) };
+                threads.split(to, HOST_ALIGNMENT, |start, to| {
+                    to.copy_from_slice(&from[start..][..to.len()]);
+                });
                 Ok(())
             }
             Op::Fill { to, byte } => {

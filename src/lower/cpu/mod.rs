@@ -59,6 +59,7 @@ static CANDIDATES: &[Candidate] = candidates! {
     Scatter => same_bytes if scatters_nothing,
     Scatter => index::scatter,
 
+    MatMul => linalg::coarse::coarse if linalg::coarse::suits_coarse,
     MatMul => linalg::row_by_unpacked if linalg::is_row_by_unpacked,
     MatMul => linalg::row::row_by_packed if linalg::row::is_row_by_packed,
     MatMul => linalg::packed_matmul,

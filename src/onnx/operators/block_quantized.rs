@@ -19,8 +19,11 @@ struct Blocks {
 }
 
 pub(super) fn matmul(n: &mut Node<'_>) -> Result<Var> {
-    // It only allows less exact arithmetic.
-    n.ignore(&["accuracy_level"]);
+    // Level 4 allows int8 activations. The others allow floats of 16 bits, which would be no faster.
+    let operator = match n.int("accuracy_level")? {
+        Some(4) => ops::MatMul::Coarse,
+        _ => ops::MatMul::Stacked,
+    };
     if n.flag("weight_prepacked", false)? {
         return Err(unsupported!("the attribute \"weight_prepacked\" is not supported"));
     }
@@ -53,7 +56,7 @@ pub(super) fn matmul(n: &mut Node<'_>) -> Result<Var> {
         let amounts = x.integers(vec![0, (padded - depth) as i64])?;
         x = x.pad_by(&amounts, PadMode::Constant, None, Some(&x.integers(vec![-1])?))?;
     }
-    let mut product = x.matmul(&weights.transpose([1, 0])?)?;
+    let mut product = x.graph().apply(operator, &[&x, &weights.transpose([1, 0])?])?;
     if let Some(bias) = n.optional_input(5) {
         product = product.add(&shaped(&bias, &[columns])?.in_f32("the bias")?)?;
     }

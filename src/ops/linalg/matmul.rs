@@ -8,6 +8,8 @@ use crate::ops::{all_floats, broadcast, broadcasts_to};
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) enum MatMul {
     Stacked,
+    /// The same, but the left operand may be rounded to 8 bits, with a scale for each short block.
+    Coarse,
     /// The core of ONNX's Gemm: one matrix on the right, and either side may be stored transposed.
     /// A third input is the term that will be added, which must not widen the result.
     Gemm {
@@ -45,7 +47,7 @@ impl MatMul {
 impl Operator for MatMul {
     fn name(&self) -> &'static str {
         match self {
-            Self::Stacked => "MatMul",
+            Self::Stacked | Self::Coarse => "MatMul",
             Self::Gemm { .. } => "Gemm",
         }
     }
@@ -70,7 +72,8 @@ impl Operator for MatMul {
         let (left, right) = (&inputs[0].shape, &inputs[1].shape);
         let stacks = self.axes(0, left).zip(self.axes(1, right));
         let stacks = stacks.filter(|(a, b)| {
-            (*self == Self::Stacked || right.len() == 2) && assume.equal(a.depth, b.depth)
+            (!matches!(self, Self::Gemm { .. }) || right.len() == 2)
+                && assume.equal(a.depth, b.depth)
         });
         let (a, b) = stacks.ok_or_else(|| invalid!("cannot multiply {left:?} by {right:?}"))?;
         let mut shape = broadcast(a.batch, b.batch, assume)?;

@@ -7,7 +7,7 @@ use crate::ir::{Assumptions, Expr, Identity, Operator, Shapes, Spelling, TensorI
 use crate::ops::{Conv, check_single};
 
 /// Takes the data, the filters, the data's one zero point, and one for all filters or for each.
-/// The padding stands for zero. The result is `i32`, and wraps.
+/// The padding stands for zero. The result, and any further inputs, are as for [`MatMulInteger`].
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct ConvInteger(pub Conv);
 

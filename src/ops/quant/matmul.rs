@@ -6,6 +6,8 @@ use crate::ir::{Assumptions, Expr, Identity, Operator, Shapes, Spelling, TensorI
 use crate::ops::{MatMul, common_dtype};
 
 /// Of two operands as for [`MatMul`], and then their zero points. The result is `i32`, and wraps.
+///
+/// On the CPU, two more inputs may give each column a factor and a term. The result is then `f32`.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct MatMulInteger;
 
@@ -27,7 +29,7 @@ impl Operator for MatMulInteger {
             let dtype = common_dtype(&[inputs[side], inputs[side + 2]])?;
             ensure!(matches!(dtype, DType::U8 | DType::I8), "expected u8 or i8, not {dtype}");
         }
-        Ok(vec![DType::I32])
+        Ok(vec![if inputs.len() > 4 { DType::F32 } else { DType::I32 }])
     }
 
     fn shapes(&self, inputs: &[TensorInfo], assume: &Assumptions) -> Result<Shapes> {

@@ -7,8 +7,9 @@ use std::collections::HashMap;
 
 use super::queue::Destination;
 use super::targets::Target;
-use crate::backend::{Op, Region};
+use crate::backend::{Executes, Op, Region};
 use crate::base::error::Result;
+use crate::base::tensor::Tensor;
 use crate::ir::{Cache, Growth, Operand, Program, Role, Usage, ValueId};
 use crate::lower::evaluate;
 use crate::node::{Buffer, CompNode, Job, Prefix, Runs, WeakBuffer};
@@ -37,7 +38,7 @@ pub(in crate::sequence) struct CacheMemory {
     pub owner: WeakBuffer,
 }
 
-/// What a run whose outputs stay on the device is given.
+/// What a run is given.
 #[derive(Clone, Copy)]
 pub(in crate::sequence) struct Given<'a> {
     pub inputs: &'a [Option<Input>],
@@ -45,21 +46,35 @@ pub(in crate::sequence) struct Given<'a> {
 }
 
 impl Caches {
-    /// Finds memory for them, and queues nothing.
+    /// Whether a run whose outputs go to the host has any use for [`claim`](Self::claim).
+    pub fn any_is_lent(program: &Program, inputs: &[Option<Input>]) -> bool {
+        program.caches.iter().any(|cache| lent(program, cache, inputs).is_some())
+    }
+
+    /// Finds memory for them, and queues nothing. Unless the outputs `stay` on the device, that is
+    /// only for those that the host lends.
     pub fn claim(
         program: &Program,
         sizes: &Sizes,
         states: &States,
         Given { inputs, targets }: Given<'_>,
+        stay: bool,
     ) -> Result<Self> {
         let (mut caches, node) = (Self::default(), &program.sites[0].node);
-        let starts = starts_on_host(program, sizes, inputs);
+        let starts = if stay { starts_on_host(program, sizes, inputs) } else { HashMap::new() };
         let written = targets.iter().flatten().chain(states.iter().map(|(_, it)| it));
         let written = Vec::from_iter(written.map(|it| it.buffer()));
         for (index, cache) in program.caches.iter().enumerate() {
             let has_target =
                 cache.output().is_some_and(|it| matches!(targets.get(it), Some(Some(_))));
             let (Ok(runs), false) = (sizes.runs_of(program, cache), has_target) else { continue };
+            if let Some(tensor) = lent(program, cache, inputs) {
+                caches.read_in_place(index, &Buffer::over(node, Region::host(tensor.memory())))?;
+                continue;
+            }
+            if !stay {
+                continue;
+            }
             let near = match &inputs[cache.input] {
                 Some(Input::Device(it)) if node.shares_memory_with(it.buffer().node()) => {
                     it.buffer().node().check_usable()?;
@@ -184,6 +199,17 @@ impl CacheMemory {
         let place = |it: &Region| (it.memory.address(), it.offset, it.len);
         place(&self.region) == place(&other.region)
     }
+}
+
+/// A host tensor that attention on the CPU may read where it is. Other memory means another
+/// recording, which only a large copy would cost more than.
+fn lent<'a>(program: &Program, cache: &Cache, inputs: &'a [Option<Input>]) -> Option<&'a Tensor> {
+    const SMALLEST: usize = 1 << 20;
+    let (Usage::Attended, Some(Input::Host(tensor))) = (&cache.usage, &inputs[cache.input]) else {
+        return None;
+    };
+    let is_on_host = program.sites[0].node.properties().executes == Executes::HostTasks;
+    (is_on_host && tensor.ty().bytes() >= SMALLEST).then_some(tensor)
 }
 
 /// Whether every sequence of the batch goes on from the end of the `past`.

@@ -13,6 +13,7 @@ use super::queue::{Destination, Request, Run};
 use super::targets::{self, Target};
 use crate::backend::{Executes, Region, cpu};
 use crate::base::error::{Error, Result, invalid, listed};
+use crate::base::host_memory::Spare;
 use crate::base::tensor::Tensor;
 use crate::ir::{Program, Site};
 use crate::node::{Buffer, CompNode, DeviceTensor, ErrorSlot, Marker, Pending};
@@ -49,6 +50,8 @@ pub(in crate::sequence) struct Runner {
     groups: super::groups::Groups,
     /// Each output's name, and its callback.
     pub outputs: Vec<(Arc<str>, Option<Callback>)>,
+    /// For each output, the host memory that the caller has finished with.
+    spares: Vec<Option<Arc<Spare>>>,
     places: Places,
     pub states: States,
     pub flight: Flight,
@@ -71,6 +74,7 @@ pub(in crate::sequence) trait Delivery: Clone + Into<Input> {
         node: &CompNode,
         place: &OutputPlace,
         target: &Target,
+        spare: &mut Option<Arc<Spare>>,
     ) -> Result<(Destination, Self)>;
 }
 
@@ -78,12 +82,26 @@ impl Delivery for Tensor {
     const IS_WATCHED: bool = true;
     const FROM_DEVICE: Option<fn(DeviceTensor) -> Self> = None;
 
-    fn allocate(node: &CompNode, place: &OutputPlace, _: &Target) -> Result<(Destination, Self)> {
+    fn allocate(
+        node: &CompNode,
+        place: &OutputPlace,
+        _: &Target,
+        spare: &mut Option<Arc<Spare>>,
+    ) -> Result<(Destination, Self)> {
         let ty = &place.ty;
         cpu::check_fits(ty.bytes())?;
         let is_zeroed = node.properties().executes != Executes::HostTasks;
         // SAFETY: the CPU copies through the pointer, and only a run that did so is ever read.
-        let tensor = unsafe { Self::for_result(ty, is_zeroed) }?;
+        // The spare memory is this output's own.
+        let tensor = unsafe {
+            match ty.bytes() {
+                ..Spare::SMALLEST => Self::for_result(ty, is_zeroed)?,
+                bytes => {
+                    let spare = spare.get_or_insert_default();
+                    Self::new(ty.clone(), spare.allocate(ty.dtype(), bytes, is_zeroed)?.into())
+                }
+            }
+        };
         if is_zeroed {
             platform::prefer_huge_pages(tensor.memory().as_ptr(), ty.bytes());
         }
@@ -99,6 +117,7 @@ impl Delivery for DeviceTensor {
         node: &CompNode,
         place: &OutputPlace,
         target: &Target,
+        _: &mut Option<Arc<Spare>>,
     ) -> Result<(Destination, Self)> {
         let ty = &place.ty;
         let buffer = match target {
@@ -124,8 +143,13 @@ impl Delivery for Intermediate {
     const IS_WATCHED: bool = true;
     const FROM_DEVICE: Option<fn(DeviceTensor) -> Self> = Some(Self);
 
-    fn allocate(node: &CompNode, place: &OutputPlace, _: &Target) -> Result<(Destination, Self)> {
-        DeviceTensor::allocate(node, place, &None).map(|(to, tensor)| (to, Self(tensor)))
+    fn allocate(
+        node: &CompNode,
+        place: &OutputPlace,
+        _: &Target,
+        spare: &mut Option<Arc<Spare>>,
+    ) -> Result<(Destination, Self)> {
+        DeviceTensor::allocate(node, place, &None, spare).map(|(to, tensor)| (to, Self(tensor)))
     }
 }
 
@@ -166,6 +190,7 @@ impl Runner {
             #[cfg(all(feature = "dist", not(target_family = "wasm")))]
             groups: super::groups::Groups::of(program),
             outputs: program.outputs.iter().map(|(name, _)| (name.clone(), None)).collect(),
+            spares: vec![None; program.outputs.len()],
             places: Places::default(),
             flight: Flight::default(),
             latest: None,
@@ -248,7 +273,7 @@ impl Runner {
                     let ty = &place.ty;
                     (to, from_device(DeviceTensor::new(buffer.clone(), ty.dtype(), ty.shape())?))
                 }
-                None => T::allocate(&site.node, place, target)
+                None => T::allocate(&site.node, place, target, &mut self.spares[outputs.len()])
                     .map_err(|error| error.within(format_args!("the output {name:?}")))?,
             };
             if let Some(callback) = callback {

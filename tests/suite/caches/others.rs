@@ -14,7 +14,8 @@ conformance!(
 tests!(
     the_plan_says_what_is_copied_and_why,
     a_cache_of_halves_is_copied_for_attention,
-    a_loop_appends_in_place
+    a_loop_appends_in_place,
+    the_cpu_reads_large_host_tensors_where_they_are,
 );
 
 const CROSS: [usize; 4] = [1, 2, 300, 32];
@@ -54,6 +55,28 @@ async fn a_merged_decoder_passes_on_its_cross_attention_cache(node: CompNode) ->
         let bytes = arena_bytes.max(allocations.take());
         assert!(is_npu(&node) || bytes < cache.as_bytes().len(), "{bytes} bytes in turn {turn}");
         latest = outputs;
+    }
+    Ok(())
+}
+
+async fn the_cpu_reads_large_host_tensors_where_they_are() -> Result<()> {
+    let graph = Graph::new(&CompNode::load("cpu0").await?);
+    let (q, past) = (heads(&graph, "q", "new")?, heads(&graph, "past", "length")?);
+    let (cross, present) = (heads(&graph, "cross", "frames")?, Var::concat([&past, &q], 2)?);
+    let y = attend(&attend(&q, &present, &present)?, &cross, &cross)?;
+    let outputs = [("y", y), ("present", present)];
+    let (mut sequence, mut copying) = (graph.compile(outputs.clone())?, graph.compile(outputs)?);
+
+    let (q, past) = (random(&[1, 2, 1, 32], 1), random(&[1, 2, 3, 32], 2));
+    let all = [3, 4].map(|seed| random(&[1, 2, 5000, 32], seed));
+    for cross in [&all[0], &all[0], &all[1], &all[0]] {
+        let others = [("q", &q), ("past", &past)].map(|(name, it)| (name, Input::from(it)));
+        let with = |cross: Input| others.clone().into_iter().chain([("cross", cross)]);
+        let on_device = DeviceTensor::from_host(graph.node(), cross)?;
+        let expected = copying.run(with(on_device.into())).await?;
+        assert_eq!(sequence.run(with(cross.into())).await?["y"], expected["y"]);
+        let arena = |it: &Sequence| it.latest_plan().unwrap().arena_bytes;
+        assert!(arena(&sequence) * 4 < arena(&copying));
     }
     Ok(())
 }

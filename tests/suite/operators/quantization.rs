@@ -170,13 +170,18 @@ async fn dequantized_products_are_computed_in_integers(node: CompNode) -> Result
     type Product = fn(&Var, &Var) -> Result<Var>;
     let conv: Product = |x, filters| {
         let bias = x.graph().constant(random(&[19], 3))?;
-        x.conv(filters, Some(&bias), &Window::new().pads([2, 1, 0, 3]).strides([2, 1]), 1)
+        let window = Window::new().with_padding(Padding::Explicit(vec![2, 1, 0, 3]));
+        x.conv(filters, Some(&bias), &window.with_strides([2, 1]), 1)
     };
-    let dilated: Product =
-        |x, filters| x.conv(filters, None, &Window::new().dilations([1, 2]).pads([1; 4]), 1);
+    let dilated: Product = |x, filters| {
+        let window = Window::new().with_padding(Padding::Explicit(vec![1; 4]));
+        x.conv(filters, None, &window.with_dilations([1, 2]), 1)
+    };
     // The shapes, the axis of the weights' scales, and the step that the CPU then has.
-    let cases: [(Product, &[usize], &[usize], Option<usize>, &str); 6] = [
+    type Case<'a> = (Product, &'a [usize], &'a [usize], Option<usize>, &'a str);
+    let cases: [Case<'_>; 7] = [
         (conv, &[2, 13, 9, 8], &[19, 13, 3, 3], Some(0), "ConvInteger"),
+        (conv, &[1, 3, 40, 21], &[19, 3, 7, 7], Some(0), "ConvInteger"),
         (dilated, &[1, 13, 5, 11], &[19, 13, 2, 4], None, "ConvInteger"),
         (conv, &[1, 13, 9, 8], &[19, 13, 3, 3], Some(1), "Conv"),
         (|x, w| x.matmul(w), &[2, 7, 70], &[70, 45], Some(1), "MatMulInteger"),
@@ -189,7 +194,7 @@ async fn dequantized_products_are_computed_in_integers(node: CompNode) -> Result
         for level in [0, 2] {
             let graph = crate::passes::at_level(&node, level)?;
             let (scale, zero) = (graph.scalar(DType::F32, 0.02)?, graph.scalar(DType::U8, 77)?);
-            let x = graph.input("x", DType::U8, data)?.dequantize(&scale, &zero, 0)?;
+            let x = graph.input("x", DType::U8, data.to_vec())?.dequantize(&scale, &zero, 0)?;
             let [elements, scales, zeros] =
                 [bytes(weights, 2), random(&list, 3), bytes(&list, 4)].map(|it| graph.constant(it));
             let weights = elements?.dequantize(&scales?, &zeros?, axis.unwrap_or(0) as i64)?;

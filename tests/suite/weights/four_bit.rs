@@ -10,6 +10,7 @@ use crate::protobuf::{Message, graph, message, model, node};
 tests!(
     saving_keeps_four_bits,
     one_row_may_have_terms_of_any_size,
+    accuracy_level_four_rounds_activations_to_bytes,
     quantizing_saturates_at_four_bits,
     constants_may_be_nodes_with_typed_data,
     what_could_tell_them_from_bytes_is_refused,
@@ -126,6 +127,64 @@ async fn one_row_may_have_terms_of_any_size() -> Result<()> {
         check(&cpu, &file, &x, &products(&floats(&x), &constants), &extreme.to_string()).await?;
     }
     Ok(())
+}
+
+async fn accuracy_level_four_rounds_activations_to_bytes() -> Result<()> {
+    let cpu = CompNode::load("multithread2").await?;
+    // Three vectors are left over after the widest panels, and the longer blocks hold several scales.
+    let (columns, depth) = (560, 256);
+    for (block, has_zeros, rows) in
+        [(32, false, 1), (128, true, 1), (32, true, 7), (64, false, 203)]
+    {
+        let blocks = depth / block;
+        let mut constants = vec![
+            ("b", noise(U8, &[columns, blocks, block / 2], 1)),
+            ("scales", noise(F32, &[columns, blocks], 2)),
+        ];
+        constants.extend(has_zeros.then(|| ("zeros", noise(U8, &[columns, blocks / 2], 3))));
+        let at_level = |level| {
+            let inputs = &["x", "b", "scales", "zeros"][..=constants.len()];
+            let node = node("MatMulNBits", inputs, "y").bytes(7, "com.microsoft");
+            let node = node.with_int("K", depth as i64).with_int("N", columns as i64);
+            let node = node.with_int("block_size", block as i64).with_int("accuracy_level", level);
+            Sequence::from_onnx(&cpu, &file(&[node], &constants))
+        };
+        let (mut exact, mut coarse) = (at_level(0)?, at_level(4)?);
+
+        let mut terms = random(&[rows, depth], 4).into_vec::<f32>()?;
+        terms[..32].fill(0.0);
+        let x = tensor(&[rows, depth], &terms);
+        for group in terms[32..].chunks_mut(32) {
+            let largest = group.iter().fold(0.0, |most, term| term.abs().max(most));
+            let steps = |term: f32| (term * (127.0 / largest)).round_ties_even();
+            group.iter_mut().for_each(|term| *term = steps(*term) * (largest / 127.0));
+        }
+        let rounded = tensor(&[rows, depth], &terms);
+        // Where there is no instruction for it, nothing is rounded.
+        let is_rounded = cfg!(target_feature = "relaxed-simd") || multiplies_bytes();
+        let expected = exact.run([("x", if is_rounded { &rounded } else { &x })]).await?;
+        assert_close(&coarse.run([("x", &x)]).await?["y"], &floats(&expected["y"]), 2e-5, block);
+
+        for extreme in [f32::INFINITY, f32::NAN] {
+            terms[40] = extreme;
+            let y = floats(&coarse.run([("x", tensor(&[rows, depth], &terms))]).await?["y"]);
+            assert!(y.iter().enumerate().all(|(at, y)| y.is_finite() == (at >= columns)));
+        }
+    }
+    Ok(())
+}
+
+fn multiplies_bytes() -> bool {
+    cfg_select! {
+        target_arch = "x86_64" => {
+            match std::env::var("COMPNODE_SIMD").as_deref() {
+                Ok("portable") => false,
+                _ => is_x86_feature_detected!("avx2"),
+            }
+        }
+        target_arch = "aarch64" => { std::arch::is_aarch64_feature_detected!("dotprod") }
+        _ => { false }
+    }
 }
 
 async fn saving_keeps_four_bits() -> Result<()> {

@@ -26,12 +26,15 @@ const LARGE: usize = 1 << 20;
 /// Blocks are whole multiples of this, which keeps vectors aligned.
 const UNIT: usize = 16;
 
+/// The longest period of a broadcast input that is spread out only once.
+const LONGEST_PERIOD: usize = 512;
+
 /// One thread's room for the blocks of a chain's values, each in a register of its own.
 #[repr(align(64))]
 pub(crate) struct Buffers([MaybeUninit<u8>; Self::BYTES]);
 
 impl Buffers {
-    const BYTES: usize = 16 << 10;
+    const BYTES: usize = 24 << 10;
 
     pub fn new() -> Self {
         Self([const { MaybeUninit::uninit() }; _])
@@ -64,10 +67,20 @@ struct Step {
 enum Action {
     /// Spreads out an input that broadcasts.
     Gather(usize, Walk<1>),
+    /// The same for one that is alike in every block, as a bias is. It keeps its register.
+    Repeat(usize, Walk<1>),
     /// Sets the result's old elements aside, for the loop that both reads and replaces them.
     Save,
     /// With each operand's place and the size of its elements.
     Apply(Loop, Vec<(Place, usize)>, Option<Arc<str>>),
+}
+
+impl Action {
+    fn stop_repeating(&mut self) {
+        if let Self::Repeat(input, walk) = self {
+            *self = Self::Gather(*input, walk.clone());
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -129,14 +142,22 @@ impl Chain<'_> {
             tenants[free] = Some(value);
             free
         };
-        let mut weight = 0;
+        // Blocks are multiples of `unit`, and so of the period of each input that is repeated.
+        let (mut weight, mut unit, mut repeated) = (0, UNIT, Vec::new());
         for (value, link) in links() {
             let work = link.operator.on_cpu(&self.operands(link));
             let mut places = Vec::new();
             for &operand in &link.operands[..work.arity] {
                 let (dtype, len) = (ty(operand).dtype(), ty(operand).len());
-                let mut load = |action, tenants: &mut _| {
-                    let register = register_for(tenants, operand);
+                let mut load = |action, tenants: &mut Vec<_>| {
+                    let register = match action {
+                        // No earlier step may use it, or that would spoil it in the next block.
+                        Action::Repeat(..) => {
+                            tenants.push(Some(operand));
+                            tenants.len() - 1
+                        }
+                        _ => register_for(tenants, operand),
+                    };
                     steps.push(Step { action, to: Some(register), dtype });
                     Place::Register(register)
                 };
@@ -157,7 +178,19 @@ impl Chain<'_> {
                         } else {
                             let walk =
                                 Walk::broadcasting(ty(result).shape(), [ty(operand).shape()]);
-                            load(Action::Gather(input, walk), &mut tenants)
+                            let is_periodic = ty(result).len() > 2 * BLOCK
+                                && walk.inner_strides() == [1]
+                                && walk.split_inner().1.len == len
+                                && repeated.len() < 2;
+                            let mut multiples = (unit..=LONGEST_PERIOD).step_by(unit);
+                            match multiples.find(|it| is_periodic && it % len == 0) {
+                                Some(multiple) => {
+                                    unit = multiple;
+                                    repeated.push(operand);
+                                    load(Action::Repeat(input, walk), &mut tenants)
+                                }
+                                None => load(Action::Gather(input, walk), &mut tenants),
+                            }
                         }
                     }
                 };
@@ -168,7 +201,7 @@ impl Chain<'_> {
             let action = Action::Apply(work, places, link.label.clone());
             steps.push(Step { action, to, dtype: ty(value).dtype() });
             for tenant in &mut tenants {
-                tenant.take_if(|it| last_reader[*it] <= value);
+                tenant.take_if(|it| last_reader[*it] <= value && !repeated.contains(it));
             }
         }
 
@@ -176,7 +209,11 @@ impl Chain<'_> {
         let (registers, size) = (tenants.len(), sizes.max().unwrap_or(0));
         let block = match Buffers::BYTES.checked_div(registers * size) {
             Some(room) => {
-                (room / UNIT * UNIT).min(BLOCK).min(ty(result).len().next_multiple_of(UNIT))
+                if room < unit {
+                    steps.iter_mut().for_each(|step| step.action.stop_repeating());
+                    unit = UNIT;
+                }
+                (room.min(BLOCK) / unit * unit).min(ty(result).len().next_multiple_of(unit))
             }
             None => ty(result).len(),
         };
@@ -237,7 +274,7 @@ impl Blocks {
         mut start: usize,
         out: &mut [u8],
     ) -> Result<()> {
-        let stride = self.register_bytes;
+        let (stride, first) = (self.register_bytes, start);
         for out in out.chunks_mut(self.block * self.result.size()) {
             let len = out.len() / self.result.size();
             for (index, step) in self.steps.iter().enumerate() {
@@ -255,7 +292,8 @@ impl Blocks {
                     None => (&mut *out, &[][..], &[][..]),
                 };
                 match &step.action {
-                    Action::Gather(input, walk) => {
+                    Action::Repeat(..) if start > first => {}
+                    Action::Gather(input, walk) | Action::Repeat(input, walk) => {
                         with_bits!(step.dtype, T => gather::<T>(inputs.get(*input), walk, start, to));
                     }
                     Action::Save => to.copy_from_slice(old),

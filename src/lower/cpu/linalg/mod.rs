@@ -4,6 +4,7 @@
 //! never copied: its elements are broadcast straight from `row offset + depth offset`, which
 //! describes a transposed matrix or a convolution's patches as easily as a plain one.
 
+pub(crate) mod coarse;
 pub(crate) mod narrow;
 pub(crate) mod nibbles;
 pub(crate) mod packing;

@@ -18,7 +18,7 @@ use crate::platform::simd::{LINE, prefetch, vectorised};
 pub(crate) const PER_WORD: usize = 8;
 
 /// How many bytes ahead of one row's product the weights are fetched.
-const FETCHED_AHEAD: usize = 4096;
+pub(super) const FETCHED_AHEAD: usize = 4096;
 
 impl MatrixStack {
     /// The stack of words that holds these matrices, with each column's words together.

@@ -72,7 +72,7 @@ impl Product {
             let mut offsets = table(self.depth.len(), |_| 0)?;
             vectorised(
                 #[inline(always)]
-                || list_offsets(&self.depth, 0, &mut offsets),
+                || self.depth.list(0, &mut offsets),
             );
             let deepest = self.depth.offsets(offsets.len().saturating_sub(1))[0] as usize;
             offsets.iter_mut().for_each(|offset| *offset *= size_of::<f32>());
@@ -183,7 +183,7 @@ impl Product {
         let furthest = vectorised(
             #[inline(always)]
             || {
-                list_offsets(&self.rows, rows.start, in_left);
+                self.rows.list(rows.start, in_left);
                 in_output.iter_mut().zip(top..).for_each(|(offset, row)| *offset = row * row_len);
                 in_left.iter().fold(0, |furthest, &row| row.max(furthest))
             },
@@ -294,19 +294,4 @@ impl Slices<'_> {
         // SAFETY: the caller vouches for all that the tiles read.
         unsafe { tiles.run(self.width / lanes()) };
     }
-}
-
-/// Fills `offsets` with the walk's, from index `first` on.
-#[inline(always)]
-fn list_offsets(walk: &Walk<1>, first: usize, offsets: &mut [usize]) {
-    let [stride] = walk.inner_strides();
-    walk.for_each_run(
-        first..first + offsets.len(),
-        #[inline(always)]
-        |run, [start]| {
-            (0..)
-                .zip(&mut offsets[run])
-                .for_each(|(step, offset)| *offset = (start + step * stride) as usize);
-        },
-    );
 }

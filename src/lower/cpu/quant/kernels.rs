@@ -21,20 +21,33 @@ pub(crate) struct Microkernel {
     pub words: usize,
     /// What the left operand is made: `u8`, unless the instruction wants both sides signed.
     pub left: DType,
-    tile: unsafe fn(&Tile<'_>),
-    row: unsafe fn(&RowTiles<'_>),
+    tile: unsafe fn(&Left<'_>, &Tile<'_>),
+    row: unsafe fn(&[i32], &RowTiles<'_>),
 }
 
-/// Some packed rows times a packed panel; `packing.rs` describes both.
+/// Some rows, among packed `words`.
+#[derive(Clone, Copy)]
+pub(crate) struct Left<'a> {
+    pub words: &'a [i32],
+    /// Where each row starts. It goes on in runs of `run_len` words, at these offsets from there.
+    pub starts: &'a [usize],
+    pub runs: &'a [usize],
+    pub run_len: usize,
+    /// Where the first row's zero point and sum are, and how far apart the rows' are.
+    pub ends: [usize; 2],
+}
+
+/// A packed panel, which `packing.rs` describes, and where its product with some rows goes.
 pub(crate) struct Tile<'a> {
-    pub left: &'a [i32],
     pub panel: &'a [i32],
     /// The right operand's zero point for each column.
     pub zeros: [i32; MAX_WIDTH],
+    /// A factor and a term for each column, if the sums are to be stored as floats.
+    pub scaling: Option<[[f32; MAX_WIDTH]; 2]>,
     pub out: *mut i32,
     pub out_stride: usize,
-    /// How many rows and columns are stored.
-    pub stored: [usize; 2],
+    /// How many columns are stored.
+    pub columns: usize,
     /// What to fetch for later tiles while computing, and how many bytes for each row of the panel.
     pub upcoming: (*const u8, usize),
 }
@@ -64,26 +77,34 @@ impl Microkernel {
     /// The panel must be [widened](Self::widened).
     ///
     /// # Safety
-    /// The stored part of `out` must be valid, and used by nothing else.
-    pub unsafe fn run(&self, tile: &Tile<'_>) {
-        let words = tile.panel.len() / self.width - 1;
-        assert_eq!(tile.left.len(), self.rows * (words + 2));
-        assert!(tile.stored[0] <= self.rows && tile.stored[1] <= self.width);
-        // SAFETY: the sizes are checked, and a kernel is listed only if its instructions exist.
-        unsafe { (self.tile)(tile) }
+    /// The stored columns of each row in `out` must be valid, and used by nothing else.
+    pub unsafe fn run(&self, mut left: Left<'_>, mut tile: Tile<'_>) {
+        let Left { words, starts, runs, run_len, .. } = left;
+        assert_eq!(tile.panel.len(), (1 + runs.len() * run_len) * self.width);
+        assert!(tile.columns <= self.width);
+        let furthest = |offsets: &[usize]| offsets.iter().fold(0, |most, &it| it.max(most));
+        assert!(furthest(starts) + furthest(runs) + run_len <= words.len());
+        for starts in starts.chunks(self.rows) {
+            left.starts = starts;
+            // SAFETY: the sizes are checked, and a kernel is listed only if its instructions exist.
+            unsafe { (self.tile)(&left, &tile) };
+            left.ends[0] += self.rows * left.ends[1];
+            tile.out = tile.out.wrapping_add(self.rows * tile.out_stride);
+            tile.upcoming.0 = tile.upcoming.0.wrapping_add(tile.upcoming.1 * runs.len() * run_len);
+        }
     }
 
-    /// The panels must be as they are stored.
+    /// For one packed row. The panels must be as they are stored.
     ///
     /// # Safety
     /// As for [`run`](Self::run), though the tiles may repeat each other.
-    pub unsafe fn run_row(&self, tiles: &RowTiles<'_>) {
+    pub unsafe fn run_row(&self, left: &[i32], tiles: &RowTiles<'_>) {
         for tile in tiles {
-            assert_eq!(tiles[0].left.len(), (tile.panel.len() / self.width - 1) * self.words + 2);
-            assert!(tile.stored[1] <= self.width);
+            assert_eq!(left.len(), (tile.panel.len() / self.width - 1) * self.words + 2);
+            assert!(tile.columns <= self.width);
         }
         // SAFETY: as above.
-        unsafe { (self.row)(tiles) }
+        unsafe { (self.row)(left, tiles) }
     }
 }
 
@@ -96,33 +117,39 @@ impl Microkernel {
 #[expect(clippy::needless_range_loop)]
 #[inline(always)]
 unsafe fn multiply<V: Copy, const R: usize, const W: usize>(
+    left: &Left<'_>,
     tile: &Tile<'_>,
     dot: impl Fn(V, i32, V) -> V,
 ) {
     const { assert!(size_of::<[V; 2]>() == size_of::<[i32; W]>()) };
-    let panel = &tile.panel[W..];
-    let (stride, (mut upcoming, step)) = (tile.left.len() / R, tile.upcoming);
+    let (mut right, (mut upcoming, step)) = (tile.panel[W..].as_ptr(), tile.upcoming);
+    let mut starts = [left.words.as_ptr(); R];
+    for r in 0..R {
+        // Rows that are lacking repeat the last.
+        starts[r] = starts[r].wrapping_add(left.starts[r.min(left.starts.len() - 1)]);
+    }
     // SAFETY: each row has a word for each of the panel's rows; and vectors are integers.
     let sums: [[i32; W]; R] = unsafe {
-        let (mut sums, mut left) = ([std::mem::zeroed::<[V; 2]>(); R], tile.left.as_ptr());
-        for row in panel.as_chunks::<W>().0 {
-            let right = row.as_ptr().cast::<[V; 2]>().read_unaligned();
-            crate::platform::simd::prefetch(upcoming);
-            upcoming = upcoming.wrapping_add(step);
-            for r in 0..R {
-                let word = left.add(r * stride).read();
-                sums[r] = [dot(sums[r][0], word, right[0]), dot(sums[r][1], word, right[1])];
+        let mut sums = [std::mem::zeroed::<[V; 2]>(); R];
+        for &run in left.runs {
+            for at in run..run + left.run_len {
+                let row = right.cast::<[V; 2]>().read_unaligned();
+                crate::platform::simd::prefetch(upcoming);
+                (right, upcoming) = (right.add(W), upcoming.wrapping_add(step));
+                for r in 0..R {
+                    let word = starts[r].add(at).read();
+                    sums[r] = [dot(sums[r][0], word, row[0]), dot(sums[r][1], word, row[1])];
+                }
             }
-            left = left.add(1);
         }
         std::mem::transmute_copy(&sums)
     };
 
-    for (r, sums) in sums.into_iter().enumerate().take(tile.stored[0]) {
-        // SAFETY: this is a row of the stored part.
-        unsafe {
-            store(tile, &tile.left[..(r + 1) * stride], sums, tile.out.add(r * tile.out_stride))
-        };
+    let [first, stride] = left.ends;
+    for (r, sums) in sums.into_iter().enumerate().take(left.starts.len()) {
+        let end = &left.words[first + r * stride..][..2];
+        // SAFETY: this is one of the rows in `out`.
+        unsafe { store(tile, end, sums, tile.out.add(r * tile.out_stride)) };
     }
 }
 
@@ -132,6 +159,7 @@ unsafe fn multiply<V: Copy, const R: usize, const W: usize>(
 /// As for [`Microkernel::run_row`], with the sizes checked. `V` and `L` must be plain data.
 #[inline(always)]
 unsafe fn multiply_row<V: Copy, L: Copy, const W: usize>(
+    left: &[i32],
     tiles: &RowTiles<'_>,
     dot: impl Fn(V, L, V) -> V,
 ) {
@@ -139,7 +167,7 @@ unsafe fn multiply_row<V: Copy, L: Copy, const W: usize>(
     // SAFETY: the row has an `L` for each row of each panel; vectors are integers; and each tile stores
     // its one row.
     unsafe {
-        let (mut sums, left) = ([std::mem::zeroed::<[V; 2]>(); STREAMS], tiles[0].left);
+        let mut sums = [std::mem::zeroed::<[V; 2]>(); STREAMS];
         for at in 1..tiles[0].panel.len() / W {
             let terms = left.as_ptr().cast::<L>().add(at - 1).read();
             for (sums, tile) in sums.iter_mut().zip(tiles) {
@@ -158,7 +186,7 @@ unsafe fn multiply_row<V: Copy, L: Copy, const W: usize>(
 /// `Σ(a - p)(b - q) = Σab - pΣb - qΣ(a - p)`.
 ///
 /// # Safety
-/// `out` must be a row of the tile's stored part.
+/// `out` must have room for the stored columns.
 #[inline(always)]
 unsafe fn store<const W: usize>(tile: &Tile<'_>, left: &[i32], mut sums: [i32; W], out: *mut i32) {
     let column_sums: &[i32; W] = tile.panel.first_chunk().expect("a panel has its sums");
@@ -167,9 +195,14 @@ unsafe fn store<const W: usize>(tile: &Tile<'_>, left: &[i32], mut sums: [i32; W
         let excess = zero.wrapping_mul(column_sums[c]);
         sums[c] = sums[c].wrapping_sub(excess.wrapping_add(row_sum.wrapping_mul(tile.zeros[c])));
     }
+    if let Some([steps, terms]) = &tile.scaling {
+        for c in 0..W {
+            sums[c] = (sums[c] as f32 * steps[c] + terms[c]).to_bits().cast_signed();
+        }
+    }
     // SAFETY: the caller vouches for so many columns.
     unsafe {
-        match tile.stored[1] {
+        match tile.columns {
             all if all == W => out.cast::<[i32; W]>().write(sums),
             some => out.copy_from_nonoverlapping(sums.as_ptr(), some),
         }
@@ -184,19 +217,19 @@ macro_rules! byte_kernels {
             /// # Safety
             /// As for [`multiply`], on a processor with these features.
             #[target_feature(enable = $features)]
-            unsafe fn tile(tile: &Tile<'_>) {
+            unsafe fn tile(left: &Left<'_>, tile: &Tile<'_>) {
                 let dot = $dot;
                 // SAFETY: the caller's contract is the same.
-                unsafe { multiply::<_, $rows, $width>(tile, dot) }
+                unsafe { multiply::<_, $rows, $width>(left, tile, dot) }
             }
 
             /// # Safety
             /// As for [`multiply_row`], on a processor with these features.
             #[target_feature(enable = $features)]
-            unsafe fn row(tiles: &RowTiles<'_>) {
+            unsafe fn row(left: &[i32], tiles: &RowTiles<'_>) {
                 let dot = $dot;
                 // SAFETY: the caller's contract is the same.
-                unsafe { multiply_row::<_, _, $width>(tiles, dot) }
+                unsafe { multiply_row::<_, _, $width>(left, tiles, dot) }
             }
 
             Microkernel { rows: $rows, width: $width, words: 1, left: DType::$left, tile, row }
@@ -208,7 +241,7 @@ macro_rules! byte_kernels {
 mod x86 {
     use std::arch::x86_64::*;
 
-    use super::{DType, Microkernel, RowTiles, Tile, multiply, multiply_row};
+    use super::{DType, Left, Microkernel, RowTiles, Tile, multiply, multiply_row};
     use crate::platform::simd::lanes;
     use crate::platform::x86::is_capped;
 
@@ -248,78 +281,63 @@ mod x86 {
     /// # Safety
     /// As for [`multiply`], on a processor with these features.
     #[target_feature(enable = "avx2")]
-    unsafe fn avx2_tile(tile: &Tile<'_>) {
+    unsafe fn avx2_tile(left: &Left<'_>, tile: &Tile<'_>) {
         // SAFETY: the caller's contract is the same.
-        unsafe { multiply::<_, 6, 16>(tile, |sums, left, right| avx2_dot(sums, left, right)) }
+        unsafe { multiply::<_, 6, 16>(left, tile, |sums, left, right| avx2_dot(sums, left, right)) }
     }
 
     /// # Safety
     /// As for [`multiply_row`], on a processor with these features.
     #[target_feature(enable = "avx2")]
-    unsafe fn avx2_row(tiles: &RowTiles<'_>) {
+    unsafe fn avx2_row(left: &[i32], tiles: &RowTiles<'_>) {
         let dot = |sums, [even, odd]: [i32; 2], right| {
             let low = _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(right));
             avx2_dot(avx2_dot(sums, even, low), odd, _mm256_srai_epi16::<8>(right))
         };
         // SAFETY: the caller's contract is the same.
-        unsafe { multiply_row::<_, _, 16>(tiles, dot) }
+        unsafe { multiply_row::<_, _, 16>(left, tiles, dot) }
     }
 }
 
 #[cfg(target_arch = "aarch64")]
 mod arm {
-    use std::arch::aarch64::{int32x4_t, vdupq_n_s32};
-    use std::arch::{asm, is_aarch64_feature_detected};
+    use std::arch::aarch64::vdupq_n_s32;
 
-    use super::{DType, Microkernel, RowTiles, Tile, multiply, multiply_row};
+    use super::{DType, Left, Microkernel, RowTiles, Tile, multiply, multiply_row};
+    use crate::platform::arm::{dot, has_dot};
 
     pub fn available() -> Option<Microkernel> {
-        is_aarch64_feature_detected!("dotprod").then_some(DOTPROD)
+        has_dot().then_some(DOTPROD)
     }
 
     byte_kernels!(DOTPROD, "dotprod", 6 by 16, I8, |sums: [_; 2], left, right: [_; 2]| {
+        let left = vdupq_n_s32(left);
         [dot(sums[0], left, right[0]), dot(sums[1], left, right[1])]
     });
-
-    /// # Safety
-    /// The processor must have this feature.
-    #[target_feature(enable = "dotprod")]
-    #[inline]
-    fn dot(mut sums: int32x4_t, left: i32, right: int32x4_t) -> int32x4_t {
-        // SAFETY: it only computes in registers. Its intrinsic is not yet stable.
-        unsafe {
-            asm!(
-                "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
-                inout(vreg) sums, in(vreg) vdupq_n_s32(left), in(vreg) right,
-                options(pure, nomem, nostack, preserves_flags),
-            );
-        }
-        sums
-    }
 }
 
 /// What every processor of the target has.
 mod baseline {
-    use super::{RowTiles, Tile, multiply, multiply_row};
+    use super::{Left, RowTiles, Tile, multiply, multiply_row};
 
     /// # Safety
     /// As for [`multiply`].
     #[cfg_attr(for_size, optimize(speed), inline(never))]
-    pub unsafe fn tile(tile: &Tile<'_>) {
+    pub unsafe fn tile(left: &Left<'_>, tile: &Tile<'_>) {
         // SAFETY: the caller's contract is the same.
-        unsafe { multiply::<_, 4, 8>(tile, dot) }
+        unsafe { multiply::<_, 4, 8>(left, tile, dot) }
     }
 
     /// # Safety
     /// As for [`multiply_row`].
     #[cfg_attr(for_size, optimize(speed), inline(never))]
-    pub unsafe fn row(tiles: &RowTiles<'_>) {
+    pub unsafe fn row(left: &[i32], tiles: &RowTiles<'_>) {
         let dot = |sums, [even, odd]: [i32; 2], right| {
             let [low, high] = split(right);
             dot(dot(sums, even, low), odd, high)
         };
         // SAFETY: the caller's contract is the same.
-        unsafe { multiply_row::<_, _, 8>(tiles, dot) }
+        unsafe { multiply_row::<_, _, 8>(left, tiles, dot) }
     }
 
     cfg_select! {

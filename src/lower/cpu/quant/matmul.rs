@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::kernels::{MAX_WIDTH, Microkernel, Tile};
+use super::kernels::{Left, MAX_WIDTH, Microkernel, Tile};
 use super::packing::flip;
 use crate::backend::cpu::{Args, Threads};
 use crate::backend::{HostTask, Op};
@@ -17,6 +17,8 @@ use crate::lower::common::matmul::MatrixStack;
 use crate::lower::common::matmul_integer::IntegerProduct;
 use crate::lower::context::{Lowering, Slot};
 use crate::lower::cpu::linalg::vector::STREAMS;
+use crate::lower::table::Lazy;
+use crate::lower::walk::Walk;
 use crate::ops::MatMulInteger;
 
 pub(crate) fn matmul_integer(_: &MatMulInteger, cx: &mut Lowering<'_>) -> Result<()> {
@@ -25,15 +27,24 @@ pub(crate) fn matmul_integer(_: &MatMulInteger, cx: &mut Lowering<'_>) -> Result
         Some(_) => Slot::Input(1),
         None => product.pack_right(cx, Slot::Input(1))?,
     };
-    product.emit(cx, Slot::Input(0), dense_row, right)
+    let (kernel, this) = (Microkernel::best(), product.clone());
+    let left = cx.scratch(product.left_type(kernel)?.bytes());
+    cx.host_on(vec![Slot::Input(0), Slot::Input(2)], left, move |args| {
+        let (from, zeros, threads) = (args.input(0), args.input(1), args.threads);
+        this.pack_left(kernel, from, zeros, args.output(0), threads);
+        Ok(())
+    });
+    let rows = product.dense_rows(kernel);
+    product.emit(cx, rows, [left, right])
 }
 
-/// From the left operand's memory, a row's number and its zero point, writes the row's elements.
-pub(super) trait RowSource: Fn(&[u8], usize, u8, &mut [u8]) + Send + Sync + 'static {}
-impl<F: Fn(&[u8], usize, u8, &mut [u8]) + Send + Sync + 'static> RowSource for F {}
-
-fn dense_row(from: &[u8], row: usize, _: u8, to: &mut [u8]) {
-    to.copy_from_slice(&from[row * to.len()..][..to.len()]);
+/// Where the rows of all the left matrices are, once packed. See [`Left`].
+#[derive(Clone)]
+pub(super) struct Rows {
+    pub starts: Walk<1>,
+    pub runs: Lazy<Vec<usize>>,
+    pub run_len: usize,
+    pub ends: [usize; 2],
 }
 
 impl IntegerProduct {
@@ -49,47 +60,49 @@ impl IntegerProduct {
         Ok(packed)
     }
 
-    /// The right operand is packed. The zero points are the operator's third and fourth inputs.
+    /// Both operands are packed. The operator's inputs from the fourth on are about the columns.
     pub(super) fn emit(
         self,
         cx: &mut Lowering<'_>,
-        data: Slot,
-        source: impl RowSource,
-        right: Slot,
+        rows: Rows,
+        [left, right]: [Slot; 2],
     ) -> Result<()> {
         let (kernel, shape) = (Microkernel::best(), self.right);
-        let (left, this) = (cx.scratch(self.left_type(kernel)?.bytes()), self.clone());
-        cx.host_on(vec![data, Slot::Input(2)], left, move |args| {
-            let (from, zeros, threads) = (args.input(0), args.input(1), args.threads);
-            this.pack_left(kernel, &source, from, zeros, args.output(0), threads);
-            Ok(())
-        });
         let rooms =
             TensorType::new(DType::I32, &[cx.device.threads, kernel.room_len(shape.depth)])?;
-        let (inputs, mut outputs) = (vec![left, right, Slot::Input(3)], vec![Slot::Output(0)]);
+        let inputs =
+            [left, right].into_iter().chain((3..cx.inputs.len()).map(Slot::Input)).collect();
+        let (mut outputs, is_scaled) = (vec![Slot::Output(0)], cx.inputs.len() > 4);
         outputs.extend((rooms.len() > 0).then(|| cx.scratch(rooms.bytes())));
         let run = Arc::new(move |args: &mut Args<'_>| {
-            let (operands, zeros) = ([0, 1].map(|it| args.input(it)), args.input(2));
-            let threads = args.threads;
+            let (operands, threads) = ([0, 1].map(|it| args.input(it)), args.threads);
+            let scaling = is_scaled.then(|| [3, 4].map(|it| args.input(it)));
+            let columns = Columns { zeros: args.input(2), scaling };
             let mut outputs = args.all().1.map(bytemuck::cast_slice_mut);
             let written = [(); 2].map(|()| outputs.next().unwrap_or_default());
-            self.run(kernel, operands, zeros, written, threads);
-            Ok(())
+            self.run(kernel, &rows, operands, columns, written, threads)
         });
         cx.push(Op::Host(HostTask { label: cx.label.clone(), run, inputs, outputs }));
         Ok(())
     }
 
-    /// The packed rows, with enough more that the last tile is whole.
     fn left_type(&self, kernel: Microkernel) -> Result<TensorType> {
-        let rows = self.left_matrices * self.rows + kernel.rows - 1;
-        TensorType::new(DType::I32, &[rows, kernel.row_len(self.right.depth)])
+        TensorType::new(
+            DType::I32,
+            &[self.left_matrices, self.rows, kernel.row_len(self.right.depth)],
+        )
+    }
+
+    /// Where [`pack_left`](Self::pack_left) puts them.
+    fn dense_rows(&self, kernel: Microkernel) -> Rows {
+        let len = kernel.row_len(self.right.depth);
+        let starts = Walk::new([(self.left_matrices * self.rows, [len as isize])]);
+        Rows { starts, runs: Lazy::new(|| Ok(vec![0])), run_len: len - 2, ends: [len - 2, len] }
     }
 
     fn pack_left(
         &self,
         kernel: Microkernel,
-        source: &dyn RowSource,
         from: &[u8],
         zeros: &[u8],
         to: &mut [i32],
@@ -97,12 +110,10 @@ impl IntegerProduct {
     ) {
         let (depth, [per_matrix, per_row]) = (self.right.depth, self.zeros[0]);
         let len = kernel.row_len(depth);
-        let (to, filler) = to.split_at_mut(self.left_matrices * self.rows * len);
-        filler.fill(0);
         threads.split(to, len, |start, to| {
             for (row, to) in (start / len..).zip(to.chunks_exact_mut(len)) {
                 let zero = zeros[row / self.rows * per_matrix + row % self.rows * per_row];
-                source(from, row, zero, kernel.room_for_row(depth, to));
+                kernel.room_for_row(depth, to).copy_from_slice(&from[row * depth..][..depth]);
                 kernel.pack_row(self.dtypes[0], depth, zero, to);
             }
         });
@@ -111,35 +122,46 @@ impl IntegerProduct {
     fn run(
         &self,
         kernel: Microkernel,
+        rows: &Rows,
         [left, right]: [&[i32]; 2],
-        zeros: &[u8],
+        columns: Columns<'_>,
         [out, rooms]: [&mut [i32]; 2],
         threads: &Threads,
-    ) {
+    ) -> Result<()> {
         /// The most rows for which widening a panel in memory does not pay.
         const FEW_ROWS: usize = 2;
         assert_eq!(out.len(), self.batches.len() * self.rows * self.right.columns);
         let (work, out) =
             (out.len().saturating_mul(self.right.depth), AtomicPtr::new(out.as_mut_ptr()));
-        let run = Run { product: self, kernel, left, right, zeros, out };
-        match self.rows <= FEW_ROWS {
+        let run = Run { product: self, kernel, rows, left, right, columns, out };
+        let runs = rows.runs.get()?;
+        let is_dense = runs == &[0] && rows.ends == [rows.run_len, rows.run_len + 2];
+        match self.rows <= FEW_ROWS && is_dense {
             // The time goes on memory, so less arithmetic is worth sharing.
             true => run.by_rows(threads, work >= PARALLEL_WORK / 8),
-            false => run.by_tiles(threads, work >= PARALLEL_WORK, rooms),
+            false => run.by_tiles(threads, work >= PARALLEL_WORK, runs, rooms),
         }
+        Ok(())
     }
 }
 
 /// Multiply-adds below which a product is not worth sharing between threads.
 const PARALLEL_WORK: usize = 1 << 19;
 
-/// A product with its packed operands, the right one's zero points, and room for all of its results.
+/// The right operand's zero points, and perhaps a factor and a term for each column.
+struct Columns<'a> {
+    zeros: &'a [u8],
+    scaling: Option<[&'a [f32]; 2]>,
+}
+
+/// A product with its packed operands, and room for all of its results.
 struct Run<'a> {
     product: &'a IntegerProduct,
     kernel: Microkernel,
+    rows: &'a Rows,
     left: &'a [i32],
     right: &'a [i32],
-    zeros: &'a [u8],
+    columns: Columns<'a>,
     out: AtomicPtr<i32>,
 }
 
@@ -148,27 +170,37 @@ impl<'a> Run<'a> {
         self.product.right.columns.div_ceil(self.kernel.width)
     }
 
-    /// The first rows of one result, `height` of them, by one panel as it is stored.
+    /// The number of a result's first row, among those of all the left matrices.
+    fn first_row(&self, batch: usize) -> usize {
+        self.product.batches.offsets(batch)[0] as usize * self.product.rows
+    }
+
+    /// One panel of one result, as it is stored.
     #[inline]
-    fn tile(&self, batch: usize, panel: usize, height: usize) -> Tile<'a> {
+    fn tile(&self, batch: usize, panel: usize) -> Tile<'a> {
         let (Self { product, kernel, .. }, MatrixStack { depth, columns, .. }) =
             (self, self.product.right);
-        let [a, b] = product.batches.offsets(batch).map(|it| it as usize);
-        let (row_len, panel_len, column) =
-            (kernel.row_len(depth), kernel.panel_len(depth), panel * kernel.width);
+        let b = product.batches.offsets(batch)[1] as usize;
+        let (panel_len, column) = (kernel.panel_len(depth), panel * kernel.width);
         let (flip, [per_matrix, per_column]) =
             (flip(product.dtypes[1], DType::I8), product.zeros[1]);
         let (width, mut zeros) = (kernel.width.min(columns - column), [0; MAX_WIDTH]);
         for (at, zero) in (column..).zip(&mut zeros[..width]) {
-            *zero = (self.zeros[b * per_matrix + at * per_column] ^ flip).cast_signed().into();
+            *zero =
+                (self.columns.zeros[b * per_matrix + at * per_column] ^ flip).cast_signed().into();
         }
+        let padded = |list: &[f32]| {
+            let mut padded = [0.0; MAX_WIDTH];
+            padded[..width].copy_from_slice(&list[column..][..width]);
+            padded
+        };
         Tile {
-            left: &self.left[a * product.rows * row_len..][..height * row_len],
+            scaling: self.columns.scaling.map(|lists| lists.map(padded)),
             panel: &self.right[(b * self.panels() + panel) * panel_len..][..panel_len],
             zeros,
             out: self.out.load(Relaxed).wrapping_add(batch * product.rows * columns + column),
             out_stride: columns,
-            stored: [height.min(product.rows), width],
+            columns: width,
             upcoming: (null(), 0),
         }
     }
@@ -179,54 +211,47 @@ impl<'a> Run<'a> {
             // Each stream reads on where it left off. One that has ended repeats the first.
             let mut tiles = std::array::from_fn(|stream| {
                 let panel = Some(index % groups + stream * groups).filter(|&it| it < self.panels());
-                self.tile(index / groups, panel.unwrap_or(index % groups), rows)
+                self.tile(index / groups, panel.unwrap_or(index % groups))
             });
-            let all: &[i32] = tiles[0].left;
-            for left in all.chunks(all.len() / rows) {
-                tiles.iter_mut().for_each(|tile| tile.left = left);
+            let len = self.rows.ends[1];
+            for left in self.left[self.first_row(index / groups) * len..].chunks(len).take(rows) {
                 // SAFETY: no two indices store the same columns, and these are a row of them.
-                unsafe { self.kernel.run_row(&tiles) };
+                unsafe { self.kernel.run_row(left, &tiles) };
                 tiles.iter_mut().for_each(|tile| tile.out = tile.out.wrapping_add(tile.out_stride));
             }
         });
     }
 
-    fn by_tiles(&self, threads: &Threads, is_parallel: bool, rooms: &mut [i32]) {
-        /// The tiles that pass over a panel in turn, whose rows stay in the second-level cache.
-        const TILES: usize = 32;
+    fn by_tiles(&self, threads: &Threads, is_parallel: bool, runs: &[usize], rooms: &mut [i32]) {
+        /// The most rows that pass over a panel in turn. They stay in the second-level cache.
+        const HEIGHT: usize = 192;
         let (kernel, rows, depth) = (self.kernel, self.product.rows, self.product.right.depth);
-        let (row_len, room_len) = (kernel.row_len(depth), kernel.room_len(depth));
-        let (height, panels) = (TILES * kernel.rows, self.panels());
-        let cuts = rows.div_ceil(height);
+        let Rows { run_len, ends: [first_end, stride], .. } = *self.rows;
+        let (room_len, panels, cuts) =
+            (kernel.room_len(depth), self.panels(), rows.div_ceil(HEIGHT));
+        let height = rows.div_ceil(cuts).next_multiple_of(kernel.rows).min(HEIGHT);
         assert!(rooms.len() >= room_len * threads.count());
-        let rooms = AtomicPtr::new(rooms.as_mut_ptr());
-        threads.run_if(
-            is_parallel,
-            self.product.batches.len() * cuts * panels,
-            &|index, thread| {
-                let (panel, cut, batch) =
-                    (index % panels, index / panels % cuts, index / panels / cuts);
-                let mut tile = self.tile(batch, panel, rows.next_multiple_of(kernel.rows));
-                let Tile { left, out, .. } = tile;
-                // Each tile fetches its share of the next panel.
-                let firsts = (cut * height..rows.min((cut + 1) * height)).step_by(kernel.rows);
-                let step = (kernel.width * size_of::<i32>()).div_ceil(firsts.len() * kernel.words);
-                tile.upcoming = (tile.panel.as_ptr_range().end.cast(), step);
-                // SAFETY: there is a room for each thread, which does one piece of work at a time.
-                let room = unsafe {
-                    from_raw_parts_mut(rooms.load(Relaxed).add(thread * room_len), room_len)
-                };
-                tile.panel = kernel.widened(tile.panel, room);
-                for row in firsts {
-                    tile.left = &left[row * row_len..][..kernel.rows * row_len];
-                    (tile.out, tile.stored[0]) =
-                        (out.wrapping_add(row * tile.out_stride), kernel.rows.min(rows - row));
-                    // SAFETY: no two tiles store the same part.
-                    unsafe { kernel.run(&tile) };
-                    tile.upcoming.0 = tile.upcoming.0.wrapping_add(step * (row_len - 2));
-                }
-            },
-        );
+        let (rooms, cuts) = (AtomicPtr::new(rooms.as_mut_ptr()), rows.div_ceil(height));
+        let work = |index: usize, thread: usize| {
+            let (panel, top, batch) =
+                (index % panels, index / panels % cuts * height, index / panels / cuts);
+            let (mut tile, first) = (self.tile(batch, panel), self.first_row(batch) + top);
+            let starts = &mut [0; HEIGHT][..height.min(rows - top)];
+            self.rows.starts.list(first, starts);
+            // Each tile fetches its share of the next panel.
+            let tiles = starts.len().div_ceil(kernel.rows);
+            let step = (kernel.width * size_of::<i32>()).div_ceil(tiles * kernel.words);
+            tile.upcoming = (tile.panel.as_ptr_range().end.cast(), step);
+            // SAFETY: there is a room for each thread, which does one piece of work at a time.
+            let room =
+                unsafe { from_raw_parts_mut(rooms.load(Relaxed).add(thread * room_len), room_len) };
+            tile.panel = kernel.widened(tile.panel, room);
+            tile.out = tile.out.wrapping_add(top * tile.out_stride);
+            let ends = [first_end + first * stride, stride];
+            // SAFETY: no two indices store the same part.
+            unsafe { kernel.run(Left { words: self.left, starts, runs, run_len, ends }, tile) };
+        };
+        threads.run_if(is_parallel, self.product.batches.len() * cuts * panels, &work);
     }
 }
 
@@ -264,10 +289,17 @@ mod tests {
             let mut left = vec![-1; product.left_type(kernel)?.len()];
             let mut right = vec![-1; kernel.right_bytes(product.right)? / 4];
             let mut out = vec![-1; rows * columns];
-            product.pack_left(kernel, &dense_row, &a, &p, &mut left, &threads);
+            product.pack_left(kernel, &a, &p, &mut left, &threads);
             kernel.pack_right(product.right, DType::I8, &b, &mut right, &threads);
             let mut room = vec![-1; kernel.room_len(depth)];
-            product.run(kernel, [&left, &right], &q, [&mut out, &mut room], &threads);
+            product.run(
+                kernel,
+                &product.dense_rows(kernel),
+                [&left, &right],
+                Columns { zeros: &q, scaling: None },
+                [&mut out, &mut room],
+                &threads,
+            )?;
             assert_eq!(out, expected, "{} by {}", kernel.rows, kernel.width);
         }
         Ok(())

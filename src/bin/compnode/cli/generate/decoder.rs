@@ -53,7 +53,8 @@ impl Decoder {
     pub fn next_logits(&mut self, text: &[u32]) -> Result<Vec<f32>> {
         let mut logits = None;
         for tokens in text[self.cached..].chunks(self.chunk) {
-            logits = Some(self.execute(tokens)?);
+            // Runs that were all queued at once would keep each size that the cache has outgrown.
+            logits = Some(self.execute(tokens)?.to_host_blocking()?);
         }
         let logits = logits.context("there are no new tokens")?;
         match *logits.shape() {
@@ -63,7 +64,7 @@ impl Decoder {
                 "this is not a decoder: its {LOGITS} are {shape:?}, not [1, tokens, vocabulary]"
             ),
         }
-        floats(logits.to_host_blocking()?)
+        floats(logits)
     }
 
     /// Queues one run, and gives its logits.
