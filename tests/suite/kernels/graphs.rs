@@ -76,7 +76,10 @@ async fn outputs_start_zeroed_and_inputs_are_never_changed(node: CompNode) -> Re
 async fn a_kernel_may_decide_a_shape(node: CompNode) -> Result<()> {
     let graph = Graph::new(&node);
     let x = graph.input("x", DType::I32, dims!["n", 2])?;
-    let call = KernelCall::new(&Kernel::from_wgsl(PAIRS)?, [Size::dim(0, 0).div_ceil(4)]);
+    let call = KernelCall::new(
+        &Kernel::builder(PAIRS).entry("pairs").build()?,
+        [Size::dim(0, 0).div_ceil(4)],
+    );
     let call = call.output(DType::I32, [Size::dim(0, 0)]).output(DType::I32, [1]);
     let count = graph.kernel(&call, [&x])?.remove(1);
     let mut sequence = graph.compile([("y", x.reshape_to(&count.mul(2)?)?)])?;
