@@ -15,8 +15,9 @@ type List = (&'static str, usize);
 const NODES: List = ("nodes.tsv", 1748);
 /// The same cases at each earlier version of their operators, with ONNX Runtime's outputs.
 const OLDER: List = ("older.tsv", 1681);
-/// What ONNX's tests leave out, from `scripts/python/variants/`.
-const VARIANTS: List = ("variants.tsv", 292);
+/// What ONNX's tests leave out, from `scripts/python/variants/`. All of them run, but one has a mode
+/// of Resize that ONNX has dropped, and so cannot be saved.
+const VARIANTS: List = ("variants.tsv", 291);
 
 /// Their expected values are written out to four decimals, so they get ONNX's own tolerance.
 const ROUNDED: [&str; 2] = ["averagepool_2d_ceil_last_window_starts_on_pad", "roialign_aligned_"];

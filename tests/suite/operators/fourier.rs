@@ -111,6 +111,8 @@ async fn bad_signals_are_refused() -> Result<()> {
     assert_fails!(dft.run(&cpu, &[&random(&[1, 8, 3], 1)]).await, Invalid, "last axis");
     assert_fails!(dft.run(&cpu, &[&x, &number(0)]).await, Invalid, "length 0");
     assert_fails!(dft.run(&cpu, &[&x, &number(8), &number(-1)]).await, Invalid, "last axis");
+    // On 32 bits, such a result is too large to be addressed in the first place.
+    #[cfg(target_pointer_width = "64")]
     assert_fails!(dft.run(&cpu, &[&x, &number(1 << 29)]).await, Unsupported, "at most");
     assert_fails!(dft.int("onesided", 1).run(&cpu, &[&x]).await, Invalid, "real signal");
     assert_fails!(stft.run(&cpu, &[&x, &number(0)]).await, Invalid, "steps of 0");

@@ -106,7 +106,7 @@ async fn bad_settings_are_refused() -> Result<()> {
             Invalid
         );
     }
-    for size in [0, i64::MAX] {
+    for size in [0, isize::MAX as i64] {
         assert_fails!(Lone::new("LRN").int("size", size).run(&cpu, &[&x]).await, Invalid, "window");
     }
     assert_fails!(

@@ -274,7 +274,7 @@ async fn bad_input_is_an_error() -> Result<()> {
     ] {
         assert_fails!(layer.load(&cpu), Invalid, words);
     }
-    for heads in [3, i64::MAX] {
+    for heads in [3, isize::MAX as i64] {
         for layer in [
             of_x("Attention", 3).with("q_num_heads", heads).with("kv_num_heads", heads),
             of_x("com.microsoft::MultiHeadAttention", 3).with("num_heads", heads),

@@ -150,7 +150,7 @@ async fn only_a_run_runs_one() -> Result<()> {
     let y = counted(&x)?;
     let shaped =
         graph.compile([("y", x.reshape_to(&y)?)]).and_then(|it| it.plan([("x", &given[0].1)]));
-    assert_fails!(shaped, Unsupported, "a shape cannot depend");
+    assert_eq!(shaped?.later_stages, 1);
     graph.set_option("allocate_static_mem_after_graph_compile", 1)?;
     // A fused chain after it makes the comparer walk the graph a second time.
     let outputs = [("y", y.add(&y)?.mul(&y)?)];

@@ -10,7 +10,7 @@ use crate::harness::*;
 use crate::protobuf::node as onnx;
 
 tests!(
-    one_row_and_many_have_the_bits_of_f32,
+    products_have_the_bits_of_f32_weights,
     what_cannot_be_read_narrow_is_widened_in_the_run,
     what_gets_no_wider_is_still_folded,
     infinite_weights_stay_infinite,
@@ -162,7 +162,7 @@ async fn a_wide_layer_for_a_blas(node: CompNode) -> Result<()> {
     Ok(())
 }
 
-async fn one_row_and_many_have_the_bits_of_f32() -> Result<()> {
+async fn products_have_the_bits_of_f32_weights() -> Result<()> {
     let node = CompNode::load("cpu0").await?;
     for storage in STORAGES {
         let net = Net::new(storage, &[DEPTH, COLUMNS]).then(onnx("MatMul", &["x", "w"], "y"));
@@ -170,8 +170,14 @@ async fn one_row_and_many_have_the_bits_of_f32() -> Result<()> {
         // The first row is the same in each.
         let expected = net.expected(&rows(&[9])[0]).await?;
         for x in rows(&[1, 2, 9]) {
-            let y = floats(&sequence.run([("x", x)]).await?["y"]);
-            assert_eq!(y, expected[..y.len()], "{storage:?}");
+            let y = &sequence.run([("x", x)]).await?["y"];
+            match (storage, y.len()) {
+                // One row's scales are applied to the sums of its blocks.
+                (Quantized(..) | FourBit(..), COLUMNS) => {
+                    assert_close(y, &expected[..COLUMNS], 2e-6, storage);
+                }
+                (_, len) => assert_eq!(floats(y), expected[..len], "{storage:?}"),
+            }
         }
     }
     Ok(())
