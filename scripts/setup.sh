@@ -134,8 +134,8 @@ check_mpi() {
 
 # All that scripts/test needs of the system, which is more if it has set `full`.
 need_system_tools() {
-  local needs=(rust lints wasm compiler python node browsers vulkan simulator mpi)
-  if ${full:-false}; then needs+=(git micromamba other_systems valgrind); fi
+  local needs=(rust lints wasm compiler python node browsers vulkan simulator mpi micromamba)
+  if ${full:-false}; then needs+=(git other_systems valgrind); fi
   need_system "${needs[@]}"
 }
 
@@ -264,6 +264,13 @@ need_nvidia_files() {
   mv "$work"/nvidia/cuda_nvrtc/lib/libnvrtc{.so.12,-builtins.so.12.9} "$work/kept/lib/"
   mv "$work/kept" "$nvidia"
   rm -rf "$work"
+}
+
+# Names a software driver for Vulkan that has subgroups, f16 and cooperative matrices.
+need_mesa() {
+  export COMPNODE_TEST_MESA=$cache/mesa-26/share/vulkan/icd.d/lvp_icd.x86_64.json
+  [[ -e $COMPNODE_TEST_MESA ]] || from_conda_forge mesa-26 mesa-lavapipe=26.2.3 ||
+    fail "Mesa 26 comes from conda-forge, by micromamba: https://mamba.readthedocs.io"
 }
 
 # Unpacks one folder of a wheel, and installs nothing: TARGET FOLDER PLATFORM REQUIREMENT.

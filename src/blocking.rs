@@ -189,6 +189,13 @@ impl FrozenSequence {
     }
 }
 
+impl CompNode {
+    /// Blocks on [`check`](Self::check).
+    pub fn check_blocking(&self) -> Result<crate::CheckReport> {
+        block_on(self.check())
+    }
+}
+
 impl Comparer {
     /// Blocks on [`run`](Self::run).
     pub fn run_blocking(

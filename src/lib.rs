@@ -175,6 +175,6 @@ pub use plan::{
     ArenaBlock, CommandKind, NodeMemory, PlanReport, PlanSummary, PlannedCache, PlannedCommand,
 };
 pub use sequence::{
-    Comparer, Comparison, Difference, ErrorReporter, FrozenSequence, Input, Outputs, PlanInput,
-    Sequence, StaticSource, Step, Trace, TraceSpan,
+    CheckReport, CheckedCase, Comparer, Comparison, Difference, ErrorReporter, FrozenSequence,
+    Input, Outputs, PlanInput, Sequence, Speed, StaticSource, Step, Trace, TraceSpan,
 };

@@ -21,6 +21,8 @@ HERE = Path(__file__).resolve().parent
 COMMAND = HERE / "compnode"
 # The real models are too large to pack, and the simulated driver and the manual are not here.
 SKIPPED = ["models::minilm", "models::resnet18", "real_models", "cuda::simulated", "::every_sample"]
+# `compnode check` does their work, and shows more.
+SKIPPED += ["candidates::native", "every_candidate"]
 ADDS = 1000
 
 Peer = Callable[[], Array]
@@ -57,7 +59,12 @@ def check_devices() -> bool:
 def run_suite(filters: list[str]) -> bool:
     skips = [word for name in SKIPPED for word in ("--skip", name)]
     command = [str(HERE / "suite"), "--test-threads=1", "--format=terse", *skips, *filters]
-    return subprocess.run(command).returncode == 0
+    # Tests that compare bits need the same kernels in every run.
+    return subprocess.run(command, env={**os.environ, "COMPNODE_TUNE": "0"}).returncode == 0
+
+
+def run_self_tests(locators: list[str]) -> bool:
+    return all([subprocess.run([COMMAND, "check", "--on", it]).returncode == 0 for it in locators])
 
 
 def report(name: str, ours: str, peer: str, ratio: float, target: str, met: bool) -> bool:
@@ -180,7 +187,9 @@ def main() -> int:
 
     prepare_environment()
     has_both = check_devices()
-    passed = arguments.only == "timings" or (run_suite(arguments.filters) and has_both)
+    passed = arguments.only == "timings" or all(
+        [run_self_tests(["gpu0", "wgpu0"][: 1 + has_both]), run_suite(arguments.filters), has_both]
+    )
     if arguments.only == "tests":
         return 0 if passed else 1
 

@@ -9,7 +9,7 @@
 //   origins(batch) -> vec3<u32>            where the batch's two operands and its result start
 //   left(origin, row, k) -> f32
 //   right(origin, k, column) -> f32
-//   store(batch, origin, row, column, sum)  through the generated `epilogue(index, value)`
+//   store(batch, origin, row, column, sum)  through the generated `put(index, value)`
 //   LEFT_RUNS_DEEP, RIGHT_RUNS_DEEP        whether neighbours in memory differ in `k`
 
 const TEAM = DOWN * ACROSS;
@@ -65,12 +65,7 @@ struct Tile {
     corner: vec2<u32>,
 }
 
-// Sums have a vector for each row. CUDA and HIP fuse a multiply and an add only where asked to.
-fn with_products(sums: mat4x4<f32>, x: vec4<f32>, y: vec4<f32>) -> mat4x4<f32> {
-    return mat4x4(fma(x.xxxx, y, sums[0]), fma(x.yyyy, y, sums[1]), fma(x.zzzz, y, sums[2]), fma(x.wwww, y, sums[3]));
-}
-
-// Adds up the teams' sums and stores them, two of each invocation's vectors at a time.
+// Sums have a vector for each row. This adds up the teams' and stores them, two of each invocation's vectors at a time.
 fn flush(tile: Tile, sums: array<mat4x4<f32>, 4>, local: u32) {
     // A copy, so that indexing it does not take the sums out of their registers.
     var finished = sums;

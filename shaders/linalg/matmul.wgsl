@@ -35,6 +35,5 @@ fn right(origin: u32, k: u32, column: u32) -> f32 {
 }
 
 fn store(batch: u32, origin: u32, row: u32, column: u32, sum: f32) {
-    let index = origin + dot(vec2(row, column), params.result_strides);
-    out[index] = epilogue(index, sum);
+    put(origin + dot(vec2(row, column), params.result_strides), sum);
 }

@@ -1,18 +1,7 @@
-const LOWEST = -0x1.fffffep127f;
-
-// `exp(x - largest)`, without asking the driver for the exponential of an infinity.
+// For a logarithm the largest terms, which are 1, are counted apart. The sum of the others then keeps
+// the digits of a small loss.
 fn term(x: f32, largest: f32) -> f32 {
-    let bits = bitcast<u32>(x);
-    if is_nan(x) || bits == INFINITY_BITS {
-        return from_bits(NAN_BITS);
-    }
-    let vanishes = bits == (INFINITY_BITS | SIGN_BIT) || x * 0.5 - largest * 0.5 < -52.0;
-    // A driver's exponential may fall just short of 1, which would part classes that are tied.
-    let gap = x - largest;
-    let exponential = select(exp(gap), 1.0 + gap, gap > -0x1p-12f);
-    // For a logarithm the largest terms, which are 1, are counted apart. The sum of the others then
-    // keeps the digits of a small loss.
-    return select(exponential, 0.0, vanishes || (IS_LOG && x == largest));
+    return select(weight_of(x, largest), 0.0, IS_LOG && x == largest && magnitude_bits(x) < INFINITY_BITS);
 }
 
 @compute @workgroup_size(WORKGROUP_SIZE)

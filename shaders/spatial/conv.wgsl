@@ -34,6 +34,5 @@ fn right(origin: u32, k: u32, column: u32) -> f32 {
 }
 
 fn store(batch: u32, origin: u32, row: u32, column: u32, sum: f32) {
-    let index = origin + row * params.columns + column;
-    out[index] = epilogue(index, sum + load_bias(first_filter(batch) + row));
+    put(origin + row * params.columns + column, sum + load_bias(first_filter(batch) + row));
 }

@@ -41,8 +41,7 @@ fn main(at: Invocation, @builtin(local_invocation_index) local: u32) {
     let first = ((place.w * window.output.z + pixel.z) * window.output.y + pixel.y) * window.output.x + pixel.x;
     for (var i = 0u; i < 4u; i++) {
         if pixel.y + i < window.output.y {
-            let to = first + i * window.output.x;
-            out[to] = epilogue(to, sums[i] + load_bias(own));
+            put(first + i * window.output.x, sums[i] + load_bias(own));
         }
     }
     check_loops_ran(params.count);

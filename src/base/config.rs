@@ -23,6 +23,19 @@ pub enum SyncLevel {
     Spin,
 }
 
+/// Where a sequence races a GPU's kernels against each other, and keeps the fastest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Autotuning {
+    /// Nowhere. Earlier results are not used either, so the same inputs always give the same bits.
+    Never,
+    /// On every GPU but a software adapter. `COMPNODE_TUNE=0` or `1` makes this one of the other two.
+    #[default]
+    OnHardware,
+    /// On every GPU.
+    Always,
+}
+
 pub(crate) struct Settings {
     pub xpu_type: Option<DeviceType>,
     pub device_map: SmallMap<(DeviceType, i32), i32>,
@@ -31,6 +44,7 @@ pub(crate) struct Settings {
     pub sync_level: SyncLevel,
     pub affinity: bool,
     pub allow_tf32: bool,
+    pub autotuning: Autotuning,
 }
 
 pub(crate) fn settings() -> MutexGuard<'static, Settings> {
@@ -42,6 +56,7 @@ pub(crate) fn settings() -> MutexGuard<'static, Settings> {
         sync_level: SyncLevel::Sleep,
         affinity: false,
         allow_tf32: false,
+        autotuning: Autotuning::OnHardware,
     });
     SETTINGS.lock()
 }
@@ -89,4 +104,9 @@ pub fn set_affinity(enabled: bool) -> bool {
 /// has 10 bits of mantissa, in order to use tensor cores. Off by default.
 pub fn set_allow_tf32(allowed: bool) -> bool {
     replace(&mut settings().allow_tf32, allowed)
+}
+
+/// Sets where sequences that are compiled from now on choose a GPU's kernels by timing them.
+pub fn set_autotuning(autotuning: Autotuning) -> Autotuning {
+    replace(&mut settings().autotuning, autotuning)
 }

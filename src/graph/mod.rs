@@ -275,8 +275,10 @@ impl Graph {
             !options.eager_evaluation,
             "an eager graph computes as it is built, and cannot be compiled"
         );
+        let on_gpus = crate::base::config::settings().autotuning;
         program.tuning =
-            Tuning::new(options.no_profiling_on_shape_change, options.log_level >= 2).into();
+            Tuning::new(options.no_profiling_on_shape_change, options.log_level >= 2, on_gpus)
+                .into();
         let mut names = HashSet::new();
         for (name, var) in outputs {
             ensure!(var.graph.id() == self.id(), "the output {name:?} is of another graph");

@@ -27,7 +27,7 @@ pub(crate) struct Format {
 }
 
 /// What an element of a weight is stored as.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Encoding {
     F32,
     F16,

@@ -1,16 +1,20 @@
 //! Autotuning: choosing among a task's variants by timing them.
 //!
-//! The variants give the same bits, so the timing needs no runs of its own: the first real runs
-//! each use another one, on the real data and threads, and later runs use the fastest.
+//! On the CPU the variants give the same bits, so the timing needs no runs of its own: the first real runs
+//! each use another one, on the real data and threads, and later runs use the fastest. A GPU's
+//! candidates are raced apart, by the sequence.
 
-use crate::platform;
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+
+use crate::backend::Properties;
+use crate::base::config::Autotuning;
+use crate::platform;
 
 /// The choices of one sequence.
 #[derive(Default)]
@@ -19,14 +23,48 @@ pub(crate) struct Tuning {
     /// Whether a choice holds for every size, and not just for work within a factor of two.
     ignores_sizes: bool,
     is_logged: bool,
+    /// None for what no sequence runs.
+    on_gpus: Option<Autotuning>,
+    /// The name of a GPU's candidate that is to be used wherever it suits.
+    forced: Option<&'static str>,
 }
 
 /// An operator's label by its address, the logarithm of its work, and the number of threads.
 type Key = (usize, u32, usize);
 
 impl Tuning {
-    pub fn new(ignores_sizes: bool, is_logged: bool) -> Self {
-        Self { choices: Mutex::default(), ignores_sizes, is_logged }
+    pub fn new(ignores_sizes: bool, is_logged: bool, on_gpus: Autotuning) -> Self {
+        static FORCED: LazyLock<Option<String>> =
+            LazyLock::new(|| platform::variable("COMPNODE_CANDIDATE"));
+        let on_gpus = Some(match (on_gpus, platform::variable("COMPNODE_TUNE").as_deref()) {
+            (Autotuning::OnHardware, Some("0")) => Autotuning::Never,
+            (Autotuning::OnHardware, Some("1")) => Autotuning::Always,
+            _ => on_gpus,
+        });
+        Self {
+            choices: Mutex::default(),
+            ignores_sizes,
+            is_logged,
+            on_gpus,
+            forced: FORCED.as_deref(),
+        }
+    }
+
+    pub fn forcing(candidate: &'static str) -> Self {
+        Self { forced: Some(candidate), ..Self::default() }
+    }
+
+    pub fn forced(&self) -> Option<&'static str> {
+        self.forced
+    }
+
+    /// Whether a GPU's candidates are chosen by timing them.
+    pub fn measures(&self, device: &Properties) -> bool {
+        match self.on_gpus {
+            Some(Autotuning::Always) => true,
+            Some(Autotuning::OnHardware) => !device.profile.is_software,
+            Some(Autotuning::Never) | None => false,
+        }
     }
 
     /// The choice for the operator `label`, when it has about this much work.

@@ -10,13 +10,14 @@ use naga::{
     StorageAccess, TypeInner,
 };
 
-use super::{Binding, Space, compiling, layout, messages, pointers, returns};
+use super::{Binding, Shader, Space, compiling, layout, messages, pointers, returns};
 use crate::base::error::{Error, Result, catch_panic, ensure, invalid, listed, unsupported};
 use crate::platform::sort_by_key;
 
 /// One compute entry point and what it uses, with every override replaced by its value.
 ///
-/// It has only core WGSL and `f16`: no texture, sampler, subgroup or 64-bit type.
+/// It has only core WGSL and `f16`, with no texture, sampler or 64-bit type. Only a
+/// [trusted](Shader::is_trusted) one may also have subgroups and cooperative matrices.
 pub(crate) struct Module {
     /// Has exactly one entry point.
     pub ir: naga::Module,
@@ -26,6 +27,8 @@ pub(crate) struct Module {
     /// Whether any of the source uses `f16`, which a driver then insists on having.
     pub enables_f16: bool,
     pub has_loop: bool,
+    #[allow(dead_code, reason = "only the C++ writer asks")]
+    pub is_trusted: bool,
     /// Whether naga cannot compile the source for a device, but only WGSL that is written from `ir`.
     pub needs_rewriting: bool,
 }
@@ -40,12 +43,21 @@ pub(crate) struct Resource {
 }
 
 impl Module {
-    /// `overrides` are as in a [`Shader`](super::Shader).
+    /// `overrides` are as in a [`Shader`].
     pub fn parse(source: &str, entry: &str, overrides: &[(String, u64)]) -> Result<Self> {
-        compiling(|| Self::parse_here(source, entry, overrides))
+        compiling(|| Self::parse_here(source, entry, overrides, false))
     }
 
-    fn parse_here(source: &str, entry: &str, overrides: &[(String, u64)]) -> Result<Self> {
+    pub fn of_shader(Shader { source, entry, overrides, is_trusted, .. }: &Shader) -> Result<Self> {
+        compiling(|| Self::parse_here(source, entry, overrides, *is_trusted))
+    }
+
+    fn parse_here(
+        source: &str,
+        entry: &str,
+        overrides: &[(String, u64)],
+        is_trusted: bool,
+    ) -> Result<Self> {
         let mut whole = read(source)?;
         layout::check_depth(source, &whole)?;
         let compute = || whole.entry_points.iter().filter(|it| it.stage == ShaderStage::Compute);
@@ -55,7 +67,7 @@ impl Module {
         }
         let has_changed = returns::complete(source, &mut whole)?
             | pointers::specialise(source, &mut whole, entry)?;
-        let info = validate(source, &whole)?;
+        let info = validate(source, &whole, is_trusted)?;
         layout::check_nested_alignment(source, &whole)?;
 
         let constants = overrides.iter().map(|(key, bits)| (key.clone(), f64::from_bits(*bits)));
@@ -65,7 +77,7 @@ impl Module {
                 .map_err(|error| invalid!("{}", messages::causes(&error)))?;
         let mut ir = ir.into_owned();
         compact(&mut ir, KeepUnused::No);
-        let info = validate(source, &ir)?;
+        let info = validate(source, &ir, is_trusted)?;
         if let Some((handle, _)) =
             ir.global_variables.iter().find(|(_, it)| it.space == AddressSpace::Handle)
         {
@@ -84,7 +96,7 @@ impl Module {
             any_statement(&function.body, &mut |it| matches!(it, Statement::Loop { .. }))
         });
         let needs_rewriting = has_changed || functions().any(has_unevaluated_initializer);
-        Ok(Self { ir, info, resources, enables_f16, has_loop, needs_rewriting })
+        Ok(Self { ir, info, resources, enables_f16, has_loop, is_trusted, needs_rewriting })
     }
 
     pub fn entry(&self) -> &naga::EntryPoint {
@@ -111,7 +123,7 @@ fn has_unevaluated_initializer(function: &naga::Function) -> bool {
     false
 }
 
-/// Checks values for overrides, given by name, and keys them as a [`Shader`](super::Shader) does.
+/// Checks values for overrides, given by name, and keys them as a [`Shader`] does.
 pub(super) fn override_keys(source: &str, values: &[(String, f64)]) -> Result<Vec<(String, u64)>> {
     if values.is_empty() {
         return Ok(Vec::new());
@@ -154,9 +166,14 @@ fn read(source: &str) -> Result<naga::Module> {
     })
 }
 
-pub(super) fn validate(source: &str, module: &naga::Module) -> Result<ModuleInfo> {
+pub(super) fn validate(
+    source: &str,
+    module: &naga::Module,
+    is_trusted: bool,
+) -> Result<ModuleInfo> {
     check_halves(source, module)?;
-    let capabilities = Capabilities::default() | Capabilities::SHADER_FLOAT16;
+    let mut capabilities = Capabilities::default() | Capabilities::SHADER_FLOAT16;
+    capabilities.set(Capabilities::SUBGROUP | Capabilities::COOPERATIVE_MATRIX, is_trusted);
     Validator::new(ValidationFlags::all(), capabilities).validate(module).map_err(|error| {
         // The spans run from the enclosing function to the very expression.
         let span = error.spans().last().map(|&(span, _)| span).unwrap_or_default();

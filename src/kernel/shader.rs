@@ -19,6 +19,9 @@ pub(crate) struct Shader {
     pub raises_faults: bool,
     /// Whether it is a user's kernel with a loop, whose time its operands' sizes do not tell.
     pub may_run_long: bool,
+    /// Whether it is a built-in kernel that needs no bounds checks and no zeroing of workgroup memory.
+    /// Only such a one may use subgroups and cooperative matrices.
+    pub is_trusted: bool,
     pub native: Arc<NativeVariants>,
 }
 

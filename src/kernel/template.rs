@@ -11,11 +11,16 @@ use crate::base::dtype::DType;
 /// A built-in kernel under construction. Its text must declare `struct Params`.
 pub(crate) struct Template {
     name: &'static str,
-    inputs: Vec<(String, DType)>,
-    /// Those of its values that are in no binding.
+    /// Each one's name, and the type of its entries.
+    inputs: Vec<(String, &'static str)>,
+    /// The dtypes whose functions it needs.
     computes_in: Vec<DType>,
     output: DType,
+    outputs: usize,
+    /// What it must `enable`.
+    extensions: &'static [&'static str],
     body: String,
+    is_trusted: bool,
     raises_faults: bool,
     is_atomic: bool,
 }
@@ -23,14 +28,55 @@ pub(crate) struct Template {
 impl Template {
     /// Starts a kernel that writes elements of `output` to the array `out`.
     pub fn new(name: &'static str, output: DType) -> Self {
-        let (inputs, computes_in, body) = Default::default();
-        Self { name, inputs, computes_in, output, body, raises_faults: false, is_atomic: false }
+        Self {
+            name,
+            inputs: Vec::new(),
+            computes_in: vec![output],
+            output,
+            outputs: 1,
+            extensions: &[],
+            body: String::new(),
+            is_trusted: false,
+            raises_faults: false,
+            is_atomic: false,
+        }
     }
 
     /// Binds the next input, whose elements `load_<name>(index)` returns.
-    pub fn input(mut self, name: &str, dtype: DType) -> Self {
-        self.inputs.push((name.into(), dtype));
+    pub fn input(self, name: &str, dtype: DType) -> Self {
+        self.array(name, word_type(dtype)).computing_in(dtype).include(&loader(name, name, dtype))
+    }
+
+    /// Binds the next input, as an array of entries of a WGSL type.
+    pub fn array(mut self, name: &str, entry: &'static str) -> Self {
+        self.inputs.push((name.into(), entry));
         self
+    }
+
+    /// Has it write several arrays of one dtype.
+    pub fn with_outputs(self, outputs: usize) -> Self {
+        Self { outputs, ..self }
+    }
+
+    pub fn output_name(index: usize) -> String {
+        if index == 0 { "out".into() } else { format!("out{index}") }
+    }
+
+    /// Promises that no index is ever out of range, that every loop ends, and that no workgroup memory is
+    /// read before it is written. The simulator holds it to the first and the last.
+    pub fn trusted(self) -> Self {
+        Self { is_trusted: true, ..self }
+    }
+
+    /// Only for a trusted kernel.
+    pub fn with_subgroups(self) -> Self {
+        // A browser needs this said, and naga refuses it.
+        Self { extensions: if cfg!(target_family = "wasm") { &["subgroups"] } else { &[] }, ..self }
+    }
+
+    /// Only for a trusted kernel.
+    pub fn with_cooperative_matrices(self) -> Self {
+        Self { extensions: &["f16", "wgpu_cooperative_matrix"], ..self }
     }
 
     /// An input that is in the output's memory, and so has no binding of its own.
@@ -74,20 +120,23 @@ impl Template {
         self.output
     }
 
+    pub fn outputs(&self) -> usize {
+        self.outputs
+    }
+
     pub fn build(self) -> Shader {
-        let mut lines = vec![wgsl!("lib/common").to_owned()];
-        let mut dtypes = self.computes_in;
-        dtypes.extend(self.inputs.iter().map(|&(_, dtype)| dtype).chain([self.output]));
-        let used = DType::ALL.into_iter().filter(|dtype| dtypes.contains(dtype));
+        let mut lines = Vec::from_iter(self.extensions.iter().map(|it| format!("enable {it};")));
+        lines.push(wgsl!("lib/common").into());
+        let used = DType::ALL.into_iter().filter(|dtype| self.computes_in.contains(dtype));
         lines.extend(used.filter_map(functions_for).map(String::from));
 
-        let mut bindings = Vec::new();
-        for (name, dtype) in &self.inputs {
-            bindings.push(format!("var<storage, read> {name}: array<{}>", word_type(*dtype)));
-            lines.push(loader(name, name, *dtype));
-        }
+        let input =
+            |(name, entry): &(String, &str)| format!("var<storage, read> {name}: array<{entry}>");
+        let mut bindings = Vec::from_iter(self.inputs.iter().map(input));
         let entry = if self.is_atomic { "atomic<u32>" } else { word_type(self.output) };
-        bindings.push(format!("var<storage, read_write> out: array<{entry}>"));
+        for name in (0..self.outputs).map(Self::output_name) {
+            bindings.push(format!("var<storage, read_write> {name}: array<{entry}>"));
+        }
         bindings.push("var<uniform> params: Params".into());
         if self.raises_faults {
             bindings.push("var<storage, read_write> faults: Faults".into());
@@ -103,8 +152,8 @@ impl Template {
         lines.push(format!("fn encode(value: Out) -> {word} {{ return {encode}; }}"));
         lines.push(self.body);
 
-        let spaces =
-            self.inputs.iter().map(|_| Space::Read).chain([Space::ReadWrite, Space::Uniform]);
+        let written = (0..self.outputs).map(|_| Space::ReadWrite);
+        let spaces = self.inputs.iter().map(|_| Space::Read).chain(written).chain([Space::Uniform]);
         let spaces = spaces.chain(self.raises_faults.then_some(Space::ReadWrite));
         Shader {
             name: self.name.into(),
@@ -117,6 +166,7 @@ impl Template {
                 .collect(),
             raises_faults: self.raises_faults,
             may_run_long: false,
+            is_trusted: self.is_trusted,
             native: Default::default(),
         }
     }

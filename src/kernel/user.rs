@@ -116,6 +116,7 @@ impl KernelBuilder {
             bindings,
             raises_faults: false,
             may_run_long: module.has_loop,
+            is_trusted: false,
             native: Arc::new(native),
         };
         let inner = Inner { given, module, shader, adapted: Default::default(), host };

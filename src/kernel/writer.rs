@@ -27,7 +27,7 @@ pub(super) fn write(mut ir: naga::Module) -> Result<String> {
     fix_array_sizes(&mut ir);
     ir.functions.iter_mut().for_each(|(_, function)| name_operations(function));
     ir.entry_points.iter_mut().for_each(|entry| name_operations(&mut entry.function));
-    let info = validate("", &ir)?;
+    let info = validate("", &ir, false)?;
     // WGSL has no names for the types that `modf`, `frexp` and `atomicCompareExchangeWeak` return,
     // but naga writes the type of every variable. So they become ordinary structures.
     for handle in std::mem::take(&mut ir.special_types.predeclared_types).into_values() {
@@ -40,7 +40,7 @@ pub(super) fn write(mut ir: naga::Module) -> Result<String> {
 
 /// Checks WGSL that was made from a user's, so that no driver is the first to find fault with it.
 pub(super) fn checked(shader: Shader) -> Result<Shader> {
-    Module::parse(&shader.source, &shader.entry, &shader.overrides).map_err(|_| refusal())?;
+    Module::of_shader(&shader).map_err(|_| refusal())?;
     Ok(shader)
 }
 

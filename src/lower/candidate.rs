@@ -22,33 +22,49 @@ pub(crate) struct Candidate {
     pub suits: fn(&dyn Operator, &Lowering<'_>) -> bool,
     /// Emits the commands. It is not called when every output is empty, unless the operator has effects.
     pub lower: fn(&dyn Operator, &mut Lowering<'_>) -> Result<()>,
+    pub rival: Option<Rival>,
+}
+
+/// A GPU's candidate that is one of several for the autotuner to choose from. All that suit give the
+/// same results, but for rounding.
+pub(crate) struct Rival {
+    /// For plans, traces and `COMPNODE_CANDIDATE`.
+    pub name: &'static str,
+    /// Whether it is likely to be the best, and may be used before it has been checked on the device.
+    pub is_usual: fn(&dyn Operator, &Lowering<'_>) -> bool,
+}
+
+pub(crate) fn always<T>(_: &T, _: &Lowering<'_>) -> bool {
+    true
 }
 
 impl Candidate {
-    pub fn first<'a>(
-        table: &'a [Self],
-        operator: &dyn Operator,
-        cx: &Lowering<'_>,
-    ) -> Option<&'a Self> {
-        let wanted = (operator as &dyn Any).type_id();
-        table.iter().find(|it| {
-            it.operator == wanted
-                && cx.device.features.contains(it.needs)
-                && (it.suits)(operator, cx)
-        })
+    pub fn applies(&self, operator: &dyn Operator, cx: &Lowering<'_>) -> bool {
+        self.operator == (operator as &dyn Any).type_id()
+            && cx.device.features.contains(self.needs)
+            && (self.suits)(operator, cx)
     }
 }
 
 /// Lists candidates as `Operator => function if condition; needs FEATURE`, the better ones first.
 /// An operator's last has no condition and no needs: it is the plain one, which runs anywhere.
+/// A [rival](Rival) ends with `; named "name"`, and then `when condition` if it is ever the usual one.
 macro_rules! candidates {
-    ($($(#[$cfg:meta])? $type:ty => $($lower:ident)::+ $(if $suits:path)? $(; needs $needs:ident)?,)*) => {{
+    (@rival $type:ty) => { None };
+    (@rival $type:ty, $name:literal $(, $usual:path)?) => {
+        Some($crate::lower::candidate::Rival {
+            name: $name,
+            is_usual: |_operator, _cx| false $(|| _operator.downcast::<$type>().is_some_and(|it| $usual(it, _cx)))?,
+        })
+    };
+    ($($(#[$cfg:meta])? $type:ty => $($lower:ident)::+ $(if $suits:path)? $(; needs $needs:ident)? $(; named $name:literal $(when $usual:path)?)?,)*) => {{
         use $crate::backend::Features;
         &[$($(#[$cfg])? $crate::lower::candidate::Candidate {
             operator: std::any::TypeId::of::<$type>(),
             needs: [$(Features::$needs,)? Features::NONE][0],
             suits: |_operator, _cx| true $(&& _operator.downcast::<$type>().is_some_and(|it| $suits(it, _cx)))?,
             lower: |operator, cx| $($lower)::+(operator.downcast::<$type>().expect("the type matches"), cx),
+            rival: $crate::lower::candidate::candidates!(@rival $type $(, $name $(, $usual)?)?),
         },)*]
     }};
 }

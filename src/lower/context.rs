@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::candidate::{Candidate, Target};
+use super::choice::{self, Choice};
 use super::common::PORTABLE;
 use super::common::elementwise::alone;
 use super::common::epilogue::{Epilogue, NO_EPILOGUE};
@@ -11,7 +12,7 @@ use super::gpu::Gpu;
 use super::gpu::reach::check_reach;
 use super::table::Lazy;
 use crate::backend::cpu::Args;
-use crate::backend::{Executes, HostFn, HostTask, Op, Properties};
+use crate::backend::{Executes, Features, HostFn, HostTask, Op, Properties};
 use crate::base::error::{Result, unsupported};
 use crate::base::tensor::{Tensor, TensorType};
 use crate::ir::{Operand, Operator, Tuning};
@@ -41,6 +42,8 @@ pub(crate) struct Commands {
     /// The input whose memory must be the first output's. The commands name only the output.
     pub overwrites: Option<usize>,
     pub choices: Vec<usize>,
+    /// The first choice among rivals, unless these commands are for a plan's other sizes.
+    pub rival: Option<Choice>,
 }
 
 /// Memory that only one operator's commands use.
@@ -88,6 +91,10 @@ pub(crate) struct Lowering<'a> {
     pub epilogue: &'a Epilogue<'a>,
     /// For each of the first inputs, whether its channels are last in memory.
     pub channels_last: Vec<bool>,
+    /// The widths of the outputs among which a GPU's matmul may share out its columns.
+    pub parts: &'a [usize],
+    /// What the candidate that is being lowered needs of the device, and so may use.
+    pub uses: Features,
     spare: &'a [Option<usize>],
     earlier_choices: &'a [usize],
     commands: Commands,
@@ -106,6 +113,8 @@ impl Application<'_> {
             name: operator.name(),
             epilogue: &NO_EPILOGUE,
             channels_last: Vec::new(),
+            parts: &[],
+            uses: Features::NONE,
             spare,
             earlier_choices: choices,
             commands: Commands::default(),
@@ -122,12 +131,67 @@ impl Application<'_> {
 impl<'a> Lowering<'a> {
     /// Emits an operator on this context's operands, by the first candidate that suits.
     pub fn lower(&mut self, operator: &dyn Operator) -> Result<()> {
-        let mut tables = [self.target().candidates(), PORTABLE].into_iter();
-        match tables.find_map(|table| Candidate::first(table, operator, self)) {
-            Some(candidate) => (candidate.lower)(operator, self),
-            None if operator.is_elementwise() => alone(operator, self),
-            None => Err(unsupported!("this device has no code for {}", operator.name())),
+        let found = [self.target().candidates(), PORTABLE].into_iter().find_map(|table| {
+            table.iter().find(|it| it.applies(operator, self)).map(|first| (table, first))
+        });
+        let candidate = match found {
+            Some((table, Candidate { rival: Some(_), .. })) => {
+                self.among_rivals(table, operator)?
+            }
+            Some((_, first)) => first,
+            None if operator.is_elementwise() => return alone(operator, self),
+            None => return Err(unsupported!("this device has no code for {}", operator.name())),
+        };
+        let outer = std::mem::replace(&mut self.uses, candidate.needs);
+        (candidate.lower)(operator, self).map(|()| self.uses = outer)
+    }
+
+    fn among_rivals(
+        &mut self,
+        table: &'static [Candidate],
+        operator: &dyn Operator,
+    ) -> Result<&'static Candidate> {
+        let index = match self.earlier_choices.get(self.commands.choices.len()) {
+            Some(&earlier) => earlier,
+            None => {
+                let (index, choice) = choice::choose(table, operator, self);
+                self.commands.rival.get_or_insert(choice);
+                index
+            }
+        };
+        let candidate = table.get(self.choose(index)).filter(|it| it.applies(operator, self));
+        candidate.ok_or_else(|| unsupported!("these sizes need a plan of their own"))
+    }
+
+    /// Emits a product of the type `ty`, with its columns in the outputs as these `parts`. If its
+    /// candidate cannot do that, it puts the whole in scratch memory, which this gives.
+    pub fn lower_in_parts(
+        &mut self,
+        product: &dyn Operator,
+        ty: &TensorType,
+        parts: &[usize],
+    ) -> Result<Option<Slot>> {
+        let (first, commands) = (self.commands.list.len(), std::mem::take(&mut self.commands));
+        let (outputs, channels_last) = (std::slice::from_ref(ty), Vec::new());
+        let mut cx = Lowering {
+            outputs,
+            parts,
+            channels_last,
+            spare: &[],
+            commands,
+            shortcut: None,
+            ..*self
+        };
+        cx.lower(product)?;
+        self.commands = cx.commands;
+        if self.commands.list[first..].iter().any(|it| it.operands().1.len() > 1) {
+            return Ok(None);
         }
+        let whole = self.scratch(ty.bytes());
+        for command in &mut self.commands.list[first..] {
+            *command = command.map(|&slot| if slot == Slot::Output(0) { whole } else { slot });
+        }
+        Ok(Some(whole))
     }
 
     /// Gives `best`, unless the plan was made for another size: then it gives what was best for that.
@@ -163,6 +227,7 @@ impl<'a> Lowering<'a> {
             outputs: std::slice::from_ref(ty),
             epilogue,
             channels_last: self.channels_last.clone(),
+            parts: if to == Slot::Output(0) && slots.is_empty() { self.parts } else { &[] },
             spare: &[],
             commands: std::mem::take(&mut self.commands),
             shortcut: None,

@@ -6,6 +6,7 @@
 //! it must be quick: a table whose length follows a tensor's is made [lazily](table::Lazy).
 
 mod candidate;
+mod choice;
 mod common;
 mod context;
 mod cpu;
@@ -13,10 +14,15 @@ mod evaluate;
 mod gpu;
 mod packing;
 mod table;
+pub(crate) mod verdicts;
 mod walk;
 
+pub(crate) use choice::{Choice, Contest};
 pub(crate) use context::{Application, Commands, Lowered, Scratch, Slot};
-pub(crate) use evaluate::{are_small, evaluate};
+pub(crate) use evaluate::{are_small, converted, evaluate};
+#[cfg(test)]
+pub(crate) use gpu::planted::PLANTED_COLUMNS;
+pub(crate) use gpu::rival_names;
 pub(crate) use packing::{Packing, evaluate_once};
 pub(crate) use table::Lazy;
 

@@ -183,6 +183,8 @@ impl Packing {
             Zeros::Floats(at) => at + it.count * size_of::<f32>(),
         });
 
+        // A GPU's kernels may load the last entries as part of 16 bytes.
+        let bytes = if panels.is_none() { bytes.next_multiple_of(16) } else { bytes };
         let source = elements.memory().clone();
         drop(elements);
         let has_columns_together =

@@ -58,6 +58,10 @@ impl<const N: usize> Walk<N> {
         self.axes.iter().map(|axis| axis.len).product()
     }
 
+    pub fn axes(&self) -> &[Axis<N>] {
+        &self.axes
+    }
+
     /// The strides within a run.
     pub fn inner_strides(&self) -> [isize; N] {
         self.axes[self.axes.len() - 1].strides

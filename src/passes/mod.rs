@@ -25,6 +25,7 @@ mod random;
 mod regions;
 mod rows;
 mod shapes;
+mod siblings;
 mod split;
 mod weights;
 mod widen;
@@ -49,6 +50,7 @@ impl Program {
         }
         self.settle_sites()?;
         self.pass("integer products", self.options.rewrites() >= 2, &integers::run)?;
+        self.pass("sibling products", self.options.rewrites() >= 2, &siblings::join)?;
         split::run(self)?;
         pack::run(self)
     }
@@ -92,6 +94,7 @@ impl Program {
         self.caches = caches::find(self, &passed_on);
         self.pass("fusion", self.options.fusion() >= 1, &fuse::run)?;
         self.pass("epilogues", self.options.fusion() >= 1, &epilogue::run)?;
+        self.pass("products in parts", self.options.fusion() >= 1, &siblings::store_in_parts)?;
         self.note_used_entries();
         Ok(())
     }

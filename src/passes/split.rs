@@ -8,13 +8,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::weights::{Weights, apply, rearranged, untransposed};
+use super::weights::{Weights, add_weight, apply, rearranged, untransposed};
 use crate::backend::Executes;
 use crate::base::dtype::DType;
 use crate::base::error::{Error, Result, unsupported};
 use crate::base::host_memory::HOST_ALIGNMENT;
 use crate::base::tensor::{Tensor, TensorType};
-use crate::ir::{Node, Operand, Operator, Packed, Program, ValueId};
+use crate::ir::{Node, Operand, Operator, Program, ValueId};
 use crate::lower::Packing;
 use crate::ops::{
     Binary, Cast, Comparison, Concat, Gather, Logic, MatMul, MatMulInteger, Scales, Slice, Weight,
@@ -224,20 +224,7 @@ impl Rewriter<'_> {
     /// A piece of the weight, in the form that the whole would have had.
     fn piece(&mut self, range: Range<usize>) -> Result<ValueId> {
         let (whole, piece) = (self.node.inputs[self.cut.input], self.cut.piece(range)?);
-        if self.program.constant(whole).is_some() {
-            return Ok(self.constant(piece.elements));
-        }
-        let ty = TensorType::new(self.program.values[whole].dtype, &piece.shape())?;
-        let packing = Packing::new(
-            &*self.node.operator,
-            Executes::Kernels,
-            piece,
-            &self.program.values[whole],
-        );
-        let packing = packing.ok_or_else(|| unsupported!("its weight cannot be split"))?;
-        let format = packing.format();
-        let packed = Some(Arc::new(Packed { memory: packing.apply()?, format }));
-        Ok(self.program.add_value(ty.dtype(), Some(Operand { packed, ..Operand::unknown(ty) })))
+        add_weight(self.program, &*self.node.operator, whole, piece)
     }
 
     fn constant(&mut self, value: Tensor) -> ValueId {

@@ -4,10 +4,14 @@
 //! with it the Transposes and Reshapes that follow. Such a value is still a constant, and the passes
 //! that need one find it here.
 
+use std::sync::Arc;
+
+use crate::backend::Executes;
 use crate::base::dtype::DType;
-use crate::base::tensor::Tensor;
-use crate::ir::{Node, Operand, Operator, Program, ValueId, infer};
-use crate::lower::evaluate_once;
+use crate::base::error::{Result, unsupported};
+use crate::base::tensor::{Tensor, TensorType};
+use crate::ir::{Node, Operand, Operator, Packed, Program, ValueId, infer};
+use crate::lower::{Packing, evaluate_once};
 use crate::ops::{
     Binary, Cast, Flatten, Granularity, Linear, Repeat, Reshape, Scales, Squeeze, Transpose,
     Unpack, Unsqueeze, Weight, axis,
@@ -97,6 +101,28 @@ fn is_reshape(operator: &dyn Operator) -> bool {
         || operator.is::<Flatten>()
         || operator.is::<Squeeze>()
         || operator.is::<Unsqueeze>()
+}
+
+/// Adds a weight for a GPU's `operator`, in the form that its former one, `like`, would have had.
+pub(super) fn add_weight(
+    program: &mut Program,
+    operator: &dyn Operator,
+    like: ValueId,
+    weight: Weight,
+) -> Result<ValueId> {
+    let ty = TensorType::new(program.values[like].dtype, &weight.shape())?;
+    let operand = if program.constant(like).is_some() {
+        Operand::known(weight.elements)
+    } else {
+        let packing = Packing::new(operator, Executes::Kernels, weight, &program.values[like]);
+        let packing = packing.ok_or_else(|| unsupported!("its weight cannot be rearranged"))?;
+        let format = packing.format();
+        Operand {
+            packed: Some(Arc::new(Packed { memory: packing.apply()?, format })),
+            ..Operand::unknown(ty)
+        }
+    };
+    Ok(program.add_value(operand.ty.dtype(), Some(operand)))
 }
 
 /// An operator's first output. If it fails here, it is left to fail in the run.

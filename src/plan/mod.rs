@@ -17,6 +17,7 @@ mod stages;
 mod swap;
 mod tasks;
 mod tighten;
+mod trial;
 mod twins;
 
 use std::slice::from_ref;
@@ -31,6 +32,7 @@ pub use report::{
 };
 pub(crate) use sizes::{Effort, Sizes, Solution};
 pub(crate) use stages::{Block, Branch, Loop, Piece, Stage, Stages};
+pub(crate) use trial::Trial;
 
 use crate::backend::{Executes, Op};
 use crate::base::error::Result;
@@ -55,6 +57,8 @@ pub(crate) struct Plan {
     pub arenas: Vec<Vec<usize>>,
     /// Each after those that it follows.
     pub segments: Vec<Segment>,
+    /// One for each problem that the autotuner has yet to decide.
+    pub trials: Vec<Trial>,
     /// Those that it was made for.
     sizes: Arc<Sizes>,
     capacity: Capacity,
@@ -79,11 +83,13 @@ pub(crate) struct Task {
     /// Whether it is given all the memory that is set aside for its operands, and not just what is
     /// in use. Our own kernels take their sizes as parameters, so their bindings never change.
     pub takes_capacity: bool,
+    /// The name of its operator's candidate, if that has rivals.
+    pub candidate: Option<&'static str>,
 }
 
 impl Task {
     fn new(site: SiteId, work: Work) -> Self {
-        Self { site, step: None, work, varying: None, takes_capacity: false }
+        Self { site, step: None, work, varying: None, takes_capacity: false, candidate: None }
     }
 }
 

@@ -84,6 +84,8 @@ pub struct PlannedCommand {
     pub label: String,
     /// The [`Step`](crate::Step) that it is part of.
     pub step: Option<usize>,
+    /// On a GPU, which of several implementations of its operator has been chosen, such as `flash`.
+    pub candidate: Option<&'static str>,
     /// The node that executes it.
     pub node: CompNode,
     /// Whether that is the host, in place of a device that has no code for the operator.
@@ -222,7 +224,15 @@ impl Plan {
                 }
             };
             let (node, is_fallback) = (site.node.clone(), site.is_stand_in && step.is_some());
-            PlannedCommand { kind, label, step, node, is_fallback, segment }
+            PlannedCommand {
+                kind,
+                label,
+                step,
+                candidate: task.candidate,
+                node,
+                is_fallback,
+                segment,
+            }
         });
         let memory = program.sites.iter().enumerate().map(|(id, site)| self.memory(id, &site.node));
         let cache = |it: &Cache| PlannedCache {

@@ -5,7 +5,9 @@ use std::sync::{Arc, OnceLock};
 use super::caches::{self, InPlace};
 use super::capacity::afforded;
 use super::twins::shown;
-use super::{Capacity, Holds, Place, Plan, Sizes, Storage, StorageId, Task, VaryingStep, Work};
+use super::{
+    Capacity, Holds, Place, Plan, Sizes, Storage, StorageId, Task, Trial, VaryingStep, Work,
+};
 use crate::backend::{Executes, Op, Properties};
 use crate::base::error::Result;
 use crate::ir::{Cache, EntryId, Node, Operand, Program, Role, SiteId, Typed, Usage, ValueId};
@@ -34,6 +36,7 @@ pub(super) fn list(
         tasks: Vec::new(),
         storages: Vec::new(),
         varying: Vec::new(),
+        trials: Vec::new(),
         ready_at: Vec::new(),
         reads_left: read_counts(program, nodes.iter().flatten().map(|it| &**it)),
         is_shared: Vec::new(),
@@ -56,7 +59,7 @@ pub(super) fn list(
     }
     let outputs = planner.add_outputs(in_place)?;
 
-    let Planner { capacities, roots, homes, mut tasks, storages, varying, .. } = planner;
+    let Planner { capacities, roots, homes, mut tasks, storages, varying, trials, .. } = planner;
     sort_by_key(&mut tasks, |&(time, _)| time);
     let in_arena = |&home: &StorageId| storages[home].span().map(|_| storages[home].bytes);
     let values = roots
@@ -74,6 +77,7 @@ pub(super) fn list(
         capacity: capacity.clone(),
         capacities,
         varying,
+        trials,
         twins: OnceLock::new(),
         order: (0..program.nodes.len()).collect(),
         values,
@@ -106,6 +110,7 @@ struct Planner<'a> {
     tasks: Vec<(Time, Task)>,
     storages: Vec<Storage>,
     varying: Vec<VaryingStep>,
+    trials: Vec<Trial>,
     /// When each storage has been written.
     ready_at: Vec<Time>,
     /// For each root, the reads of it and of its views that come after this step.
@@ -153,6 +158,11 @@ impl<'a> Planner<'a> {
                 (None, Vec::new())
             }
             Lowered::Commands(commands) => {
+                let trial =
+                    commands.rival.as_ref().and_then(|it| Trial::new(node, it, &inputs, &outputs));
+                let is_new =
+                    |new: &Trial| self.trials.iter().all(|it| it.contest.key != new.contest.key);
+                self.trials.extend(trial.filter(is_new));
                 let capacities = Vec::from_iter(
                     commands.scratch.iter().map(|it| self.scratch_capacity(node, it)),
                 );
@@ -243,6 +253,7 @@ impl<'a> Planner<'a> {
             let task = self.push(self.step + 1, site, Work::Command(command));
             (task.varying, task.takes_capacity) =
                 (varying.map(|step| [step, index]), takes_capacity);
+            task.candidate = commands.rival.as_ref().map(|it| it.name);
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! The platform's services under an operating system.
 
+use std::io::Write;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, Once, PoisonError};
 use std::thread;
@@ -159,4 +161,36 @@ impl TaskChain {
 
 pub(crate) fn sort_by_key<T, K: Ord>(items: &mut [T], key: impl Fn(&T) -> K) {
     items.sort_by_key(key);
+}
+
+/// An environment variable that is set and not empty.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// The folder for what may be lost and made again.
+pub(crate) fn cache_folder() -> Option<PathBuf> {
+    let variable =
+        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    variable("COMPNODE_CACHE").or_else(|| {
+        let users = variable(if cfg!(windows) { "LOCALAPPDATA" } else { "XDG_CACHE_HOME" });
+        Some(users.or_else(|| Some(variable("HOME")?.join(".cache")))?.join("compnode"))
+    })
+}
+
+/// The text of a cache, which is empty if there is none.
+pub(crate) fn read_cache(name: &str) -> String {
+    let bytes = cache_folder().and_then(|folder| std::fs::read(folder.join(name)).ok());
+    String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
+}
+
+/// Adds to its end, in one write. A cache that cannot be written only costs time later.
+pub(crate) fn add_to_cache(name: &str, text: &str) {
+    let Some(folder) = cache_folder() else { return };
+    let open = || std::fs::OpenOptions::new().create(true).append(true).open(folder.join(name));
+    let written =
+        std::fs::create_dir_all(&folder).and_then(|()| open()?.write_all(text.as_bytes()));
+    if let Err(error) = written {
+        log::debug!("{name} cannot be kept in {}: {error}", folder.display());
+    }
 }

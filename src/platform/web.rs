@@ -4,6 +4,9 @@ use std::cmp::Ordering;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
+use wasm_bindgen_futures::js_sys::{self, Function, Reflect};
+use wasm_bindgen_futures::wasm_bindgen::{JsCast, JsValue};
+
 use crate::base::error::Result;
 
 pub(crate) const HAS_THREADS: bool = false;
@@ -79,4 +82,25 @@ pub(crate) fn sort_by_key<T, K: Ord>(items: &mut Vec<T>, key: impl Fn(&T) -> K) 
     let order = order(items.len(), &|a, b| key(&items[a]).cmp(&key(&items[b])));
     let mut unsorted: Vec<_> = items.drain(..).map(Some).collect();
     items.extend(order.into_iter().filter_map(|index| unsorted[index].take()));
+}
+
+pub(crate) fn variable(_name: &str) -> Option<String> {
+    None
+}
+
+/// Calls a method of `localStorage`, which a worker lacks and a page may be denied.
+fn local_storage(method: &str, name: &str, text: &str) -> Option<JsValue> {
+    let storage = Reflect::get(&js_sys::global(), &"localStorage".into()).ok()?;
+    let method = Reflect::get(&storage, &method.into()).ok()?.dyn_into::<Function>().ok()?;
+    method.call2(&storage, &format!("compnode/{name}").into(), &text.into()).ok()
+}
+
+/// The text of a cache, which is empty if there is none.
+pub(crate) fn read_cache(name: &str) -> String {
+    local_storage("getItem", name, "").and_then(|it| it.as_string()).unwrap_or_default()
+}
+
+/// Adds to its end. A cache that cannot be written only costs time later.
+pub(crate) fn add_to_cache(name: &str, text: &str) {
+    local_storage("setItem", name, &(read_cache(name) + text));
 }

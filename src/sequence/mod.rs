@@ -16,12 +16,14 @@ mod shared;
 mod sizes;
 mod staged;
 mod state;
+mod tuner;
 mod values;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use diagnostics::check::{CheckReport, CheckedCase, Speed};
 pub use diagnostics::compare::{Comparer, Comparison, Difference};
 use diagnostics::sanity::Audit;
 pub use diagnostics::trace::{Trace, TraceSpan};
@@ -37,6 +39,7 @@ use run::runner::{Delivery, Runner};
 use run::targets::Target;
 use sizes::Parked;
 use staged::Staged;
+use tuner::Tuner;
 pub use values::{Input, Outputs, PlanInput, StaticSource};
 
 use crate::base::error::{Result, ensure};
@@ -81,6 +84,7 @@ pub struct Sequence {
     /// If the program is cut into stages, these run it. It is then never specialised or planned whole.
     staged: Option<Staged>,
     runner: Runner,
+    tuner: Tuner,
     verifier: Option<Verifier>,
     runs: u64,
     /// Whether the next run only prepares.
@@ -185,6 +189,7 @@ impl Sequence {
             parked: Vec::new(),
             instance: Instance::new(recording::is_recorded(&program)),
             runner: Runner::new(&program)?,
+            tuner: Tuner::default(),
             runs: 0,
             fakes_next: options.fake_next_exec,
             checks_next: options.var_sanity_check_first_run,
@@ -368,6 +373,9 @@ impl Sequence {
         targets: &[Target],
     ) -> Result<Outputs<T>> {
         self.runner.admit::<T>()?;
+        if self.instance.latest().is_some_and(|plan| self.tuner.advance(&self.program, plan)) {
+            self.instance.forget_plans();
+        }
         let (is_fake, is_checked) = (self.fakes_next, self.checks_next && !self.fakes_next);
         let fit = if is_checked { Fit::Exact } else { Fit::Covering };
         let (given, stays) = (Given { inputs, targets }, T::FROM_DEVICE.is_some());

@@ -40,6 +40,7 @@ impl Sequence {
             staged: self.restaged(&program)?,
             runner,
             verifier: self.verifier.clone(),
+            tuner: Default::default(),
             runs: 0,
             fakes_next: program.options.fake_next_exec,
             checks_next: program.options.var_sanity_check_first_run,
@@ -67,6 +68,7 @@ impl Sequence {
         if self.staged.is_some() {
             return Err(staged::refusal("only a run can prepare it"));
         }
+        self.tuner.is_off = true;
         let keys = shapes.into_iter().map(|inputs| self.signature.key_for_shapes(inputs));
         let keys: Vec<_> = keys.collect::<Result<_>>()?;
         if self.program.shapes.guards().next().is_some() {

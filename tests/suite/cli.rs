@@ -11,6 +11,7 @@ mod manual;
 #[cfg(target_os = "linux")]
 mod plugins;
 mod tools;
+mod tuning;
 #[cfg(unix)]
 mod writing;
 

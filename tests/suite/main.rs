@@ -11,6 +11,7 @@ mod annotations;
 #[cfg(not(target_family = "wasm"))]
 mod api;
 mod caches;
+mod candidates;
 #[cfg(all(feature = "cuda", feature = "rocm", feature = "cambricon", feature = "atlas"))]
 #[cfg(target_os = "linux")]
 mod chain;

@@ -61,6 +61,9 @@ async fn minilm(node: CompNode) -> Result<()> {
         // What onnxruntime-web dispatches for one sentence of 16 tokens.
         let commands = sequence.latest_plan().unwrap().commands;
         assert!(commands <= 114, "{commands} commands");
+        // 52 dispatches, and the copies of three inputs and an output.
+        let is_wgpu = node.locator().device_type() == DeviceType::Wgpu;
+        assert!(!is_wgpu || commands <= 52 + 4, "{commands} commands");
     }
     assert_eq!(sequence.run_id(), 2);
     Ok(())

@@ -3,7 +3,8 @@
 use super::{Dialect, write};
 use crate::kernel::Module;
 
-const DIALECT: Dialect = Dialect { prelude: "// A dialect.", without_contraction: "" };
+const DIALECT: Dialect =
+    Dialect { prelude: "// A dialect.", subgroups: "", without_contraction: "" };
 
 fn written(body: &str) -> String {
     let source = format!(

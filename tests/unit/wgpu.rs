@@ -95,6 +95,7 @@ impl Counter {
             bindings: vec![Binding { group: 0, index: 0, space: Space::ReadWrite }],
             raises_faults: false,
             may_run_long,
+            is_trusted: false,
             native: Default::default(),
         };
         Op::Dispatch(Dispatch {

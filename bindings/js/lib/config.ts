@@ -43,3 +43,16 @@ export async function setGpuFallback(enabled: boolean): Promise<boolean> {
 export async function setAllowSoftwareAdapters(allowed: boolean): Promise<boolean> {
   return (await load()).setAllowSoftwareAdapters(check.flag("the setting", allowed));
 }
+
+const AUTOTUNINGS = ["never", "on-hardware", "always"] as const;
+
+/**
+ * Where sequences that are compiled from now on choose a GPU's kernels by timing them. By default
+ * that is on all but software adapters. With "never", the same inputs always give the same bits.
+ */
+export async function setAutotuning(
+  where: "never" | "on-hardware" | "always",
+): Promise<"never" | "on-hardware" | "always"> {
+  const index = AUTOTUNINGS.indexOf(check.oneOf("the setting", where, AUTOTUNINGS));
+  return AUTOTUNINGS[(await load()).setAutotuning(index)!]!;
+}

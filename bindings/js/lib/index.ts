@@ -67,7 +67,13 @@ export { Kernel, type KernelOptions } from "./kernel.js";
 export type { PlainValue } from "./layout.js";
 export type { Options } from "./options.js";
 export { Model } from "./model.js";
-export { type Argument, CompNode, type MemoryEvent, type MemoryStatus } from "./node.js";
+export {
+  type Argument,
+  type CheckReport,
+  CompNode,
+  type MemoryEvent,
+  type MemoryStatus,
+} from "./node.js";
 export type { Runnable } from "./runnable.js";
 export {
   type CompileOptions,

@@ -33,6 +33,20 @@ export interface MemoryEvent {
   readonly address: number;
 }
 
+/** What {@link CompNode.check} has found. */
+export interface CheckReport {
+  /** The device, its driver, and what its kernels may use. */
+  readonly device: string;
+  /** Each sample computation, with each of the kernels that could do it. */
+  readonly cases: readonly { sample: string; candidate: string; failure: string | undefined }[];
+  /** How fast the device is. */
+  readonly speeds: readonly { name: string; value: number; unit: string }[];
+  /** Whether no case has failed. */
+  readonly hasPassed: boolean;
+  /** All of it, as a report that suits a bug. */
+  readonly text: string;
+}
+
 /** The object of each loaded node, by its two locators. */
 const NODES = new Map<string, CompNode>();
 
@@ -171,6 +185,11 @@ export class CompNode {
   /** Returns the pool's unused memory to the device, and resolves to the number of bytes. */
   async coalesceMemory(): Promise<number> {
     return await this.raw.coalesceMemory();
+  }
+
+  /** Runs the device's kernels beside the CPU's, and measures its speed. It can take a minute. */
+  async check(): Promise<CheckReport> {
+    return (await this.raw.check()) as CheckReport;
   }
 
   /** Has `hook` told of this node's allocations and frees, in order, each in a microtask. */

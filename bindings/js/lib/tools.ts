@@ -14,6 +14,8 @@ export interface PlannedCommand {
   readonly label: string;
   /** The number of the step that it is part of. */
   readonly step: number | undefined;
+  /** On a GPU, which of several implementations of its operator has been chosen, such as `flash`. */
+  readonly candidate: string | undefined;
   /** The node that executes it. */
   readonly node: string;
   /** Whether that is the host, in place of a device that has no code for the operator. */

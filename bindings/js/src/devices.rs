@@ -97,6 +97,15 @@ pub fn set_device_map(name: &str, from: i32, to: Option<i32>) -> Result<Option<i
     Ok(config::set_device_map(name.parse()?, from, to)?)
 }
 
+/// By its index in `AUTOTUNINGS`, which `config.ts` has too.
+#[wasm_bindgen(js_name = setAutotuning)]
+pub fn set_autotuning(index: usize) -> Option<usize> {
+    use config::Autotuning::{self, Always, Never, OnHardware};
+    const AUTOTUNINGS: [Autotuning; 3] = [Never, OnHardware, Always];
+    let former = config::set_autotuning(*AUTOTUNINGS.get(index)?);
+    AUTOTUNINGS.iter().position(|&it| it == former)
+}
+
 #[wasm_bindgen(js_name = setGpuFallback)]
 pub fn set_gpu_fallback(enabled: bool) -> bool {
     config::set_gpu_fallback(enabled)

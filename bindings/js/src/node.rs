@@ -6,7 +6,7 @@ use js_sys::{Function, Object, Promise, Uint8Array};
 use wasm_bindgen::prelude::*;
 
 use crate::buffer::Buffer;
-use crate::convert::{completion, object, promise};
+use crate::convert::{array, completion, object, promise};
 use crate::error::{Result, Thrown};
 use crate::event::Event;
 use crate::kernel::{Arguments, Kernel};
@@ -121,6 +121,26 @@ impl CompNode {
     pub fn coalesce_memory(&self) -> Promise {
         let node = self.0.clone();
         promise(async move { Ok(node.coalesce_memory().await?) })
+    }
+
+    #[wasm_bindgen(unchecked_return_type = "Promise<unknown>")]
+    pub fn check(&self) -> Promise {
+        let node = self.0.clone();
+        promise(async move {
+            let report = node.check().await?;
+            let cases = report.cases.iter().map(|it| {
+                object! { "sample": it.sample, "candidate": it.candidate, "failure": it.failure.as_deref() }
+            });
+            let speeds = (report.speeds.iter())
+                .map(|it| object! { "name": &it.name, "value": it.value, "unit": it.unit });
+            Ok(object! {
+                "device": &report.device,
+                "cases": array(cases),
+                "speeds": array(speeds),
+                "hasPassed": report.has_passed(),
+                "text": report.to_string(),
+            })
+        })
     }
 
     #[wasm_bindgen(js_name = setMemoryHook)]

@@ -73,6 +73,7 @@ fn command(command: &PlannedCommand) -> Object {
         "kind": command.kind.name(),
         "label": &command.label,
         "step": command.step,
+        "candidate": command.candidate,
         "node": command.node.to_string(),
         "isFallback": command.is_fallback,
         "segment": command.segment,

@@ -26,7 +26,7 @@ use std::sync::Arc;
 pub use command::{Batch, Command, Recording};
 pub(crate) use command::{Completion, Dispatch, Gemm, HostFn, HostTask, Op, TimeSpan};
 pub(crate) use device_info::DeviceInfo;
-pub(crate) use features::Features;
+pub(crate) use features::{Features, Profile};
 pub(crate) use inside::{StreamId, inside, waiting_stream};
 pub use memory::Memory;
 pub(crate) use memory::{Region, Storage};

@@ -1,6 +1,6 @@
 //! What the layers above need to know of a backend's device.
 
-use super::{Features, NodeFlags};
+use super::{Features, NodeFlags, Profile};
 use crate::base::error::{Error, Result, unsupported};
 use crate::base::locator::DeviceType;
 use crate::kernel::Limits;
@@ -11,6 +11,7 @@ pub struct Properties {
     pub(crate) flags: NodeFlags,
     pub(crate) executes: Executes,
     pub(crate) features: Features,
+    pub(crate) profile: Profile,
     /// About how many workgroups it takes to keep it busy.
     pub(crate) width: usize,
     /// Streams with the same domain can use each other's memory.

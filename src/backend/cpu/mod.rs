@@ -12,7 +12,7 @@ use super::host::max_allocation;
 pub(crate) use super::host::{Args, Inputs, allocate, check_fits};
 use super::{
     Batch, Command, CompNodeBackend, DeviceInfo, Executes, Features, Memory, NodeFlags, Op,
-    Properties, Recording, Storage, TimeSpan, inside, sealed,
+    Profile, Properties, Recording, Storage, TimeSpan, inside, sealed,
 };
 use crate::base::config::settings;
 use crate::base::error::{Result, catch_panic, unsupported};
@@ -58,6 +58,7 @@ pub(crate) fn properties() -> Properties {
             | NodeFlags::SYNC_BEFORE_DROPPING_EVENTS,
         executes: Executes::HostTasks,
         features: Features::NONE,
+        profile: Profile::default(),
         width: 1,
         domain: 0,
         alignment: HOST_ALIGNMENT,

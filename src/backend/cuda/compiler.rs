@@ -13,8 +13,11 @@ use crate::backend::vendor::library::{self, Library, Status};
 use crate::base::error::{Error, Result};
 use crate::kernel::cpp;
 
-pub(super) const DIALECT: cpp::Dialect =
-    cpp::Dialect { prelude: include_str!("cuda.hpp"), without_contraction: "--fmad=false" };
+pub(super) const DIALECT: cpp::Dialect = cpp::Dialect {
+    prelude: include_str!("cuda.hpp"),
+    subgroups: include_str!("warps.hpp"),
+    without_contraction: "--fmad=false",
+};
 
 pub(super) struct Nvrtc {
     pub compiler: Compiler,

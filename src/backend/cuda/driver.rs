@@ -13,6 +13,7 @@ use super::compiler::{DIALECT, Nvrtc};
 use super::runtime::{Cuda, Gpu};
 use super::symbols::{BlasApi, DriverApi};
 use crate::backend::Executes;
+use crate::backend::Features;
 use crate::backend::vendor::blas::Blas;
 use crate::backend::vendor::context::{Context, Current, Handle, Owned};
 use crate::backend::vendor::driver::{
@@ -56,7 +57,9 @@ impl Driver for CudaDriver {
         Abilities {
             executes: Executes::Kernels,
             architecture: self.gpu.capability.to_string(),
-            has_blas: self.blas.is_some(),
+            features: Features::SUBGROUPS
+                .with(Features::BLAS, self.blas.is_some())
+                .with(Features::MATRICES, self.gpu.capability >= 70),
             captured_copy_alignment: 1,
         }
     }

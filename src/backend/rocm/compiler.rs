@@ -8,8 +8,11 @@ use crate::backend::vendor::library::{self, Library};
 use crate::base::error::Result;
 use crate::kernel::cpp;
 
-pub(super) const DIALECT: cpp::Dialect =
-    cpp::Dialect { prelude: include_str!("hip.hpp"), without_contraction: "-ffp-contract=off" };
+pub(super) const DIALECT: cpp::Dialect = cpp::Dialect {
+    prelude: include_str!("hip.hpp"),
+    subgroups: "",
+    without_contraction: "-ffp-contract=off",
+};
 
 pub(super) struct Hiprtc {
     compiler: Compiler,

@@ -9,6 +9,7 @@ use super::compiler::{DIALECT, Hiprtc};
 use super::runtime::{Gpu, Rocm};
 use super::symbols::{self, BlasApi, HipApi, Way, code};
 use crate::backend::Executes;
+use crate::backend::Features;
 use crate::backend::vendor::blas::Blas;
 use crate::backend::vendor::context::{Context, Current, Handle, Owned};
 use crate::backend::vendor::driver::{
@@ -50,7 +51,7 @@ impl Driver for RocmDriver {
         Abilities {
             executes: Executes::Kernels,
             architecture: self.gpu.target.clone(),
-            has_blas: self.blas.is_some(),
+            features: Features::NONE.with(Features::BLAS, self.blas.is_some()),
             captured_copy_alignment: 1,
         }
     }

@@ -40,9 +40,9 @@ pub(crate) fn adopt(raw: &wgpu::Device, queue: &wgpu::Queue) -> Result<Adopted> 
     let limits = raw.limits();
     check_limits(&limits)?;
     let number = NEXT.fetch_add(1, Relaxed);
-    let (name, kind) = (format!("wgpu{number}"), raw.adapter_info().device_type);
+    let (name, info) = (format!("wgpu{number}"), raw.adapter_info());
     let (device, verdict) = caught(raw, &name, || {
-        Device::over(raw.clone(), queue.clone(), &limits, kind, name.clone())
+        Device::over(raw.clone(), queue.clone(), &limits, &info, name.clone())
     });
     pollster::block_on(verdict)?;
     let device = Arc::new(device);

@@ -8,10 +8,10 @@ use std::task::{Context, Poll, Waker};
 use parking_lot::Mutex;
 
 use super::callers::Callers;
-use super::limits::{kernel_limits, requested_limits};
+use super::limits::{kernel_limits, matrix_edge, requested_limits};
 use super::pipeline::Pipeline;
 use super::submission::Instruments;
-use crate::backend::{Executes, Features, NodeFlags, Properties};
+use crate::backend::{Executes, Features, NodeFlags, Profile, Properties};
 use crate::base::error::{Error, Result, catch_panic};
 use crate::kernel::{Limits, Shader, catch_compiler_panic};
 use crate::platform::{HAS_THREADS, TaskChain};
@@ -40,11 +40,19 @@ pub(super) struct Device {
 impl Device {
     pub async fn open(adapter: &wgpu::Adapter, name: String) -> Result<Self> {
         let limits = requested_limits(adapter);
+        let mut wanted =
+            wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::SHADER_F16 | wgpu::Features::SUBGROUP;
+        let (matrix_edge, mut experimental_features) = (matrix_edge(adapter), Default::default());
+        if matrix_edge.is_some() {
+            wanted |= wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
+            // SAFETY: only one built-in kernel can use it, and that is checked on the device first.
+            experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
+        }
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("compnode"),
-            required_features: adapter.features()
-                & (wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::SHADER_F16),
+            required_features: adapter.features() & wanted,
             required_limits: limits.clone(),
+            experimental_features,
             ..Default::default()
         };
         let request = cfg_select! {
@@ -55,8 +63,10 @@ impl Device {
             .await
             .map_err(|error| Error::DeviceNotFound(format!("cannot open {name}: {error}")))?;
 
-        let mut device = Self::over(raw, queue, &limits, adapter.get_info().device_type, name);
-        device.is_own = true;
+        let mut device = Self::over(raw, queue, &limits, &adapter.get_info(), name);
+        let Properties { features, profile, .. } = &mut device.properties;
+        *features = features.with(Features::MATRICES, matrix_edge.is_some());
+        (profile.matrix_edge, device.is_own) = (matrix_edge.unwrap_or(0), true);
         let reason = device.lost.clone();
         device
             .raw
@@ -71,7 +81,7 @@ impl Device {
         raw: wgpu::Device,
         queue: wgpu::Queue,
         limits: &wgpu::Limits,
-        kind: wgpu::DeviceType,
+        info: &wgpu::AdapterInfo,
         name: String,
     ) -> Self {
         /// Kernels index with 32-bit integers.
@@ -82,14 +92,22 @@ impl Device {
             .max(256) as usize;
         let whole = |bytes: u64| bytes.min(isize::MAX as u64) as usize / alignment * alignment;
         // A browser does not say which software driver it has.
-        let cuts_loops_short = kind == wgpu::DeviceType::Cpu
-            && (cfg!(target_family = "wasm") || raw.adapter_info().name.contains("llvmpipe"));
+        let is_software = info.device_type == wgpu::DeviceType::Cpu;
+        let cuts_loops_short =
+            is_software && (cfg!(target_family = "wasm") || info.name.contains("llvmpipe"));
+        let has_subgroups = raw.features().contains(wgpu::Features::SUBGROUP);
         let properties = Properties {
             flags: NodeFlags::CAN_RECORD | NodeFlags::BOUNDED_QUEUE | NodeFlags::NO_THREAD,
             executes: Executes::Kernels,
-            features: Features::NONE,
+            features: Features::NONE.with(Features::SUBGROUPS, has_subgroups),
+            profile: Profile {
+                identity: format!("{} ({} {})", info.name, info.backend, info.driver_info),
+                is_software,
+                matrix_edge: 0,
+                subgroup_size: info.subgroup_max_size.clamp(1, 128) as usize,
+            },
             // WebGPU does not tell, so these are typical.
-            width: match kind {
+            width: match info.device_type {
                 wgpu::DeviceType::Cpu => 4,
                 wgpu::DeviceType::IntegratedGpu => 24,
                 _ => Properties::WIDTH_OF_A_CARD,

@@ -40,3 +40,21 @@ pub(super) fn kernel_limits(limits: &wgpu::Limits, features: wgpu::Features) -> 
         cuts_loops_short: false,
     }
 }
+
+/// The side of the largest square cooperative matrices that multiply `f16` into sums of `f32`.
+pub(super) fn matrix_edge(adapter: &wgpu::Adapter) -> Option<usize> {
+    use wgpu::CooperativeScalarType::{F16, F32};
+    use wgpu::Features;
+    let needed =
+        Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16 | Features::SUBGROUP;
+    if cfg!(target_family = "wasm") || !adapter.features().contains(needed) {
+        return None;
+    }
+    let offered = adapter.cooperative_matrix_properties();
+    let has = |edge: u32| {
+        offered.iter().any(|it| {
+            [it.m_size, it.n_size, it.k_size] == [edge; 3] && (it.ab_type, it.cr_type) == (F16, F32)
+        })
+    };
+    [16, 8].into_iter().find(|&edge| has(edge)).map(|edge| edge as usize)
+}

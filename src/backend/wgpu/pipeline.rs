@@ -23,6 +23,20 @@ impl Pipeline {
         let source = wgpu::ShaderSource::Wgsl((*shader.source).into());
         let constants: Vec<_> =
             shader.overrides.iter().map(|(key, bits)| (&**key, f64::from_bits(*bits))).collect();
+        // Tests keep the checks, unless they are optimised.
+        let is_checked = !shader.is_trusted || cfg!(debug_assertions);
+        let checks = wgpu::ShaderRuntimeChecks {
+            bounds_checks: is_checked,
+            force_loop_bounding: is_checked,
+            ..wgpu::ShaderRuntimeChecks::checked()
+        };
+        // SAFETY: a trusted shader's indices are in range, and its loops end.
+        let module = unsafe {
+            device.create_shader_module_trusted(
+                wgpu::ShaderModuleDescriptor { label, source },
+                checks,
+            )
+        };
         let raw = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label,
             layout: Some(&device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
@@ -30,11 +44,11 @@ impl Pipeline {
                 bind_group_layouts: &layouts.iter().map(Some).collect::<Vec<_>>(),
                 immediate_size: 0,
             })),
-            module: &device.create_shader_module(wgpu::ShaderModuleDescriptor { label, source }),
+            module: &module,
             entry_point: Some(&shader.entry),
             compilation_options: wgpu::PipelineCompilationOptions {
                 constants: &constants,
-                ..Default::default()
+                zero_initialize_workgroup_memory: is_checked,
             },
             cache: None,
         });
@@ -86,6 +100,7 @@ impl FixedKernel {
             bindings: vec![Binding { group: 0, index: 0, space: Space::ReadWrite }],
             raises_faults: false,
             may_run_long: false,
+            is_trusted: false,
             native: Default::default(),
         };
         let buffer = create_buffer(device, len, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST);

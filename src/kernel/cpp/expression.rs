@@ -5,8 +5,8 @@ use std::fmt::{self, Display};
 use naga::back::binary_operation_str;
 use naga::common::wgsl::TryToWgsl;
 use naga::{
-    BinaryOperator, Expression, Handle, MathFunction, RelationalFunction, Scalar, ScalarKind,
-    TypeInner, UnaryOperator,
+    AddressSpace, BinaryOperator, CooperativeData, Expression, Handle, MathFunction,
+    RelationalFunction, Scalar, ScalarKind, TypeInner, UnaryOperator,
 };
 
 use super::function::Body;
@@ -196,6 +196,12 @@ impl<'a> Body<'a> {
                 let value = self.math(handle, fun, [Some(arg), arg1, arg2, arg3])?;
                 self.narrowed(handle, value)
             }
+            Expression::CooperativeLoad { data, .. } => {
+                format!("{}::load({})", self.type_of(handle)?, self.matrix_in_memory(data)?)
+            }
+            Expression::CooperativeMultiplyAdd { a, b, c } => {
+                format!("coopMultiplyAdd({})", listed(self.wholes(&[a, b, c])?))
+            }
             // naga lets this through, though WGSL does not.
             Expression::CallResult(_)
             | Expression::AtomicResult { .. }
@@ -204,6 +210,15 @@ impl<'a> Body<'a> {
             }
             ref other => return Err(inexpressible(other)),
         })
+    }
+
+    /// The address and the stride of a cooperative matrix, which must be row-major and in a workgroup.
+    pub(super) fn matrix_in_memory(&mut self, data: CooperativeData) -> Result<String> {
+        let space = self.inner(data.pointer).pointer_space();
+        if !data.row_major || space != Some(AddressSpace::WorkGroup) {
+            return Err(inexpressible(data));
+        }
+        Ok(format!("&{}, {}", self.place(data.pointer)?, self.whole(data.stride)?))
     }
 
     /// An operand of arithmetic. `f16` is computed in `f32`, which has enough bits for the basic

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use naga::valid::FunctionInfo;
 use naga::{
-    AtomicFunction, Block, Expression, Function, Handle, LocalVariable, Statement, SwitchCase,
-    SwitchValue,
+    AtomicFunction, Block, CollectiveOperation, Expression, Function, GatherMode, Handle,
+    LocalVariable, Statement, SubgroupOperation, SwitchCase, SwitchValue,
 };
 
 use super::expression::bare;
@@ -161,6 +161,23 @@ impl<'a> Body<'a> {
                     None => self.effect(call),
                 }
             }
+            Statement::SubgroupGather { mode: GatherMode::Shuffle(lane), argument, result } => {
+                let arguments = listed(self.wholes(&[*argument, *lane])?);
+                self.hold(*result, &format!("subgroupShuffle({arguments})"))
+            }
+            Statement::SubgroupCollectiveOperation {
+                op: SubgroupOperation::Add,
+                collective_op: CollectiveOperation::Reduce,
+                argument,
+                result,
+            } => {
+                let argument = self.whole(*argument)?;
+                self.hold(*result, &format!("subgroupAdd({argument})"))
+            }
+            Statement::CooperativeStore { target, data } => {
+                let (matrix, place) = (self.value(*target)?, self.matrix_in_memory(*data)?);
+                self.effect(format!("{matrix}.store({place})"))
+            }
             other => Err(inexpressible(other)),
         }
     }
@@ -270,7 +287,9 @@ impl<'a> Body<'a> {
     /// Gives an expression a variable now, or leaves it to be written at its one use.
     fn evaluate(&mut self, handle: Handle<Expression>) -> Result<()> {
         let is_shared = self.info[handle].ref_count != 1
-            || self.function.named_expressions.contains_key(&handle);
+            || self.function.named_expressions.contains_key(&handle)
+            // A whole subgroup computes it, and so must do that here.
+            || matches!(self.inner(handle), naga::TypeInner::CooperativeMatrix { .. });
         let expression = &self.function.expressions[handle];
         if self.inner(handle).pointer_space().is_some() {
             // Such an index is written twice: to check it, and to use it.

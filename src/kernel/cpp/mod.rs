@@ -5,7 +5,7 @@
 //! and private variables. All of it is inlined, so the struct never exists in memory.
 //!
 //! Past the end of a run-time array, loads give zero and stores are dropped. Any other index is
-//! clamped.
+//! clamped. A trusted module has neither check, and its workgroup memory is not zeroed.
 
 mod expression;
 mod function;
@@ -17,7 +17,7 @@ mod text;
 mod types;
 mod variables;
 
-use naga::{Binding, BuiltIn, Handle, Type, TypeInner};
+use naga::{Binding, BuiltIn, Expression, Handle, Type, TypeInner};
 
 use self::function::Body;
 use self::names::Names;
@@ -36,6 +36,8 @@ pub(crate) struct Dialect {
     /// The first lines of the prelude. They define the macros `WGSL_FN` and `WGSL_LOOP`, the functions
     /// `from_half_bits` and `to_half_bits`, and `WGSL_HAS_DP4A` if the device has that instruction.
     pub prelude: &'static str,
+    /// What a module with subgroups needs after the prelude, if the vendor's cards are given any.
+    pub subgroups: &'static str,
     /// The option that generated code needs. A compiler otherwise fuses a multiply into the add that
     /// follows it, and `x * x - y * y` is then not zero for equal operands.
     pub without_contraction: &'static str,
@@ -67,7 +69,9 @@ fn write_here(module: &Module, dialect: &Dialect) -> Result<String> {
     writer.write_invocation(&mut out)?;
     writer.write_kernel(&mut out)?;
     emit!(out, "}}  // namespace wgsl");
-    Ok(format!("{}\n{}\n{out}", dialect.prelude, PRELUDE.join("\n")))
+    let trust = if module.is_trusted { "#define WGSL_TRUSTED\n" } else { "" };
+    let subgroups = if writer.has_subgroups() { dialect.subgroups } else { "" };
+    Ok(format!("{trust}{}\n{}\n{subgroups}{out}", dialect.prelude, PRELUDE.join("\n")))
 }
 
 struct Writer<'a> {
@@ -77,6 +81,17 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
+    fn has_subgroups(&self) -> bool {
+        let functions =
+            self.ir.functions.iter().map(|(_, it)| it).chain([&self.module.entry().function]);
+        functions.flat_map(|it| it.expressions.iter()).any(|(_, it)| {
+            matches!(
+                it,
+                Expression::SubgroupOperationResult { .. } | Expression::CooperativeLoad { .. }
+            )
+        })
+    }
+
     fn write_invocation(&self, out: &mut Text) -> Result<()> {
         out.open("struct Invocation");
         for member in self.members()? {
@@ -127,6 +142,12 @@ impl Writer<'_> {
             Some(Binding::BuiltIn(BuiltIn::LocalInvocationIndex)) => "local_invocation_index",
             Some(Binding::BuiltIn(BuiltIn::WorkGroupId)) => "workgroup_id",
             Some(Binding::BuiltIn(BuiltIn::NumWorkGroups)) => "num_workgroups",
+            Some(Binding::BuiltIn(BuiltIn::SubgroupId)) => {
+                return Ok("Group::local_invocation_index() / subgroup_size".into());
+            }
+            Some(Binding::BuiltIn(BuiltIn::NumSubgroups)) => {
+                return Ok("(Group::size + subgroup_size - 1) / subgroup_size".into());
+            }
             other => return Err(inexpressible(other)),
         };
         Ok(format!("Group::{name}()"))

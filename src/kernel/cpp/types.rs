@@ -1,7 +1,10 @@
 //! Types, laid out as in WGSL, and their constant values.
 
+use naga::CooperativeSize::Sixteen;
 use naga::proc::{IndexableLength, Layouter};
-use naga::{ArraySize, Expression, Handle, Literal, Scalar, StructMember, Type, TypeInner};
+use naga::{
+    ArraySize, CooperativeRole, Expression, Handle, Literal, Scalar, StructMember, Type, TypeInner,
+};
 
 use super::names::is_predeclared;
 use super::text::{Text, emit};
@@ -38,6 +41,14 @@ impl Writer<'_> {
                 }
                 _ => return Err(inexpressible(ty)),
             },
+            TypeInner::CooperativeMatrix { columns: Sixteen, rows: Sixteen, scalar, role } => {
+                match (role, scalar) {
+                    (CooperativeRole::A, Scalar::F16) => "left_fragment".into(),
+                    (CooperativeRole::B, Scalar::F16) => "right_fragment".into(),
+                    (CooperativeRole::C, Scalar::F32) => "sum_fragment".into(),
+                    _ => return Err(inexpressible(ty)),
+                }
+            }
             TypeInner::Pointer { base, .. } => format!("{}&", self.type_name(base)?),
             _ => return Err(inexpressible(ty)),
         })

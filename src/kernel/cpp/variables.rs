@@ -99,7 +99,9 @@ impl Writer<'_> {
 
     pub(super) fn write_workgroup_variables(&self, out: &mut Text) -> Result<()> {
         for (name, variable) in self.variables_in(AddressSpace::WorkGroup) {
-            emit!(out, "__shared__ {} {name};", self.type_name(variable.ty)?);
+            // Cooperative matrices are loaded from addresses that are aligned so.
+            let alignment = if self.has_subgroups() { "alignas(32) " } else { "" };
+            emit!(out, "{alignment}__shared__ {} {name};", self.type_name(variable.ty)?);
         }
         out.gap();
         Ok(())
@@ -107,10 +109,12 @@ impl Writer<'_> {
 
     /// What the kernel does before the entry point runs.
     pub(super) fn write_initializers(&self, out: &mut Text) -> Result<()> {
-        for (name, _) in self.variables_in(AddressSpace::WorkGroup) {
+        let zeroed =
+            || self.variables_in(AddressSpace::WorkGroup).filter(|_| !self.module.is_trusted);
+        for (name, _) in zeroed() {
             emit!(out, "Group::zero({name});");
         }
-        if self.variables_in(AddressSpace::WorkGroup).next().is_some() {
+        if zeroed().next().is_some() {
             emit!(out, "__syncthreads();");
         }
         for (name, variable) in self.variables_in(AddressSpace::Private) {

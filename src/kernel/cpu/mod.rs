@@ -36,7 +36,7 @@ impl Bytecode {
         }
         drop(recent);
 
-        let module = Module::parse(&shader.source, &shader.entry, &shader.overrides)?;
+        let module = Module::of_shader(shader)?;
         let program = Arc::new(compile::compile(&module)?);
         let mut recent = RECENT.lock();
         if recent.len() == KEPT {

@@ -10,7 +10,7 @@ use crate::base::error::Result;
 use crate::base::tensor::{Tensor, TensorType};
 use crate::ir::{Operand, Operator, capacity_along};
 use crate::lower::context::{Lowering, Slot};
-use crate::lower::walk::strides;
+use crate::lower::walk::{Walk, strides};
 use crate::ops::{
     Attention, Axes, Binary, Comparison, Effect, Guard, Logic, Mask, MatMul, Reduce, Softmax,
     Statistic, Trilu, Unary, in_order,
@@ -72,6 +72,37 @@ impl Heads {
     }
 }
 
+/// For an implementation that reads the masks where they are, too.
+pub(crate) struct StridedHeads {
+    pub heads: Heads,
+    /// The offsets of the three operands and of the masks, and last that of the result.
+    pub walk: Walk<{ 4 + Attention::MAX_MASKS }>,
+    /// A causal one's offset includes its input.
+    pub masks: Vec<(Mask, Matrices)>,
+}
+
+impl StridedHeads {
+    pub fn new(operator: &Attention, cx: &Lowering<'_>) -> Result<Self> {
+        let heads = Heads::new(operator, cx)?;
+        let mut masks = Vec::new();
+        for (input, &mask) in (3..).zip(&operator.masks) {
+            masks.push(match mask {
+                Mask::Causal { effects, offset } => {
+                    let offset = last_diagonal(&cx.inputs[input], offset)?;
+                    (Mask::Causal { effects, offset }, heads.operands[0].clone())
+                }
+                _ => (mask, heads.broadcast(Slot::Input(input), cx.inputs[input].shape())),
+            });
+        }
+        let stacks = || heads.operands.iter().chain(masks.iter().map(|(_, it)| it));
+        let walk = Matrices::walk(
+            &heads.batch,
+            std::array::from_fn(|it| stacks().nth(it).unwrap_or(&heads.result)),
+        );
+        Ok(Self { heads, walk, masks })
+    }
+}
+
 /// Each axis's length and stride, in a tensor that has spare capacity along an axis that `grows`.
 fn axes_of(ty: &TensorType, grows: Option<usize>) -> Vec<(usize, isize)> {
     let mut stored = ty.shape().to_vec();
@@ -92,7 +123,7 @@ pub(crate) fn zeros(_: &Attention, cx: &mut Lowering<'_>) -> Result<()> {
 }
 
 /// The last diagonal that a causal mask's second effect applies to, from its input.
-pub(crate) fn last_diagonal(input: &Operand, offset: i64) -> Result<i64> {
+fn last_diagonal(input: &Operand, offset: i64) -> Result<i64> {
     Ok(input.parameter()?.integer(0).saturating_add(offset))
 }
 

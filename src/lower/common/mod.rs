@@ -26,6 +26,7 @@ pub(crate) mod recurrent;
 pub(crate) mod reduce;
 pub(crate) mod remap;
 pub(crate) mod resize;
+pub(crate) mod rotary;
 pub(crate) mod search;
 
 use super::candidate::{Candidate, candidates};

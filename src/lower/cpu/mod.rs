@@ -38,7 +38,7 @@ use crate::ops::{
     Random, Range, Recurrent, Relaid, ReplaceSlice, RoiAlign, Scatter, Softmax, Stft, Trilu,
     Unpack, WithEpilogue,
 };
-use crate::ops::{NonZero, Suppression, TopK, Unique};
+use crate::ops::{NonZero, Rotary, Suppression, TopK, Unique};
 
 static CANDIDATES: &[Candidate] = candidates! {
     Determinant => determinant::determinant,
@@ -87,6 +87,7 @@ static CANDIDATES: &[Candidate] = candidates! {
     Attention => plain_attention,
     BatchNorm => nn::batch_norm::batch_norm,
     Normalisation => nn::normalisation::normalisation if has_row_weights,
+    Rotary => nn::rotary::rotary,
     Softmax => nn::softmax::softmax,
 
     NonZero => search::non_zero,

@@ -11,6 +11,7 @@ use crate::lower::context::{Lowering, Slot};
 pub(crate) struct Launch {
     pub template: Template,
     pub inputs: Vec<Slot>,
+    /// Any further ones are the operator's own.
     pub output: Slot,
     pub params: Vec<u32>,
     pub fault: Option<Arc<FaultSite>>,
@@ -34,15 +35,16 @@ impl Lowering<'_> {
     /// Emits a kernel that has its own `main`.
     pub fn dispatch(&mut self, launch: Launch, workgroups: usize) {
         let Launch { template, inputs, output, params, fault } = launch;
+        let outputs =
+            [output].into_iter().chain((1..template.outputs()).map(Slot::Output)).collect();
         let shader = if fault.is_some() { template.with_faults() } else { template }.build();
-        let (outputs, workgroups) = (vec![output], grid(workgroups));
         self.push(Op::Dispatch(Dispatch {
             label: self.label.clone(),
             shader,
             inputs,
             outputs,
             params,
-            workgroups,
+            workgroups: grid(workgroups),
             fault,
         }));
     }

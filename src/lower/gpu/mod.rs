@@ -1,5 +1,7 @@
 //! The implementations for GPUs: launches of the kernels in `shaders/`, and calls of a BLAS.
 
+pub(crate) mod attention;
+pub(crate) mod chunks;
 pub(crate) mod determinant;
 pub(crate) mod elementwise;
 pub(crate) mod fourier;
@@ -8,6 +10,9 @@ pub(crate) mod launch;
 pub(crate) mod linalg;
 pub(crate) mod movement;
 pub(crate) mod nn;
+#[cfg(test)]
+#[path = "../../../tests/unit/planted.rs"]
+pub(crate) mod planted;
 pub(crate) mod quant;
 pub(crate) mod random;
 pub(crate) mod reach;
@@ -19,7 +24,9 @@ pub(crate) mod search;
 pub(crate) mod spatial;
 pub(crate) mod weights;
 
-use super::candidate::{Candidate, Target, candidates};
+use linalg::dense;
+
+use super::candidate::{Candidate, Target, always, candidates};
 use super::common::attention::{has_no_keys, zeros};
 use super::common::chain::Chain;
 use super::common::fold::Fold;
@@ -36,7 +43,7 @@ use crate::ops::{
     Determinant, Dft, Gather, GridSample, MatMul, MatMulInteger, Normalisation, Pool, Random,
     Range, Recurrent, ReplaceSlice, RoiAlign, Scatter, Softmax, Stft, Trilu, Unpack,
 };
-use crate::ops::{NonZero, TopK};
+use crate::ops::{InParts, NonZero, Rotary, TopK};
 
 static CANDIDATES: &[Candidate] = candidates! {
     Determinant => determinant::determinant,
@@ -59,14 +66,20 @@ static CANDIDATES: &[Candidate] = candidates! {
     Scatter => same_bytes if scatters_nothing,
     Scatter => index::scatter,
 
-    MatMul => linalg::blas_matmul if linalg::suits_blas; needs BLAS,
-    MatMul => linalg::tiled_matmul,
+    #[cfg(test)]
+    MatMul => planted::zeros if planted::is_planted; named "planted",
+    MatMul => linalg::blas_matmul if linalg::suits_blas; needs BLAS; named "blas" when linalg::pays_for_blas,
+    MatMul => dense::matrix_matmul if dense::suits_matrices; needs MATRICES; named "tensor-cores",
+    MatMul => dense::matvec if dense::suits_subgroup_matvec; needs SUBGROUPS; named "subgroups",
+    MatMul => dense::matvec if dense::suits_matvec; named "matvec" when dense::has_few_rows,
+    MatMul => linalg::tiled_matmul; named "tiles",
+    InParts => linalg::epilogue::in_parts,
     MatMulInteger => quant::matmul_integer,
     Unpack => quant::unpack,
 
     Conv => spatial::narrow_conv if spatial::has_narrow_groups,
-    Conv => spatial::im2col::im2col if spatial::im2col::suits_im2col; needs BLAS,
-    Conv => spatial::tiled_conv,
+    Conv => spatial::im2col::im2col if spatial::im2col::suits_im2col; needs BLAS; named "blas" when always,
+    Conv => spatial::tiled_conv; named "tiles",
     ConvTranspose => spatial::conv_transpose,
     Col2Im => spatial::col2im,
     Pool => spatial::pool,
@@ -78,11 +91,21 @@ static CANDIDATES: &[Candidate] = candidates! {
     Stft => fourier::stft,
 
     Attention => zeros if has_no_keys,
-    Attention => nn::attention,
+    Attention => attention::flash_attention if attention::suits_flash; named "flash" when always,
+    Attention => attention::unfused_attention; named "tiles",
     BatchNorm => nn::batch_norm,
-    Normalisation => nn::normalisation if has_row_weights,
-    Softmax => nn::softmax,
+    Normalisation => nn::normalisation if has_row_weights; needs SUBGROUPS; named "subgroups",
+    Normalisation => nn::normalisation if has_row_weights; named "workgroups",
+    Rotary => nn::rotary,
+    Softmax => nn::softmax; needs SUBGROUPS; named "subgroups",
+    Softmax => nn::softmax; named "workgroups",
 };
+
+/// Each name once.
+pub(crate) fn rival_names() -> Vec<&'static str> {
+    let names = CANDIDATES.iter().filter_map(|it| Some(it.rival.as_ref()?.name));
+    names.collect::<indexmap::IndexSet<_>>().into_iter().collect()
+}
 
 pub(crate) struct Gpu;
 

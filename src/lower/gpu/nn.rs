@@ -1,45 +1,35 @@
-//! Attention, softmax and the normalisations.
+//! Softmax, the normalisations and rotary embeddings.
 
 use super::launch::{Launch, words};
-use super::linalg::tiles::dispatch_product;
 use super::rows::Rows;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
-use crate::kernel::{Template, wgsl};
-use crate::lower::common::attention::{Heads, masked_scores};
+use crate::kernel::{Template, WORKGROUP_SIZE, wgsl};
 use crate::lower::common::chain::Chain;
-use crate::lower::common::epilogue::NO_EPILOGUE;
-use crate::lower::common::matrices::Matrices;
+use crate::lower::common::rotary::rotated_rows;
 use crate::lower::context::{Lowering, Slot};
-use crate::ops::{Attention, BatchNorm, Guard, Normalisation, Softmax};
+use crate::ops::{BatchNorm, Guard, Normalisation, Rotary, Softmax};
 
 pub(crate) fn softmax(operator: &Softmax, cx: &mut Lowering<'_>) -> Result<()> {
-    let sizes = operator.sizes(cx.output().shape())?;
-    dispatch_softmax(
-        cx,
-        &Chain::over(cx.inputs),
-        sizes,
-        operator.log,
-        Guard::None,
-        Slot::Output(0),
-    );
+    let (rows, x) = (Rows::new(operator.sizes(cx.output().shape())?), Chain::over(cx.inputs));
+    dispatch_softmax(cx, &x, rows, operator.log, Guard::None, Slot::Output(0));
     Ok(())
 }
 
 /// Emits the kernel for the middle axis of a chain's result.
-fn dispatch_softmax(
+pub(super) fn dispatch_softmax(
     cx: &mut Lowering<'_>,
     from: &Chain<'_>,
-    sizes: [usize; 3],
+    rows: Rows,
     log: bool,
     guard: Guard,
     to: Slot,
 ) {
-    let rows = Rows::new(sizes);
     let mut launch = from.launch(cx, DType::F32, to, &rows.params());
     launch.template = launch
         .template
         .library(wgsl!("elementwise/exponential"))
+        .include(wgsl!("lib/softmax_term"))
         .constant("IS_LOG", log)
         .constant("ZEROES_MASKED", guard != Guard::None)
         .constant("ZEROES_NAN", guard == Guard::Nan);
@@ -72,21 +62,37 @@ pub(crate) fn normalisation(operator: &Normalisation, cx: &mut Lowering<'_>) -> 
     Ok(())
 }
 
-/// Two matmuls that read and write through the operands' strides, around a masked softmax.
-pub(crate) fn attention(operator: &Attention, cx: &mut Lowering<'_>) -> Result<()> {
-    let heads = Heads::new(operator, cx)?;
-    let ([queries, keys, depth, width], [q, k, v]) = (heads.sizes, &heads.operands);
-    let ty = heads.type_of([queries, keys])?;
-    let [scores, weights] =
-        [(); 2].map(|()| heads.dense(cx.quadratic_scratch(ty.bytes()), [queries, keys]));
-    let multiply = |cx: &mut Lowering<'_>, sizes, stacks: [&Matrices; 3]| {
-        let (batches, stacks) =
-            (Matrices::walk(&heads.batch, stacks), stacks.map(|it| (it.slot, it.strides)));
-        dispatch_product(cx, &batches, sizes, stacks, &NO_EPILOGUE);
-    };
-    multiply(cx, [queries, keys, depth], [q, k, &scores]);
-    let masked = masked_scores(operator, cx, scores.slot, &ty)?;
-    dispatch_softmax(cx, &masked, [ty.len() / keys, keys, 1], false, operator.guard, weights.slot);
-    multiply(cx, [queries, width, keys], [&weights, v, &heads.result]);
+pub(crate) fn rotary(_: &Rotary, cx: &mut Lowering<'_>) -> Result<()> {
+    let counts = [0, 1].map(|it| cx.outputs.get(it).map_or(0, |ty| ty.len() / 2));
+    let half = cx.output().shape().last().map_or(0, |len| len / 2);
+    let mut params = words([counts[0], counts[1], half, 0]);
+    let mut template =
+        Template::new(cx.name, DType::F32).array("cosines", "f32").array("sines", "f32");
+    let mut turns = String::new();
+    for tensor in 0..cx.outputs.len() {
+        let rows = rotated_rows(cx, tensor);
+        let axes = rows
+            .axes()
+            .iter()
+            .rev()
+            .map(|it| [it.strides[0] as usize, it.strides[1] as usize, it.len, 0]);
+        params.extend(axes.chain([[0, 0, 1, 0]; 3]).take(3).flat_map(words));
+        let (from, to) = (format!("x{tensor}"), Template::output_name(tensor));
+        template = template.array(&from, "f32");
+        let pair = ["index", "index - params.counts.x"][tensor];
+        turns += &format!(
+            "if {pair} < params.counts[{tensor}] {{
+                let at = places({pair}, {tensor}u);
+                let pair = turned(vec2({from}[at.x], {from}[at.x + params.half]), at.y);
+                {to}[at.z] = pair.x;
+                {to}[at.z + params.half] = pair.y;
+            }}"
+        );
+    }
+    params.resize(28, 0);
+    let shader = wgsl!("nn/rotary").replace("TURN_EACH", &turns);
+    let template = template.with_outputs(cx.outputs.len()).trusted().include(&shader);
+    let workgroups = (counts[0] + counts[1]).div_ceil(WORKGROUP_SIZE);
+    cx.dispatch(Launch::new(template, cx.inputs.len(), params), workgroups);
     Ok(())
 }

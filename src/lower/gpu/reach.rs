@@ -8,7 +8,7 @@ use crate::backend::Op;
 use crate::base::error::{Result, unsupported};
 use crate::ir::Operator;
 use crate::lower::context::{Commands, Lowering, Scratch};
-use crate::ops::{Fused, Gather, MatMul, WithEpilogue};
+use crate::ops::{Fused, Gather, InParts, MatMul, WithEpilogue};
 
 const MOST_BYTES: usize = i32::MAX as usize;
 
@@ -45,6 +45,9 @@ fn most_elements(operator: &dyn Operator) -> Option<usize> {
         members.iter().all(|it| it.operator.is_elementwise()).then_some(MOST_ELEMENTS)
     } else if let Some(WithEpilogue { product, .. }) = operator.downcast() {
         most_elements(&**product)
+    } else if let Some(InParts { product, .. }) = operator.downcast() {
+        // The whole has more elements than any output.
+        most_elements(&**product).map(|it| it / InParts::MOST)
     } else if operator.is::<MatMul>() {
         // A BLAS takes its sizes as `i32`.
         Some(i32::MAX as usize)

@@ -1,8 +1,17 @@
 //! Launching kernels that are built on `rows.wgsl`.
 
 use super::launch::Launch;
-use crate::kernel::{WORKGROUP_SIZE, wgsl};
+use crate::backend::Features;
+use crate::kernel::{Template, WORKGROUP_SIZE, wgsl};
 use crate::lower::context::Lowering;
+
+/// Defines `combine`, by subgroups if the candidate is one that needs them.
+pub(super) fn with_combine(cx: &Lowering<'_>, template: Template) -> Template {
+    match cx.uses.contains(Features::SUBGROUPS) {
+        true => template.with_subgroups().include(wgsl!("lib/subgroup_combine")),
+        false => template.include(wgsl!("lib/tree_combine")),
+    }
+}
 
 /// The lines along the middle axis of `[outer, len, inner]`.
 #[derive(Clone, Copy)]
@@ -34,7 +43,8 @@ impl Rows {
 
     /// Emits a kernel that also has `row_sums.wgsl`.
     pub fn dispatch(self, cx: &mut Lowering<'_>, mut launch: Launch, body: &str) {
-        launch.template = launch.template.include(wgsl!("lib/row_sums"));
+        launch.template =
+            with_combine(cx, launch.template.trusted()).include(wgsl!("lib/row_sums"));
         self.dispatch_bare(cx, launch, body);
     }
 

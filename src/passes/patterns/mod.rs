@@ -1,9 +1,10 @@
-//! Recognising normalisation, attention and GELU, as exporters spell them out.
+//! Recognising normalisation, attention, GELU and rotary embeddings, as exporters spell them out.
 
 mod attention;
 mod gelu;
 mod masks;
 mod normalisation;
+mod rotary;
 
 use std::sync::Arc;
 
@@ -21,8 +22,9 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
         if is_taken[last] || program.values[result].dtype != DType::F32 {
             continue;
         }
-        let found =
-            [normalisation::find, attention::find, gelu::find].into_iter().find_map(|find| {
+        let found = [normalisation::find, attention::find, gelu::find, rotary::find]
+            .into_iter()
+            .find_map(|find| {
                 let mut search = Search {
                     program,
                     producers: &producers,
@@ -39,6 +41,7 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
         // The other members are then dead code.
         program.nodes[last] = Node { operator, label, inputs, ..program.nodes[last].clone() };
     }
+    rotary::pair(program);
     Ok(())
 }
 

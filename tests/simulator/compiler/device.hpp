@@ -1,8 +1,8 @@
 // As much of CUDA C++ as simple kernels use, for g++. This comes before a kernel's source, and
 // `launch.hpp` after it. Like NVRTC it includes no standard header, which also keeps it quick.
 //
-// Not modelled: warps and their shuffles, dynamic shared memory, memory ordering, and blocks that
-// run at the same time.
+// Not modelled: parts of warps, dynamic shared memory, memory ordering, and blocks that run at the
+// same time.
 
 #define __global__
 #define __device__
@@ -31,6 +31,30 @@ static uint3 threadIdx, blockIdx, blockDim, gridDim;
 
 // Barriers are told apart by their lines.
 static void __syncthreads(int line = __builtin_LINE());
+namespace simulator {
+// Ends the launch from inside a thread.
+static void fail(const char* message);
+
+// Waits for the whole warp to come to this line, and gives each lane's value. It has at most 32 bytes.
+struct alignas(32) Lane { unsigned char bytes[32]; };
+static const Lane* exchange(const void* value, size_t size, int line);
+
+inline unsigned lane() { return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32; }
+}  // namespace simulator
+
+#define WGSL_EXPECT(condition) \
+    if (!(condition)) simulator::fail("a kernel without bounds checks has an index out of range")
+
+template <class T> T __shfl_sync(unsigned mask, T value, unsigned from, int line = __builtin_LINE()) {
+    if (mask != ~0u) simulator::fail("only whole warps are modelled");
+    __builtin_memcpy(&value, simulator::exchange(&value, sizeof value, line) + from % 32, sizeof value);
+    return value;
+}
+template <class T> T __shfl_xor_sync(unsigned mask, T value, unsigned gap, int line = __builtin_LINE()) {
+    return __shfl_sync(mask, value, simulator::lane() ^ gap, line);
+}
+inline size_t __cvta_generic_to_shared(const void* address) { return size_t(address); }
+
 inline void __threadfence() {}
 inline void __threadfence_block() {}
 
@@ -121,12 +145,48 @@ SIM_INTEGER_ATOMICS(int)
 SIM_INTEGER_ATOMICS(unsigned)
 SIM_ATOMIC(float, atomicAdd, old + value)
 
-// An `asm` of one PTX instruction becomes a call of the function of that name.
+// An `asm` of one PTX instruction becomes a call of the function of that name, with all its operands.
 namespace ptx {
-
-inline float cvt_f32_f16(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
-inline unsigned short cvt_rn_f16_f32(float x) {
-    return x != x ? 0x7fff : __builtin_bit_cast(unsigned short, _Float16(x));
+inline void cvt_f32_f16(float& value, unsigned short bits) { value = __builtin_bit_cast(_Float16, bits); }
+inline void cvt_rn_f16_f32(unsigned short& bits, float x) {
+    bits = x != x ? 0x7fff : __builtin_bit_cast(unsigned short, _Float16(x));
 }
 
+// NVIDIA does not say which elements a lane has. Here it has half a row of the 16 by 16 matrix.
+template <class T> T* own_elements(size_t address, unsigned stride, int line = __builtin_LINE()) {
+    const size_t place[] = {address, stride};
+    const simulator::Lane* all = simulator::exchange(place, sizeof place, line);
+    if (__builtin_memcmp(all, place, sizeof place)) simulator::fail("a warp's lanes name different matrices");
+    if (address % 32 || stride * sizeof(T) % 16) simulator::fail("a matrix is misaligned");
+    return reinterpret_cast<T*>(address) + simulator::lane() / 2 * stride + simulator::lane() % 2 * 8;
+}
+
+// The registers of a fragment must be the elements of one array.
+#define SIM_EIGHT(T, name) T name, T, T, T, T, T, T, T
+#define SIM_LOAD(operand)                                                                            \
+    inline void wmma_load_##operand##_sync_aligned_row_m16n16k16_shared_f16(                         \
+        SIM_EIGHT(unsigned&, words), size_t address, unsigned stride) {                              \
+        memset(&words, 0, 8 * sizeof words);                                                         \
+        memcpy(&words, own_elements<_Float16>(address, stride), 8 * sizeof(_Float16));               \
+    }
+SIM_LOAD(a)
+SIM_LOAD(b)
+
+inline void wmma_store_d_sync_aligned_row_m16n16k16_shared_f32(size_t address, SIM_EIGHT(const float&, sums),
+                                                               unsigned stride) {
+    memcpy(own_elements<float>(address, stride), &sums, 8 * sizeof sums);
+}
+
+inline void wmma_mma_sync_aligned_row_row_m16n16k16_f32_f32(
+    SIM_EIGHT(float&, sums), SIM_EIGHT(const unsigned&, left), SIM_EIGHT(const unsigned&, right)) {
+    struct { _Float16 left[8], right[8]; } own, lanes[32];
+    memcpy(own.left, &left, sizeof own.left);
+    memcpy(own.right, &right, sizeof own.right);
+    memcpy(lanes, simulator::exchange(&own, sizeof own, __LINE__), sizeof lanes);
+    const unsigned row = simulator::lane() / 2, half = simulator::lane() % 2;
+    for (unsigned k = 0; k < 16; k++) {
+        const float term = lanes[2 * row + k / 8].left[k % 8];
+        for (unsigned i = 0; i < 8; i++) (&sums)[i] += term * float(lanes[2 * k + half].right[i]);
+    }
+}
 }  // namespace ptx

@@ -119,7 +119,7 @@ string compile_for_host(const string& kernel, const Strings& definitions, bool c
         throw Failure{Failure::internal, "the simulated compiler needs a processor with FMA"};
     }
     // g++ contracts only in a pass that -O1 leaves out.
-    command.insert(command.end(), {"-mfma", contracts ? "-ffp-contract=fast" : "-ffp-contract=off"});
+    command.insert(command.end(), {"-mfma", "-mf16c", contracts ? "-ffp-contract=fast" : "-ffp-contract=off"});
     if (contracts) command.push_back("-fexpensive-optimizations");
     command.insert(command.end(), definitions.begin(), definitions.end());
 

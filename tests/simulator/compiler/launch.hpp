@@ -1,7 +1,7 @@
 // Runs the kernel above on the host, one block after another.
 //
-// A block's threads take turns on one fiber, until one of them waits at a barrier: that thread
-// keeps the fiber, and the next gets a new one. So a kernel without barriers switches stacks only
+// A block's threads take turns on one fiber, until one of them waits at a barrier or for its warp:
+// that thread keeps the fiber, and the next gets a new one. So a kernel without barriers switches stacks only
 // once a block.
 
 #if !defined(__x86_64__) || !defined(__linux__)
@@ -43,7 +43,11 @@ constexpr size_t STACK_BYTES = (1 << 20) + 320;
 struct Fiber {
     void* stack_pointer;
     uint3 thread;
+    unsigned index;
+    // The line at which it waits, and whether that is for its warp.
     int barrier;
+    bool waits_for_warp;
+    unsigned exchanges;
 };
 
 // The launch in progress.
@@ -54,6 +58,8 @@ void* scheduler;
 Fiber fibers[MAX_THREADS];
 Fiber* current;
 unsigned threads, started, finished;
+// No lane gets two exchanges ahead of another, so two sets of places will do.
+Lane exchanged[2][MAX_THREADS];
 
 template <class... T> constexpr unsigned count_parameters(void (*)(T...)) { return sizeof...(T); }
 
@@ -84,20 +90,35 @@ void resume(Fiber& fiber) {
     compnode_sim_switch(&scheduler, fiber.stack_pointer);
 }
 
-// Ends the launch from inside a thread.
-void fail(const char* message) {
-    failure = message;
-    yield();
-}
-
 void run_threads() {
     while (started < threads) {
         const unsigned index = started++, row = index / blockDim.x;
         threadIdx = current->thread = {index % blockDim.x, row % blockDim.y, row / blockDim.y};
+        current->index = index;
+        current->exchanges = 0;
         call_kernel<ARGUMENT_COUNT>();
         finished++;
     }
     yield();
+}
+
+// Takes each warp as far as it can go without the others.
+void run_warps(unsigned count) {
+    for (unsigned first = 0; first < count && !failure; first++) {
+        while (fibers[first].waits_for_warp && !failure) {
+            Fiber* lanes = fibers + first;
+            for (unsigned i = 0; i < 32 && !failure; i++) {
+                if (first + i >= count || !lanes[i].waits_for_warp || lanes[i].index % 32 != i ||
+                    lanes[i].index != lanes->index + i || lanes[i].barrier != lanes->barrier) {
+                    failure = "a lane is missing from an instruction that its whole warp must execute";
+                }
+            }
+            for (unsigned i = 0; i < 32 && !failure; i++) {
+                lanes[i].waits_for_warp = false;
+                resume(lanes[i]);
+            }
+        }
+    }
 }
 
 void run_block(char* stacks) {
@@ -106,11 +127,11 @@ void run_block(char* stacks) {
         // Six registers, where to go, and the slot of a return address.
         void** frame = reinterpret_cast<void**>(stacks + (count + 1) * STACK_BYTES) - 8;
         frame[6] = reinterpret_cast<void*>(run_threads);
-        fibers[count].stack_pointer = frame;
+        fibers[count] = {frame};
         resume(fibers[count]);
     }
     // The order alternates, so that a missing barrier shows whichever way its data flows.
-    for (bool backward = true; finished < threads && !failure; backward = !backward) {
+    for (bool backward = true; run_warps(count), finished < threads && !failure; backward = !backward) {
         if (finished > 0) failure = "divergent barrier: some threads of a block never reach it";
         for (unsigned i = 1; i < count && !failure; i++) {
             if (fibers[i].barrier != fibers[0].barrier) {
@@ -172,6 +193,21 @@ const char* run_grid() {
 }
 
 }  // namespace
+
+static void fail(const char* message) {
+    failure = message;
+    yield();
+}
+
+static const Lane* exchange(const void* value, size_t size, int line) {
+    Lane* places = exchanged[current->exchanges++ % 2];
+    memcpy(places + current->index, value, size);
+    current->barrier = line;
+    current->waits_for_warp = true;
+    yield();
+    return places + current->index / 32 * 32;
+}
+
 }  // namespace simulator
 
 static void __syncthreads(int line) {

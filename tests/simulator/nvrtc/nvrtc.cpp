@@ -10,7 +10,6 @@
 #include <algorithm>
 #include <cstring>
 #include <set>
-#include <sstream>
 
 #include "../compiler/host.h"
 #include "../engine/control.h"
@@ -93,19 +92,23 @@ Options parse_options(const Strings& given) {
 
 // Compiling for the host
 
-// Turns `asm("a.b %0, %1;" : "=f"(x) : "h"(y));` into `x = ptx::a_b(y);`. g++ refuses the rest.
-string without_ptx(const string& source) {
-    std::istringstream lines(source);
-    string result;
-    for (string line; getline(lines, line); result += line + '\n') {
-        char name[64], output[64], input[64];
-        const char* form = R"re( asm("%63s %%0, %%1;" : "=%*c"(%63[^)]) : "%*c"(%63[^)]));)re";
-        if (sscanf(line.c_str(), form, name, output, input) == 3) {
-            std::replace(name, name + strlen(name), '.', '_');
-            line = string(output) + " = ::ptx::" + name + "(" + input + ");";
+// Turns `asm("a.b %0, %1;" : "=f"(x) : "h"(y));` into `ptx::a_b(x, y);`, which g++ refuses unless
+// `device.hpp` has that instruction.
+string without_ptx(string source) {
+    for (const char* opening : {"asm(\"", "asm volatile(\""}) {
+        for (size_t start; (start = source.find(opening)) != string::npos;) {
+            const size_t end = source.find(");\n", start), first = start + strlen(opening);
+            const string text = source.substr(first, end - first);
+            string name = text.substr(0, text.find_first_of(" ;\"")), operands;
+            std::replace(name.begin(), name.end(), '.', '_');
+            for (size_t at = 0; (at = text.find("\"(", at)) != string::npos; at += 2) {
+                operands += (operands.empty() ? "" : ", ") + text.substr(at + 2, text.find(')', at) - at - 2);
+            }
+            const string lines(std::count(text.begin(), text.end(), '\n'), '\n');
+            source.replace(start, end - start, "::ptx::" + name + "(" + operands + lines);
         }
     }
-    return result;
+    return source + '\n';
 }
 
 // Compiling with NVIDIA's library

@@ -95,6 +95,8 @@ pub async fn from_scratch(test: impl Future<Output = Result<()>>) {
     config::set_allow_software_adapters(false);
     config::set_sync_level(config::SyncLevel::Sleep);
     config::set_affinity(false);
+    // Tests that compare bits need the same kernels in every run.
+    config::set_autotuning(config::Autotuning::Never);
     test.await.unwrap();
 }
 

@@ -9,6 +9,8 @@ conformance!(
     attention_matches_its_parts,
     attention_keeps_the_rules_of_softmax,
     shapes_that_do_not_suit_still_work,
+    rotary_embeddings_are_one_step,
+    products_of_one_input_match_their_parts,
 );
 tests!(
     gelu_is_recognised_in_any_order,
@@ -255,6 +257,52 @@ async fn a_normalisation_needs_its_axis() -> Result<()> {
     for axis in [-3, 2, 3] {
         let build = |v: &[Var]| v[0].layer_norm(&number(&v[0], 1.0), None, axis, 0.0);
         assert_fails!(run(&node, 2, &[random(&[2, 3], 1)], &build).await, Invalid, "no axis");
+    }
+    Ok(())
+}
+
+async fn rotary_embeddings_are_one_step(node: CompNode) -> Result<()> {
+    let turned = |x: &Var, v: &[Var], middle| {
+        let halves = [x.slice(-1, middle, i64::MAX, 1)?.neg()?, x.slice(-1, 0, middle, 1)?];
+        x.mul(&v[0])?.add(&Var::concat(&halves, -1)?.mul(&v[1])?)
+    };
+    let inputs = randoms(&[&[2, 1, 5, 6], &[2, 1, 5, 6], &[2, 3, 5, 6], &[2, 1, 5, 6]]);
+    let inputs = Vec::from_iter(&inputs);
+    for (middle, is_rotary) in [(3, true), (-3, true), (2, false)] {
+        let build =
+            |v: &[Var]| Var::concat([&turned(&v[2], v, middle)?, &turned(&v[3], v, middle)?], 1);
+        let steps = check_fixed(&node, &inputs, &build).await?;
+        assert_eq!(steps.iter().any(|it| it.contains("Rotary")), is_rotary, "{steps:?}");
+    }
+    Ok(())
+}
+
+/// Like [`check`], for inputs whose sizes are known.
+async fn check_fixed(node: &CompNode, inputs: &[&Tensor], build: Build<'_>) -> Result<Vec<String>> {
+    let plainly = |v: &[Var]| v[0].graph().set_option("graph_opt_level", 0).and_then(|_| build(v));
+    let expected = compute(&CompNode::load("cpu:default").await?, inputs, plainly).await?;
+    let mut steps = Vec::new();
+    let actual = compute(node, inputs, |v| {
+        let y = build(v)?;
+        steps.extend(y.graph().compile([("y", y.clone())])?.steps().map(|it| it.operator.into()));
+        Ok(y)
+    });
+    assert_close(&actual.await?, &floats(&expected), 1e-5, &steps);
+    Ok(steps)
+}
+
+async fn products_of_one_input_match_their_parts(node: CompNode) -> Result<()> {
+    let is_gpu = !node.locator().device_type().is_cpu() && !is_npu(&node);
+    for (rows, has_bias) in [(1, true), (70, true), (3, false), (0, true)] {
+        let build = |v: &[Var]| {
+            let project = |width: usize| {
+                let y = v[0].matmul(&constant(&v[0], random(&[12, width], width as u64)))?;
+                if has_bias { y.add(&constant(&y, random(&[width], 1))) } else { Ok(y) }
+            };
+            Var::concat([&project(5)?, &project(16)?, &project(7)?], -1)
+        };
+        let steps = check_fixed(&node, &[&random(&[rows, 12], 1)], &build).await?;
+        assert!(!is_gpu || rows == 0 || steps.len() == 2, "{steps:?}");
     }
     Ok(())
 }

@@ -134,7 +134,11 @@ async fn bad_layers_are_refused() -> Result<()> {
     let (cpu, x, [w, r]) = (CompNode::load("cpu0").await?, random(&[3, 1, 2], 1), weights(1, 2));
     let (lstm, run) = (|| Lone::new("LSTM"), async |it: Lone| it.run(&cpu, &[&x, &w, &r]).await);
     assert_fails!(run(Lone::new("GRU")).await, Invalid, "input weights must be [1, 6, 2]");
-    assert_fails!(run(lstm().int("hidden_size", isize::MAX as i64)).await, Invalid, "input weights");
+    assert_fails!(
+        run(lstm().int("hidden_size", isize::MAX as i64)).await,
+        Invalid,
+        "input weights"
+    );
     assert_fails!(run(lstm().string("direction", "bidirectional")).await, Invalid, "[2, 8, 2]");
     assert_fails!(run(lstm().strings("activations", &["Tanh"])).await, Invalid, "3 activations");
     assert_fails!(run(lstm().strings("activations", &["Affine"; 3])).await, Invalid, "alpha");

@@ -2,6 +2,7 @@
 
 mod archive;
 mod bench;
+mod check;
 mod compare;
 mod decoder_inputs;
 mod demo;
@@ -82,6 +83,12 @@ enum Command {
     Plan(plan::Plan),
     /// Find the first operator of an ONNX model at which two nodes differ
     Compare(compare::Compare),
+    /// Test a device's kernels against the CPU, and measure its speed
+    Check {
+        /// The device, such as gpu0 or wgpu0; `compnode devices` lists them
+        #[arg(long, value_name = "LOCATOR", default_value = "auto")]
+        on: String,
+    },
     /// Serve as the place where processes meet, or wait for the others there
     Rendezvous(rendezvous::Rendezvous),
 }
@@ -93,6 +100,7 @@ impl Command {
             | Self::Devices { .. }
             | Self::Resolve { .. }
             | Self::Operators(_)
+            | Self::Check { .. }
             | Self::Rendezvous(_) => None,
             Self::Run(run) => Some(&run.model.setup),
             Self::Generate(generate) => Some(&generate.setup),
@@ -173,6 +181,7 @@ fn execute(cli: Cli) -> Result<()> {
         Command::Bench(bench) => bench.execute(),
         Command::Plan(plan) => plan.execute(),
         Command::Compare(compare) => compare.execute(),
+        Command::Check { on } => check::check(&on),
         Command::Rendezvous(rendezvous) => rendezvous.execute(cli.json),
     }?;
     let text =

@@ -68,9 +68,10 @@ impl Plan {
     }
 }
 
-fn command_line(PlannedCommand { kind, label, step, .. }: &PlannedCommand) -> String {
+fn command_line(PlannedCommand { kind, label, step, candidate, .. }: &PlannedCommand) -> String {
     let step = step.map(|step| step.to_string()).unwrap_or_default();
-    format!("{step:>6}  {kind:<8}  {label}")
+    let candidate = candidate.map(|name| format!(", by {name}")).unwrap_or_default();
+    format!("{step:>6}  {kind:<8}  {label}{candidate}")
 }
 
 fn command_json(command: &PlannedCommand) -> Value {
@@ -78,6 +79,7 @@ fn command_json(command: &PlannedCommand) -> Value {
         "step": command.step,
         "kind": command.kind.name(),
         "label": command.label,
+        "candidate": command.candidate,
         "node": command.node.to_string(),
         "fallback": command.is_fallback,
         "segment": command.segment,

@@ -22,6 +22,19 @@ template <u32 N> struct padding {
 // A negative index has become a large one by now.
 template <u32 N> WGSL_FN constexpr u32 clamped(u32 i) { return i < N ? i : N - 1; }
 
+// A trusted kernel's indices are in range. Only the simulator looks whether that is so.
+#ifndef WGSL_EXPECT
+#define WGSL_EXPECT(condition)
+#endif
+WGSL_FN bool is_within([[maybe_unused]] u32 i, [[maybe_unused]] u32 length) {
+#ifdef WGSL_TRUSTED
+    WGSL_EXPECT(i < length);
+    return true;
+#else
+    return i < length;
+#endif
+}
+
 // Aligned so that one instruction loads it. A `vec3` cannot be: C++ would round its size up.
 template <class T, u32 N> struct alignas(N == 3 ? sizeof(T) : N * sizeof(T)) vec {
     T lanes[N];
@@ -45,8 +58,8 @@ template <class T> struct alignas(4 * sizeof(T)) slot<vec3<T>> {
 
 template <class T, u32 N> struct array {
     slot<T> slots[N];
-    WGSL_FN T& operator[](u32 i) { return slots[clamped<N>(i)].value; }
-    WGSL_FN const T& operator[](u32 i) const { return slots[clamped<N>(i)].value; }
+    WGSL_FN T& operator[](u32 i) { return slots[is_within(i, N) ? i : N - 1].value; }
+    WGSL_FN const T& operator[](u32 i) const { return slots[is_within(i, N) ? i : N - 1].value; }
 };
 
 // WGSL has no arithmetic on arrays, so the operators of matrices cannot be mistaken.
@@ -62,7 +75,7 @@ template <class Slot> struct span {
         slots = (Slot*)(static_cast<const char*>(data) + offset);
         length = count >> 32 ? ~0u : u32(count);
     }
-    WGSL_FN bool has(u32 i) const { return i < length; }
+    WGSL_FN bool has(u32 i) const { return is_within(i, length); }
     WGSL_FN auto& operator[](u32 i) const { return slots[i].value; }
 };
 
@@ -109,6 +122,8 @@ template <> struct word<2> { using type = unsigned short; };
 template <> struct word<1> { using type = unsigned char; };
 
 template <u32 X, u32 Y, u32 Z> struct workgroup {
+    static constexpr u32 size = X * Y * Z;
+
     // The constant zeros let the compiler drop the axes that are not used.
     static WGSL_FN vec3<u32> local_invocation_id() {
         return {X > 1 ? threadIdx.x : 0u, Y > 1 ? threadIdx.y : 0u, Z > 1 ? threadIdx.z : 0u};

@@ -36,7 +36,7 @@ static CHANNELS_LAST: &[Candidate] = candidates! {
 };
 
 pub(crate) fn lower_last(operator: &dyn Operator, cx: &mut Lowering<'_>) -> Result<()> {
-    match Candidate::first(CHANNELS_LAST, operator, cx) {
+    match CHANNELS_LAST.iter().find(|it| it.applies(operator, cx)) {
         Some(candidate) => (candidate.lower)(operator, cx),
         None => pointwise(operator, cx),
     }

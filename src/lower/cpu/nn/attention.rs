@@ -16,7 +16,7 @@ use rten_vecmath::{Exp, Tanh};
 
 use crate::backend::cpu::Args;
 use crate::base::error::Result;
-use crate::lower::common::attention::{Heads, last_diagonal};
+use crate::lower::common::attention::{Heads, StridedHeads};
 use crate::lower::common::matrices::Matrices;
 use crate::lower::context::{Lowering, Slot};
 use crate::lower::cpu::epilogue::registers::Destination;
@@ -51,11 +51,10 @@ pub(crate) fn blocked_attention(operator: &Attention, cx: &mut Lowering<'_>) -> 
     Ok(())
 }
 
+/// The first three are those of [`StridedHeads`].
 pub(super) struct Task {
     pub heads: Heads,
-    /// The offsets of the three operands and of the masks, and last that of the result.
     pub walk: Walk<{ 4 + Attention::MAX_MASKS }>,
-    /// A causal one's offset includes its input.
     pub masks: Vec<(Mask, Matrices)>,
     pub scale: f32,
     pub softcap: Option<f32>,
@@ -125,24 +124,10 @@ impl<const LEN: usize> Panel<LEN> {
 impl Task {
     /// Also gives the memory that it reads.
     pub fn new(operator: &Attention, cx: &Lowering<'_>) -> Result<(Self, Vec<Slot>)> {
-        let heads = Heads::new(operator, cx)?;
-        let mut masks = Vec::new();
-        for (input, &mask) in (3..).zip(&operator.masks) {
-            masks.push(match mask {
-                Mask::Causal { effects, offset } => {
-                    let offset = last_diagonal(&cx.inputs[input], offset)?;
-                    (Mask::Causal { effects, offset }, heads.operands[0].clone())
-                }
-                _ => (mask, heads.broadcast(Slot::Input(input), cx.inputs[input].shape())),
-            });
-        }
-        let stacks = || heads.operands.iter().chain(masks.iter().map(|(_, it)| it));
+        let StridedHeads { heads, walk, masks } = StridedHeads::new(operator, cx)?;
+        let stacks = heads.operands.iter().chain(masks.iter().map(|(_, it)| it));
         let positions = (3 + masks.len()..cx.inputs.len()).map(Slot::Input);
-        let inputs = stacks().map(|it| it.slot).chain(positions).collect();
-        let walk = Matrices::walk(
-            &heads.batch,
-            std::array::from_fn(|it| stacks().nth(it).unwrap_or(&heads.result)),
-        );
+        let inputs = stacks.map(|it| it.slot).chain(positions).collect();
         let &Attention { scale, softcap, guard, .. } = operator;
         Ok((Self { heads, walk, masks, scale, softcap, guard }, inputs))
     }

@@ -1,6 +1,7 @@
-//! Matrix products, by a vendor's BLAS or by our own tiled kernel.
+//! Matrix products, by a vendor's BLAS or by our own kernels.
 
-mod epilogue;
+pub(crate) mod dense;
+pub(crate) mod epilogue;
 pub(crate) mod tiles;
 
 use tiles::dispatch_product;
@@ -19,14 +20,23 @@ const FEW_ROWS: usize = 32;
 /// The most weights that are in `f32` at once: 16 MiB, which a large card's cache holds.
 const WIDENED: usize = 4 << 20;
 
-/// A BLAS steps through a stack by one stride.
+/// A BLAS steps through a stack by one stride, and only one narrow matrix is widened for it.
 pub(crate) fn suits_blas(operator: &MatMul, cx: &Lowering<'_>) -> bool {
     let factors = Factors::new(operator, cx);
-    factors.batches().is_flat() && factors.left.depth.0 > 0
+    let is_narrow_stack = has_narrow_weights(cx) && factors.right.batch.iter().any(|&len| len > 1);
+    factors.batches().is_flat() && factors.left.depth.0 > 0 && !is_narrow_stack
 }
 
-/// A BLAS takes only `f32`, so narrow weights are widened for it, some columns at a time. For a few
-/// rows that would take longer than the product, and our own kernel reads the weights as they are.
+/// For a few rows, widening would take longer than the product.
+pub(crate) fn pays_for_blas(operator: &MatMul, cx: &Lowering<'_>) -> bool {
+    !has_narrow_weights(cx) || Factors::new(operator, cx).left.kept.0 > FEW_ROWS
+}
+
+fn has_narrow_weights(cx: &Lowering<'_>) -> bool {
+    cx.inputs[1].format().is_some_and(|it| it.is_narrow())
+}
+
+/// A BLAS takes only `f32`, so narrow weights are widened for it, some columns at a time.
 pub(crate) fn blas_matmul(operator: &MatMul, cx: &mut Lowering<'_>) -> Result<()> {
     let factors @ Factors { left, right } = &Factors::new(operator, cx);
     let batches = factors.batches().scaled([left.matrix_len(), right.matrix_len()]);
@@ -43,10 +53,8 @@ pub(crate) fn blas_matmul(operator: &MatMul, cx: &mut Lowering<'_>) -> Result<()
         output_row_stride: columns,
         accumulates: false,
     };
-    if !cx.inputs[1].format().is_some_and(|it| it.is_narrow()) {
+    if !has_narrow_weights(cx) {
         cx.push(Op::Gemm(whole));
-    } else if right.batch.iter().any(|&len| len > 1) || cx.choose((rows <= FEW_ROWS).into()) == 1 {
-        return tiled_matmul(operator, cx);
     } else {
         let step = (WIDENED / depth).clamp(1, columns);
         let widened = cx.scratch(step * depth * size_of::<f32>());

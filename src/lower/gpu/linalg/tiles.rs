@@ -36,7 +36,8 @@ pub(crate) fn dispatch_tiles(
         .constant("IS_WIDE", tile[0] > 64)
         .constant("LEFT_RUNS_DEEP", runs_deep[0])
         .constant("RIGHT_RUNS_DEEP", runs_deep[1]);
-    let template = template.with_faults().include(wgsl!("lib/tiles"));
+    let template = template.with_faults().trusted().include(wgsl!("lib/outer_product"));
+    let template = template.include(wgsl!("lib/tiles"));
     epilogue.dispatch(cx, Launch { template, ..launch }, shader, count(tile));
 }
 

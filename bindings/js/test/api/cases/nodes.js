@@ -36,6 +36,15 @@ export const once = {
     await Promise.all([config.setGpuFallback(true), config.setAllowSoftwareAdapters(false)]);
   },
 
+  async "a node checks itself, and autotuning can be set"() {
+    const { cases, speeds, hasPassed, text } = await (await CompNode.load("cpu")).check();
+    ok(hasPassed && cases.length > 10 && cases.every((it) => it.failure === undefined));
+    ok(speeds.length > 0 && text.includes(speeds[0].name));
+    equal(await config.setAutotuning("never"), "on-hardware");
+    equal(await config.setAutotuning("on-hardware"), "never");
+    await fails(() => config.setAutotuning(true), "invalid");
+  },
+
   async "xpu and device maps can be set"() {
     await config.setXpuType("rocm");
     await config.setDeviceMap("rocm", 0, 3);

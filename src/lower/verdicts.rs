@@ -1,0 +1,32 @@
+//! What the autotuner has decided, in this process and in earlier ones.
+//!
+//! The cache has a line for each decision: a key, a tab, and the winner's name. Lines are only added, so
+//! processes can share it. A damaged one matches no key or names no candidate, and is decided again.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use parking_lot::Mutex;
+
+use crate::platform;
+
+/// Another release has other kernels.
+const CACHE: &str = concat!("tuning-", env!("CARGO_PKG_VERSION"), ".txt");
+
+static WINNERS: LazyLock<Mutex<HashMap<String, String>>> = LazyLock::new(|| {
+    let text = if cfg!(test) { String::new() } else { platform::read_cache(CACHE) };
+    let entries = text.lines().filter_map(|line| line.split_once('\t'));
+    Mutex::new(entries.map(|(key, name)| (key.into(), name.into())).collect())
+});
+
+pub(crate) fn winner(key: &str) -> Option<String> {
+    WINNERS.lock().get(key).cloned()
+}
+
+pub(crate) fn record(key: &str, winner: &str) {
+    WINNERS.lock().insert(key.into(), winner.into());
+    if !cfg!(test) {
+        // The line before may have been cut short.
+        platform::add_to_cache(CACHE, &format!("\n{key}\t{winner}"));
+    }
+}

@@ -1,0 +1,64 @@
+//! A GPU's rival kernels for one operator.
+
+use std::collections::BTreeSet;
+
+use crate::harness::*;
+
+tests!(every_candidate_on_wgpu_agrees_with_the_cpu, attention_plans_in_linear_memory);
+
+/// The candidates that the node's self-test has tried, all of which must have passed.
+async fn checked(node: &CompNode) -> Result<BTreeSet<&'static str>> {
+    let report = node.check().await?;
+    assert!(report.has_passed(), "{report}");
+    assert!(report.speeds.iter().all(|it| it.value > 0.0 && it.value.is_finite()), "{report}");
+    Ok(report.cases.iter().map(|it| it.candidate).collect())
+}
+
+async fn every_candidate_on_wgpu_agrees_with_the_cpu() -> Result<()> {
+    let Some(node) = gpu().await else { return Ok(()) };
+    let tried = checked(&node).await?;
+    assert!(tried.is_superset(&["flash", "matvec", "tiles", "workgroups"].into()), "{tried:?}");
+    Ok(())
+}
+
+async fn attention_plans_in_linear_memory() -> Result<()> {
+    const SHAPE: [usize; 4] = [1, 4, 16_384, 64];
+    let Some(node) = gpu().await else { return Ok(()) };
+    let graph = Graph::new(&node);
+    let [q, k, v] = ["q", "k", "v"].map(|name| graph.input(name, DType::F32, SHAPE).unwrap());
+    let y = q.matmul(&k.transpose([0, 1, 3, 2])?)?.mul(0.125)?.softmax(-1)?.matmul(&v)?;
+    let operand = Tensor::zeros(DType::F32, SHAPE)?;
+    let plan = graph.compile([("y", y)])?.plan(["q", "k", "v"].map(|name| (name, &operand)))?;
+    // WebGPU's default limit on a binding. The scores would take 4 GiB.
+    assert!(plan.memory[0].arena_bytes <= 128 << 20, "{:?}", plan.memory);
+    Ok(())
+}
+
+#[cfg(not(target_family = "wasm"))]
+mod native {
+    use std::env;
+
+    use super::*;
+
+    tests!(every_candidate_on_cuda_agrees_with_the_cpu, subgroups_and_matrices_agree_on_mesa);
+
+    async fn every_candidate_on_cuda_agrees_with_the_cpu() -> Result<()> {
+        let Some(node) = cuda().await else { return Ok(()) };
+        let tried = checked(&node).await?;
+        assert!(tried.is_superset(&["blas", "subgroups", "tensor-cores"].into()), "{tried:?}");
+        Ok(())
+    }
+
+    /// The system's own driver may be too old to have cooperative matrices.
+    async fn subgroups_and_matrices_agree_on_mesa() -> Result<()> {
+        if is_child() {
+            let tried = checked(&CompNode::load("wgpu0").await?).await?;
+            assert!(tried.is_superset(&["subgroups", "tensor-cores"].into()), "{tried:?}");
+        } else if let Some(driver) = env::var_os("COMPNODE_TEST_MESA") {
+            run_in_child(&[("VK_ICD_FILENAMES", &driver), ("VK_DRIVER_FILES", &driver)]);
+        } else {
+            leave_out("COMPNODE_TEST_MESA names no driver");
+        }
+        Ok(())
+    }
+}
