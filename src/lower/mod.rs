@@ -20,7 +20,7 @@ mod walk;
 pub(crate) use choice::{Choice, Contest};
 pub(crate) use context::{Application, Commands, Lowered, Scratch, Slot};
 pub(crate) use evaluate::{are_small, converted, evaluate};
-#[cfg(test)]
+#[cfg(all(test, feature = "wgpu", not(target_family = "wasm")))]
 pub(crate) use gpu::planted::PLANTED_COLUMNS;
 pub(crate) use gpu::rival_names;
 pub(crate) use packing::{Packing, evaluate_once};

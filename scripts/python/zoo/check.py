@@ -103,6 +103,8 @@ class Reference:
         exact = self.run(widened(self.narrow), LEVELS.ORT_DISABLE_ALL)
         if (distance := error(outputs, exact, self.measure)) <= TOLERANCE:
             return f"it is {distance:.1e} from ONNX Runtime computing in f32"
+        if distance <= (theirs := self.error(exact)) < math.inf:
+            return f"it is {distance:.1e} from the result in f32, and ONNX Runtime is {theirs:.1e}"
         # Whether a rounding falls otherwise is chance.
         for seed in range(NUDGES):
             moved = self.error(self.run(nudged(self.narrow, seed), LEVELS.ORT_ENABLE_ALL))

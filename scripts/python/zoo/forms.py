@@ -66,7 +66,23 @@ def nudged(model: ModelProto, seed: int) -> ModelProto:
     random = np.random.default_rng(seed)
 
     def nudge(weights: Array) -> Array:
-        towards = weights * random.choice(np.array([0, 2], np.float32), weights.shape)
-        return np.nextafter(weights, towards) if weights.size > 1 else weights
+        towards = random.choice(np.array([-np.inf, np.inf], np.float32), weights.shape)
+        return np.where(
+            np.isfinite(weights) & (weights != 0), np.nextafter(weights, towards), weights
+        )
 
-    return with_constants(model, TensorProto.FLOAT, nudge)
+    # A lone number may be an exponent or a bound, unless it is the scale of a quantized operator.
+    changed = with_constants(model, TensorProto.FLOAT, lambda it: nudge(it) if it.size > 1 else it)
+    scales = {
+        name for it in model.graph.node if it.op_type.startswith("QLinear") for name in it.input
+    }
+    for tensor in changed.graph.initializer:
+        if (
+            tensor.name in scales
+            and tensor.data_type == TensorProto.FLOAT
+            and math.prod(tensor.dims) == 1
+        ):
+            tensor.CopyFrom(
+                numpy_helper.from_array(nudge(numpy_helper.to_array(tensor)), tensor.name)
+            )
+    return changed
