@@ -122,6 +122,21 @@ def run_ours(command: str, model: Path, inputs: Path, locator: str) -> Feed:
         return {it["name"]: np.load(it["file"]) for it in json.loads(done.stdout)["outputs"]}
 
 
+def follows_cpu(
+    command: str, model: Path, inputs: Path, locator: str, reference: Reference
+) -> bool:
+    """Whether the CPU is right, and each operator gives the CPU's result when it has its operands.
+
+    One activation that is quantized the other way is then all that sets the device apart.
+    """
+    line = [command, "compare", str(model), "--inputs", str(inputs), "--on", locator]
+    return (
+        reference.narrow is not None
+        and reference.error(run_ours(command, model, inputs, "cpu")) <= reference.tolerance
+        and subprocess.run(line, capture_output=True).returncode == 0
+    )
+
+
 def check(zoo: Zoo, names: list[str], command: str, locators: list[str]) -> bool:
     """Prints a row for each model and locator, and says whether all is well."""
     width, failures = max(map(len, ["model", *names])), 0
@@ -155,6 +170,8 @@ def check(zoo: Zoo, names: list[str], command: str, locators: list[str]) -> bool
                     verdict = "agrees"
                 elif evidence := reference.rounding(outputs):
                     verdict = f"differs by rounding: {evidence}"
+                elif follows_cpu(command, sample.path, zoo.inputs_file(name), locator, reference):
+                    verdict = "differs by rounding: each operator agrees with the CPU, which agrees"
                 else:
                     verdict = "FAILED: it disagrees"
             row(name, locator, found, f"{reference.tolerance:.1e}", seconds, verdict)

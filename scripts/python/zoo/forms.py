@@ -66,10 +66,9 @@ def nudged(model: ModelProto, seed: int) -> ModelProto:
     random = np.random.default_rng(seed)
 
     def nudge(weights: Array) -> Array:
-        towards = random.choice(np.array([-np.inf, np.inf], np.float32), weights.shape)
-        return np.where(
-            np.isfinite(weights) & (weights != 0), np.nextafter(weights, towards), weights
-        )
+        factors = random.choice(np.array([0, 2], np.float32), weights.shape)
+        towards = weights * np.where(np.isfinite(weights), factors, np.float32(1))
+        return np.asarray(np.nextafter(weights, towards))
 
     # A lone number may be an exponent or a bound, unless it is the scale of a quantized operator.
     changed = with_constants(model, TensorProto.FLOAT, lambda it: nudge(it) if it.size > 1 else it)
