@@ -59,12 +59,20 @@ macro_rules! candidates {
     };
     ($($(#[$cfg:meta])? $type:ty => $($lower:ident)::+ $(if $suits:path)? $(; needs $needs:ident)? $(; named $name:literal $(when $usual:path)?)?,)*) => {{
         use $crate::backend::Features;
-        &[$($(#[$cfg])? $crate::lower::candidate::Candidate {
-            operator: std::any::TypeId::of::<$type>(),
-            needs: [$(Features::$needs,)? Features::NONE][0],
-            suits: |_operator, _cx| true $(&& _operator.downcast::<$type>().is_some_and(|it| $suits(it, _cx)))?,
-            lower: |operator, cx| $($lower)::+(operator.downcast::<$type>().expect("the type matches"), cx),
-            rival: $crate::lower::candidate::candidates!(@rival $type $(, $name $(, $usual)?)?),
+        &[$($(#[$cfg])? {
+            const NEEDS: Features = [$(Features::$needs,)? Features::NONE][0];
+            // As a constant, it keeps out of a page's download what no browser could run.
+            const CAN_RUN: bool = Features::POSSIBLE.contains(NEEDS);
+            $crate::lower::candidate::Candidate {
+                operator: std::any::TypeId::of::<$type>(),
+                needs: NEEDS,
+                suits: |_operator, _cx| CAN_RUN $(&& _operator.downcast::<$type>().is_some_and(|it| $suits(it, _cx)))?,
+                lower: |operator, cx| match operator.downcast::<$type>() {
+                    Some(operator) if CAN_RUN => $($lower)::+(operator, cx),
+                    _ => unreachable!("the candidate applies"),
+                },
+                rival: $crate::lower::candidate::candidates!(@rival $type $(, $name $(, $usual)?)?),
+            }
         },)*]
     }};
 }

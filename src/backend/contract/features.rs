@@ -12,6 +12,9 @@ impl Features {
     pub const SUBGROUPS: Self = Self(2);
     /// They may multiply cooperative matrices of `f16` into sums of `f32`.
     pub const MATRICES: Self = Self(4);
+    /// All that a device could have on this platform.
+    pub const POSSIBLE: Self =
+        if cfg!(target_family = "wasm") { Self::SUBGROUPS } else { Self(!0) };
 
     #[allow(dead_code, reason = "a build may have no GPU backend")]
     pub const fn with(self, other: Self, is_there: bool) -> Self {
