@@ -22,14 +22,15 @@ async fn every_candidate_on_wgpu_agrees_with_the_cpu() -> Result<()> {
 }
 
 async fn attention_plans_in_linear_memory() -> Result<()> {
-    const SHAPE: [usize; 4] = [1, 4, 16_384, 64];
+    // In a browser, even scores that are never computed must be under 2 GiB.
+    const SHAPE: [usize; 4] = [1, if cfg!(target_family = "wasm") { 1 } else { 4 }, 16_384, 64];
     let Some(node) = gpu().await else { return Ok(()) };
     let graph = Graph::new(&node);
     let [q, k, v] = ["q", "k", "v"].map(|name| graph.input(name, DType::F32, SHAPE).unwrap());
     let y = q.matmul(&k.transpose([0, 1, 3, 2])?)?.mul(0.125)?.softmax(-1)?.matmul(&v)?;
     let operand = Tensor::zeros(DType::F32, SHAPE)?;
     let plan = graph.compile([("y", y)])?.plan(["q", "k", "v"].map(|name| (name, &operand)))?;
-    // WebGPU's default limit on a binding. The scores would take 4 GiB.
+    // WebGPU's default limit on a binding. Each head's scores would take 1 GiB.
     assert!(plan.memory[0].arena_bytes <= 128 << 20, "{:?}", plan.memory);
     Ok(())
 }
