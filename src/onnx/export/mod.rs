@@ -211,11 +211,13 @@ impl Exporter<'_> {
     fn least_opset(&self, spelling: &Spelling, node: &Node) -> i64 {
         let is_fmod =
             || spelling.attributes.iter().any(|it| matches!(it, ("fmod", Attribute::Int(1))));
+        let takes_bf16 = || self.program.values[node.inputs[0]].dtype == DType::BF16;
         match spelling.op_type {
             "Mod" if self.program.values[node.inputs[0]].dtype.is_float() && !is_fmod() => 28,
             "BitCast" | "CumProd" => 26,
             "BitShift" if self.program.values[node.inputs[0]].dtype.limits().0 < 0 => 28,
-            "Einsum" if self.program.values[node.inputs[0]].dtype == DType::BF16 => 28,
+            "Einsum" | "Unique" if takes_bf16() => 28,
+            "TopK" if takes_bf16() => 24,
             "Expm1" | "Log1p" | "LogCumSumExp" => 29,
             "TensorScatter" => 24,
             "Range" if self.program.values[node.inputs[0]].dtype.is_narrow_float() => 27,

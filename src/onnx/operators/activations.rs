@@ -15,8 +15,11 @@ pub(super) fn celu(n: &mut Node<'_>) -> Result<Var> {
     ensure!(alpha != 0.0, "alpha cannot be 0");
     of_floats(n, &|x| {
         let scaled = x.div(alpha)?;
-        // Either gives `exp(x / alpha) - 1` for a negative `x`, but Elu is saved at an older opset.
-        let curve = if alpha > 0.0 { scaled.elu(1.0)? } else { scaled.expm1()? };
+        // Either gives `exp(x / alpha) - 1` for a negative `x`. Expm1 would be saved at a late opset.
+        let curve = match alpha > 0.0 {
+            true => scaled.elu(1.0)?,
+            false => scaled.neg()?.elu(1.0)?.neg()?.mul(&scaled.exp()?)?,
+        };
         x.less(0.0)?.select(&curve.mul(alpha)?, x)
     })
 }
