@@ -28,7 +28,7 @@ pub(crate) struct Candidate {
 /// A GPU's candidate that is one of several for the autotuner to choose from. All that suit give the
 /// same results, but for rounding.
 pub(crate) struct Rival {
-    /// For plans, traces and `COMPNODE_CANDIDATE`.
+    /// For plans and `COMPNODE_CANDIDATE`.
     pub name: &'static str,
     /// Whether it is likely to be the best, and may be used before it has been checked on the device.
     pub is_usual: fn(&dyn Operator, &Lowering<'_>) -> bool,
