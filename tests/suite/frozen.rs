@@ -162,13 +162,7 @@ mod linux {
     );
 
     async fn freezing_frees_the_hosts_copy_of_a_weight() -> Result<()> {
-        // So large that the allocator gives it straight back to the system.
         const BYTES: usize = 40 << 20;
-        let mapped_bytes = || {
-            let status = std::fs::read_to_string("/proc/self/status").unwrap();
-            let line = status.lines().find_map(|line| line.strip_prefix("VmSize:")).unwrap();
-            line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
-        };
         for node in [gpu().await, cuda().await].into_iter().flatten() {
             let graph = Graph::new(&node);
             let table = graph.constant(Tensor::from_vec([BYTES / 4], vec![7; BYTES / 4])?)?;
@@ -177,9 +171,8 @@ mod linux {
             let mut frozen = sequence.freeze()?;
             frozen.run(at(&[0])).await?;
             frozen.run(at(&[1])).await?;
-            let before = mapped_bytes();
-            drop((graph, table, sequence));
-            assert!(before - mapped_bytes() >= BYTES * 9 / 10, "{node}");
+            let freed = crate::process::bytes_freed_by(|| drop((graph, table, sequence)));
+            assert!(freed >= BYTES, "{node} freed {freed} bytes");
             assert_eq!(frozen.run(at(&[1 << 20])).await?["y"], vector(&[7]));
         }
         Ok(())

@@ -29,6 +29,13 @@ pub fn bytes_allocated_by<T>(work: impl FnOnce() -> T) -> (T, usize, usize) {
     (result, live, peak)
 }
 
+/// How many more bytes `work` frees on this thread than it allocates.
+pub fn bytes_freed_by(work: impl FnOnce()) -> usize {
+    BYTES.set([0; 2]);
+    work();
+    BYTES.get()[0].min(0).unsigned_abs()
+}
+
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
