@@ -67,6 +67,8 @@ fn main(at: Invocation, @builtin(local_invocation_index) local: u32) {
     let first_row = index / params.splits % tiles * TILE + team / SHARERS * 4u;
     let rows = rows_from(group, first_row);
 
+    // The weights add up to less than 1, or their products with the values could overflow.
+    let headroom = from_bits((126u - firstLeadingBit(params.keys)) << 23u);
     var largest = vec4(LOWEST);
     // Of this lane's own weights.
     var total = vec4(0.0);
@@ -92,7 +94,7 @@ fn main(at: Invocation, @builtin(local_invocation_index) local: u32) {
         for (var i = 0u; i < 4u; i++) {
             let key = i * LANES + lane;
             if key < count {
-                let weight = weights_of(scores[i], largest);
+                let weight = weights_of(scores[i], largest) * headroom;
                 total += weight;
                 weights[team * BLOCK + key] = finite_or(weight, 0.0);
             }

@@ -7,7 +7,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Operand, Operator, Program, TensorInfo, ValueId};
+use super::{Operand, Operator, Program, TensorInfo, Value, ValueId};
+use crate::base::dtype::DType;
 use crate::base::tensor::{Tensor, TensorType};
 
 /// An index into [`ShapeTable::entries`].
@@ -117,6 +118,31 @@ impl Program {
         let value = &self.values[id];
         let fixed = || Typed::Fixed(value.known.clone().expect("the shape pass types every value"));
         value.entry.map_or_else(fixed, Typed::Varying)
+    }
+
+    /// A value of another dtype, but of the same shape as one whose rank is known.
+    pub fn with_dtype(&mut self, id: ValueId, dtype: DType) -> Value {
+        let mut value = Value { dtype, known: None, entry: None, replaced_by: None };
+        let Some(entry) = self.values[id].entry else {
+            let ty = self.values[id]
+                .known
+                .as_ref()
+                .and_then(|it| TensorType::new(dtype, it.shape()).ok());
+            return Value { known: ty.map(Operand::unknown), ..value };
+        };
+        let entries =
+            &mut Arc::get_mut(&mut self.shapes).expect("passes come before plans").entries;
+        let shape = entries[entry].info.as_ref().expect("the rank is known").shape.clone();
+        let is_alike = |it: &TensorInfo| it.dtype == dtype && it.shape == shape;
+        let alike = entries
+            .iter()
+            .position(|it| !it.has_elements && it.info.as_ref().is_some_and(is_alike));
+        value.entry = Some(alike.unwrap_or_else(|| {
+            let (info, label) = (Some(TensorInfo::new(dtype, shape)), entries[entry].label.clone());
+            entries.push(ShapeEntry { info, has_elements: false, label });
+            entries.len() - 1
+        }));
+        value
     }
 
     pub fn note_used_entries(&mut self) {

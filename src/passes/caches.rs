@@ -1,11 +1,13 @@
 //! Finding a program's [caches](Cache), and what would keep each from staying where it is.
 //!
-//! Nothing is rewritten here. Whether a cache is used in place also depends on where a run's tensors
-//! are, so that is settled for each run, and the plan is made to match.
+//! Whether a cache is used in place also depends on where a run's tensors are, so that is settled for
+//! each run, and the plan is made to match.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use crate::base::dtype::DType::{F16, F32};
+use crate::base::error::Result;
 use crate::ir::{Cache, Expr, Growth, Identity, Node, Operator, Program, Role, Usage, ValueId};
 use crate::ops::{Attention, Cast, Comparison, Concat, If, Logic, Range, ReplaceSlice, axis};
 
@@ -21,6 +23,42 @@ pub(super) fn passed_on_by_an_arm(program: &Program) -> Vec<Option<usize>> {
         }
     }
     program.outputs.iter().map(|(_, id)| inputs.get(id).copied()).collect()
+}
+
+/// Widening has made a cache of `f16` into one of `f32` for attention, which would copy it twice in
+/// each run. Attention reads `f16` too, so the new part is narrowed instead.
+pub(super) fn keep_narrow(program: &mut Program) -> Result<()> {
+    let uses = Uses::new(program);
+    let widened = (0..program.outputs.len()).filter_map(|output| uses.widened(output));
+    let widened = HashSet::<ValueId>::from_iter(widened.flatten());
+    if widened.is_empty() {
+        return Ok(());
+    }
+    program.rewrite(|program, node| {
+        let output = node.outputs[0];
+        let is_cache = widened.contains(&output);
+        if node.operator.is::<Cast>()
+            && (is_cache || node.inputs.iter().any(|it| widened.contains(it)))
+        {
+            program.replace(output, node.inputs[0]);
+            return false;
+        }
+        if is_cache {
+            program.values[output] = program.with_dtype(output, F16);
+            let serves = node.clone();
+            for (input, (_, role)) in node.inputs.iter_mut().zip(serves.roles()) {
+                if role == Role::Data && program.values[*input].dtype == F32 {
+                    let (narrow, inputs) = (program.with_dtype(*input, F16), vec![*input]);
+                    *input = program.values.len();
+                    program.values.push(narrow);
+                    let (operator, outputs) = (Arc::new(Cast(F16)), vec![*input]);
+                    program.nodes.push(Node { operator, inputs, outputs, ..serves.clone() });
+                }
+            }
+        }
+        true
+    });
+    Ok(())
 }
 
 /// It comes after attention has been recognised, and before fusion hides the other operators.
@@ -54,6 +92,10 @@ fn contrary_option(Program { options, .. }: &Program) -> Option<&'static str> {
         (!options.seq_opt.enable_mem_plan_opt, "enable_mem_plan_opt is off"),
     ];
     reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
+}
+
+fn is_key_or_value(reader: &Node, input: usize) -> bool {
+    reader.operator.is::<Attention>() && matches!(input, 1 | 2) && reader.site == 0
 }
 
 struct Uses<'a> {
@@ -105,17 +147,46 @@ impl<'a> Uses<'a> {
         (self.producer(self.viewed(value))?.site == 0).then_some(cache)
     }
 
+    /// If an output is a cache of `f16` that was widened only for attention: the values that hold all
+    /// of it in `f32`.
+    fn widened(&self, output: usize) -> Option<Vec<ValueId>> {
+        let (program, present) = (self.program, self.program.outputs[output].1);
+        let (&Cast(F16), &[joined]) = self.made_by(present)? else { return None };
+        let mut holders = self.joining(joined)?.copies;
+        let (&Cast(F32), &[past]) = self.made_by(holders[0])? else { return None };
+        // A cast that is the model's own has its own label. Attention then gets unrounded keys.
+        let is_implied = self.producer(present)?.label == self.producer(joined)?.label;
+        let is_private = |&id: &ValueId| self.readers[id].len() + self.as_root[id] == 1;
+        (is_implied && program.values[past].dtype == F16 && holders.iter().all(is_private))
+            .then(|| program.index_of_input(past))??;
+
+        let mut forms = vec![joined];
+        while let Some(form) = forms.pop() {
+            for &(node, input) in self.readers[form].iter().filter(|it| it.0.outputs[0] != present)
+            {
+                if node.operator.is_free() && input == 0 {
+                    forms.push(node.outputs[0]);
+                } else if !is_key_or_value(node, input) {
+                    return None;
+                }
+            }
+            holders.push(Some(form).filter(|&it| self.as_root[it] == 0)?);
+        }
+        let has_shape = |&id: &ValueId| program.info(id).is_some();
+        let are_typed =
+            |&id: &ValueId| self.producer(id).is_some_and(|it| it.inputs.iter().all(has_shape));
+        holders.iter().all(|id| has_shape(id) && are_typed(id)).then_some(holders)
+    }
+
     fn appended(&self, output: usize) -> Option<Cache> {
         let (program, value) = (self.program, self.program.outputs[output].1);
-        // A cache of `f16` is widened for attention, and narrowed again.
         let uncast = |mut id| {
             while let Some((Cast(_), inputs)) = self.made_by(id) {
                 id = inputs[0];
             }
             id
         };
-        let joining = self.concatenation(uncast(value)).or_else(|| self.replacement(value))?;
-        let Joining { copies, axis: along, added, starts } = joining;
+        let Joining { copies, axis: along, added, starts } = self.joining(uncast(value))?;
         let input = program.index_of_input(uncast(copies[0]))?;
         let (past, shape) = (program.info(copies[0])?.shape, program.info(value)?.shape);
         let axis = axis(along, shape.len()).ok()?;
@@ -141,6 +212,10 @@ impl<'a> Uses<'a> {
         let (obstacle, attended) = (attended.clone().err(), attended.unwrap_or_default());
         let growth = Growth { axis, added, starts, is_contiguous, attended };
         Some(Cache { input, value, usage: Usage::Appended(output, growth), obstacle })
+    }
+
+    fn joining(&self, id: ValueId) -> Option<Joining> {
+        self.concatenation(id).or_else(|| self.replacement(id))
     }
 
     /// `concat(past, added…)`.
@@ -183,7 +258,7 @@ impl<'a> Uses<'a> {
         let mut forms = Vec::new();
         for &(node, input) in &self.readers[id] {
             let refusal = || format!("{} reads it, and is not attention", node.label).into();
-            if node.operator.is::<Attention>() && matches!(input, 1 | 2) && node.site == 0 {
+            if is_key_or_value(node, input) {
                 forms.push((id, grows.unwrap_or(0)));
             } else if node.operator.is_free() && input == 0 {
                 let view = node.outputs[0];

@@ -1,8 +1,7 @@
 //! Computing a statically quantized (QDQ) graph's convolutions and matmuls in integers, on the CPU.
 //!
 //! `Conv(DequantizeLinear(x), DequantizeLinear(w))` becomes `ConvInteger(x, w)`, which scales its sums and
-//! adds the bias as it stores them. Fusion then makes one pass of all that follows, up to the next
-//! QuantizeLinear.
+//! adds the bias as it stores them.
 
 use std::sync::Arc;
 
@@ -24,8 +23,8 @@ struct Integers {
     data: [ValueId; 2],
     /// The weights' elements, and their zero points.
     weights: [Tensor; 2],
-    /// For each of the result's channels: what its sums are multiplied by, and what is then added.
-    scaling: [Tensor; 2],
+    /// For each of the result's channels: an offset of zero, a factor, and a term.
+    scaling: [Tensor; 3],
 }
 
 pub(super) fn run(program: &mut Program) -> Result<()> {
@@ -39,10 +38,10 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
             continue;
         };
         let mut constant = |it: Tensor| program.add_value(it.dtype(), Some(Operand::known(it)));
-        let ([elements, zeros], [steps, bias]) =
-            (weights.map(&mut constant), scaling.map(constant));
+        let ([elements, zeros], scaling) = (weights.map(&mut constant), scaling.map(constant));
         let node = &mut program.nodes[index];
-        (node.operator, node.inputs) = (operator, vec![data, elements, zero, zeros, steps, bias]);
+        (node.operator, node.inputs) =
+            (operator, [&[data, elements, zero, zeros][..], &scaling].concat());
         program.options.log(2, format_args!("{} is computed in integers", node.label));
     }
     Ok(())
@@ -131,6 +130,6 @@ fn recognise(
         operator,
         data: [data, zero],
         weights: [elements, zeros],
-        scaling: [steps, bias],
+        scaling: [Tensor::zeros(DType::I32, [outputs]).ok()?, steps, bias],
     })
 }

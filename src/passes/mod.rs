@@ -23,6 +23,7 @@ mod patterns;
 mod placement;
 mod random;
 mod regions;
+mod requantize;
 mod rows;
 mod shapes;
 mod siblings;
@@ -50,6 +51,7 @@ impl Program {
         }
         self.settle_sites()?;
         self.pass("integer products", self.options.rewrites() >= 2, &integers::run)?;
+        self.pass("requantizing", self.options.rewrites() >= 2, &requantize::run)?;
         self.pass("sibling products", self.options.rewrites() >= 2, &siblings::join)?;
         split::run(self)?;
         pack::run(self)
@@ -91,6 +93,7 @@ impl Program {
             &merge::run,
         )?;
         self.pass("patterns", self.options.rewrites() >= 2, &patterns::run)?;
+        self.pass("narrow caches", self.options.rewrites() >= 2, &caches::keep_narrow)?;
         self.caches = caches::find(self, &passed_on);
         self.pass("fusion", self.options.fusion() >= 1, &fuse::run)?;
         self.pass("epilogues", self.options.fusion() >= 1, &epilogue::run)?;

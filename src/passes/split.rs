@@ -76,7 +76,7 @@ impl Cut {
             weight = untransposed(weight)?;
             axis(along, ty.rank()).ok()?
         } else if operator.is::<MatMulInteger>() {
-            program.constant(node.inputs[3])?;
+            program.constant(node.inputs[3]).filter(|_| node.inputs.len() == 4)?;
             MatMul::Stacked.axes(1, &Vec::from_iter(0..ty.rank()))?.kept?
         } else {
             operator.downcast::<MatMul>()?.axes(1, &Vec::from_iter(0..ty.rank()))?.kept?

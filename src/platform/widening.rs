@@ -3,7 +3,7 @@
 //! The library loads only whole vectors of the narrow type, which do not divide a panel's rows.
 
 use half::{bf16, f16};
-use rten_simd::ops::{BitOps, IntOps, NumOps, ToFloat};
+use rten_simd::ops::{BitOps, FloatOps, IntOps, NumOps, ToFloat};
 use rten_simd::{Isa, Simd};
 
 use super::simd::{LINE, lanes, vectorised};
@@ -146,6 +146,29 @@ impl Narrow for f16 {
     }
 }
 
+/// An `f16` that may be infinite or NaN.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub(crate) struct AnyF16(f16);
+
+impl Narrow for AnyF16 {
+    const IS_INTEGER: bool = false;
+
+    #[inline(always)]
+    unsafe fn load<I: Isa>(isa: I, from: *const Self) -> I::F32 {
+        const EXPONENT: i32 = 0x7f80_0000;
+        // SAFETY: the caller's contract is the same.
+        let (floats, loaded) = (isa.f32(), unsafe { f16::load(isa, from.cast()) });
+        if cfg!(target_arch = "x86_64") && floats.len() >= 8 {
+            return loaded;
+        }
+        // Those that are not finite have come out beyond the largest that is.
+        let special = isa.i32().or(loaded.reinterpret_cast(), isa.i32().splat(EXPONENT));
+        let is_finite = floats.lt(floats.abs(loaded), floats.splat(65536.0));
+        floats.select(loaded, special.reinterpret_cast(), is_finite)
+    }
+}
+
 /// Converts sign-extended bits with no instruction for it, as in WebAssembly. With its fields moved
 /// to those of an `f32`, an `f16` is too small by the difference of the two biases, even if subnormal.
 #[inline(always)]
@@ -205,11 +228,14 @@ mod tests {
         fn check<T: Narrow>(value: T, expected: f32) {
             // SAFETY: no vector is longer.
             let loaded = unsafe { T::load(GenericIsa::new(), [value; LINE].as_ptr()) };
-            assert!(loaded.to_array().into_iter().all(|it| it.to_bits() == expected.to_bits()));
+            let is_right =
+                |it: f32| it.to_bits() == expected.to_bits() || it.is_nan() && expected.is_nan();
+            assert!(loaded.to_array().into_iter().all(is_right));
         }
         for bits in 0..=u16::MAX {
             let (half, brain) = (f16::from_bits(bits), bf16::from_bits(bits));
             half.is_finite().then(|| check(half, half.into()));
+            check(AnyF16(half), half.into());
             (!brain.is_nan()).then(|| check(brain, brain.into()));
             check(bits as i8, (bits as i8).into());
             check(bits as u8, (bits as u8).into());

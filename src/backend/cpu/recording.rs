@@ -91,9 +91,10 @@ impl TaskList {
         }
     }
 
-    /// Executes commands that are not worth recording, stopping at the first failure.
+    /// Executes commands that are not worth recording, stopping at the first failure. Each lets go
+    /// of its memory at once, so a KV cache that moves to more room is never there twice as a whole.
     pub fn execute(commands: Vec<Op>, threads: &Threads) -> Result<()> {
-        commands.iter().try_for_each(|command| Self::execute_one(command, threads))
+        commands.into_iter().try_for_each(|command| Self::execute_one(&command, threads))
     }
 
     fn execute_one(command: &Op, threads: &Threads) -> Result<()> {

@@ -12,7 +12,7 @@ use crate::ir::{Operand, Operator, capacity_along};
 use crate::lower::context::{Lowering, Slot};
 use crate::lower::walk::{Walk, strides};
 use crate::ops::{
-    Attention, Axes, Binary, Comparison, Effect, Guard, Logic, Mask, MatMul, Reduce, Softmax,
+    Attention, Axes, Binary, Cast, Comparison, Effect, Guard, Logic, Mask, MatMul, Reduce, Softmax,
     Statistic, Trilu, Unary, in_order,
 };
 
@@ -120,6 +120,30 @@ pub(crate) fn has_no_keys(_: &Attention, cx: &Lowering<'_>) -> bool {
 pub(crate) fn zeros(_: &Attention, cx: &mut Lowering<'_>) -> Result<()> {
     cx.push(Op::Fill { to: Slot::Output(0), byte: 0 });
     Ok(())
+}
+
+/// Whether the keys or the values are a cache of `f16`.
+pub(crate) fn reads_halves(_: &Attention, cx: &Lowering<'_>) -> bool {
+    cx.inputs[1..3].iter().any(|it| it.ty.dtype() == DType::F16)
+}
+
+/// For an implementation that reads only `f32`: it gets dense copies of the keys and the values.
+pub(crate) fn on_widened(operator: &Attention, cx: &mut Lowering<'_>) -> Result<()> {
+    let (mut inputs, mut slots) = (cx.inputs.to_vec(), Vec::from_iter((0..3).map(Slot::Input)));
+    let mut grows = operator.grows;
+    for index in (1..3).filter(|&it| cx.inputs[it].ty.dtype() == DType::F16) {
+        let narrow = &cx.inputs[index].ty;
+        let axes = axes_of(narrow, grows[index].take());
+        let view = View { start: 0, axes: axes.into_iter().map(|(len, it)| (len, [it])).collect() };
+        let wide = TensorType::new(DType::F32, narrow.shape())?;
+        let [dense, widened] = [narrow, &wide].map(|it| cx.scratch(it.bytes()));
+        cx.target().copy_view(cx, view, DType::F16, slots[index], dense);
+        let cast = |cx: &mut Lowering<'_>| cx.lower(&Cast(DType::F32));
+        cx.redirected(&cx.inputs[index..=index], &[dense], (widened, &wide), &cast)?;
+        (inputs[index], slots[index]) = (Operand::unknown(wide), widened);
+    }
+    let operator = Attention { grows, ..operator.clone() };
+    cx.redirected(&inputs, &slots, (Slot::Output(0), cx.output()), &|cx| cx.lower(&operator))
 }
 
 /// The last diagonal that a causal mask's second effect applies to, from its input.

@@ -19,7 +19,7 @@ pub(crate) mod spatial;
 pub(crate) mod weights;
 
 use super::candidate::{Candidate, Target, candidates};
-use super::common::attention::{has_no_keys, plain_attention, zeros};
+use super::common::attention::{has_no_keys, on_widened, plain_attention, reads_halves, zeros};
 use super::common::chain::Chain;
 use super::common::custom::external;
 use super::common::fold::Fold;
@@ -73,6 +73,7 @@ static CANDIDATES: &[Candidate] = candidates! {
     Relaid => layout::operators::relaid,
     ConvTranspose => spatial::conv_transpose::conv_transpose,
     Col2Im => spatial::conv_transpose::col2im,
+    Pool => layout::operators::transposing if spatial::pool_pixels::has_bytes,
     Pool => spatial::pool::pool,
     GridSample => spatial::grid_sample::grid_sample,
     RoiAlign => spatial::roi_align::roi_align,
@@ -83,6 +84,7 @@ static CANDIDATES: &[Candidate] = candidates! {
 
     Attention => zeros if has_no_keys,
     Attention => nn::decode::decode if nn::decode::has_few_queries,
+    Attention => on_widened if reads_halves,
     Attention => nn::attention::blocked_attention if nn::attention::has_short_heads,
     Attention => plain_attention,
     BatchNorm => nn::batch_norm::batch_norm,

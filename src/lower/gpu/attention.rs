@@ -9,7 +9,9 @@ use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::TensorType;
 use crate::kernel::{Template, WORKGROUP_SIZE, wgsl};
-use crate::lower::common::attention::{Heads, StridedHeads, masked_scores};
+use crate::lower::common::attention::{
+    Heads, StridedHeads, masked_scores, on_widened, reads_halves,
+};
 use crate::lower::common::epilogue::NO_EPILOGUE;
 use crate::lower::common::matrices::Matrices;
 use crate::lower::context::{Lowering, Slot};
@@ -56,7 +58,8 @@ pub(crate) fn flash_attention(operator: &Attention, cx: &mut Lowering<'_>) -> Re
 
     let mut launch = Launch::new(Template::new(cx.name, DType::F32), 3, params.clone());
     for (index, name) in ["queries", "keys", "values"].into_iter().enumerate() {
-        launch.template = bind_quads(launch.template, name, &strided, index);
+        let dtype = cx.inputs[index].ty.dtype();
+        launch.template = bind_quads(launch.template, name, dtype, &strided, index);
     }
     let mut launch = with_masks(operator, cx, launch);
     launch.template = common(launch.template.with_faults())
@@ -118,19 +121,30 @@ fn parameters(
     params
 }
 
-/// Binds an operand, and defines `quad_of_<name>`. That loads 16 bytes at once if it can.
-fn bind_quads(template: Template, name: &str, strided: &StridedHeads, operand: usize) -> Template {
+/// Binds an operand, and defines `quad_of_<name>`. That loads four elements at once if it can.
+fn bind_quads(
+    template: Template,
+    name: &str,
+    dtype: DType,
+    strided: &StridedHeads,
+    operand: usize,
+) -> Template {
     let ([between, along], len) =
         (line_strides(&strided.heads, operand), strided.heads.sizes[2 + operand / 2]);
     let heads = strided.walk.axes().iter().filter(|axis| axis.len > 1);
     let mut strides = heads.map(|axis| axis.strides[operand] as usize).chain([between, len]);
     let (template, body) = match along == 1 && strides.all(|it| it.is_multiple_of(4)) {
+        true if dtype == DType::F16 => (
+            template.array(name, "vec2<u32>").computing_in(dtype),
+            "let bits = (#[(start + first) / 4u].xxyy >> vec4(0u, 16u, 0u, 16u)) & vec4(0xffffu);
+            return vec4(f16_to_f32(bits.x), f16_to_f32(bits.y), f16_to_f32(bits.z), f16_to_f32(bits.w));",
+        ),
         true => (template.array(name, "vec4<f32>"), "return #[(start + first) / 4u];"),
         false => (
-            template.array(name, "f32"),
+            template.input(name, dtype),
             "let i = first + vec4(0u, 1u, 2u, 3u);
             let at = start + min(i, vec4(len - 1u)) * stride;
-            return select(vec4(0.0), vec4(#[at.x], #[at.y], #[at.z], #[at.w]), i < vec4(len));",
+            return select(vec4(0.0), vec4(load_#(at.x), load_#(at.y), load_#(at.z), load_#(at.w)), i < vec4(len));",
         ),
     };
     template.include(&format!(
@@ -186,6 +200,9 @@ fn with_masks(operator: &Attention, cx: &Lowering<'_>, mut launch: Launch) -> La
 
 /// Two matmuls that read and write through the operands' strides, around a masked softmax.
 pub(crate) fn unfused_attention(operator: &Attention, cx: &mut Lowering<'_>) -> Result<()> {
+    if reads_halves(operator, cx) {
+        return on_widened(operator, cx);
+    }
     let heads = Heads::new(operator, cx)?;
     let ([queries, keys, depth, width], [q, k, v]) = (heads.sizes, &heads.operands);
     let ty = heads.type_of([queries, keys])?;

@@ -10,6 +10,7 @@ use crate::ops::{MatMul, Transpose, all_floats, broadcast};
 /// `softmax(masked(queries · keys × scale)) · values`, where the products and the masks broadcast
 /// as MatMul and Add do. It takes the queries, the keys and the values, and then one input for each
 /// mask. If any mask is [bounded](Mask::Bounded), a last input has each key's position, as `i32`.
+/// The keys and the values may be of `f16`, if they are a cache.
 #[derive(Clone)]
 pub(crate) struct Attention {
     /// The order in which the axes of the queries, the keys and the values are taken.
@@ -106,7 +107,7 @@ impl Operator for Attention {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<Vec<DType>> {
-        all_floats(&inputs[..3])
+        all_floats(&inputs[..1])
     }
 
     fn shapes(&self, inputs: &[TensorInfo], assume: &Assumptions) -> Result<Shapes> {

@@ -7,7 +7,8 @@ use crate::ops::{MatMul, common_dtype};
 
 /// Of two operands as for [`MatMul`], and then their zero points. The result is `i32`, and wraps.
 ///
-/// On the CPU, two more inputs may give each column a factor and a term. The result is then `f32`.
+/// On the CPU, three more inputs may give each column an offset, a factor and a term. The result is
+/// then the `f32` `(sum + offset) × factor + term`. With a zero point as one more, it is that quantized.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct MatMulInteger;
 
@@ -29,7 +30,11 @@ impl Operator for MatMulInteger {
             let dtype = common_dtype(&[inputs[side], inputs[side + 2]])?;
             ensure!(matches!(dtype, DType::U8 | DType::I8), "expected u8 or i8, not {dtype}");
         }
-        Ok(vec![if inputs.len() > 4 { DType::F32 } else { DType::I32 }])
+        Ok(vec![match inputs[4..] {
+            [] => DType::I32,
+            [_, _, _, zero] => zero,
+            _ => DType::F32,
+        }])
     }
 
     fn shapes(&self, inputs: &[TensorInfo], assume: &Assumptions) -> Result<Shapes> {

@@ -51,6 +51,10 @@ impl Operator for Pool {
     }
 
     fn dtypes(&self, inputs: &[DType]) -> Result<Vec<DType>> {
+        // Only a pass for the CPU gives it bytes.
+        if let (Pooling::Max, [DType::U8 | DType::I8]) = (self.kind, inputs) {
+            return Ok(inputs.into());
+        }
         let mut dtypes = all_floats(inputs)?;
         dtypes.extend(self.has_indices().then_some(DType::I64));
         Ok(dtypes)

@@ -44,6 +44,11 @@ pub fn inputs(past: [Input; 2], len: usize, new: usize, seed: u64) -> Vec<(&'sta
 
 /// Its outputs are `y`, `present.key` and `present.value`.
 pub fn model(spelling: Spelling) -> Vec<u8> {
+    model_of(spelling, 1)
+}
+
+/// The same with floats of this ONNX type.
+pub fn model_of(spelling: Spelling, float: i64) -> Vec<u8> {
     let cached = |it: Message| it.each(2, &["present.key", "present.value"]);
     let nodes = match spelling {
         Spelling::Concat => spelt_out(),
@@ -75,11 +80,11 @@ pub fn model(spelling: Spelling) -> Vec<u8> {
     ];
     let declared = [
         declare("mask", 7, "batch total"),
-        declare("q", 1, "batch new 128"),
-        declare("k", 1, "batch new 64"),
-        declare("v", 1, "batch new 64"),
-        declare("past.key", 1, "batch 2 past 32"),
-        declare("past.value", 1, "batch 2 past 32"),
+        declare("q", float, "batch new 128"),
+        declare("k", float, "batch new 64"),
+        declare("v", float, "batch new 64"),
+        declare("past.key", float, "batch 2 past 32"),
+        declare("past.value", float, "batch 2 past 32"),
     ];
     let graph = (message().each(1, &nodes).each(11, &declared))
         .each(5, &constants.map(|(name, values)| initializer(name, &vector(values))))

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use decoder::{BATCH, SPELLINGS, Spelling, cache_bytes, inputs, model, random_cache};
+use decoder::{BATCH, SPELLINGS, Spelling, cache_bytes, inputs, model, model_of, random_cache};
 
 use crate::harness::*;
 
 conformance!(
     a_cache_that_is_fed_back_has_nowhere_to_be_copied,
+    a_cache_of_halves_stays_in_place,
     a_cache_outgrows_its_capacity,
     earlier_caches_never_change,
     writing_to_a_cache_changes_no_other,
@@ -158,6 +159,47 @@ async fn a_cache_that_is_fed_back_has_nowhere_to_be_copied(node: CompNode) -> Re
         assert!(allocations.take() >= cache_bytes(cache.len()));
         cache = decoder.step(&cache, 1).await?;
         assert!(allocations.take() < cache_bytes(cache.len()), "{spelling:?}");
+    }
+    Ok(())
+}
+
+/// It is compared with the model in `f32`, on the same numbers.
+async fn a_cache_of_halves_stays_in_place(node: CompNode) -> Result<()> {
+    const FLOAT16: i64 = 10;
+    let cast = |given: &Tensor, dtype| {
+        let halves = Vec::from_iter(floats(given).into_iter().map(f16::from_f64));
+        match dtype {
+            DType::F16 => tensor(given.shape(), &halves),
+            _ => tensor(given.shape(), &Vec::from_iter(halves.iter().map(|it| it.to_f32()))),
+        }
+    };
+    let in_dtype = |inputs: Vec<(&'static str, Input)>, dtype| {
+        inputs.into_iter().map(move |(name, input)| match input {
+            Input::Host(tensor) if name != "mask" => (name, cast(&tensor, dtype).into()),
+            other => (name, other),
+        })
+    };
+    for spelling in SPELLINGS {
+        let halves = Sequence::from_onnx(&node, &model_of(spelling, FLOAT16))?;
+        let Decoder { mut sequence, mut reference, .. } = Decoder::of(halves, spelling).await?;
+        let mut cache = Cache::on_host(300);
+        for (seed, new) in (0..).zip([1, 1, 1, 20, 1]) {
+            let pasts = [cache.given.clone(), cache.expected.clone().map(Input::from)];
+            let [given, on_host] = pasts.map(|it| inputs(it, cache.len(), new, seed));
+            let outputs = sequence.execute(in_dtype(given, DType::F16))?;
+            let expected = reference.run(in_dtype(on_host, DType::F32)).await?;
+            assert_close(&outputs["y"].to_host().await?, &floats(&expected["y"]), 1e-3, seed);
+            cache = Cache {
+                given: PRESENT.map(|name| (&outputs[name]).into()),
+                expected: PRESENT.map(|name| cast(&expected[name], DType::F16)),
+            };
+            let arena = sequence.latest_plan().unwrap().arena_bytes;
+            assert!(
+                seed != 2 || is_npu(&node) || arena < cache_bytes(300) / 2,
+                "{spelling:?}: {arena}"
+            );
+        }
+        cache.assert_intact().await?;
     }
     Ok(())
 }

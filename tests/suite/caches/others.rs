@@ -13,7 +13,7 @@ conformance!(
 );
 tests!(
     the_plan_says_what_is_copied_and_why,
-    a_cache_of_halves_is_copied_for_attention,
+    a_cache_that_the_model_casts_is_copied,
     a_loop_appends_in_place,
     the_cpu_reads_large_host_tensors_where_they_are,
 );
@@ -222,12 +222,14 @@ async fn the_plan_says_what_is_copied_and_why() -> Result<()> {
     Ok(())
 }
 
-async fn a_cache_of_halves_is_copied_for_attention() -> Result<()> {
+/// Attention must get the new keys as they are, before they are rounded for the cache.
+async fn a_cache_that_the_model_casts_is_copied() -> Result<()> {
     let graph = Graph::new(&CompNode::load("cpu0").await?);
-    let halves = |name, len| graph.input(name, DType::F16, dims![1, 2, len, 32]);
-    let (x, past) = (halves("x", "new")?, halves("past", "length")?);
-    let present = Var::concat([&past, &x.add(1.0)?], 2)?;
-    let sequence = graph.compile([("y", attend(&x, &present, &present)?), ("present", present)])?;
+    let past = graph.input("past", DType::F16, dims![1, 2, "length", 32])?.cast(DType::F32)?;
+    let x = heads(&graph, "x", "new")?;
+    let present = Var::concat([&past, &x], 2)?;
+    let y = attend(&x, &present, &present)?;
+    let sequence = graph.compile([("y", y), ("present", present.cast(DType::F16)?)])?;
     let caches = sequence.plan([("x", [1, 2, 1, 32]), ("past", [1, 2, 5, 32])])?.caches;
     assert_eq!(caches[0].obstacle.as_deref(), Some("it is converted to another dtype"));
     Ok(())

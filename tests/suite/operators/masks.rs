@@ -5,7 +5,8 @@ use crate::harness::*;
 conformance!(
     every_spelling_of_a_mask_is_recognised,
     a_capped_band_is_recognised,
-    grouped_heads_share_their_keys
+    grouped_heads_share_their_keys,
+    the_largest_values_do_not_overflow
 );
 tests!(
     long_attention_holds_no_scores,
@@ -165,6 +166,21 @@ async fn grouped_heads_share_their_keys(node: CompNode) -> Result<()> {
     for (group, masking) in [(2, SPELLINGS[0]), (4, SPELLINGS[5])] {
         let sizes = [[1, 9, 8], [1, 10, 8], [20, 100, 8], [2, 3, 260], [1, 97, 208], [2, 48, 16]];
         assert_eq!(check(&node, DType::F32, group, masking, &sizes).await?, ["Attention"]);
+    }
+    Ok(())
+}
+
+async fn the_largest_values_do_not_overflow(node: CompNode) -> Result<()> {
+    let mut sequence = attention(&node, 2, DType::F32, 1, |it| Ok(it.scores.clone()))?;
+    assert_eq!(Vec::from_iter(sequence.steps().map(|it| it.operator)), ["Attention"]);
+    for [queries, keys] in [[1, 1100], [20, 200]] {
+        let inputs = [
+            ("q", Tensor::zeros(DType::F32, [1, 4, queries, 16])?),
+            ("k", random(&[1, 4, keys, 16], 1)),
+            ("v", tensor(&[1, 4, keys, 16], &vec![3e38f32; 4 * keys * 16])),
+            ("is_padding", Tensor::zeros(DType::Bool, [1, 1, 1, keys])?),
+        ];
+        assert_close(&sequence.run(inputs).await?["y"], &vec![3e38; queries * 64], 1e-5, queries);
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ conformance!(
     integer_products,
     the_largest_integer_products,
 );
-tests!(wrong_operands_are_refused);
+tests!(wrong_operands_are_refused, quantized_layers_pass_bytes_on);
 
 fn quantized(quotient: f32, zero: i64, dtype: DType) -> i64 {
     let nearest = (quotient.round_ties_even() as i64).saturating_add(zero);
@@ -205,6 +205,48 @@ async fn dequantized_products_are_computed_in_integers(node: CompNode) -> Result
             results.push(sequence.run([("x", bytes(data, 1))]).await?["y"].clone());
         }
         assert_close(&results[1], &floats(&results[0]), 1e-5, data);
+    }
+    Ok(())
+}
+
+/// Scales are powers of two, so the floats are exact and both levels must give the same bytes.
+async fn quantized_layers_pass_bytes_on() -> Result<()> {
+    let cpu = CompNode::load("multithread2").await?;
+    for (dtype, zero, middle) in [(DType::U8, 77, 128), (DType::I8, -20, 0)] {
+        let bytes = |shape: &[usize], seed| {
+            Tensor::from_bytes(dtype, shape, &pattern(shape.iter().product(), seed))
+        };
+        let mut results = Vec::new();
+        for level in [0, 2] {
+            let graph = crate::passes::at_level(&cpu, level)?;
+            let (zero, step) = (graph.scalar(dtype, zero)?, |it: f32| graph.scalar(DType::F32, it));
+            let real = |x: Var, scale| x.dequantize(&step(scale)?, &zero, 0);
+            let quantized = |x: Var, scale| x.quantize(&step(scale)?, &zero, 0);
+            let weights = |shape: &[usize]| {
+                let zero = graph.scalar(dtype, middle)?;
+                graph.constant(bytes(shape, 2)?)?.dequantize(&step(1.0 / 64.0)?, &zero, 0)
+            };
+            let bias = |len: i16| graph.constant(vector(&Vec::from_iter((0..len).map(f32::from))));
+
+            let x = real(graph.input("x", dtype, [2, 5, 9, 8])?, 0.25)?;
+            let window = Window::new().with_padding(Padding::Explicit(vec![1; 4]));
+            let convolved = x.conv(&weights(&[43, 5, 3, 3])?, Some(&bias(43)?), &window, 1)?;
+            let pooled = real(quantized(convolved, 8.0)?, 8.0)?.max_pool([3, 3], &window)?;
+            let pooled = quantized(pooled, 8.0)?;
+            let rows = quantized(real(pooled.clone(), 8.0)?.reshape([-1, 72])?, 8.0)?;
+            let product = real(rows, 8.0)?.matmul(&weights(&[72, 37])?)?.add(&bias(37)?)?;
+            let y = quantized(product, 64.0)?;
+            let mut sequence = graph.compile([("pooled", pooled), ("y", y)])?;
+            if level == 2 {
+                let steps = Vec::from_iter(sequence.steps().map(|it| it.operator));
+                assert_eq!(steps, ["ConvInteger", "MaxPool", "Reshape", "MatMulInteger"]);
+            }
+            let outputs = sequence.run([("x", bytes(&[2, 5, 9, 8], 1)?)]).await?;
+            results.push(["pooled", "y"].map(|name| outputs[name].clone()));
+        }
+        assert_eq!(results[0], results[1]);
+        let kinds = std::collections::HashSet::<_>::from_iter(results[0][1].as_bytes());
+        assert!(kinds.len() > 50, "too few differ to tell: {kinds:?}");
     }
     Ok(())
 }

@@ -165,10 +165,12 @@ async fn accuracy_level_four_rounds_activations_to_bytes() -> Result<()> {
         let expected = exact.run([("x", if is_rounded { &rounded } else { &x })]).await?;
         assert_close(&coarse.run([("x", &x)]).await?["y"], &floats(&expected["y"]), 2e-5, block);
 
-        for extreme in [f32::INFINITY, f32::NAN] {
+        // Beside such a term, the others count for nothing, however they are rounded.
+        for extreme in [3e37, f32::NEG_INFINITY, f32::NAN] {
             terms[40] = extreme;
-            let y = floats(&coarse.run([("x", tensor(&[rows, depth], &terms))]).await?["y"]);
-            assert!(y.iter().enumerate().all(|(at, y)| y.is_finite() == (at >= columns)));
+            let x = [("x", tensor(&[1, depth], &terms[..depth]))];
+            let expected = floats(&exact.run(x.clone()).await?["y"]);
+            assert_close(&coarse.run(x).await?["y"], &expected, 2e-5, extreme);
         }
     }
     Ok(())

@@ -113,6 +113,22 @@ impl Loop {
         Self { run: Arc::new(run), arity: 3, takes_scalars: false, weight: 1 }
     }
 
+    /// As [`ternary`](Self::ternary), where the second and the third input are single elements.
+    pub fn with_scalars<X: Pod, Y: Pod, Z: Pod, U: Pod>(
+        apply: impl Fn(X, Y, Z) -> U + Send + Sync + 'static,
+    ) -> Self {
+        let run = move |args: &mut Args<'_>| {
+            let (from, y, z) = (args.input(0), args.input(1)[0], args.input(2)[0]);
+            let out = args.output::<U>(0).iter_mut().zip(from);
+            vectorised(
+                #[inline(always)]
+                || out.for_each(|(out, &x)| *out = apply(x, y, z)),
+            );
+            Ok(())
+        };
+        Self { run: Arc::new(run), arity: 3, takes_scalars: true, weight: 1 }
+    }
+
     /// Lets a loop over `f32` or `i64` take a narrower dtype of its kind. Its result is of `to`:
     /// that dtype again, or `bool`. A loop for each dtype would weigh on a page's download.
     pub fn widened(self, from: DType, to: DType) -> Self {

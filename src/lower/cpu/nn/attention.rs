@@ -252,7 +252,7 @@ impl Task {
             }
             self.mask(head, scores, columns, first, &queries);
             let (largest, totals) = (&mut largest[..columns], &mut totals[..columns]);
-            simd::run(Weigh { scores, mixed, largest, totals });
+            simd::run(Weigh { scores, mixed, largest, totals, headroom: headroom(count) });
             head.values.multiply(&v[first * value_step..], [width, keys.len()], scores, mixed);
         }
 
@@ -381,6 +381,7 @@ struct Weigh<'a> {
     mixed: &'a mut [f32],
     largest: &'a mut [f32],
     totals: &'a mut [f32],
+    headroom: u32,
 }
 
 impl SimdOp for Weigh<'_> {
@@ -395,10 +396,10 @@ impl SimdOp for Weigh<'_> {
             for row in self.scores.chunks_exact(columns) {
                 largest = ops.max(largest, ops.load(&row[at..]));
             }
-            let shrink = weight(isa, ops.sub(former, largest));
+            let shrink = weight(isa, ops.sub(former, largest), 0);
             let mut total = ops.zero();
             for row in self.scores.chunks_exact_mut(columns) {
-                let weight = weight(isa, ops.sub(ops.load(&row[at..]), largest));
+                let weight = weight(isa, ops.sub(ops.load(&row[at..]), largest), self.headroom);
                 total = ops.add(total, weight);
                 ops.store(weight, &mut row[at..]);
             }
@@ -412,10 +413,18 @@ impl SimdOp for Weigh<'_> {
     }
 }
 
-/// The exponential, but never a subnormal one: those are a hundred times slower to compute with.
+/// How often every weight is halved, so that all of them add up to less than 1. Their products with
+/// the values are summed before they are divided by that total, and would otherwise overflow.
+pub(super) fn headroom(keys: usize) -> u32 {
+    keys.ilog2() + 1
+}
+
+/// The exponential, halved so often. It is never subnormal: those are a hundred times slower to
+/// compute with.
 #[inline(always)]
-pub(super) fn weight<I: Isa>(isa: I, x: I::F32) -> I::F32 {
-    let ops = isa.f32();
-    let vanishes = ops.lt(x, ops.splat(-87.0));
-    ops.select(ops.zero(), Exp::apply(isa, ops.select(ops.zero(), x, vanishes)), vanishes)
+pub(super) fn weight<I: Isa>(isa: I, x: I::F32, halvings: u32) -> I::F32 {
+    let (ops, factor) = (isa.f32(), f32::from_bits((127 - halvings) << 23));
+    let vanishes = ops.lt(x, ops.splat(halvings as f32 * std::f32::consts::LN_2 - 87.0));
+    let weight = Exp::apply(isa, ops.select(ops.zero(), x, vanishes));
+    ops.select(ops.zero(), ops.mul(weight, ops.splat(factor)), vanishes)
 }

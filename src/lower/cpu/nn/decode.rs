@@ -8,15 +8,16 @@ use bytemuck::cast_slice;
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
-use super::attention::{Cap, Task, affected, weight};
+use super::attention::{Cap, Task, affected, headroom, weight};
 use crate::backend::cpu::{Args, Inputs};
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::TensorType;
-use crate::lower::common::attention::Heads;
+use crate::lower::common::attention::{Heads, reads_halves};
 use crate::lower::context::{Lowering, Slot};
 use crate::ops::{Attention, Guard, Mask};
 use crate::platform::simd::{self, LINE, lanes, prefetch, vectorised};
+use crate::platform::widening::{AnyF16, Narrow};
 
 /// With more, it pays to lay the queries across a vector.
 const MOST_QUERIES: usize = 4;
@@ -30,6 +31,7 @@ pub(crate) fn has_few_queries(operator: &Attention, cx: &Lowering<'_>) -> bool {
         |Heads { sizes: [queries, keys, depth, width], operands: [q, k, v], .. }| {
             queries <= MOST_QUERIES
                 && queries < keys
+                && cx.inputs[1].ty.dtype() == cx.inputs[2].ty.dtype()
                 && [q.strides[1], k.strides[0], v.strides[1]] == [1; 3]
                 && [depth, width].iter().all(|&len| len > 0 && len.is_multiple_of(lanes()))
         },
@@ -38,7 +40,8 @@ pub(crate) fn has_few_queries(operator: &Attention, cx: &Lowering<'_>) -> bool {
 
 pub(crate) fn decode(operator: &Attention, cx: &mut Lowering<'_>) -> Result<()> {
     let (task, mut inputs) = Task::new(operator, cx)?;
-    let decoder = std::sync::Arc::new(Decoder { task, group: operator.group });
+    let reads_halves = reads_halves(operator, cx);
+    let decoder = std::sync::Arc::new(Decoder { task, group: operator.group, reads_halves });
     let ty = TensorType::new(
         DType::F32,
         &[
@@ -68,6 +71,7 @@ pub(crate) fn decode(operator: &Attention, cx: &mut Lowering<'_>) -> Result<()> 
 struct Decoder {
     task: Task,
     group: usize,
+    reads_halves: bool,
 }
 
 impl Decoder {
@@ -85,39 +89,48 @@ impl Decoder {
     }
 
     fn attend(&self, args: &mut Args<'_>) {
+        let attend_to =
+            if self.reads_halves { Self::attend_to::<AnyF16> } else { Self::attend_to::<f32> };
         let (inputs, threads, shares) = (args.inputs(), args.threads, args.output::<f32>(0));
         let (len, stretches) = (self.rows() * self.share_len(), self.stretches());
         threads.split_weighted(shares, len, STRETCH / 4, |start, shares| {
             for (index, shares) in (start / len..).zip(shares.chunks_exact_mut(len)) {
-                self.attend_to(inputs, index / stretches, index % stretches * STRETCH, shares);
+                attend_to(self, inputs, index / stretches, index % stretches * STRETCH, shares);
             }
         });
     }
 
-    /// Computes one group's shares of the stretch that starts at the key `first`.
+    /// Computes one group's shares of the stretch that starts at the key `first`. The cache is of `T`.
     #[cfg_attr(for_size, optimize(speed), inline(never))]
-    fn attend_to(&self, inputs: Inputs<'_>, group: usize, first: usize, shares: &mut [f32]) {
+    fn attend_to<T: Narrow>(
+        &self,
+        inputs: Inputs<'_>,
+        group: usize,
+        first: usize,
+        shares: &mut [f32],
+    ) {
         let Task { heads, walk, scale, softcap, .. } = &self.task;
         let ([queries, keys, depth, width], [q, k, v]) = (heads.sizes, &heads.operands);
-        let count = STRETCH.min(keys - first);
+        let (count, headroom) = (STRETCH.min(keys - first), headroom(keys));
         for (row, share) in shares.chunks_exact_mut(self.share_len()).enumerate() {
             let (offsets, query) =
                 (walk.offsets(group * self.group + row / queries), row % queries);
             let from = |input: usize, at: usize| {
-                &cast_slice(inputs.get(input))[offsets[input] as usize + at..]
+                &cast_slice::<_, T>(inputs.get(input))[offsets[input] as usize + at..]
             };
             let keys = Rows { all: from(1, first * k.strides[1]), stride: k.strides[1], count };
             let values = Rows { all: from(2, first * v.strides[0]), stride: v.strides[0], count };
             // Memory would be idle after the first row, so each fetches a part of the next stretch.
             let ahead =
                 STRETCH + row * STRETCH / self.rows()..STRETCH + (row + 1) * STRETCH / self.rows();
-            let upcoming = |rows: &Rows<'_>, len: usize| Upcoming {
+            let upcoming = |rows: &Rows<'_, T>, len: usize| Upcoming {
                 address: rows.all.as_ptr().wrapping_add(ahead.start * rows.stride).cast(),
-                step: (ahead.len() * len * size_of::<f32>()).div_ceil(STRETCH),
+                step: (ahead.len() * len * size_of::<T>()).div_ceil(STRETCH),
             };
 
             let mut scores = [f32::NEG_INFINITY; STRETCH];
-            let terms = &from(0, query * q.strides[0])[..depth];
+            let start = offsets[0] as usize + query * q.strides[0];
+            let terms = &cast_slice(inputs.get(0))[start..][..depth];
             simd::run(Score {
                 terms,
                 scale: *scale,
@@ -135,6 +148,7 @@ impl Decoder {
                 upcoming: upcoming(&values, width),
                 values,
                 share,
+                headroom,
             });
         }
     }
@@ -184,7 +198,7 @@ impl Decoder {
     #[cfg_attr(for_size, optimize(speed), inline(never))]
     fn merge(&self, inputs: Inputs<'_>, shares: &[f32], out: &mut [f32]) {
         let Task { heads, walk, guard, .. } = &self.task;
-        let ([queries, keys, _, width], [down, across]) = (heads.sizes, heads.result.strides);
+        let ([queries, _, _, width], [down, across]) = (heads.sizes, heads.result.strides);
         let (len, stretches) = (self.share_len(), self.stretches());
         for index in 0..walk.len() * queries {
             let (offsets, group, row) =
@@ -205,19 +219,26 @@ impl Decoder {
                     total: &mut total,
                 });
                 if *guard != Guard::None && total == 0.0 || *guard == Guard::Nan && total.is_nan() {
-                    // Nothing times an infinite value is still NaN.
-                    let values =
-                        &cast_slice::<_, f32>(inputs.get(2))[offsets[2] as usize + start..];
-                    for (at, sum) in sums.iter_mut().enumerate() {
-                        let column =
-                            (0..keys).map(|key| values[key * heads.operands[2].strides[0] + at]);
-                        *sum = column.fold(0.0, |sum, value| sum + 0.0 * value);
-                    }
+                    self.weigh_by_nothing(inputs.get(2), offsets[2] as usize + start, sums);
                     total = 1.0;
                 }
                 let share = total.recip();
                 (start..).zip(sums).for_each(|(at, sum)| to[at * across] = *sum * share);
             }
+        }
+    }
+
+    /// Sums some columns of the values, from the element `first` on, with weights of zero. Nothing
+    /// times an infinite value is still NaN.
+    fn weigh_by_nothing(&self, values: &[u8], first: usize, sums: &mut [f32]) {
+        let Heads { sizes: [_, keys, ..], operands: [_, _, v], .. } = &self.task.heads;
+        let is_finite = |at: usize| match self.reads_halves {
+            true => cast_slice::<_, half::f16>(values)[at].is_finite(),
+            false => cast_slice::<_, f32>(values)[at].is_finite(),
+        };
+        for (column, sum) in (first..).zip(sums) {
+            let are_finite = (0..*keys).all(|key| is_finite(column + key * v.strides[0]));
+            *sum = if are_finite { 0.0 } else { f32::NAN };
         }
     }
 }
@@ -238,16 +259,16 @@ fn apply<T: Copy>(scores: &mut [f32], mask: &[T], stride: usize, change: impl Fn
 }
 
 /// The keys or the values of a stretch.
-struct Rows<'a> {
-    all: &'a [f32],
+struct Rows<'a, T> {
+    all: &'a [T],
     stride: usize,
     count: usize,
 }
 
-impl Rows<'_> {
+impl<T> Rows<'_, T> {
     /// The first row, if each has `len` elements.
     #[inline(always)]
-    fn start(&self, len: usize) -> *const f32 {
+    fn start(&self, len: usize) -> *const T {
         self.all[..(self.count - 1) * self.stride + len].as_ptr()
     }
 }
@@ -271,15 +292,15 @@ impl Upcoming {
 }
 
 /// The scaled products of a query, which is whole vectors, and each key.
-struct Score<'a> {
+struct Score<'a, T> {
     terms: &'a [f32],
     scale: f32,
-    keys: Rows<'a>,
+    keys: Rows<'a, T>,
     upcoming: Upcoming,
     scores: &'a mut [f32; STRETCH],
 }
 
-impl SimdOp for Score<'_> {
+impl<T: Narrow> SimdOp for Score<'_, T> {
     type Output = ();
 
     #[inline(always)]
@@ -294,7 +315,7 @@ impl SimdOp for Score<'_> {
     }
 }
 
-impl Score<'_> {
+impl<T: Narrow> Score<'_, T> {
     #[inline(always)]
     fn score<I: Isa, const N: usize>(&mut self, isa: I, first: usize) {
         let (ops, stride) = (isa.f32(), self.keys.stride);
@@ -305,7 +326,7 @@ impl Score<'_> {
             let terms = ops.mul(ops.load(terms), ops.splat(self.scale));
             for (key, sum) in sums.iter_mut().enumerate() {
                 // SAFETY: `start` has checked that each key is as long as the query.
-                *sum = ops.mul_add(terms, unsafe { ops.load_ptr(from.add(key * stride)) }, *sum);
+                *sum = ops.mul_add(terms, unsafe { T::load(isa, from.add(key * stride)) }, *sum);
             }
             from = from.wrapping_add(ops.len());
         }
@@ -316,14 +337,15 @@ impl Score<'_> {
 }
 
 /// Makes a share from a stretch's scores. Those past its keys are `-inf`.
-struct Mix<'a> {
+struct Mix<'a, T> {
     scores: &'a mut [f32; STRETCH],
-    values: Rows<'a>,
+    values: Rows<'a, T>,
     upcoming: Upcoming,
     share: &'a mut [f32],
+    headroom: u32,
 }
 
-impl SimdOp for Mix<'_> {
+impl<T: Narrow> SimdOp for Mix<'_, T> {
     type Output = ();
 
     #[inline(always)]
@@ -335,7 +357,7 @@ impl SimdOp for Mix<'_> {
         }
         let largest = ops.fold_splat(largest, f32::MIN, f32::max);
         for scores in self.scores.chunks_exact_mut(ops.len()) {
-            let weights = weight(isa, ops.sub(ops.load(scores), largest));
+            let weights = weight(isa, ops.sub(ops.load(scores), largest), self.headroom);
             total = ops.add(total, weights);
             ops.store(weights, scores);
         }
@@ -356,7 +378,7 @@ impl SimdOp for Mix<'_> {
     }
 }
 
-impl Mix<'_> {
+impl<T: Narrow> Mix<'_, T> {
     /// Sums `N` vectors of each value, from the element `first` on, and gives their length.
     #[inline(always)]
     fn mix<I: Isa, const N: usize>(&mut self, isa: I, first: usize) -> usize {
@@ -369,7 +391,7 @@ impl Mix<'_> {
             }
             for (index, sum) in sums.iter_mut().enumerate() {
                 // SAFETY: `start` has checked that each value has these vectors.
-                let value = unsafe { ops.load_ptr(from.add(index * ops.len())) };
+                let value = unsafe { T::load(isa, from.add(index * ops.len())) };
                 *sum = ops.mul_add(ops.splat(weight), value, *sum);
             }
             from = from.wrapping_add(self.values.stride);
@@ -398,7 +420,7 @@ impl<'a, S: Iterator<Item = &'a [f32]>> SimdOp for Merge<'_, S> {
     fn eval<I: Isa>(self, isa: I) {
         let (ops, mut total) = (isa.f32(), isa.f32().zero());
         for share in self.shares {
-            let shrink = weight(isa, ops.splat(share[self.width] - self.largest));
+            let shrink = weight(isa, ops.splat(share[self.width] - self.largest), 0);
             total = ops.mul_add(ops.splat(share[self.width + 1]), shrink, total);
             for (sum, part) in self
                 .sums

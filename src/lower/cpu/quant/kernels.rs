@@ -6,11 +6,10 @@
 
 use std::sync::LazyLock;
 
+use super::finish::Finish;
 use crate::base::dtype::DType;
 use crate::lower::cpu::linalg::vector::STREAMS;
-
-/// The most columns of a panel.
-pub(crate) const MAX_WIDTH: usize = 32;
+use crate::platform::simd::prefetch;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Microkernel {
@@ -40,14 +39,10 @@ pub(crate) struct Left<'a> {
 /// A packed panel, which `packing.rs` describes, and where its product with some rows goes.
 pub(crate) struct Tile<'a> {
     pub panel: &'a [i32],
-    /// The right operand's zero point for each column.
-    pub zeros: [i32; MAX_WIDTH],
-    /// A factor and a term for each column, if the sums are to be stored as floats.
-    pub scaling: Option<[[f32; MAX_WIDTH]; 2]>,
-    pub out: *mut i32,
+    pub finish: Finish,
+    pub out: *mut u8,
+    /// In bytes.
     pub out_stride: usize,
-    /// How many columns are stored.
-    pub columns: usize,
     /// What to fetch for later tiles while computing, and how many bytes for each row of the panel.
     pub upcoming: (*const u8, usize),
 }
@@ -81,7 +76,7 @@ impl Microkernel {
     pub unsafe fn run(&self, mut left: Left<'_>, mut tile: Tile<'_>) {
         let Left { words, starts, runs, run_len, .. } = left;
         assert_eq!(tile.panel.len(), (1 + runs.len() * run_len) * self.width);
-        assert!(tile.columns <= self.width);
+        assert!(tile.finish.columns <= self.width);
         let furthest = |offsets: &[usize]| offsets.iter().fold(0, |most, &it| it.max(most));
         assert!(furthest(starts) + furthest(runs) + run_len <= words.len());
         for starts in starts.chunks(self.rows) {
@@ -101,7 +96,7 @@ impl Microkernel {
     pub unsafe fn run_row(&self, left: &[i32], tiles: &RowTiles<'_>) {
         for tile in tiles {
             assert_eq!(left.len(), (tile.panel.len() / self.width - 1) * self.words + 2);
-            assert!(tile.columns <= self.width);
+            assert!(tile.finish.columns <= self.width);
         }
         // SAFETY: as above.
         unsafe { (self.row)(left, tiles) }
@@ -127,6 +122,9 @@ unsafe fn multiply<V: Copy, const R: usize, const W: usize>(
     for r in 0..R {
         // Rows that are lacking repeat the last.
         starts[r] = starts[r].wrapping_add(left.starts[r.min(left.starts.len() - 1)]);
+        // The output is unlikely to be in the cache, and the stores would wait for it.
+        let out = tile.out.wrapping_add(r * tile.out_stride);
+        [0, tile.finish.row_bytes - 1].into_iter().for_each(|at| prefetch(out.wrapping_add(at)));
     }
     // SAFETY: each row has a word for each of the panel's rows; and vectors are integers.
     let sums: [[i32; W]; R] = unsafe {
@@ -134,7 +132,7 @@ unsafe fn multiply<V: Copy, const R: usize, const W: usize>(
         for &run in left.runs {
             for at in run..run + left.run_len {
                 let row = right.cast::<[V; 2]>().read_unaligned();
-                crate::platform::simd::prefetch(upcoming);
+                prefetch(upcoming);
                 (right, upcoming) = (right.add(W), upcoming.wrapping_add(step));
                 for r in 0..R {
                     let word = starts[r].add(at).read();
@@ -149,7 +147,7 @@ unsafe fn multiply<V: Copy, const R: usize, const W: usize>(
     for (r, sums) in sums.into_iter().enumerate().take(left.starts.len()) {
         let end = &left.words[first + r * stride..][..2];
         // SAFETY: this is one of the rows in `out`.
-        unsafe { store(tile, end, sums, tile.out.add(r * tile.out_stride)) };
+        unsafe { tile.finish.store(tile.panel, end, sums, tile.out.add(r * tile.out_stride)) };
     }
 }
 
@@ -177,34 +175,7 @@ unsafe fn multiply_row<V: Copy, L: Copy, const W: usize>(
         }
         let sums: [[i32; W]; STREAMS] = std::mem::transmute_copy(&sums);
         for (sums, tile) in sums.into_iter().zip(tiles) {
-            store(tile, left, sums, tile.out);
-        }
-    }
-}
-
-/// Allows for the zero points of the packed row that `left` ends with, and of the columns:
-/// `Σ(a - p)(b - q) = Σab - pΣb - qΣ(a - p)`.
-///
-/// # Safety
-/// `out` must have room for the stored columns.
-#[inline(always)]
-unsafe fn store<const W: usize>(tile: &Tile<'_>, left: &[i32], mut sums: [i32; W], out: *mut i32) {
-    let column_sums: &[i32; W] = tile.panel.first_chunk().expect("a panel has its sums");
-    let &[zero, row_sum] = left.last_chunk().expect("a row has its sums");
-    for c in 0..W {
-        let excess = zero.wrapping_mul(column_sums[c]);
-        sums[c] = sums[c].wrapping_sub(excess.wrapping_add(row_sum.wrapping_mul(tile.zeros[c])));
-    }
-    if let Some([steps, terms]) = &tile.scaling {
-        for c in 0..W {
-            sums[c] = (sums[c] as f32 * steps[c] + terms[c]).to_bits().cast_signed();
-        }
-    }
-    // SAFETY: the caller vouches for so many columns.
-    unsafe {
-        match tile.columns {
-            all if all == W => out.cast::<[i32; W]>().write(sums),
-            some => out.copy_from_nonoverlapping(sums.as_ptr(), some),
+            tile.finish.store(tile.panel, left, sums, tile.out);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 
+use super::packing::flip;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::ir::Operand;
@@ -15,6 +16,12 @@ impl CpuArithmetic for Linear {
     fn on_cpu(&self, inputs: &[Operand]) -> Loop {
         use DType::{BF16, Bool, F16, F32, I8, I16, I32, I64, U8, U32};
         let dtype = inputs[2].ty.dtype();
+        if dtype.size() == 1
+            && self.divides_in == F32
+            && inputs[1..].iter().all(|it| it.ty.len() == 1)
+        {
+            return self.on_bytes_with_one_scale(dtype);
+        }
         match (self.quantizes, dtype) {
             (true, U8) => self.quantizing(dtype, |it| it as u8),
             (true, I8) => self.quantizing(dtype, |it| it as i8),
@@ -31,6 +38,21 @@ impl CpuArithmetic for Linear {
 }
 
 impl Linear {
+    /// What lies between the layers of a quantized graph. Signed bytes are computed as unsigned ones.
+    fn on_bytes_with_one_scale(self, dtype: DType) -> Loop {
+        let flip = flip(dtype, DType::U8);
+        let step = move |byte: u8| i32::from(byte ^ flip);
+        let quantize = move |x: f32, scale: f32, zero| {
+            (nearest(x / scale) + step(zero)).clamp(0, 255) as u8 ^ flip
+        };
+        match self.quantizes {
+            true => Loop::with_scalars(quantize).weighing(4),
+            false => {
+                Loop::with_scalars(move |x, scale: f32, zero| (step(x) - step(zero)) as f32 * scale)
+            }
+        }
+    }
+
     fn quantizing<T: Pod + Into<i32>>(
         self,
         dtype: DType,

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::kernels::{Left, MAX_WIDTH, Microkernel, Tile};
+use super::finish::Scaling;
+use super::kernels::{Left, Microkernel, Tile};
 use super::packing::flip;
 use crate::backend::cpu::{Args, Threads};
 use crate::backend::{HostTask, Op};
@@ -72,13 +73,13 @@ impl IntegerProduct {
             TensorType::new(DType::I32, &[cx.device.threads, kernel.room_len(shape.depth)])?;
         let inputs =
             [left, right].into_iter().chain((3..cx.inputs.len()).map(Slot::Input)).collect();
-        let (mut outputs, is_scaled) = (vec![Slot::Output(0)], cx.inputs.len() > 4);
+        let (mut outputs, dtype) = (vec![Slot::Output(0)], cx.output().dtype());
         outputs.extend((rooms.len() > 0).then(|| cx.scratch(rooms.bytes())));
         let run = Arc::new(move |args: &mut Args<'_>| {
             let (operands, threads) = ([0, 1].map(|it| args.input(it)), args.threads);
-            let scaling = is_scaled.then(|| [3, 4].map(|it| args.input(it)));
+            let scaling = Scaling::new(dtype, args.inputs(), 3);
             let columns = Columns { zeros: args.input(2), scaling };
-            let mut outputs = args.all().1.map(bytemuck::cast_slice_mut);
+            let mut outputs = args.all().1;
             let written = [(); 2].map(|()| outputs.next().unwrap_or_default());
             self.run(kernel, &rows, operands, columns, written, threads)
         });
@@ -125,33 +126,38 @@ impl IntegerProduct {
         rows: &Rows,
         [left, right]: [&[i32]; 2],
         columns: Columns<'_>,
-        [out, rooms]: [&mut [i32]; 2],
+        [out, rooms]: [&mut [u8]; 2],
         threads: &Threads,
     ) -> Result<()> {
         /// The most rows for which widening a panel in memory does not pay.
         const FEW_ROWS: usize = 2;
-        assert_eq!(out.len(), self.batches.len() * self.rows * self.right.columns);
-        let (work, out) =
-            (out.len().saturating_mul(self.right.depth), AtomicPtr::new(out.as_mut_ptr()));
+        let len = self.batches.len() * self.rows * self.right.columns;
+        assert_eq!(out.len(), len * columns.scaling.element_bytes());
+        let (work, out) = (len.saturating_mul(self.right.depth), AtomicPtr::new(out.as_mut_ptr()));
         let run = Run { product: self, kernel, rows, left, right, columns, out };
         let runs = rows.runs.get()?;
         let is_dense = runs == &[0] && rows.ends == [rows.run_len, rows.run_len + 2];
         match self.rows <= FEW_ROWS && is_dense {
             // The time goes on memory, so less arithmetic is worth sharing.
             true => run.by_rows(threads, work >= PARALLEL_WORK / 8),
-            false => run.by_tiles(threads, work >= PARALLEL_WORK, runs, rooms),
+            false => run.by_tiles(threads, work >= PARALLEL_WORK, runs, words_in(rooms)),
         }
         Ok(())
     }
 }
 
+/// An absent room is an empty slice of any alignment.
+fn words_in(bytes: &mut [u8]) -> &mut [i32] {
+    bytemuck::try_cast_slice_mut(bytes).unwrap_or_default()
+}
+
 /// Multiply-adds below which a product is not worth sharing between threads.
 const PARALLEL_WORK: usize = 1 << 19;
 
-/// The right operand's zero points, and perhaps a factor and a term for each column.
+/// The right operand's zero points, and what becomes of each column's sums.
 struct Columns<'a> {
     zeros: &'a [u8],
-    scaling: Option<[&'a [f32]; 2]>,
+    scaling: Scaling<'a>,
 }
 
 /// A product with its packed operands, and room for all of its results.
@@ -162,7 +168,7 @@ struct Run<'a> {
     left: &'a [i32],
     right: &'a [i32],
     columns: Columns<'a>,
-    out: AtomicPtr<i32>,
+    out: AtomicPtr<u8>,
 }
 
 impl<'a> Run<'a> {
@@ -184,23 +190,15 @@ impl<'a> Run<'a> {
         let (panel_len, column) = (kernel.panel_len(depth), panel * kernel.width);
         let (flip, [per_matrix, per_column]) =
             (flip(product.dtypes[1], DType::I8), product.zeros[1]);
-        let (width, mut zeros) = (kernel.width.min(columns - column), [0; MAX_WIDTH]);
-        for (at, zero) in (column..).zip(&mut zeros[..width]) {
-            *zero =
-                (self.columns.zeros[b * per_matrix + at * per_column] ^ flip).cast_signed().into();
-        }
-        let padded = |list: &[f32]| {
-            let mut padded = [0.0; MAX_WIDTH];
-            padded[..width].copy_from_slice(&list[column..][..width]);
-            padded
-        };
+        let Columns { zeros, scaling } = &self.columns;
+        let zero =
+            |at: usize| (zeros[b * per_matrix + at * per_column] ^ flip).cast_signed().into();
+        let (first, size) = (batch * product.rows * columns + column, scaling.element_bytes());
         Tile {
-            scaling: self.columns.scaling.map(|lists| lists.map(padded)),
             panel: &self.right[(b * self.panels() + panel) * panel_len..][..panel_len],
-            zeros,
-            out: self.out.load(Relaxed).wrapping_add(batch * product.rows * columns + column),
-            out_stride: columns,
-            columns: width,
+            finish: scaling.finish(column..columns.min(column + kernel.width), zero),
+            out: self.out.load(Relaxed).wrapping_add(first * size),
+            out_stride: columns * size,
             upcoming: (null(), 0),
         }
     }
@@ -296,8 +294,8 @@ mod tests {
                 kernel,
                 &product.dense_rows(kernel),
                 [&left, &right],
-                Columns { zeros: &q, scaling: None },
-                [&mut out, &mut room],
+                Columns { zeros: &q, scaling: Scaling::NONE },
+                [&mut out, &mut room].map(|it| bytemuck::cast_slice_mut(it)),
                 &threads,
             )?;
             assert_eq!(out, expected, "{} by {}", kernel.rows, kernel.width);

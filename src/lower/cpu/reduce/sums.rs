@@ -208,8 +208,13 @@ fn fill<T: Term>(
                 || -> Result<()> {
                     for row in 0..len {
                         let terms = terms.get(base + row * inner, totals.len())?;
-                        for (total, &term) in totals.iter_mut().zip(terms) {
-                            *total = T::merge(merge, *total, term);
+                        let pairs = totals.iter_mut().zip(terms);
+                        // The usual case gets a loop without a choice in it.
+                        match merge {
+                            Merge::Sum => {
+                                pairs.for_each(|(it, &x)| *it = T::merge(Merge::Sum, *it, x))
+                            }
+                            other => pairs.for_each(|(it, &x)| *it = T::merge(other, *it, x)),
                         }
                     }
                     Ok(())

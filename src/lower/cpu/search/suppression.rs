@@ -4,6 +4,7 @@ use super::rank;
 use crate::base::error::{Result, ensure};
 use crate::lower::context::{Lowering, Slot};
 use crate::ops::Suppression;
+use crate::platform::simd::vectorised;
 
 /// The lowest and the highest coordinate on each axis.
 #[derive(Clone, Copy)]
@@ -17,18 +18,48 @@ impl Bounds {
         }))
     }
 
+    #[inline(always)]
     fn area(self) -> f32 {
-        self.0.iter().map(|[low, high]| (high - low).max(0.0)).product()
+        let [[top, bottom], [left, right]] = self.0;
+        (bottom - top).max(0.0) * (right - left).max(0.0)
+    }
+}
+
+/// The boxes that have been kept, as a list for each bound and one of areas, so that a candidate is
+/// compared with a vector of them at a time.
+#[derive(Default)]
+struct Kept([Vec<f32>; 5]);
+
+impl Kept {
+    fn len(&self) -> usize {
+        self.0[0].len()
     }
 
-    /// Intersection over union.
-    fn overlap(self, other: Self) -> f32 {
-        let common = |axis: usize| {
-            let ([a, b], [c, d]) = (self.0[axis], other.0[axis]);
-            [a.max(c), b.min(d)]
-        };
-        let shared = Self([0, 1].map(common)).area();
-        if shared > 0.0 { shared / (self.area() + other.area() - shared) } else { 0.0 }
+    fn push(&mut self, bounds: Bounds) {
+        let numbers = bounds.0.as_flattened().iter().copied().chain([bounds.area()]);
+        self.0.iter_mut().zip(numbers).for_each(|(list, number)| list.push(number));
+    }
+
+    /// Whether a box's intersection over union with any is more than `most`.
+    fn suppresses(&self, bounds: Bounds, most: f32) -> bool {
+        const PIECE: usize = 64;
+        let (Bounds([[top, bottom], [left, right]]), area) = (bounds, bounds.area());
+        (0..self.len()).step_by(PIECE).any(|start| {
+            let len = PIECE.min(self.len() - start);
+            let [tops, bottoms, lefts, rights, areas] =
+                self.0.each_ref().map(|it| &it[start..][..len]);
+            vectorised(
+                #[inline(always)]
+                || {
+                    (0..len).fold(false, |any, at| {
+                        let down = [tops[at].max(top), bottoms[at].min(bottom)];
+                        let across = [lefts[at].max(left), rights[at].min(right)];
+                        let shared = Bounds([down, across]).area();
+                        any | (shared / (areas[at] + area - shared) > most) & (shared > 0.0)
+                    })
+                },
+            )
+        })
     }
 }
 
@@ -44,16 +75,16 @@ pub(crate) fn suppression(&operator: &Suppression, cx: &mut Lowering<'_>) -> Res
         let min_score = has_min_score.then(|| args.input::<f32>(3)[0]);
         let mut rows = args.output::<[i64; 3]>(0).iter_mut();
 
-        let (mut candidates, mut kept) = (Vec::new(), Vec::<Bounds>::new());
+        let (mut candidates, mut kept) = (Vec::new(), Kept::default());
         for (group, scores) in scores.chunks(count).enumerate() {
             let (image, class) = (group / classes, group % classes);
             let passes = |&(_, &score): &(i64, &f32)| min_score.is_none_or(|min| score > min);
             candidates.extend((0..).zip(scores).filter(passes).map(|(at, &it)| [!rank(it), at]));
             candidates.sort_unstable();
-            kept.clear();
+            kept.0.iter_mut().for_each(Vec::clear);
             for [_, at] in candidates.drain(..) {
                 let bounds = Bounds::new(boxes[image * count + at as usize], operator.is_centred);
-                if kept.len() < limit && !kept.iter().any(|it| it.overlap(bounds) > max_overlap) {
+                if kept.len() < limit && !kept.suppresses(bounds, max_overlap) {
                     kept.push(bounds);
                     *rows.next().expect("each class has room") = [image as i64, class as i64, at];
                 }

@@ -127,8 +127,8 @@ impl<'a> Tiles<'a> {
                         let &Group { scale, excess, .. } = &*left.add(r * self.row_len);
                         let sum = integers.to_float(total(sums[r][v]));
                         let sum = ops.mul_add(zeros, ops.splat(excess), sum);
-                        let sum = ops.mul(sum, ops.splat(scale));
-                        totals[r][v] = ops.mul_add(sum, scales, totals[r][v]);
+                        let step = ops.mul(scales, ops.splat(scale));
+                        totals[r][v] = ops.mul_add(sum, step, totals[r][v]);
                     }
                 }
                 (left, in_block) = (left.add(1), in_block + 1);

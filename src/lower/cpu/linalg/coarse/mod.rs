@@ -164,14 +164,17 @@ impl SimdOp for Quantize<'_> {
             for (from, to) in terms.chunks_exact(ops.len()).zip(steps.chunks_exact_mut(ops.len())) {
                 integers.store(ops.to_int_round(ops.mul(ops.load(from), ops.splat(factor))), to);
             }
+            if largest.is_infinite() {
+                // The scale is infinite too, so only the infinite terms count, by their signs.
+                steps = terms.map(|it| if it.is_infinite() { it.signum() as i32 } else { 0 });
+            }
             let mut bytes = [0; DEPTHS];
             for at in 0..DEPTHS {
                 bytes[at] = steps[at / 8 * 8 + at % 4 * 2 + at % 8 / 4] as i8;
             }
             *group = Group {
                 words: bytemuck::cast(bytes),
-                // An infinite term or a NaN must not be lost.
-                scale: if largest.is_finite() { largest / 127.0 } else { f32::NAN },
+                scale: largest / 127.0,
                 excess: -(steps.iter().fold(0, |sum: i32, &step| sum.wrapping_add(step)) as f32),
             };
         }
