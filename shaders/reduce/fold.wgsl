@@ -1,7 +1,5 @@
-// Combines each row into one result, by `empty`, `lift`, `merge` and `finish` of a `Total`. A row
-// is one of the `pieces` of a line of `whole` elements.
-
-var<workgroup> totals: array<Total, WORKGROUP_SIZE>;
+// Combines each row into one result, by `empty`, `lift`, `merge`, `merge_lanes` and `finish` of a `Total`.
+// A row is one of the `pieces` of a line of `whole` elements.
 
 @compute @workgroup_size(WORKGROUP_SIZE)
 fn main(at: Invocation, @builtin(local_invocation_index) local: u32) {
@@ -23,15 +21,9 @@ fn main(at: Invocation, @builtin(local_invocation_index) local: u32) {
             block = empty();
         }
     }
-    totals[local] = merge(total, block);
-    for (var half = params.lanes / 2u; half > 0u; half /= 2u) {
-        workgroupBarrier();
-        if row.lane < half {
-            totals[local] = merge(totals[local], totals[local + half]);
-        }
-    }
+    total = merge_lanes(merge(total, block), local);
     if row.lane == 0u && row.index < params.rows {
-        out[row.index] = finish(totals[local]);
+        out[row.index] = finish(total);
     }
     check_loops_ran(params.len);
 }

@@ -46,6 +46,7 @@ pub(super) fn fold(module: &Module, original: &Shader) -> Result<Shader> {
         entry: "compnode_folded".into(),
         overrides: Vec::new(),
         bindings: [&original.bindings[..], &[sizes]].concat(),
+        has_params: true,
         native: Default::default(),
         ..original.clone()
     })

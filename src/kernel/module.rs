@@ -29,6 +29,9 @@ pub(crate) struct Module {
     pub has_loop: bool,
     #[allow(dead_code, reason = "only the C++ writer asks")]
     pub is_trusted: bool,
+    /// The uniform that holds a dispatch's parameters.
+    #[allow(dead_code, reason = "only the C++ writer asks")]
+    pub params: Option<Binding>,
     /// Whether naga cannot compile the source for a device, but only WGSL that is written from `ir`.
     pub needs_rewriting: bool,
 }
@@ -48,8 +51,10 @@ impl Module {
         compiling(|| Self::parse_here(source, entry, overrides, false))
     }
 
-    pub fn of_shader(Shader { source, entry, overrides, is_trusted, .. }: &Shader) -> Result<Self> {
-        compiling(|| Self::parse_here(source, entry, overrides, *is_trusted))
+    pub fn of_shader(shader: &Shader) -> Result<Self> {
+        let Shader { source, entry, overrides, is_trusted, .. } = shader;
+        let module = compiling(|| Self::parse_here(source, entry, overrides, *is_trusted))?;
+        Ok(Self { params: shader.params(), ..module })
     }
 
     fn parse_here(
@@ -96,11 +101,26 @@ impl Module {
             any_statement(&function.body, &mut |it| matches!(it, Statement::Loop { .. }))
         });
         let needs_rewriting = has_changed || functions().any(has_unevaluated_initializer);
-        Ok(Self { ir, info, resources, enables_f16, has_loop, is_trusted, needs_rewriting })
+        Ok(Self {
+            ir,
+            info,
+            resources,
+            enables_f16,
+            has_loop,
+            is_trusted,
+            params: None,
+            needs_rewriting,
+        })
     }
 
     pub fn entry(&self) -> &naga::EntryPoint {
         &self.ir.entry_points[0]
+    }
+
+    /// All but the parameters.
+    #[allow(dead_code, reason = "only the vendors' backends ask")]
+    pub fn buffers(&self) -> impl Iterator<Item = &Resource> {
+        self.resources.iter().filter(|resource| Some(resource.binding) != self.params)
     }
 
     pub fn used_resources(&self) -> impl Iterator<Item = &Resource> {

@@ -13,19 +13,35 @@ pub(crate) struct Shader {
     pub entry: Arc<str>,
     /// Each by its name, or by its `@id` if it has one; the values are the bits of `f64`s.
     pub overrides: Vec<(String, u64)>,
-    /// Where a dispatch's operands go: its inputs, its outputs, its parameters if it has any, and
-    /// the device's fault record if `raises_faults`.
+    /// Where a dispatch's operands go: its inputs, its outputs, its parameters if it `has_params`, and
+    /// the device's fault record if it `raises_faults`.
     pub bindings: Vec<Binding>,
+    pub has_params: bool,
     pub raises_faults: bool,
     /// Whether it is a user's kernel with a loop, whose time its operands' sizes do not tell.
     pub may_run_long: bool,
     /// Whether it is a built-in kernel that needs no bounds checks and no zeroing of workgroup memory.
     /// Only such a one may use subgroups and cooperative matrices.
     pub is_trusted: bool,
+    /// Whether its operands are bound in whole pieces of 16 bytes, and not just of 4.
+    pub binds_quads: bool,
     pub native: Arc<NativeVariants>,
 }
 
 impl Shader {
+    pub fn params(&self) -> Option<Binding> {
+        let last = self.bindings.iter().rev().nth(self.raises_faults.into());
+        last.copied().filter(|_| self.has_params)
+    }
+
+    /// The bytes to bind for an operand of `len`. An empty one is never read, but must hold one element
+    /// of any type.
+    #[allow(dead_code, reason = "a build may have no GPU backend")]
+    pub fn bound_len(&self, len: usize) -> usize {
+        let len = if len == 0 { size_of::<u64>() } else { len };
+        len.next_multiple_of(if self.binds_quads { 16 } else { 4 })
+    }
+
     /// A binding in group 0 that the shader does not use.
     pub(super) fn spare_binding(&self, space: Space) -> Binding {
         let is_free =

@@ -12,7 +12,7 @@ use crate::base::dtype::DType;
 pub(crate) struct Template {
     name: &'static str,
     /// Each one's name, and the type of its entries.
-    inputs: Vec<(String, &'static str)>,
+    inputs: Vec<(String, String)>,
     /// The dtypes whose functions it needs.
     computes_in: Vec<DType>,
     output: DType,
@@ -23,6 +23,7 @@ pub(crate) struct Template {
     is_trusted: bool,
     raises_faults: bool,
     is_atomic: bool,
+    has_quads: bool,
 }
 
 impl Template {
@@ -39,6 +40,7 @@ impl Template {
             is_trusted: false,
             raises_faults: false,
             is_atomic: false,
+            has_quads: false,
         }
     }
 
@@ -48,8 +50,8 @@ impl Template {
     }
 
     /// Binds the next input, as an array of entries of a WGSL type.
-    pub fn array(mut self, name: &str, entry: &'static str) -> Self {
-        self.inputs.push((name.into(), entry));
+    pub fn array(mut self, name: &str, entry: &str) -> Self {
+        self.inputs.push((name.into(), entry.into()));
         self
     }
 
@@ -116,6 +118,15 @@ impl Template {
         Self { is_atomic: true, ..self }
     }
 
+    /// Makes `out` an array of quads: vectors of four elements, which must have 32 bits.
+    pub fn in_quads(self) -> Self {
+        Self { has_quads: true, ..self }
+    }
+
+    pub fn has_quads(&self) -> bool {
+        self.has_quads
+    }
+
     pub fn output(&self) -> DType {
         self.output
     }
@@ -131,9 +142,13 @@ impl Template {
         lines.extend(used.filter_map(functions_for).map(String::from));
 
         let input =
-            |(name, entry): &(String, &str)| format!("var<storage, read> {name}: array<{entry}>");
+            |(name, entry): &(String, String)| format!("var<storage, read> {name}: array<{entry}>");
         let mut bindings = Vec::from_iter(self.inputs.iter().map(input));
-        let entry = if self.is_atomic { "atomic<u32>" } else { word_type(self.output) };
+        let entry = match (self.is_atomic, self.has_quads) {
+            (true, _) => "atomic<u32>",
+            (_, true) => "vec4<Out>",
+            _ => word_type(self.output),
+        };
         for name in (0..self.outputs).map(Self::output_name) {
             bindings.push(format!("var<storage, read_write> {name}: array<{entry}>"));
         }
@@ -164,9 +179,11 @@ impl Template {
                 .zip(0..)
                 .map(|(space, index)| Binding { group: 0, index, space })
                 .collect(),
+            has_params: true,
             raises_faults: self.raises_faults,
             may_run_long: false,
             is_trusted: self.is_trusted,
+            binds_quads: self.has_quads,
             native: Default::default(),
         }
     }

@@ -114,9 +114,11 @@ impl KernelBuilder {
             entry,
             overrides,
             bindings,
+            has_params: false,
             raises_faults: false,
             may_run_long: module.has_loop,
             is_trusted: false,
+            binds_quads: false,
             native: Arc::new(native),
         };
         let inner = Inner { given, module, shader, adapted: Default::default(), host };

@@ -145,7 +145,7 @@ impl<'a> Job<'a> {
         #[cfg(test)]
         copies::note(&commands);
         tickets.0 += 1;
-        let marker = Marker::new(stream.id, tickets.0);
+        let marker = Marker::new(stream.id, tickets.0, stream.new_beacon());
 
         let mut after = Fences::default();
         for buffer in reads {
@@ -210,7 +210,8 @@ impl<'a> Job<'a> {
             }
             done.fire(outcome);
         });
-        let batch = Batch { stream: stream.id, commands, timed, completion };
+        let beacon = marker.beacon().cloned();
+        let batch = Batch { beacon, ..Batch::new(stream.id, commands, timed, completion) };
         stream.hold(Work::Batch { after, batch });
         marker
     }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
-use crate::backend::{StreamId, TimeSpan, waiting_stream};
+use crate::backend::{Beacon, StreamId, TimeSpan, waiting_stream};
 use crate::base::error::{Error, Result, ensure, log_panic};
 use crate::platform;
 use crate::platform::sync::Mutex;
@@ -21,15 +21,17 @@ struct Inner {
     stream: StreamId,
     /// Markers of one stream fire in the order of their tickets.
     ticket: u64,
+    beacon: Option<Beacon>,
     outcome: OnceLock<Outcome>,
     waiters: Mutex<Vec<Waker>>,
 }
 
 impl Marker {
-    pub(super) fn new(stream: StreamId, ticket: u64) -> Self {
+    pub(super) fn new(stream: StreamId, ticket: u64, beacon: Option<Beacon>) -> Self {
         Self(Arc::new(Inner {
             stream,
             ticket,
+            beacon,
             outcome: OnceLock::new(),
             waiters: Mutex::default(),
         }))
@@ -37,6 +39,10 @@ impl Marker {
 
     pub(super) fn stream(&self) -> StreamId {
         self.0.stream
+    }
+
+    pub(super) fn beacon(&self) -> Option<&Beacon> {
+        self.0.beacon.as_ref()
     }
 
     /// Whether its job was queued after the other's.

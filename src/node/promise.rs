@@ -20,7 +20,7 @@ pub(crate) struct Promise<T> {
 
 impl CompNode {
     pub(crate) fn promise<T>(&self) -> (Promise<T>, Pending<T>) {
-        let (end, value) = (Marker::new(self.stream().id, 0), Arc::new(Mutex::new(None)));
+        let (end, value) = (Marker::new(self.stream().id, 0, None), Arc::new(Mutex::new(None)));
         let pending = Pending::later(end.clone(), value.clone(), self.stream().unreported.clone());
         (Promise { end, start: platform::now(), value }, pending)
     }

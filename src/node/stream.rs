@@ -11,14 +11,15 @@ use super::marker::{ErrorSlot, Marker};
 use super::pool::Pool;
 use crate::backend::cpu::Args;
 use crate::backend::{
-    Batch, CompNodeBackend, Completion, Executes, HostTask, Op, StreamId, inside, waiting_stream,
+    Batch, Beacon, CompNodeBackend, Completion, Executes, HostTask, NodeFlags, Op, StreamId,
+    inside, waiting_stream,
 };
 use crate::base::error::{Error, Result, catch_panic, log_panic};
 use crate::base::locator::Locator;
 use crate::platform::sync::atomic::AtomicBool;
 use crate::platform::sync::thread::{self, ThreadId};
 use crate::platform::sync::{Condvar, Mutex, MutexGuard};
-use crate::platform::{self, Patience, Worker};
+use crate::platform::{self, HAS_THREADS, Patience, Worker};
 
 type Callback = Box<dyn FnOnce() + Send>;
 
@@ -148,8 +149,12 @@ impl Stream {
         }
 
         queue.drainer = Some(this_thread);
-        let is_ready = |(Work::Batch { after, .. } | Work::Callback { after, .. }): &mut Work| {
-            have_fired(after)
+        let is_ready = |work: &mut Work| match work {
+            Work::Batch { after, batch } => {
+                self.leave_to_device(after, batch);
+                have_fired(after)
+            }
+            Work::Callback { after, .. } => have_fired(after),
         };
         let mut has_passed_any = false;
         while !queue.paused
@@ -171,6 +176,23 @@ impl Stream {
         queue.drainer = None;
         self.drained.notify_all();
         has_passed_any
+    }
+
+    /// One for a job, if the backend is of a kind that may light it.
+    pub fn new_beacon(&self) -> Option<Beacon> {
+        let has_own_queue = self.backend.properties().flags.contains(NodeFlags::COPY_STREAM);
+        (HAS_THREADS && has_own_queue).then(Beacon::default)
+    }
+
+    /// Has the device wait for those of the markers that it can. Collectives must know beforehand
+    /// whether those have failed.
+    fn leave_to_device(&self, after: &mut Vec<Marker>, batch: &mut Batch) {
+        if HAS_THREADS && !after.is_empty() && batch.commands.iter().all(Op::is_recordable) {
+            after.retain(|marker| {
+                let signal = marker.beacon().and_then(|it| it.seen_from(self.backend.properties()));
+                signal.filter(|_| !marker.is_done()).map(|it| batch.follows.push(it)).is_none()
+            });
+        }
     }
 
     /// An empty batch whose completion runs `callback` and then lets the stream go on.
@@ -200,7 +222,7 @@ impl Stream {
                 }
             });
         });
-        Batch { stream: self.id, commands: Vec::new(), timed: false, completion }
+        Batch::new(self.id, Vec::new(), false, completion)
     }
 }
 

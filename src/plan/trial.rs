@@ -5,7 +5,9 @@ use std::sync::Arc;
 use crate::base::tensor::TensorType;
 use crate::ir::{Node, Operand, Operator, SiteId};
 use crate::lower::{Choice, Contest};
-use crate::ops::{Attention, Conv, InParts, MatMul, Normalisation, Softmax, WithEpilogue};
+use crate::ops::{
+    Attention, Conv, InParts, MatMul, MatMulInteger, Normalisation, Reduce, Softmax, WithEpilogue,
+};
 
 /// One operator with its types, which can be run by itself on made-up data.
 pub(crate) struct Trial {
@@ -29,6 +31,8 @@ impl Trial {
     ) -> Option<Self> {
         let operator = &node.operator;
         let is_whole = operator.is::<MatMul>()
+            || operator.is::<MatMulInteger>()
+            || operator.is::<Reduce>()
             || operator.is::<Conv>()
             || operator.is::<WithEpilogue>()
             || operator.is::<InParts>()

@@ -21,7 +21,7 @@ use web_time::Instant;
 pub(crate) use worker::{Patience, Worker};
 
 /// In a build without optimisation, naga needs several times the stack that a thread has by default.
-const DEEP_STACK: usize = 32 << 20;
+pub(crate) const DEEP_STACK: usize = 32 << 20;
 
 /// The time on a monotonic, process-wide clock.
 pub(crate) fn now() -> Duration {

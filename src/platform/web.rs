@@ -95,6 +95,11 @@ fn local_storage(method: &str, name: &str, text: &str) -> Option<JsValue> {
     method.call2(&storage, &format!("compnode/{name}").into(), &text.into()).ok()
 }
 
+/// A page has no files.
+pub(crate) fn cache_folder() -> Option<std::path::PathBuf> {
+    None
+}
+
 /// The text of a cache, which is empty if there is none.
 pub(crate) fn read_cache(name: &str) -> String {
     local_storage("getItem", name, "").and_then(|it| it.as_string()).unwrap_or_default()

@@ -75,6 +75,7 @@ build_libraries() {
   compile engine
   compile cuda
   compile cublas cuda
+  compile cublaslt cuda
   compile nccl cuda
   compile compiler
   compile nvrtc compiler
@@ -97,6 +98,7 @@ build_libraries() {
     -Wl,--no-undefined,-z,nodelete,-soname,"${engine##*/}"
   link "$lib" libcuda.so.1 "${units[cuda]}"
   link "$lib" libcublas.so.12 "${units[cublas]}" "$lib/libcuda.so"
+  link "$lib" libcublasLt.so.12 "${units[cublaslt]}" "$lib/libcuda.so"
   link "$lib" libnccl.so.2 "${units[nccl]}" "$lib/libcuda.so"
   link "$lib" libnvrtc.so.12 "${units[nvrtc]}" "${units[compiler]}"
   link "$lib" libnvrtc-builtins.so.12.8
@@ -109,7 +111,7 @@ build_libraries() {
   hide "$lib" libcndrv.so.3 libcnrt.so.7
   link "$lib" libacl_rt.so "${units[acl]}"
   link "$lib" libascendcl.so "${units[acl]}"
-  for name in cuda nvrtc cublas nccl amdhip64 hiprtc rocblas cndrv cnrt acl_rt ascendcl; do
+  for name in cuda nvrtc cublas cublasLt nccl amdhip64 hiprtc rocblas cndrv cnrt acl_rt ascendcl; do
     hide "$out/no-$name" "lib$name".so{,.{1..13}}
   done
 

@@ -41,12 +41,21 @@ mod native {
 
     use super::*;
 
-    tests!(every_candidate_on_cuda_agrees_with_the_cpu, subgroups_and_matrices_agree_on_mesa);
+    tests!(
+        every_candidate_on_cuda_agrees_with_the_cpu,
+        subgroups_and_matrices_agree_on_mesa,
+        vulkans_pipeline_cache_is_kept_and_may_be_damaged
+    );
 
     async fn every_candidate_on_cuda_agrees_with_the_cpu() -> Result<()> {
         let Some(node) = cuda().await else { return Ok(()) };
         let tried = checked(&node).await?;
-        assert!(tried.is_superset(&["blas", "subgroups", "tensor-cores"].into()), "{tried:?}");
+        assert!(
+            tried.is_superset(
+                &["blas", "blas-lt", "dot-products", "subgroups", "tensor-cores"].into()
+            ),
+            "{tried:?}"
+        );
         Ok(())
     }
 
@@ -54,12 +63,40 @@ mod native {
     async fn subgroups_and_matrices_agree_on_mesa() -> Result<()> {
         if is_child() {
             let tried = checked(&CompNode::load("wgpu0").await?).await?;
-            assert!(tried.is_superset(&["subgroups", "tensor-cores"].into()), "{tried:?}");
+            assert!(
+                tried.is_superset(&["dot-products", "subgroups", "tensor-cores"].into()),
+                "{tried:?}"
+            );
         } else if let Some(driver) = env::var_os("COMPNODE_TEST_MESA") {
             run_in_child(&[("VK_ICD_FILENAMES", &driver), ("VK_DRIVER_FILES", &driver)]);
         } else {
             leave_out("COMPNODE_TEST_MESA names no driver");
         }
+        Ok(())
+    }
+
+    async fn vulkans_pipeline_cache_is_kept_and_may_be_damaged() -> Result<()> {
+        if is_child() {
+            return crate::vendors::tools::assert_doubles(&CompNode::load("wgpu0").await?).await;
+        }
+        let Some(driver) = env::var_os("COMPNODE_TEST_MESA") else {
+            leave_out("COMPNODE_TEST_MESA names no driver");
+            return Ok(());
+        };
+        let folder = tempfile::tempdir().unwrap();
+        let cache = ("COMPNODE_CACHE", folder.path().as_os_str());
+        let run = || {
+            run_in_child(&[("VK_ICD_FILENAMES", &*driver), ("VK_DRIVER_FILES", &*driver), cache])
+        };
+        run();
+        let file =
+            folder.path().read_dir().unwrap().next().expect("there is a file").unwrap().path();
+        let mut damaged = std::fs::read(&file).unwrap();
+        damaged[8..].reverse();
+        std::fs::write(&file, &damaged).unwrap();
+        run();
+        assert!(std::fs::read(&file).unwrap() != damaged);
+        run();
         Ok(())
     }
 }

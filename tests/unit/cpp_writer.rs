@@ -3,8 +3,12 @@
 use super::{Dialect, write};
 use crate::kernel::Module;
 
-const DIALECT: Dialect =
-    Dialect { prelude: "// A dialect.", subgroups: "", without_contraction: "" };
+const DIALECT: Dialect = Dialect {
+    prelude: "// A dialect.",
+    subgroups: "",
+    without_contraction: "",
+    most_static_shared: 48 << 10,
+};
 
 fn written(body: &str) -> String {
     let source = format!(

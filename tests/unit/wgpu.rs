@@ -76,7 +76,7 @@ impl Counter {
             _ = writeln!(std::io::stderr(), "LEFT OUT of wgpu's own tests: there is no adapter");
             return Ok(None);
         };
-        let device = Arc::new(Device::open(&adapter, "wgpu0".into()).await?);
+        let device = Arc::new(Device::open(&adapter, "wgpu0".into(), false).await?);
         Ok(Some(Self { word: memory::temporary(&device, 4)?, device }))
     }
 
@@ -93,9 +93,11 @@ impl Counter {
             entry: "main".into(),
             overrides: Vec::new(),
             bindings: vec![Binding { group: 0, index: 0, space: Space::ReadWrite }],
+            has_params: false,
             raises_faults: false,
             may_run_long,
             is_trusted: false,
+            binds_quads: false,
             native: Default::default(),
         };
         Op::Dispatch(Dispatch {
@@ -120,7 +122,7 @@ impl Counter {
         let (sender, outcome) = oneshot::channel();
         let completion = Completion::new(|outcome| _ = sender.send(outcome));
         UNTIL_DROPPED.set(dropped);
-        submission::submit(&self.device, Batch { stream: 0, commands, timed: false, completion });
+        submission::submit(&self.device, Batch::new(0, commands, false, completion));
         UNTIL_DROPPED.set(None);
         outcome.await.expect("every batch completes")?;
         // SAFETY: the region keeps its memory alive, and the batch that wrote to it has ended.

@@ -307,7 +307,7 @@ impl Driver for AtlasDriver {
         launch: &KernelLaunch<'_>,
     ) -> Result<()> {
         // Blocks have one axis, so the kernel is told the three.
-        let mut words = [launch.arguments, &launch.grid.map(u64::from)].concat();
+        let mut words = [&launch.arguments.buffers[..], &launch.grid.map(u64::from)].concat();
         let (blocks, none) = (launch.grid.iter().product(), null_mut());
         let (len, arguments) = (size_of_val(&*words), words.as_mut_ptr().cast());
         // SAFETY: the library copies the arguments, and the caller vouches for what they name.

@@ -1,11 +1,12 @@
 //! The work that a backend is given.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::host::Args;
-use super::{Region, StreamId};
+use super::{Properties, Region, StreamId};
+use crate::base::dtype::DType;
 use crate::base::error::{Error, Result};
 use crate::kernel::{FaultSite, Shader};
 
@@ -49,14 +50,17 @@ pub(crate) struct Dispatch<R = Region> {
     pub fault: Option<Arc<FaultSite>>,
 }
 
-/// A stack of products of dense, row-major f32 matrices, for a vendor's BLAS. No size is zero, and
-/// all count elements.
+/// A stack of products of dense, row-major matrices, for a vendor's BLAS. No size is zero, and all
+/// count elements. The result is `f32`.
 #[derive(Clone)]
 pub(crate) struct Gemm<R = Region> {
     /// Names the product in its errors.
     pub label: Arc<str>,
-    /// Left and right.
-    pub inputs: [R; 2],
+    /// Left and right, and perhaps a row of `f32` to add to each of the result's.
+    pub inputs: Vec<R>,
+    /// Of the first two. Any but `f32`, or a third input, takes [`BLAS_LT`](super::Features::BLAS_LT) and
+    /// a stack of one.
+    pub dtype: DType,
     pub output: R,
     /// Batches, rows, columns and depth.
     pub sizes: [usize; 4],
@@ -125,7 +129,8 @@ impl<R> Op<R> {
             }),
             Self::Gemm(gemm) => Op::Gemm(Gemm {
                 label: gemm.label.clone(),
-                inputs: gemm.inputs.each_ref().map(&mut rename),
+                inputs: gemm.inputs.iter().map(&mut rename).collect(),
+                dtype: gemm.dtype,
                 output: rename(&gemm.output),
                 sizes: gemm.sizes,
                 transposed: gemm.transposed,
@@ -169,6 +174,41 @@ pub struct Batch {
     /// Whether the time reported must come from the device's own clock, if it has one.
     pub(crate) timed: bool,
     pub(crate) completion: Completion,
+    /// For the backend to light, if it can.
+    pub(crate) beacon: Option<Beacon>,
+    /// What lit the beacons of some batches on the device's other streams. This one must be executed
+    /// after those are, and complete after they do.
+    pub(crate) follows: Vec<Signal>,
+}
+
+impl Batch {
+    pub(crate) fn new(
+        stream: StreamId,
+        commands: Vec<Op>,
+        timed: bool,
+        completion: Completion,
+    ) -> Self {
+        Self { stream, commands, timed, completion, beacon: None, follows: Vec::new() }
+    }
+}
+
+/// A backend's own account of a batch.
+pub(crate) type Signal = Arc<dyn Any + Send + Sync>;
+
+/// Once a backend has lit it, its device's other streams can wait for a batch there, with no trip
+/// through the host.
+#[derive(Clone, Default)]
+pub(crate) struct Beacon(Arc<OnceLock<(u64, Signal)>>);
+
+impl Beacon {
+    #[allow(dead_code, reason = "only the vendors' backends can")]
+    pub fn light(&self, device: &Properties, signal: Signal) {
+        _ = self.0.set((device.domain, signal));
+    }
+
+    pub fn seen_from(&self, device: &Properties) -> Option<Signal> {
+        self.0.get().filter(|(domain, _)| *domain == device.domain).map(|(_, it)| it.clone())
+    }
 }
 
 /// When a batch started and ended, on a clock that all timed batches of its stream share.

@@ -12,11 +12,19 @@ impl Features {
     pub const SUBGROUPS: Self = Self(2);
     /// They may multiply cooperative matrices of `f16` into sums of `f32`.
     pub const MATRICES: Self = Self(4);
+    /// They may use `dot4I8Packed`.
+    pub const DOT_PRODUCTS: Self = Self(8);
+    /// Its BLAS multiplies `f16` too, and can add a bias.
+    pub const BLAS_LT: Self = Self(16);
+    /// The same for `bf16`.
+    pub const BLAS_BF16: Self = Self(32);
     /// All that a device could have on this platform.
-    pub const POSSIBLE: Self =
-        if cfg!(target_family = "wasm") { Self::SUBGROUPS } else { Self(!0) };
+    pub const POSSIBLE: Self = if cfg!(target_family = "wasm") {
+        Self::SUBGROUPS.with(Self::DOT_PRODUCTS, true)
+    } else {
+        Self(!0)
+    };
 
-    #[allow(dead_code, reason = "a build may have no GPU backend")]
     pub const fn with(self, other: Self, is_there: bool) -> Self {
         if is_there { Self(self.0 | other.0) } else { self }
     }
@@ -34,6 +42,7 @@ impl std::fmt::Display for Features {
             (Self::BLAS, "BLAS"),
             (Self::SUBGROUPS, "subgroups"),
             (Self::MATRICES, "tensor cores"),
+            (Self::DOT_PRODUCTS, "int8 dot products"),
         ];
         all.iter().filter(|it| self.contains(it.0)).try_for_each(|(_, name)| write!(f, ", {name}"))
     }

@@ -24,7 +24,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 pub use command::{Batch, Command, Recording};
-pub(crate) use command::{Completion, Dispatch, Gemm, HostFn, HostTask, Op, TimeSpan};
+pub(crate) use command::{Beacon, Completion, Dispatch, Gemm, HostFn, HostTask, Op, TimeSpan};
 pub(crate) use device_info::DeviceInfo;
 pub(crate) use features::{Features, Profile};
 pub(crate) use inside::{StreamId, inside, waiting_stream};

@@ -6,30 +6,55 @@ use std::ptr::{null_mut, without_provenance_mut};
 use cudarc::cublas::sys::{cublasMath_t, cublasOperation_t, cublasStatus_t};
 use parking_lot::Mutex;
 
+use super::blas_lt::Lt;
 use super::runtime::{Gpu, Version};
 use super::search;
-use super::symbols::BlasApi;
+use super::symbols::{BlasApi, LtApi};
 use crate::backend::Region;
 use crate::backend::vendor::blas::{Blas, Matrices, Product};
 use crate::backend::vendor::context::{Current, Owned};
 use crate::backend::vendor::driver::Raw;
-use crate::backend::vendor::library::{self, Status};
+use crate::backend::vendor::library::{self, Library, Status};
 use crate::backend::vendor::memory::{self, Allocator};
-use crate::base::error::{Error, Result};
+use crate::base::dtype::DType;
+use crate::base::error::{Error, Result, unsupported};
 
-/// The library for a card whose kernels are compiled by NVRTC of the version `toolkit`, if any.
-pub(super) fn library(toolkit: Version) -> Option<&'static BlasApi> {
-    static BY_TOOLKIT: Mutex<BTreeMap<u32, Option<&'static BlasApi>>> = Mutex::new(BTreeMap::new());
+/// cuBLAS, and the cuBLASLt that comes with it.
+pub(super) struct Libraries {
+    pub blas: BlasApi,
+    pub lt: Option<LtApi>,
+}
+
+/// Those for a card whose kernels are compiled by NVRTC of the version `toolkit`, if any.
+pub(super) fn libraries(toolkit: Version) -> Option<&'static Libraries> {
+    static BY_TOOLKIT: Mutex<BTreeMap<u32, Option<&'static Libraries>>> =
+        Mutex::new(BTreeMap::new());
     *BY_TOOLKIT.lock().entry(toolkit.major).or_insert_with(|| {
-        // A toolkit no newer than NVRTC's is known to suit. A name without a version could be any.
-        let mut names = toolkit.library_names("cublas", |it| format!("cublas64_{it}.dll"));
-        names.retain(|name| !name.ends_with(".so"));
-        // SAFETY: these are the names of cuBLAS.
-        unsafe { library::open_first(&search::candidates(&names), |it| BlasApi::resolve(it)) }
-            .inspect_err(|reason| log::info!("matrix products will not use cuBLAS: {reason}"))
-            .ok()
-            .map(|api| &*Box::leak(Box::new(api)))
+        // SAFETY: each name is that of the table's library.
+        unsafe {
+            let blas = open(toolkit, "cublas", BlasApi::resolve)?;
+            Some(&*Box::leak(Box::new(Libraries {
+                blas,
+                lt: open(toolkit, "cublasLt", LtApi::resolve),
+            })))
+        }
     })
+}
+
+/// # Safety
+/// `resolve` must be for the library `stem`.
+unsafe fn open<T>(
+    toolkit: Version,
+    stem: &str,
+    resolve: unsafe fn(&'static Library) -> Result<T, String>,
+) -> Option<T> {
+    // A toolkit no newer than NVRTC's is known to suit. A name without a version could be any.
+    let mut names = toolkit.library_names(stem, |it| format!("{stem}64_{it}.dll"));
+    names.retain(|name| !name.ends_with(".so"));
+    // SAFETY: the caller's contract is the same.
+    unsafe { library::open_first(&search::candidates(&names), |it| resolve(it)) }
+        .inspect_err(|reason| log::info!("matrix products will not use {stem}: {reason}"))
+        .ok()
 }
 
 pub(super) fn create_handle(cx: &Current<'_>, api: &'static BlasApi) -> Result<Owned<Raw>> {
@@ -46,13 +71,14 @@ pub(super) fn create_handle(cx: &Current<'_>, api: &'static BlasApi) -> Result<O
 pub(super) struct Cublas {
     api: &'static BlasApi,
     handle: Owned<Raw>,
+    lt: Option<Lt>,
     workspace: Region,
 }
 
 impl Cublas {
     pub fn new(
         cx: &Current<'_>,
-        api: &'static BlasApi,
+        Libraries { blas: api, lt }: &'static Libraries,
         gpu: &Gpu,
         allocator: &Allocator,
         allow_tf32: bool,
@@ -67,7 +93,8 @@ impl Cublas {
         let handle = create_handle(cx, api)?;
         // SAFETY: the handle is alive.
         check(api, unsafe { api.cublasSetMathMode(handle.raw().cast(), mode) })?;
-        Ok(Self { api, handle, workspace })
+        let lt = lt.as_ref().map(|lt| Lt::new(cx, api, lt, allow_tf32)).transpose()?;
+        Ok(Self { api, handle, lt, workspace })
     }
 }
 
@@ -78,14 +105,19 @@ impl Blas for Cublas {
         check(api, unsafe { api.cublasSetStream_v2(handle, stream.cast()) })
     }
 
-    unsafe fn multiply(&self, cx: &Current<'_>, product: &Product) -> Result<()> {
+    unsafe fn multiply(&self, cx: &Current<'_>, stream: Raw, product: &Product) -> Result<()> {
         let operation = |matrices: &Matrices| match matrices.is_transposed {
             true => cublasOperation_t::CUBLAS_OP_T,
             false => cublasOperation_t::CUBLAS_OP_N,
         };
-        let &Product { m, n, k, ref a, ref b, ref c, ref beta, batches } = product;
+        let &Product { m, n, k, ref a, ref b, ref c, ref beta, batches, dtype, bias } = product;
         let (api, handle) = (self.api, self.handle.raw().cast());
         let workspace = without_provenance_mut(memory::address(cx.context, &self.workspace)? as _);
+        if dtype != DType::F32 || bias.is_some() {
+            let lt = self.lt.as_ref().ok_or_else(|| unsupported!("there is no cuBLASLt"))?;
+            // SAFETY: the caller's contract is the same, and the workspace is kept with the handle.
+            return unsafe { lt.multiply(stream, product, workspace, self.workspace.len) };
+        }
         // SAFETY: the caller's contract is the same, and the scalars are read before this returns.
         unsafe {
             // Setting the stream forgets the workspace.
@@ -115,7 +147,7 @@ impl Blas for Cublas {
     }
 }
 
-fn check(api: &BlasApi, Status { function, code }: Status) -> Result<()> {
+pub(super) fn check(api: &BlasApi, Status { function, code }: Status) -> Result<()> {
     if code == 0 {
         return Ok(());
     }

@@ -17,6 +17,7 @@ pub(super) const DIALECT: cpp::Dialect = cpp::Dialect {
     prelude: include_str!("cuda.hpp"),
     subgroups: include_str!("warps.hpp"),
     without_contraction: "--fmad=false",
+    most_static_shared: 48 << 10,
 };
 
 pub(super) struct Nvrtc {

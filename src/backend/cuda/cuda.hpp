@@ -4,6 +4,13 @@
 // NVRTC keeps a loop that never ends, so it needs no help: see `hip.hpp`.
 #define WGSL_LOOP while (true)
 
+// Without this, taking the address of an argument may copy it for each thread.
+#if __CUDA_ARCH__ >= 700
+#define WGSL_BY_VALUE __grid_constant__
+#else
+#define WGSL_BY_VALUE
+#endif
+
 #if __CUDA_ARCH__ >= 610
 #define WGSL_HAS_DP4A
 #endif

@@ -4,20 +4,20 @@ use std::ptr::null_mut;
 use std::time::Duration;
 
 use cudarc::driver::sys::{
-    CU_MEMHOSTREGISTER_PORTABLE, CUcontext, CUevent_flags, CUresult, CUstream_flags,
-    CUstreamCaptureMode,
+    CU_MEMHOSTREGISTER_PORTABLE, CUcontext, CUevent_flags, CUfunction_attribute, CUresult,
+    CUstream_flags, CUstreamCaptureMode,
 };
 
-use super::blas::{self, Cublas};
+use super::blas::{self, Cublas, Libraries};
 use super::compiler::{DIALECT, Nvrtc};
 use super::runtime::{Cuda, Gpu};
-use super::symbols::{BlasApi, DriverApi};
+use super::symbols::DriverApi;
 use crate::backend::Executes;
 use crate::backend::Features;
 use crate::backend::vendor::blas::Blas;
 use crate::backend::vendor::context::{Context, Current, Handle, Owned};
 use crate::backend::vendor::driver::{
-    Abilities, Address, Driver, Failure, Function, GraphUpdates, KernelLaunch, Raw,
+    Abilities, Address, Driver, Failure, Function, GraphEditor, KernelLaunch, Raw,
     from_milliseconds,
 };
 use crate::backend::vendor::library::Status;
@@ -35,8 +35,8 @@ pub(super) struct CudaDriver {
     pub api: &'static DriverApi,
     gpu: &'static Gpu,
     nvrtc: &'static Nvrtc,
-    blas: Option<&'static BlasApi>,
-    context: Handle<CUcontext>,
+    blas: Option<&'static Libraries>,
+    pub context: Handle<CUcontext>,
 }
 
 impl CudaDriver {
@@ -47,20 +47,25 @@ impl CudaDriver {
         let (api, mut context) = (&cuda.api, null_mut());
         // SAFETY: the pointer is to a local.
         cuda.check(unsafe { api.cuDevicePrimaryCtxRetain(&mut context, gpu.raw) })?;
-        let blas = blas::library(nvrtc.version);
+        let blas = blas::libraries(nvrtc.version);
         Ok(Self { cuda, api, gpu, nvrtc, blas, context: Handle::new(context) })
     }
 }
 
 impl Driver for CudaDriver {
     fn abilities(&self) -> Abilities {
+        let has_lt = self.blas.is_some_and(|it| it.lt.is_some());
         Abilities {
             executes: Executes::Kernels,
             architecture: self.gpu.capability.to_string(),
             features: Features::SUBGROUPS
                 .with(Features::BLAS, self.blas.is_some())
+                .with(Features::BLAS_LT, has_lt && self.gpu.capability >= 70)
+                .with(Features::BLAS_BF16, has_lt && self.gpu.capability >= 80)
+                .with(Features::DOT_PRODUCTS, self.gpu.capability >= 61)
                 .with(Features::MATRICES, self.gpu.capability >= 70),
             captured_copy_alignment: 1,
+            can_follow_events: true,
         }
     }
 
@@ -213,6 +218,11 @@ impl Driver for CudaDriver {
         cx.check(unsafe { self.api.cuEventRecord(event.cast(), stream.cast()) })
     }
 
+    unsafe fn follow_event(&self, cx: &Current<'_>, stream: Raw, event: Raw) -> Result<()> {
+        // SAFETY: the caller's contract is the same.
+        cx.check(unsafe { self.api.cuStreamWaitEvent(stream.cast(), event.cast(), 0) })
+    }
+
     unsafe fn is_reached(&self, cx: &Current<'_>, event: Raw) -> Result<bool> {
         const NOT_READY: u32 = CUresult::CUDA_ERROR_NOT_READY as u32;
         // SAFETY: the caller's contract is the same.
@@ -242,7 +252,7 @@ impl Driver for CudaDriver {
 
     unsafe fn end_capture(&self, cx: &Current<'_>, stream: Raw) -> Result<Option<Owned<Raw>>> {
         // SAFETY: the caller's contract is the same.
-        Ok(unsafe { self.instantiate(cx, stream) }?.map(|graph| graph.executable))
+        unsafe { self.captured(cx, stream)?.map(|it| self.instantiate(cx, it.raw())).transpose() }
     }
 
     unsafe fn launch_graph(&self, cx: &Current<'_>, stream: Raw, graph: Raw) -> Result<()> {
@@ -250,7 +260,7 @@ impl Driver for CudaDriver {
         cx.check(unsafe { self.api.cuGraphLaunch(graph.cast(), stream.cast()) })
     }
 
-    fn graph_updates(&self) -> Option<&dyn GraphUpdates> {
+    fn graph_editor(&self) -> Option<&dyn GraphEditor> {
         Some(self)
     }
 
@@ -275,6 +285,19 @@ impl Driver for CudaDriver {
         }
     }
 
+    fn dynamic_shared_bytes(&self, shader: &Shader, module: &Module) -> u32 {
+        shader
+            .native
+            .source(DeviceType::Cuda)
+            .map_or_else(|| cpp::dynamic_shared_bytes(module, &DIALECT), |_| 0)
+    }
+
+    unsafe fn allow_shared_bytes(&self, cx: &Current<'_>, function: Raw, bytes: u32) -> Result<()> {
+        let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the caller's contract is the same.
+        cx.check(unsafe { self.api.cuFuncSetAttribute(function.cast(), limit, bytes as i32) })
+    }
+
     unsafe fn launch(
         &self,
         cx: &Current<'_>,
@@ -293,7 +316,7 @@ impl Driver for CudaDriver {
                 width,
                 height,
                 depth,
-                0,
+                launch.shared_bytes,
                 stream.cast(),
                 arguments.as_mut_ptr(),
                 null_mut(),
@@ -312,6 +335,6 @@ impl Driver for CudaDriver {
     }
 
     fn create_blas_handle(&self, cx: &Current<'_>) -> Result<Owned<Raw>> {
-        blas::create_handle(cx, self.blas.ok_or_else(|| unsupported!("there is no cuBLAS"))?)
+        blas::create_handle(cx, &self.blas.ok_or_else(|| unsupported!("there is no cuBLAS"))?.blas)
     }
 }

@@ -6,6 +6,7 @@ mod search;
 mod symbols;
 
 mod blas;
+mod blas_lt;
 mod compiler;
 mod runtime;
 

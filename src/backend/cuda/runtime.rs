@@ -184,7 +184,8 @@ impl Cuda {
                     get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)?,
                 ],
                 invocations: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
-                workgroup_bytes: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?,
+                workgroup_bytes: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?
+                    .max(get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?),
                 workgroups: [
                     get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)?,
                     get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y)?,

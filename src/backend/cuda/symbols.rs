@@ -6,10 +6,14 @@
 use std::ffi::{c_char, c_void};
 
 use cudarc::cublas::sys::{self as cublas, cublasHandle_t, cublasMath_t, cublasOperation_t};
+use cudarc::cublaslt::sys::{
+    self as lt, cublasLtHandle_t, cublasLtMatmulDesc_t, cublasLtMatrixLayout_t, cudaDataType,
+};
 use cudarc::driver::sys::{
-    self as driver, CUDA_KERNEL_NODE_PARAMS, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr,
-    CUevent, CUfunction, CUgraph, CUgraphExec, CUgraphNode, CUmodule, CUstream,
-    CUstreamCaptureMode, CUstreamCaptureStatus, CUuuid,
+    self as driver, CUDA_KERNEL_NODE_PARAMS, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, CUcontext,
+    CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUfunction_attribute, CUgraph,
+    CUgraphExec, CUgraphNode, CUmodule, CUstream, CUstreamCaptureMode, CUstreamCaptureStatus,
+    CUuuid,
 };
 use cudarc::nvrtc::sys as nvrtc;
 
@@ -55,6 +59,7 @@ symbols! {
         fn cuStreamCreate(stream: *mut CUstream, flags: u32);
         fn cuStreamDestroy_v2(stream: CUstream);
         fn cuStreamSynchronize(stream: CUstream);
+        fn cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: u32);
         fn cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode);
         fn cuStreamGetCaptureInfo_v2(
             stream: CUstream, status: *mut CUstreamCaptureStatus, id: *mut u64, graph: *mut CUgraph,
@@ -73,12 +78,26 @@ symbols! {
         fn cuModuleLoadData(module: *mut CUmodule, image: *const c_void);
         fn cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
         fn cuModuleUnload(module: CUmodule);
+        fn cuFuncSetAttribute(function: CUfunction, attribute: CUfunction_attribute, value: i32);
         fn cuLaunchKernel(
             function: CUfunction, grid_x: u32, grid_y: u32, grid_z: u32,
             block_x: u32, block_y: u32, block_z: u32, shared_bytes: u32, on: CUstream,
             arguments: *mut *mut c_void, extra: *mut *mut c_void
         );
 
+        fn cuGraphCreate(graph: *mut CUgraph, flags: u32);
+        fn cuGraphAddKernelNode_v2(
+            node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize,
+            params: *const CUDA_KERNEL_NODE_PARAMS
+        );
+        fn cuGraphAddMemcpyNode(
+            node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize,
+            params: *const CUDA_MEMCPY3D, context: CUcontext
+        );
+        fn cuGraphAddMemsetNode(
+            node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize,
+            params: *const CUDA_MEMSET_NODE_PARAMS, context: CUcontext
+        );
         fn cuGraphInstantiateWithFlags(executable: *mut CUgraphExec, graph: CUgraph, flags: u64);
         fn cuGraphDestroy(graph: CUgraph);
         fn cuGraphLaunch(executable: CUgraphExec, on: CUstream);
@@ -123,4 +142,34 @@ symbols! {
     plain {
         fn cublasGetStatusString(u32) -> *const c_char;
     }
+}
+
+symbols! {
+    /// `libcublasLt`.
+    struct LtApi;
+    checked against lt {
+        fn cublasLtCreate(handle: *mut cublasLtHandle_t);
+        fn cublasLtDestroy(handle: cublasLtHandle_t);
+        fn cublasLtMatmulDescCreate(
+            matmul: *mut cublasLtMatmulDesc_t, sums: lt::cublasComputeType_t, scale: cudaDataType
+        );
+        fn cublasLtMatmulDescSetAttribute(
+            matmul: cublasLtMatmulDesc_t, attribute: lt::cublasLtMatmulDescAttributes_t,
+            value: *const c_void, len: usize
+        );
+        fn cublasLtMatmulDescDestroy(matmul: cublasLtMatmulDesc_t);
+        fn cublasLtMatrixLayoutCreate(
+            layout: *mut cublasLtMatrixLayout_t, dtype: cudaDataType, rows: u64, columns: u64, leading: i64
+        );
+        fn cublasLtMatrixLayoutDestroy(layout: cublasLtMatrixLayout_t);
+        fn cublasLtMatmul(
+            handle: cublasLtHandle_t, matmul: cublasLtMatmulDesc_t, alpha: *const c_void,
+            a: *const c_void, a_layout: cublasLtMatrixLayout_t,
+            b: *const c_void, b_layout: cublasLtMatrixLayout_t, beta: *const c_void,
+            c: *const c_void, c_layout: cublasLtMatrixLayout_t,
+            d: *mut c_void, d_layout: cublasLtMatrixLayout_t, algorithm: *const lt::cublasLtMatmulAlgo_t,
+            workspace: *mut c_void, workspace_len: usize, on: lt::cudaStream_t
+        );
+    }
+    plain {}
 }

@@ -93,12 +93,12 @@ impl Blas for Rocblas {
         check(self.api, unsafe { self.api.rocblas_set_stream(self.handle.raw(), stream) })
     }
 
-    unsafe fn multiply(&self, _: &Current<'_>, product: &Product) -> Result<()> {
+    unsafe fn multiply(&self, _: &Current<'_>, _: Raw, product: &Product) -> Result<()> {
         let operation = |matrices: &Matrices| match matrices.is_transposed {
             true => Operation::Transpose,
             false => Operation::None,
         };
-        let &Product { m, n, k, ref a, ref b, ref c, ref beta, batches } = product;
+        let &Product { m, n, k, ref a, ref b, ref c, ref beta, batches, .. } = product;
         let (api, handle) = (self.api, self.handle.raw());
         // SAFETY: the caller's contract is the same, and the scalars are read before this returns.
         unsafe {

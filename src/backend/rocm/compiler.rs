@@ -12,6 +12,7 @@ pub(super) const DIALECT: cpp::Dialect = cpp::Dialect {
     prelude: include_str!("hip.hpp"),
     subgroups: "",
     without_contraction: "-ffp-contract=off",
+    most_static_shared: u32::MAX,
 };
 
 pub(super) struct Hiprtc {

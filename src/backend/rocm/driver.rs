@@ -13,7 +13,7 @@ use crate::backend::Features;
 use crate::backend::vendor::blas::Blas;
 use crate::backend::vendor::context::{Context, Current, Handle, Owned};
 use crate::backend::vendor::driver::{
-    Abilities, Address, Driver, Failure, Function, GraphUpdates, KernelLaunch, Raw,
+    Abilities, Address, Driver, Failure, Function, GraphEditor, KernelLaunch, Raw,
     from_milliseconds,
 };
 use crate::backend::vendor::library::Status;
@@ -53,6 +53,7 @@ impl Driver for RocmDriver {
             architecture: self.gpu.target.clone(),
             features: Features::NONE.with(Features::BLAS, self.blas.is_some()),
             captured_copy_alignment: 1,
+            can_follow_events: false,
         }
     }
 
@@ -261,7 +262,7 @@ impl Driver for RocmDriver {
     /// `hipGraphExecKernelNodeSetParams` is not used. Each call takes new device memory for the
     /// arguments and keeps it until the graph is destroyed, so a decoder would run out. Nor does HIP
     /// promise to leave launches in flight alone.
-    fn graph_updates(&self) -> Option<&dyn GraphUpdates> {
+    fn graph_editor(&self) -> Option<&dyn GraphEditor> {
         None
     }
 

@@ -2,6 +2,7 @@
 
 #define WGSL_FN __device__ inline __attribute__((always_inline))
 #define WGSL_LOOP while (has_effect())
+#define WGSL_BY_VALUE
 
 namespace wgsl {
 

@@ -39,7 +39,10 @@ pub(super) async fn open(index: usize) -> Result<Arc<Device>> {
     let gone = |reason| Error::DeviceNotFound(format!("{name} is no longer present: {reason}"));
     let adapter = adapters().await.map_err(gone)?.into_iter().nth(index);
     let adapter = adapter.ok_or_else(|| gone("it was removed".into()))?;
-    let device = Arc::new(Device::open(&adapter, name).await?);
+    let dot_products = wgpu::WgslLanguageFeatures::Packed4x8IntegerDotProduct;
+    let has_dot_products =
+        INSTANCE.get().is_some_and(|it| it.wgsl_language_features().contains(dot_products));
+    let device = Arc::new(Device::open(&adapter, name, has_dot_products).await?);
     if cfg!(target_family = "wasm") {
         // A browser that cannot provide a device may give one that is already lost, rather than
         // reject the request. That is known after one round trip to its GPU process.
@@ -61,9 +64,10 @@ pub(super) fn usable(device: &Weak<Device>) -> Option<Arc<Device>> {
     device.upgrade().filter(|device| device.check_alive().is_ok())
 }
 
+static INSTANCE: OnceLock<wgpu::Instance> = OnceLock::new();
+
 /// Every adapter that can compute, the fastest kind first.
 async fn adapters() -> Result<Vec<wgpu::Adapter>, String> {
-    static INSTANCE: OnceLock<wgpu::Instance> = OnceLock::new();
     if cfg!(target_family = "wasm") && !wgpu::util::is_browser_webgpu_supported().await {
         return Err("this environment has no WebGPU".into());
     }

@@ -8,6 +8,7 @@ use std::task::{Context, Poll, Waker};
 use parking_lot::Mutex;
 
 use super::callers::Callers;
+use super::disk_cache::DiskCache;
 use super::limits::{kernel_limits, matrix_edge, requested_limits};
 use super::pipeline::Pipeline;
 use super::submission::Instruments;
@@ -35,13 +36,20 @@ pub(super) struct Device {
     /// False if it is an application's.
     is_own: bool,
     pipelines: Mutex<HashMap<Shader, Pipeline>>,
+    pub disk_cache: Option<DiskCache>,
 }
 
 impl Device {
-    pub async fn open(adapter: &wgpu::Adapter, name: String) -> Result<Self> {
+    pub async fn open(
+        adapter: &wgpu::Adapter,
+        name: String,
+        has_dot_products: bool,
+    ) -> Result<Self> {
         let limits = requested_limits(adapter);
-        let mut wanted =
-            wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::SHADER_F16 | wgpu::Features::SUBGROUP;
+        let mut wanted = wgpu::Features::TIMESTAMP_QUERY
+            | wgpu::Features::SHADER_F16
+            | wgpu::Features::SUBGROUP
+            | wgpu::Features::PIPELINE_CACHE;
         let (matrix_edge, mut experimental_features) = (matrix_edge(adapter), Default::default());
         if matrix_edge.is_some() {
             wanted |= wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
@@ -65,8 +73,11 @@ impl Device {
 
         let mut device = Self::over(raw, queue, &limits, &adapter.get_info(), name);
         let Properties { features, profile, .. } = &mut device.properties;
-        *features = features.with(Features::MATRICES, matrix_edge.is_some());
+        *features = features
+            .with(Features::MATRICES, matrix_edge.is_some())
+            .with(Features::DOT_PRODUCTS, has_dot_products);
         (profile.matrix_edge, device.is_own) = (matrix_edge.unwrap_or(0), true);
+        device.disk_cache = DiskCache::open(&device.raw, &adapter.get_info());
         let reason = device.lost.clone();
         device
             .raw
@@ -127,6 +138,7 @@ impl Device {
             in_flight: Mutex::new(TaskChain::new(name.clone())),
             late_verdicts: Mutex::default(),
             pipelines: Mutex::default(),
+            disk_cache: None,
             callers: Callers::new(&name),
             name,
             raw,
@@ -205,7 +217,8 @@ impl Device {
         if let Some(known) = pipelines.get(shader) {
             return Ok(known.clone());
         }
-        let create = || catch_compiler_panic(|| Pipeline::new(&self.raw, shader));
+        let cache = self.disk_cache.as_ref().map(DiskCache::for_new_pipeline);
+        let create = || catch_compiler_panic(|| Pipeline::new(&self.raw, shader, cache));
         let pipeline = if HAS_THREADS {
             // That is another thread, so it needs scopes of its own.
             let (pipeline, mut verdict) =

@@ -10,6 +10,7 @@ pub(crate) mod adoption;
 mod browser;
 mod callers;
 mod device;
+mod disk_cache;
 mod encoder;
 mod limits;
 mod memory;
@@ -69,6 +70,7 @@ impl CompNodeBackend for WgpuBackend {
     fn record(&self, commands: Vec<Command>) -> Result<Recording> {
         let commands = commands.into_iter().map(|command| command.0).collect();
         let recorded = self.device.checked(|| Recorded::new(&self.device, commands), |_| ())?;
+        self.device.disk_cache.iter().for_each(|it| it.save());
         recorded.map(Recording::new)
     }
 

@@ -13,7 +13,11 @@ pub(super) struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(device: &wgpu::Device, shader: &Shader) -> Self {
+    pub fn new(
+        device: &wgpu::Device,
+        shader: &Shader,
+        cache: Option<&wgpu::PipelineCache>,
+    ) -> Self {
         #[cfg(test)]
         super::tests::note_made("shader");
         let label = Some(&*shader.name);
@@ -50,7 +54,7 @@ impl Pipeline {
                 constants: &constants,
                 zero_initialize_workgroup_memory: is_checked,
             },
-            cache: None,
+            cache,
         });
         Self { raw, layouts }
     }
@@ -98,13 +102,15 @@ impl FixedKernel {
             entry: "main".into(),
             overrides: Vec::new(),
             bindings: vec![Binding { group: 0, index: 0, space: Space::ReadWrite }],
+            has_params: false,
             raises_faults: false,
             may_run_long: false,
             is_trusted: false,
+            binds_quads: false,
             native: Default::default(),
         };
         let buffer = create_buffer(device, len, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST);
-        let pipeline = Pipeline::new(device, &shader);
+        let pipeline = Pipeline::new(device, &shader, None);
         let bindings = pipeline.bind(device, &shader, &[buffer.as_entire_binding()]);
         Self { buffer, pipeline: pipeline.raw, bindings }
     }

@@ -115,7 +115,10 @@ impl Steps {
             return Err(Error::Execution(format!("{} replaces no dispatch", dispatch.label)));
         };
         let Bindings { pipeline, lengths, .. } = &*original.bindings;
-        let bindings = match operands(dispatch).map(bound_length).eq(lengths.iter().copied()) {
+        let bindings = match operands(dispatch)
+            .map(|it| dispatch.shader.bound_len(it.len))
+            .eq(lengths.iter().copied())
+        {
             true => original.bindings.clone(),
             false => Bindings::new(device, dispatch, pipeline.clone(), table.row(index))?,
         };
@@ -179,7 +182,7 @@ impl Bindings {
     ) -> Result<Arc<Self>> {
         let (mut resources, mut lengths) = (Vec::new(), Vec::new());
         for region in operands(dispatch) {
-            let len = *lengths.push_mut(bound_length(region));
+            let len = *lengths.push_mut(dispatch.shader.bound_len(region.len));
             resources.push(binding(memory::buffer(region)?, region.offset, len));
         }
         resources.extend((!dispatch.params.is_empty()).then_some(params));
@@ -230,11 +233,6 @@ fn pipeline_for(device: &Device, dispatch: &Dispatch) -> Result<Pipeline> {
 
 fn operands(dispatch: &Dispatch) -> impl Iterator<Item = &Region> {
     dispatch.inputs.iter().chain(&dispatch.outputs)
-}
-
-/// An empty tensor is never read, but its binding must hold one element of any type.
-fn bound_length(region: &Region) -> usize {
-    if region.len == 0 { 2 * WORD } else { region.len.next_multiple_of(WORD) }
 }
 
 fn binding(buffer: &wgpu::Buffer, offset: usize, len: usize) -> wgpu::BindingResource<'_> {

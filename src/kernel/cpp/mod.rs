@@ -33,14 +33,17 @@ pub(crate) const ENTRY: &std::ffi::CStr = c"compnode_main";
 
 /// What differs between one GPU compiler and another.
 pub(crate) struct Dialect {
-    /// The first lines of the prelude. They define the macros `WGSL_FN` and `WGSL_LOOP`, the functions
-    /// `from_half_bits` and `to_half_bits`, and `WGSL_HAS_DP4A` if the device has that instruction.
+    /// The first lines of the prelude. They define the macros `WGSL_FN`, `WGSL_LOOP` and `WGSL_BY_VALUE`,
+    /// the functions `from_half_bits` and `to_half_bits`, and `WGSL_HAS_DP4A` if the device has that
+    /// instruction.
     pub prelude: &'static str,
     /// What a module with subgroups needs after the prelude, if the vendor's cards are given any.
     pub subgroups: &'static str,
     /// The option that generated code needs. A compiler otherwise fuses a multiply into the add that
     /// follows it, and `x * x - y * y` is then not zero for equal operands.
     pub without_contraction: &'static str,
+    /// The most bytes that a kernel's `__shared__` variables may have.
+    pub most_static_shared: u32,
 }
 
 /// The rest of the prelude, which all dialects share.
@@ -52,14 +55,23 @@ const PRELUDE: [&str; 3] = [
 
 /// Self-contained source that defines `extern "C" __global__ void compnode_main(...)`.
 ///
-/// For each of the module's resources it takes a pointer, aligned to 16 bytes, and a length in
-/// bytes as an `unsigned long long`. Launch it in blocks of the entry point's workgroup size.
+/// For each of the module's buffers it takes a pointer, aligned to 16 bytes, and a length in bytes as
+/// an `unsigned long long`; and then its parameters, by value. Launch it in blocks of the entry
+/// point's workgroup size, with its [`dynamic_shared_bytes`].
 pub(crate) fn write(module: &Module, dialect: &Dialect) -> Result<String> {
     compiling(|| write_here(module, dialect))
 }
 
+/// The workgroup memory that a launch must ask for: all, if it is more than can be static.
+pub(crate) fn dynamic_shared_bytes(module: &Module, dialect: &Dialect) -> u32 {
+    let total = variables::shared_layout(&module.ir).last().map_or(0, |(_, place)| place.end);
+    if total > dialect.most_static_shared { total } else { 0 }
+}
+
 fn write_here(module: &Module, dialect: &Dialect) -> Result<String> {
-    let writer = Writer { module, ir: &module.ir, names: Names::new(&module.ir) };
+    let is_shared_dynamic = dynamic_shared_bytes(module, dialect) > 0;
+    let writer =
+        Writer { module, ir: &module.ir, names: Names::new(&module.ir), is_shared_dynamic };
     let mut out = Text::default();
     emit!(out, "namespace wgsl {{");
     out.gap();
@@ -78,6 +90,7 @@ struct Writer<'a> {
     module: &'a Module,
     ir: &'a naga::Module,
     names: Names,
+    is_shared_dynamic: bool,
 }
 
 impl Writer<'_> {
@@ -112,7 +125,7 @@ impl Writer<'_> {
         let entry = self.module.entry();
         let [x, y, z] = entry.workgroup_size;
         let threads = x.saturating_mul(y).saturating_mul(z);
-        let parameters = self.parameters().join(",\n    ");
+        let parameters = self.parameters()?.join(",\n    ");
         emit!(out, "extern \"C\" __global__ void __launch_bounds__({threads}) compnode_main(");
         out.open(format_args!("    {parameters})"));
         emit!(out, "using Group = workgroup<{x}, {y}, {z}>;");

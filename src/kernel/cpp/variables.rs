@@ -1,5 +1,7 @@
 //! Where the module's variables live: buffers, workgroup memory and private variables.
 
+use std::ops::Range;
+
 use naga::proc::any_statement;
 use naga::{
     AddressSpace, Barrier, GlobalVariable, Handle, Statement, StorageAccess, Type, TypeInner,
@@ -23,8 +25,8 @@ struct Tail {
 }
 
 impl Writer<'_> {
-    /// The kernel's parameters, a pair for each resource.
-    pub(super) fn parameters(&self) -> Vec<String> {
+    /// The kernel's parameters: a pair for each buffer, and the dispatch's own if it reads them.
+    pub(super) fn parameters(&self) -> Result<Vec<String>> {
         // A compiler may move an access through a restricted pointer across a barrier.
         let written = if self.has_storage_barrier() { "void*" } else { "void* __restrict__" };
         let pair = |resource: &Resource| {
@@ -34,7 +36,17 @@ impl Writer<'_> {
             let name = &self.names.globals[&variable];
             format!("{pointer} {name}data, u64 {name}bytes")
         };
-        self.module.resources.iter().map(pair).collect()
+        let mut parameters = Vec::from_iter(self.module.buffers().map(pair));
+        if let Some(params) = self.params() {
+            let ty = self.type_name(self.ir.global_variables[params].ty)?;
+            let name = &self.names.globals[&params];
+            parameters.push(format!("const WGSL_BY_VALUE argument<{ty}> {name}words"));
+        }
+        Ok(parameters)
+    }
+
+    fn params(&self) -> Option<Handle<GlobalVariable>> {
+        self.module.resources.iter().find(|it| Some(it.binding) == self.module.params)?.variable
     }
 
     fn has_storage_barrier(&self) -> bool {
@@ -50,10 +62,10 @@ impl Writer<'_> {
         let mut members = Vec::new();
         for (handle, variable) in self.ir.global_variables.iter() {
             let name = &self.names.globals[&handle];
-            if variable.space == AddressSpace::WorkGroup {
+            if variable.space == AddressSpace::WorkGroup && !self.is_shared_dynamic {
                 continue;
             }
-            if variable.space == AddressSpace::Private {
+            if matches!(variable.space, AddressSpace::Private | AddressSpace::WorkGroup) {
                 // By reference: an indexed array would keep the whole struct out of registers.
                 let declaration = format!("{}& {name}", self.type_name(variable.ty)?);
                 members.push(Member { declaration, value: name.clone() });
@@ -64,7 +76,10 @@ impl Writer<'_> {
             let tail = self.tail(variable.ty);
             if tail.is_none() || self.names.structs.contains_key(&variable.ty) {
                 let ty = format!("{qualifier}{}", self.type_name(variable.ty)?);
-                let value = format!("*static_cast<{ty}*>({name}data)");
+                let value = match self.params() == Some(handle) {
+                    true => format!("*reinterpret_cast<{ty}*>(&{name}words)"),
+                    false => format!("*static_cast<{ty}*>({name}data)"),
+                };
                 members.push(Member { declaration: format!("{ty}& {name}"), value });
             }
             if let Some(Tail { element, offset }) = tail {
@@ -98,7 +113,12 @@ impl Writer<'_> {
     }
 
     pub(super) fn write_workgroup_variables(&self, out: &mut Text) -> Result<()> {
-        for (name, variable) in self.variables_in(AddressSpace::WorkGroup) {
+        if self.is_shared_dynamic {
+            emit!(out, "extern __shared__ vec4<u32> dynamic_shared[];");
+        }
+        for (name, variable) in
+            self.variables_in(AddressSpace::WorkGroup).filter(|_| !self.is_shared_dynamic)
+        {
             // Cooperative matrices are loaded from addresses that are aligned so.
             let alignment = if self.has_subgroups() { "alignas(32) " } else { "" };
             emit!(out, "{alignment}__shared__ {} {name};", self.type_name(variable.ty)?);
@@ -109,6 +129,19 @@ impl Writer<'_> {
 
     /// What the kernel does before the entry point runs.
     pub(super) fn write_initializers(&self, out: &mut Text) -> Result<()> {
+        for (handle, place) in shared_layout(self.ir).into_iter().filter(|_| self.is_shared_dynamic)
+        {
+            let (name, ty) = (
+                &self.names.globals[&handle],
+                self.type_name(self.ir.global_variables[handle].ty)?,
+            );
+            emit!(out, "static_assert(sizeof({ty}) <= {});", place.len());
+            emit!(
+                out,
+                "auto& {name} = *reinterpret_cast<{ty}*>(dynamic_shared + {});",
+                place.start / 16
+            );
+        }
         let zeroed =
             || self.variables_in(AddressSpace::WorkGroup).filter(|_| !self.module.is_trusted);
         for (name, _) in zeroed() {
@@ -128,6 +161,18 @@ impl Writer<'_> {
         let variables = self.ir.global_variables.iter().filter(move |(_, it)| it.space == space);
         variables.map(|(handle, variable)| (self.names.globals[&handle].as_str(), variable))
     }
+}
+
+/// The bytes that each workgroup variable has, if all are in one piece of memory.
+pub(super) fn shared_layout(ir: &naga::Module) -> Vec<(Handle<GlobalVariable>, Range<u32>)> {
+    let mut end = 0u32;
+    let shared = ir.global_variables.iter().filter(|(_, it)| it.space == AddressSpace::WorkGroup);
+    Vec::from_iter(shared.map(|(handle, variable)| {
+        let start = end;
+        end =
+            end.saturating_add(ir.types[variable.ty].inner.size(ir.to_ctx()).next_multiple_of(16));
+        (handle, start..end)
+    }))
 }
 
 pub(super) fn is_read_only(space: AddressSpace) -> bool {

@@ -51,6 +51,11 @@ impl Lowering<'_> {
 
     /// Emits a kernel that defines `element(index)`, and whose first parameter is `count`.
     pub fn map(&mut self, launch: Launch) {
+        if launch.template.has_quads() {
+            let workgroups = (launch.params[0] as usize).div_ceil(4 * WORKGROUP_SIZE);
+            let template = launch.template.include(wgsl!("lib/map_quads"));
+            return self.dispatch(Launch { template, ..launch }, workgroups);
+        }
         let per_word = elements_per_word(launch.template.output());
         let workgroups = (launch.params[0] as usize).div_ceil(per_word * WORKGROUP_SIZE);
         let word = match per_word {

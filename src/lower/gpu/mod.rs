@@ -34,6 +34,7 @@ use super::common::index::{replaces_nothing, scatters_nothing};
 use super::common::movement::{View, joins_nothing, same_bytes};
 use super::common::normalisation::has_row_weights;
 use super::common::quant::Spread;
+use super::common::reduce::reduce as common_reduce;
 use super::common::remap::Remap;
 use super::common::resize::Blend;
 use super::context::{Lowering, Slot};
@@ -43,10 +44,12 @@ use crate::ops::{
     Determinant, Dft, Gather, GridSample, MatMul, MatMulInteger, Normalisation, Pool, Random,
     Range, Recurrent, ReplaceSlice, RoiAlign, Scatter, Softmax, Stft, Trilu, Unpack,
 };
-use crate::ops::{InParts, NonZero, Rotary, TopK};
+use crate::ops::{InParts, NonZero, Reduce, Rotary, TopK};
 
 static CANDIDATES: &[Candidate] = candidates! {
     Determinant => determinant::determinant,
+    Reduce => common_reduce if reduce::is_sum_of_floats; needs SUBGROUPS; named "subgroups",
+    Reduce => common_reduce if reduce::is_sum_of_floats; named "workgroups",
     ArgExtreme => reduce::arg_extreme,
     Cumulative => reduce::cumulative,
 
@@ -69,12 +72,14 @@ static CANDIDATES: &[Candidate] = candidates! {
     #[cfg(test)]
     MatMul => planted::zeros if planted::is_planted; named "planted",
     MatMul => linalg::blas_matmul if linalg::suits_blas; needs BLAS; named "blas" when linalg::pays_for_blas,
+    MatMul => linalg::blas_lt::multiply if linalg::blas_lt::suits; needs BLAS_LT; named "blas-lt",
     MatMul => dense::matrix_matmul if dense::suits_matrices; needs MATRICES; named "tensor-cores",
     MatMul => dense::matvec if dense::suits_subgroup_matvec; needs SUBGROUPS; named "subgroups",
     MatMul => dense::matvec if dense::suits_matvec; named "matvec" when dense::has_few_rows,
     MatMul => linalg::tiled_matmul; named "tiles",
     InParts => linalg::epilogue::in_parts,
-    MatMulInteger => quant::matmul_integer,
+    MatMulInteger => quant::matmul_integer; needs DOT_PRODUCTS; named "dot-products",
+    MatMulInteger => quant::matmul_integer; named "tiles",
     Unpack => quant::unpack,
 
     Conv => spatial::narrow_conv if spatial::has_narrow_groups,
@@ -115,8 +120,13 @@ impl Target for Gpu {
     }
 
     fn store(&self, cx: &mut Lowering<'_>, chain: &Chain<'_>, to: Slot) {
+        /// With fewer elements, a large GPU would have too few invocations to keep it busy.
+        const MANY: usize = 1 << 17;
         let ty = chain.result();
-        let launch = chain.launch(cx, ty.dtype(), to, &[("count", ty.len())]);
+        let launch = match cx.choose((ty.dtype().size() == 4 && ty.len() >= MANY).into()) {
+            0 => chain.launch(cx, ty.dtype(), to, &[("count", ty.len())]),
+            _ => chain.launch_in_quads(cx, to),
+        };
         cx.map(launch);
     }
 

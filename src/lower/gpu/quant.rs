@@ -2,6 +2,7 @@
 
 use super::elementwise::shader::{Expression, GpuArithmetic};
 use super::launch::{Launch, words};
+use crate::backend::Features;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::ir::Operand;
@@ -64,14 +65,24 @@ pub(crate) fn matmul_integer(_: &MatMulInteger, cx: &mut Lowering<'_>) -> Result
     let IntegerProduct { batches, rows, right, zeros: [a, b], .. } = IntegerProduct::new(cx.inputs);
     let mut template = Template::new(cx.name, DType::I32);
     for (name, input) in ["a", "b", "a_zero", "b_zero"].into_iter().zip(cx.inputs) {
-        template = template.input(name, input.ty.dtype()).include(
-            &"fn quad_of_#(at: vec4<u32>) -> vec4<i32> {
-                    return vec4<i32>(vec4(load_#(at.x), load_#(at.y), load_#(at.z), load_#(at.w)));
-                }"
-            .replace('#', name),
-        );
+        template = template.array(name, "u32").include(&wgsl!("quant/bytes").replace("NAME", name));
+        let flip = if input.ty.dtype() == DType::U8 { "0x80808080u" } else { "0u" };
+        template = template.constant(&format!("FLIP_{name}"), flip);
     }
-    let template = template.with_faults().include(wgsl!("lib/walk"));
+    let template = template.with_faults().include(wgsl!("lib/walk")).include(
+        match cx.uses.contains(Features::DOT_PRODUCTS) {
+            true => {
+                "fn spread(word: u32) -> u32 { return word; }
+                fn dot_of(x: u32, y: u32) -> i32 { return dot4I8Packed(x, y); }"
+            }
+            false => {
+                "fn spread(word: u32) -> vec4<i32> {
+                    return bitcast<vec4<i32>>(vec4(word) << vec4(24u, 16u, 8u, 0u)) >> vec4(24u);
+                }
+                fn dot_of(x: vec4<i32>, y: vec4<i32>) -> i32 { return dot(x, y); }"
+            }
+        },
+    );
     let sizes = words([batches.len(), rows, right.columns, right.depth, a[0], a[1], b[0], b[1]]);
     cx.dispatch(
         Launch::new(template.include(wgsl!("quant/matmul_integer")), 4, batches.append_to(sizes)),

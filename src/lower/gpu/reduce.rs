@@ -2,7 +2,8 @@
 
 use super::elementwise::shader::GpuArithmetic;
 use super::launch::Launch;
-use super::rows::Rows;
+use super::rows::{Rows, with_combine};
+use crate::backend::Features;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::ir::Operand;
@@ -11,7 +12,23 @@ use crate::lower::common::chain::Chain;
 use crate::lower::common::fold::{Finish, Fold, Merge, through_widest};
 use crate::lower::common::reduce::along;
 use crate::lower::context::{Lowering, Slot};
-use crate::ops::{ArgExtreme, Binary, Cumulative, Total};
+use crate::ops::{ArgExtreme, Binary, Cumulative, Reduce, Statistic, Total};
+
+pub(crate) fn is_sum_of_floats(reduce: &Reduce, cx: &Lowering<'_>) -> bool {
+    cx.output().dtype() == DType::F32
+        && matches!(reduce.statistic, Statistic::Sum | Statistic::Mean | Statistic::L2)
+}
+
+/// Completes a kernel with `fold.wgsl`. A candidate that needs subgroups is one that adds floats.
+fn dispatch_fold(cx: &mut Lowering<'_>, rows: Rows, mut launch: Launch) {
+    const BY_SUBGROUPS: &str =
+        "fn merge_lanes(x: f32, local: u32) -> f32 { return combine(x, local, false); }";
+    launch.template = match cx.uses.contains(Features::SUBGROUPS) {
+        true => with_combine(cx, launch.template.trusted()).include(BY_SUBGROUPS),
+        false => launch.template.include(wgsl!("reduce/merge_lanes")),
+    };
+    rows.dispatch_bare(cx, launch, wgsl!("reduce/fold"));
+}
 
 pub(crate) fn fold_pass(cx: &mut Lowering<'_>, fold: Fold, terms: &Chain<'_>, to: Slot) {
     let (dtype, [outer, len, inner]) = (fold.origin.widest(), fold.sizes);
@@ -46,7 +63,7 @@ pub(crate) fn fold_pass(cx: &mut Lowering<'_>, fold: Fold, terms: &Chain<'_>, to
             fn finish(x: Total) -> Out {{ return {finish}; }}",
         from_words(words, dtype),
     ));
-    rows.dispatch_bare(cx, launch, wgsl!("reduce/fold"));
+    dispatch_fold(cx, rows, launch);
 }
 
 impl Merge {
@@ -89,7 +106,7 @@ pub(crate) fn arg_extreme(operator: &ArgExtreme, cx: &mut Lowering<'_>) -> Resul
             .library(wgsl!("elementwise/order"))
             .include(lift)
             .include(wgsl!("reduce/arg"));
-        rows.dispatch_bare(cx, launch, wgsl!("reduce/fold"));
+        dispatch_fold(cx, rows, launch);
         Ok(())
     })
 }

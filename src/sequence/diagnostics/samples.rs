@@ -26,6 +26,8 @@ pub(super) static SAMPLES: &[Sample] = samples! {
     "3×50 by int8" => |it| product(it, 3, &bytes(it)?),
     "1×160 by 4-bit blocks" => |it| product(it, 1, &nibbles(it, F32)?),
     "19×160 by 4-bit blocks, rounded to f16" => |it| product(it, 19, &nibbles(it, F16)?),
+    "33×50 by f32, and a bias" => |it| biased(it, 33, &floats(it, F32, [50, 45])?),
+    "67×150 by int8, in integers" => integers,
     "Three products of one input" => projections,
     "Convolution 3×3, by 2" => |it| convolution(it, [19, 6, 3, 3], 1),
     "Depthwise convolution" => |it| convolution(it, [6, 1, 3, 3], 6),
@@ -33,6 +35,8 @@ pub(super) static SAMPLES: &[Sample] = samples! {
     "Attention, 9 queries, heads of 70" => |it| attention(it, [2, 9, 131, 70]),
     "Attention, 1 query on 2,100 keys" => |it| attention(it, [2, 1, 2100, 32]),
     "Softmax" => |it| it.input("x", F32, [7, 777])?.mul(9.0)?.softmax(-1),
+    "Mean" => |it| it.input("x", F32, [7, 777])?.mean([-1], false),
+    "Elementwise, by 16 bytes" => |it| it.input("x", F32, [1001, 131])?.mul(&constant(it, F32, &[131])?)?.abs(),
     "Layer normalisation" => normalisation,
 };
 
@@ -65,9 +69,19 @@ fn nibbles(graph: &Graph, rounding: DType) -> Result<Var> {
 }
 
 fn product(graph: &Graph, rows: usize, weights: &Var) -> Result<Var> {
+    biased(graph, rows, weights)?.abs()
+}
+
+fn biased(graph: &Graph, rows: usize, weights: &Var) -> Result<Var> {
     let shape = weights.static_shape().expect("it is a constant");
     let x = graph.input("x", F32, [rows, shape[0]])?;
-    x.matmul(weights)?.add(&constant(graph, F32, &shape[1..])?)?.abs()
+    x.matmul(weights)?.add(&constant(graph, F32, &shape[1..])?)
+}
+
+fn integers(graph: &Graph) -> Result<Var> {
+    let x = graph.input("x", U8, [67, 150])?.mul(35)?;
+    let zeros = (constant(graph, U8, &[67])?, constant(graph, I8, &[71])?);
+    x.matmul_integer(&noise(graph, I8, [150, 71])?, Some(&zeros.0), Some(&zeros.1))
 }
 
 fn projections(graph: &Graph) -> Result<Var> {

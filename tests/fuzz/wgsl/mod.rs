@@ -56,7 +56,12 @@ fn check(input: &[u8]) -> bool {
     let parse = |it: &Shader| Module::parse(&it.source, &it.entry, &it.overrides);
     let shader = kernel.fit(&Limits::WIDEST, WORKGROUPS).unwrap().shader;
     let module = parse(shader).expect("what a device is given is as valid as the source");
-    let dialect = Dialect { prelude: "", subgroups: "", without_contraction: "" };
+    let dialect = Dialect {
+        prelude: "",
+        subgroups: "",
+        without_contraction: "",
+        most_static_shared: 48 << 10,
+    };
     let text = cpp::write(&module, &dialect).expect("every kernel can be written as C++");
     assert_eq!(text.matches('{').count(), text.matches('}').count());
 

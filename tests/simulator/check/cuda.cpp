@@ -8,11 +8,17 @@
 
 namespace {
 
-std::string compile() {
+// Only the lanes below its length take part in the shuffle.
+constexpr const char* kShuffle = R"(
+extern "C" __global__ void compnode_main(unsigned* words, unsigned long long lanes) {
+  if (threadIdx.x < lanes) words[0] = __shfl_sync(~0u, threadIdx.x, 7);
+})";
+
+std::string compile(const char* source) {
   nvrtcProgram program;
   const char* option = "--gpu-architecture=sm_90";
   size_t size;
-  EXPECT(!nvrtcCreateProgram(&program, kKernel, "check.cu", 0, nullptr, nullptr) &&
+  EXPECT(!nvrtcCreateProgram(&program, source, "check.cu", 0, nullptr, nullptr) &&
          !nvrtcCompileProgram(program, 1, &option) && !nvrtcGetCUBINSize(program, &size));
   std::string image(size, 0);
   nvrtcGetCUBIN(program, image.data());
@@ -243,6 +249,22 @@ const Case<Rig> kCases[] = {
        cuDevicePrimaryCtxSetFlags(1, CU_CTX_SCHED_SPIN | (wrong ? CU_CTX_SCHED_YIELD : 0));
        EXPECT(compnode_sim_count("flags of device 1") == 1 && compnode_sim_count("flags set late"));
      }},
+    {"a lane is missing",
+     [](Rig& r, bool wrong) {
+       cuModuleLoadData(&r.module, compile(kShuffle).data());
+       cuModuleGetFunction(&r.function, r.module, "compnode_main");
+       unsigned long long lanes = 32 - wrong;
+       void* parameters[] = {&r.memory, &lanes};
+       cuLaunchKernel(r.function, 1, 1, 1, 32, 1, 1, 0, r.stream, parameters, nullptr);
+       EXPECT(r.read<unsigned>(0) == 7);
+     }},
+    {"so much shared memory",
+     [](Rig& r, bool wrong) {
+       unsigned long long bytes = kBytes;
+       void* parameters[] = {&r.memory, &bytes};
+       cuFuncSetAttribute(r.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 60'000 - wrong);
+       cuLaunchKernel(r.function, 1, 1, 1, 4, 1, 1, 60'000, r.stream, parameters, nullptr);
+     }},
     {"lda is 1", [](Rig& r, bool wrong) { r.square(2 - wrong, 4); }},
     {"c overlaps",
      [](Rig& r, bool wrong) {
@@ -255,4 +277,4 @@ const Case<Rig> kCases[] = {
 
 }  // namespace
 
-int main() { return !check(kCases, compile()); }
+int main() { return !check(kCases, compile(kKernel)); }

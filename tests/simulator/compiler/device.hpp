@@ -1,14 +1,14 @@
 // As much of CUDA C++ as simple kernels use, for g++. This comes before a kernel's source, and
 // `launch.hpp` after it. Like NVRTC it includes no standard header, which also keeps it quick.
 //
-// Not modelled: parts of warps, dynamic shared memory, memory ordering, and blocks that run at the
-// same time.
+// Not modelled: parts of warps, memory ordering, and blocks that run at the same time.
 
 #define __global__
 #define __device__
 #define __host__
 #define __constant__
 #define __forceinline__ inline
+#define __grid_constant__
 #define __launch_bounds__(...)
 #define __align__(n) alignas(n)
 // Nothing else is thread-local, so a launch can find all of it, to fill it with garbage.

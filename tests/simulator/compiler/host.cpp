@@ -122,6 +122,7 @@ string compile_for_host(const string& kernel, const Strings& definitions, bool c
     command.insert(command.end(), {"-mfma", "-mf16c", contracts ? "-ffp-contract=fast" : "-ffp-contract=off"});
     if (contracts) command.push_back("-fexpensive-optimizations");
     command.insert(command.end(), definitions.begin(), definitions.end());
+    if (kernel.find("dynamic_shared[]") != string::npos) command.push_back("-DSIM_DYNAMIC_SHARED");
 
     Strings inputs = command;
     inputs.push_back(text);

@@ -11,6 +11,9 @@
 // The kernel is either in the writer's namespace or at the top level.
 namespace wgsl {
 constexpr auto simulated_kernel = compnode_main;
+#ifdef SIM_DYNAMIC_SHARED
+thread_local vec4<u32> dynamic_shared[(227 << 10) / 16];
+#endif
 }
 
 #include <link.h>
@@ -63,16 +66,21 @@ Lane exchanged[2][MAX_THREADS];
 
 template <class... T> constexpr unsigned count_parameters(void (*)(T...)) { return sizeof...(T); }
 
-template <class T> T argument(unsigned long long bits) {
-    static_assert(sizeof(T) <= sizeof bits, "a kernel takes pointers and lengths");
+// Pointers and lengths come in pairs. One more parameter is a structure, by value.
+template <class... T> constexpr unsigned bytes_by_value(void (*)(T...)) {
+    constexpr unsigned sizes[] = {0, sizeof(T)...};
+    return sizeof...(T) % 2 ? sizes[sizeof...(T)] : 0;
+}
+
+template <class T> T argument(const unsigned long long* words) {
     T value;
-    memcpy(&value, &bits, sizeof value);
+    memcpy(&value, words, sizeof value);
     return value;
 }
 
 template <unsigned... I> struct Caller {
     template <class... T> static void call(void (*kernel)(T...)) {
-        kernel(argument<T>(arguments[I])...);
+        kernel(argument<T>(arguments + I)...);
     }
 };
 
@@ -171,7 +179,18 @@ struct SharedMemory {
     }
 };
 
-const char* run_grid() {
+// Whether the kernel has kept within the dynamic shared memory that it was launched with.
+bool kept_within([[maybe_unused]] unsigned shared_bytes) {
+#ifdef SIM_DYNAMIC_SHARED
+    const auto* bytes = reinterpret_cast<const unsigned char*>(wgsl::dynamic_shared);
+    for (size_t at = shared_bytes; at < sizeof wgsl::dynamic_shared; at++) {
+        if (bytes[at] != 0xcd) return false;
+    }
+#endif
+    return true;
+}
+
+const char* run_grid(unsigned shared_bytes) {
     const size_t bytes = threads * STACK_BYTES;
     const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
     void* stacks = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
@@ -185,6 +204,7 @@ const char* run_grid() {
             for (blockIdx.x = 0; blockIdx.x < gridDim.x && !failure; blockIdx.x++) {
                 memset(shared.start, 0xcd, shared.size);
                 run_block(static_cast<char*>(stacks));
+                if (!kept_within(shared_bytes)) failure = "it has overrun its dynamic shared memory";
             }
         }
     }
@@ -230,11 +250,14 @@ SIM_UNDEFINED(float_cast_overflow, "a float did not fit an integer")
 extern "C" {
 
 [[gnu::visibility("default")]] extern const unsigned compnode_sim_argument_count =
-    simulator::ARGUMENT_COUNT;
+    simulator::ARGUMENT_COUNT / 2 * 2;
+[[gnu::visibility("default")]] extern const unsigned compnode_sim_bytes_by_value =
+    simulator::bytes_by_value(wgsl::simulated_kernel);
 
 // Returns null, or why the kernel failed.
 [[gnu::visibility("default")]] const char* compnode_sim_launch(
-    const unsigned grid[3], const unsigned block[3], const unsigned long long* values) {
+    const unsigned grid[3], const unsigned block[3], unsigned shared_bytes,
+    const unsigned long long* values) {
     using namespace simulator;
     const double size = 1.0 * block[0] * block[1] * block[2];
     if (size < 1 || size > MAX_THREADS) return "a block has from 1 to 1024 threads";
@@ -244,7 +267,7 @@ extern "C" {
     blockDim = {block[0], block[1], block[2]};
     threads = unsigned(size);
     arguments = values;
-    const char* result = run_grid();
+    const char* result = run_grid(shared_bytes);
     __atomic_clear(&is_busy, __ATOMIC_RELEASE);
     return result;
 }

@@ -4,8 +4,8 @@
 // returned as a status: no memory, no device, not ready, a bad image, a failed device.
 //
 // The rules are those of cuda.h. Where it says that a call "may" wait or that something is
-// undefined, the less forgiving reading holds. The default stream, captures that fork and dynamic
-// shared memory are not simulated, and are refused.
+// undefined, the less forgiving reading holds. The default stream, and captures and graphs that
+// fork, are not simulated, and are refused.
 #pragma once
 
 #include <cuda.h>
@@ -16,6 +16,8 @@
 namespace sim::cuda {
 
 constexpr Extent kMaxBlock = {1024, 1024, 64}, kMaxGrid = {0x7FFF'FFFF, 65535, 65535};
+// With a function's consent.
+constexpr int kMostShared = 227 << 10;
 
 // What a function requires of the calling thread.
 enum class Needs { nothing, init, context };

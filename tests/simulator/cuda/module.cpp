@@ -33,16 +33,24 @@ CUresult cuModuleUnload(CUmodule module) {
   return call.refusal();
 }
 
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  ENTER(context);
+  SIM_REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "attribute %d is not simulated", attribute);
+  SIM_REQUIRE(value >= 0 && value <= kMostShared, "a block cannot have %d bytes of shared memory", value);
+  objects().functions[function]->module->most_dynamic_shared = value;
+  return CUDA_SUCCESS;
+}
+
 Work sim::cuda::checked_launch(const std::shared_ptr<Context>& context, CUfunction function,
                                Extent grid, Extent block, unsigned shared_bytes, void** parameters,
                                void** extra) {
   auto module = objects().functions[function]->module;
   check_geometry(grid, kMaxGrid, block, kMaxBlock);
-  SIM_REQUIRE(!shared_bytes && !extra, "dynamic shared memory and `extra` are not simulated");
+  SIM_REQUIRE(!extra, "`extra` is not simulated");
 
   auto arguments = gather_arguments(*module->code, parameters);
   SIM_REQUIRE(arguments.size() * 8 <= 32764, "the kernel has too many parameters");
-  return launch_of(context, module, grid, block, std::move(arguments));
+  return launch_of(context, module, grid, block, std::move(arguments), shared_bytes);
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,

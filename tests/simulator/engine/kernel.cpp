@@ -54,8 +54,9 @@ const Code* Code::load(const void* image) {
   if (!object) return nullptr;
   auto* count = static_cast<const unsigned*>(dlsym(object, "compnode_sim_argument_count"));
   auto* launch = reinterpret_cast<decltype(Code::launch)>(dlsym(object, "compnode_sim_launch"));
-  if (!count || !launch) return nullptr;
-  return &loaded().code.try_emplace(object, Code{*count, launch}).first->second;
+  auto* by_value = static_cast<const unsigned*>(dlsym(object, "compnode_sim_bytes_by_value"));
+  if (!count || !by_value || !launch) return nullptr;
+  return &loaded().code.try_emplace(object, Code{*count, *by_value, launch}).first->second;
 }
 
 void check_geometry(Extent grid, Extent most_grid, Extent block, Extent most_block) {
@@ -69,10 +70,10 @@ void check_geometry(Extent grid, Extent most_grid, Extent block, Extent most_blo
 }
 
 std::vector<unsigned long long> gather_arguments(const Code& code, void** parameters) {
-  std::vector<unsigned long long> arguments(code.argument_count);
-  for (size_t index = 0; index < arguments.size(); index++) {
+  std::vector<unsigned long long> arguments(code.words());
+  for (size_t index = 0; index < code.argument_count + (code.bytes_by_value > 0); index++) {
     SIM_REQUIRE(parameters && parameters[index], "parameter %zu is missing", index);
-    std::memcpy(&arguments[index], parameters[index], 8);
+    std::memcpy(&arguments[index], parameters[index], index < code.argument_count ? 8 : code.bytes_by_value);
   }
   return arguments;
 }
@@ -91,15 +92,16 @@ std::function<void()> as_kernel(std::function<const char*()> run) {
 }
 
 Work launch_of(const std::shared_ptr<Context>& context, const std::shared_ptr<Module>& module,
-               Extent grid, Extent block, std::vector<unsigned long long> arguments) {
+               Extent grid, Extent block, std::vector<unsigned long long> arguments,
+               unsigned shared_bytes) {
   module->check_alive();
   SIM_REQUIRE(module->context == context, "the kernel and the stream are of different contexts");
-  SIM_REQUIRE(arguments.size() % 2 == 0, "the kernel's arguments are not pointers and lengths");
+  SIM_REQUIRE(shared_bytes <= module->most_dynamic_shared, "the function may not have so much shared memory");
 
   Work work;
   work.is_launch = true;
   work.accesses.push_back({module, 0, 1, Mode::read});
-  for (size_t index = 0; index < arguments.size(); index += 2) {
+  for (size_t index = 0; index < module->code->argument_count; index += 2) {
     auto& address = arguments[index];
     size_t bytes = arguments[index + 1];
     if (address == 0 && bytes == 0) continue;
@@ -109,7 +111,7 @@ Work launch_of(const std::shared_ptr<Context>& context, const std::shared_ptr<Mo
     address = reinterpret_cast<uintptr_t>(span.data);
   }
   work.run = as_kernel([=, code = module->code] {
-    return code->launch(grid.data(), block.data(), arguments.data());
+    return code->launch(grid.data(), block.data(), shared_bytes, arguments.data());
   });
   return work;
 }

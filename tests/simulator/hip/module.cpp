@@ -26,7 +26,7 @@ std::vector<unsigned long long> unpack_arguments(const Code& code, void** extra)
   SIM_REQUIRE(extra[0] == HIP_LAUNCH_PARAM_BUFFER_POINTER &&
                   extra[2] == HIP_LAUNCH_PARAM_BUFFER_SIZE && extra[4] == HIP_LAUNCH_PARAM_END,
               "`extra` is not a buffer, its size and an end");
-  std::vector<unsigned long long> arguments(code.argument_count);
+  std::vector<unsigned long long> arguments(code.words());
   size_t bytes = out(static_cast<size_t*>(extra[3]));
   SIM_REQUIRE(bytes == arguments.size() * 8, "the kernel does not take %zu bytes", bytes);
   std::memcpy(arguments.data(), extra[1], bytes);

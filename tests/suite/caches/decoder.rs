@@ -53,12 +53,12 @@ pub fn model_of(spelling: Spelling, float: i64) -> Vec<u8> {
     let nodes = match spelling {
         Spelling::Concat => spelt_out(),
         Spelling::Attention => vec![
-            cached(node("Attention", &["q", "k", "v", "", "past.key", "past.value"], "y"))
+            cached(node("Attention", &["q", "-k", "-v", "", "past.key", "past.value"], "y"))
                 .with_int("q_num_heads", 4)
                 .with_int("kv_num_heads", 2),
         ],
         Spelling::GroupQueryAttention => {
-            let inputs = ["q", "k", "v", "past.key", "past.value", "last", "total"];
+            let inputs = ["q", "-k", "-v", "past.key", "past.value", "last", "total"];
             vec![
                 node("ReduceSum", &["mask", "one"], "lens"),
                 node("Sub", &["lens", "one"], "wide last"),
@@ -71,6 +71,8 @@ pub fn model_of(spelling: Spelling, float: i64) -> Vec<u8> {
             ]
         }
     };
+    // As in a whole decoder, the new keys and values are computed.
+    let computed = [node("Neg", &["k"], "-k"), node("Neg", &["v"], "-v")];
     let constants = [
         ("one", &[1i64][..]),
         ("two", &[2]),
@@ -86,7 +88,7 @@ pub fn model_of(spelling: Spelling, float: i64) -> Vec<u8> {
         declare("past.key", float, "batch 2 past 32"),
         declare("past.value", float, "batch 2 past 32"),
     ];
-    let graph = (message().each(1, &nodes).each(11, &declared))
+    let graph = (message().each(1, &computed).each(1, &nodes).each(11, &declared))
         .each(5, &constants.map(|(name, values)| initializer(name, &vector(values))))
         .each(12, &["y", "present.key", "present.value"].map(|name| message().bytes(1, name)));
     let opsets = [message().int(2, 23), message().bytes(1, "com.microsoft").int(2, 1)];
@@ -96,12 +98,12 @@ pub fn model_of(spelling: Spelling, float: i64) -> Vec<u8> {
 /// As PyTorch exports it.
 fn spelt_out() -> Vec<Message> {
     let mut nodes = Vec::new();
-    for name in ["q", "k", "v"] {
+    for name in ["q", "-k", "-v"] {
         let (split, first) = (format!("{name} split"), format!("{name} first"));
         nodes.push(node("Reshape", &[name, "heads apart"], &split));
         nodes.push(node("Transpose", &[&split], &first).with_ints("perm", &[0, 2, 1, 3]));
     }
-    for (name, new) in [("key", "k first"), ("value", "v first")] {
+    for (name, new) in [("key", "-k first"), ("value", "-v first")] {
         let [past, present, lone, twice] =
             ["past", "present", "lone", "twice"].map(|it| format!("{it}.{name}"));
         nodes.extend([

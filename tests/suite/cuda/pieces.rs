@@ -6,6 +6,7 @@ tests!(
     a_convolution_outgrows_its_scratch,
     a_long_copy_overlaps_itself,
     pinned_memory_is_cleared_for_its_next_user,
+    workgroup_memory_may_exceed_what_can_be_static,
 );
 
 async fn a_convolution_outgrows_its_scratch() -> Result<()> {
@@ -44,5 +45,24 @@ async fn pinned_memory_is_cleared_for_its_next_user() -> Result<()> {
     drop(first);
     let second = node.alloc_host(7000)?;
     assert_eq!((second.as_ptr(), &*second), (start, &[0; 7000][..]));
+    Ok(())
+}
+
+async fn workgroup_memory_may_exceed_what_can_be_static() -> Result<()> {
+    let Some(node) = cuda().await else { return Ok(()) };
+    let kernel = Kernel::from_wgsl(
+        "@group(0) @binding(0) var<storage, read_write> x: array<u32>;
+        var<workgroup> count: atomic<u32>;
+        var<workgroup> table: array<u32, 15000>;
+        @compute @workgroup_size(4) fn main(@builtin(local_invocation_index) i: u32) {
+            table[14999 - i] += x[i];
+            atomicAdd(&count, 100);
+            workgroupBarrier();
+            x[i] = table[14996 + i] + atomicLoad(&count);
+        }",
+    )?;
+    let x = DeviceTensor::from_host(&node, &vector(&[1u32, 2, 3, 4]))?;
+    node.launch(&kernel, [1], [("x", x.buffer())])?;
+    assert_eq!(x.to_host().await?, vector(&[404u32, 403, 402, 401]));
     Ok(())
 }

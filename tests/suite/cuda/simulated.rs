@@ -7,6 +7,10 @@ tests!(
     devices_copy_directly_if_they_are_peers,
     a_replay_is_one_graph_launch,
     a_spoilt_capture_is_made_again,
+    a_graph_of_our_own_kernels_is_not_captured,
+    a_stream_waits_for_another_on_the_device,
+    a_failure_passes_between_streams_that_wait_on_the_device,
+    a_large_input_goes_through_pinned_memory,
     tf32_is_used_only_on_request,
     a_refused_launch_names_its_operator,
     a_fault_fails_every_wait_on_its_device,
@@ -85,6 +89,63 @@ async fn a_spoilt_capture_is_made_again() -> Result<()> {
     }
     assert_eq!(simulator.count("cuStreamEndCapture"), 2);
     assert!(simulator.count("cuGraphLaunch") >= 2);
+    Ok(())
+}
+
+async fn a_graph_of_our_own_kernels_is_not_captured() -> Result<()> {
+    let Some(simulator) = Simulator::find().await else { return Ok(()) };
+    let node = CompNode::load("gpu0").await?;
+    let counts = || ["cuStreamBeginCapture", "cuGraphLaunch"].map(|it| simulator.count(it));
+    let [captures, launches] = counts();
+    assert_doubles(&node).await?;
+    assert_eq!(counts(), [captures, launches + 1]);
+    Ok(())
+}
+
+async fn a_stream_waits_for_another_on_the_device() -> Result<()> {
+    let Some(simulator) = alone(&[]).await else { return Ok(()) };
+    let (first, second) = (CompNode::load("gpu0").await?, CompNode::load("gpu0:1").await?);
+    let (source, target) = (first.alloc(64)?, second.alloc(64)?);
+    simulator.hold(true);
+    source.fill(5, ..)?;
+    target.copy_from(0, &source, ..)?;
+    // The copy is issued though the fill has yet to run.
+    while simulator.count("cuMemcpyDtoDAsync") == 0 {
+        std::thread::yield_now();
+    }
+    assert_eq!(simulator.count("cuStreamWaitEvent"), 1);
+    simulator.hold(false);
+    assert_eq!(*target.read(..).await?, [5; 64]);
+    Ok(())
+}
+
+async fn a_failure_passes_between_streams_that_wait_on_the_device() -> Result<()> {
+    let Some(simulator) = alone(&[]).await else { return Ok(()) };
+    let (first, second) = (CompNode::load("gpu0").await?, CompNode::load("gpu0:1").await?);
+    let graph = Graph::new(&first);
+    let x = graph.input("x", DType::I32, [2])?;
+    let (mut sequence, target) = (graph.compile([("y", x.div(&x)?)])?, second.alloc(8)?);
+    let zeros = DeviceTensor::from_host(&first, &vector(&[0, 0]))?;
+    simulator.hold(true);
+    let outputs = sequence.execute([("x", &zeros)])?;
+    target.copy_from(0, outputs["y"].buffer(), ..)?;
+    while simulator.count("cuStreamWaitEvent") == 0 {
+        std::thread::yield_now();
+    }
+    simulator.hold(false);
+    assert_fails!(target.read(..).await, Execution, "divided by zero");
+    Ok(())
+}
+
+async fn a_large_input_goes_through_pinned_memory() -> Result<()> {
+    let Some(simulator) = Simulator::find().await else { return Ok(()) };
+    let (node, bytes) = (CompNode::load("gpu0").await?, pattern((3 << 20) + 5, 1));
+    let counts = || ["pageable copies", "cuMemcpyHtoDAsync"].map(|it| simulator.count(it));
+    let (buffer, [pageable, copies]) = (node.alloc(bytes.len())?, counts());
+    buffer.write(0, &bytes)?;
+    node.sync().await?;
+    assert_eq!(counts(), [pageable, copies + 4]);
+    assert!(*buffer.read(..).await? == bytes);
     Ok(())
 }
 

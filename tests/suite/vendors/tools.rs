@@ -133,6 +133,10 @@ pub async fn tour(vendor: DeviceType) -> Result<()> {
     let mut sequence = layered(&node, 1)?;
     let first = sequence.run([("x", diagonal(1.0))]).await?;
     let second = sequence.run([("x", diagonal(2.0))]).await?;
+    if vendor == DeviceType::Cuda {
+        // With no BLAS in it, its graph is not captured.
+        assert_doubles(&node).await?;
+    }
     start.host_wait().await?;
     end.host_wait().await?;
     sync_all().await?;

@@ -139,7 +139,7 @@ impl<'a> Machine<'a> {
     fn submit(&self, commands: Vec<Op>) -> impl Future<Output = Result<()>> + use<> {
         let (sender, outcome) = oneshot::channel();
         let completion = Completion::new(|outcome| _ = sender.send(outcome));
-        self.backend.submit(Batch { stream: 0, commands, timed: true, completion });
+        self.backend.submit(Batch::new(0, commands, true, completion));
         async { outcome.await.expect("every batch completes").map(drop) }
     }
 
@@ -206,7 +206,8 @@ impl<'a> Machine<'a> {
             Action::Fill { to, len, byte } => Op::Fill { to: region(to, len), byte },
             Action::Scale { rows } => Op::Gemm(Gemm {
                 label: "the product".into(),
-                inputs: [region((4, 0), 4 * rows), region((4, 0), 4)],
+                inputs: vec![region((4, 0), 4 * rows), region((4, 0), 4)],
+                dtype: crate::DType::F32,
                 output: region((5, 0), 4 * rows),
                 sizes: [1, rows, 1, 1],
                 transposed: [false; 2],

@@ -59,6 +59,16 @@ fn usual(device: &Device, n: usize) -> Vec<Action> {
 /// The same, and then all that a backend need not make cheap.
 fn awkward(device: &Device, n: usize) -> Vec<Action> {
     let mut actions = usual(device, n);
+    // This one stays in a graph, with a kernel that changes.
+    actions.extend(
+        device
+            .node
+            .backend()
+            .properties()
+            .features
+            .contains(Features::BLAS)
+            .then_some(Scale { rows: 9 }),
+    );
     actions.extend([
         Mix { from: 2, to: 0, words: CAPACITY },
         Measure { to: 0, words: n },
@@ -186,15 +196,15 @@ async fn a_graph_is_whole_until_it_is_rebound_and_is_then_updated(device: Device
     assert_eq!(counts(), [1, 2, 0, 8]);
     assert!(!device.take_made().contains(&"cuStreamGetCaptureInfo"));
 
-    // Two pieces hold seven kernels. The eighth is alone between the copy and the fill.
+    // Two pieces hold seven kernels, and no GEMM, so neither is captured. The eighth is alone between the copy and the fill.
     let longer = machine.rebind(&original, usual(&device, 700))?;
     machine.replay(&[&longer]).await?;
-    assert_eq!(counts(), [3, 4, 2, 16]);
+    assert_eq!(counts(), [1, 4, 2, 9]);
     machine.replay(&[&longer]).await?;
-    assert_eq!(counts(), [3, 6, 2, 17]);
-    // The grids are the same, so only the parameters change.
+    assert_eq!(counts(), [1, 6, 2, 10]);
+    // The grids are the same, so only the arguments change.
     machine.replay(&[&machine.rebind(&original, usual(&device, 701))?]).await?;
-    assert_eq!(counts(), [3, 8, 2, 18]);
+    assert_eq!(counts(), [1, 8, 4, 11]);
     machine.assert_as_modelled().await
 }
 
@@ -205,10 +215,9 @@ async fn a_failure_while_rebinding_spoils_no_later_run(device: Device) -> Result
     let mut machine = Machine::new(device.node.backend()).await?;
     let failures = [
         (UPDATE, 2),
-        ("cuStreamGetCaptureInfo", 7),
-        ("cuStreamEndCapture", 2),
+        ("cuGraphCreate", 2),
+        ("cuGraphAddKernelNode", 7),
         ("cuGraphInstantiateWithFlags", 2),
-        ("cuMemcpyHtoDAsync", 1),
         ("cuGraphLaunch", 2),
     ];
     for (function, skip) in

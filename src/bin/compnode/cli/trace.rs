@@ -41,7 +41,7 @@ pub fn record(sequences: &mut [Sequence], inputs: &Inputs) -> Result<Contents> {
                 "tid": tracks.iter().position(|node| *node == command.node).map(|it| it + 1),
                 "ts": microseconds(start),
                 "dur": microseconds(duration),
-                "args": { "step": command.step, "fallback": command.is_fallback },
+                "args": { "step": command.step, "candidate": command.candidate, "fallback": command.is_fallback },
             }));
         }
     }

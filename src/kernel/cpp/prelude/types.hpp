@@ -65,6 +65,11 @@ template <class T, u32 N> struct array {
 // WGSL has no arithmetic on arrays, so the operators of matrices cannot be mistaken.
 template <class T, u32 Columns, u32 Rows> using mat = array<vec<T, Rows>, Columns>;
 
+// The bytes of a `T`, as a kernel's argument.
+template <class T> struct alignas(16) argument {
+    u32 words[(sizeof(T) + 15) / 16 * 4];
+};
+
 // The run-time array from `offset` to the end of a buffer. Ask `has` before indexing it.
 template <class Slot> struct span {
     Slot* slots;

@@ -90,10 +90,25 @@ impl Chain<'_> {
         to: Slot,
         own: &[(&str, usize)],
     ) -> Launch {
+        self.launch_from(cx, Template::new(cx.name, output), to, own)
+    }
+
+    /// The same for `map_quads.wgsl`. The result's elements must have 32 bits.
+    pub fn launch_in_quads(&self, cx: &Lowering<'_>, to: Slot) -> Launch {
+        let template = Template::new(cx.name, self.result().dtype()).in_quads();
+        self.launch_from(cx, template, to, &[("count", self.result().len())])
+    }
+
+    fn launch_from(
+        &self,
+        cx: &Lowering<'_>,
+        template: Template,
+        to: Slot,
+        own: &[(&str, usize)],
+    ) -> Launch {
         let mut params = Params::default();
         own.iter().for_each(|&(name, size)| _ = params.add(name, size as u32));
-        let launch =
-            Launch { output: to, ..Launch::new(Template::new(cx.name, output), 0, params.words) };
+        let launch = Launch { output: to, ..Launch::new(template, 0, params.words) };
         let shader = format!("struct Params {{ {} EPILOGUE_PARAMS }}", params.fields);
         self.complete(cx, launch, &shader, false)
     }
@@ -120,7 +135,7 @@ impl Chain<'_> {
     ) -> Launch {
         let Launch { mut template, mut inputs, output: to, params: words, .. } = launch;
         let mut params = Params { words, ..Params::default() };
-        let (mut body, offsets) = self.offsets(&mut params);
+        let ((mut body, offsets), mut fetch) = (self.offsets(&mut params), String::new());
 
         for (value, (&slot, offset)) in self.sources.iter().zip(offsets).enumerate() {
             let (source, name) = (&self.values[value], format!("in{value}"));
@@ -136,6 +151,19 @@ impl Chain<'_> {
                     });
                     from_words(&listed(words), dtype)
                 }
+                None if template.has_quads() && offset == "i" && dtype.size() == 4 => {
+                    let (quad, array) = (
+                        format!("vec4<{}>", value_type(dtype)),
+                        if slot == to { "out" } else { &name },
+                    );
+                    if slot != to {
+                        template = template.array(&name, &quad);
+                        inputs.push(slot);
+                    }
+                    template = template.include(&format!("var<private> quad{value}: {quad};"));
+                    fetch += &format!("quad{value} = bitcast<{quad}>({array}[index]);");
+                    format!("quad{value}[i % 4u]")
+                }
                 None => {
                     let load = format!("load_{name}({offset})");
                     if slot == to {
@@ -148,6 +176,10 @@ impl Chain<'_> {
                 }
             };
             body += &format!("let v{value} = {load};\n");
+        }
+
+        if template.has_quads() {
+            template = template.include(&format!("fn fetch(index: u32) {{ {fetch} }}"));
         }
 
         let mut failures = Vec::new();

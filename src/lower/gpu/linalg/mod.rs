@@ -1,5 +1,6 @@
 //! Matrix products, by a vendor's BLAS or by our own kernels.
 
+pub(crate) mod blas_lt;
 pub(crate) mod dense;
 pub(crate) mod epilogue;
 pub(crate) mod tiles;
@@ -8,6 +9,7 @@ use tiles::dispatch_product;
 
 use super::weights::widen;
 use crate::backend::{Gemm, Op};
+use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::lower::common::matmul::Factors;
 use crate::lower::context::{Lowering, Slot};
@@ -36,15 +38,16 @@ fn has_narrow_weights(cx: &Lowering<'_>) -> bool {
     cx.inputs[1].format().is_some_and(|it| it.is_narrow())
 }
 
-/// A BLAS takes only `f32`, so narrow weights are widened for it, some columns at a time.
-pub(crate) fn blas_matmul(operator: &MatMul, cx: &mut Lowering<'_>) -> Result<()> {
+/// The operator's product of `f32`, from its inputs to its output.
+fn whole_gemm(operator: &MatMul, cx: &Lowering<'_>) -> Gemm<Slot> {
     let factors @ Factors { left, right } = &Factors::new(operator, cx);
     let batches = factors.batches().scaled([left.matrix_len(), right.matrix_len()]);
     let ([left_stride, right_stride], rows, columns, depth) =
         (batches.inner_strides(), left.kept.0, right.kept.0, left.depth.0);
-    let whole = Gemm {
+    Gemm {
         label: cx.label.clone(),
-        inputs: [Slot::Input(0), Slot::Input(1)],
+        inputs: vec![Slot::Input(0), Slot::Input(1)],
+        dtype: DType::F32,
         output: Slot::Output(0),
         sizes: [batches.len(), rows, columns, depth],
         transposed: [left.depth.1 > 1, right.kept.1 > 1],
@@ -52,7 +55,14 @@ pub(crate) fn blas_matmul(operator: &MatMul, cx: &mut Lowering<'_>) -> Result<()
         output_start: 0,
         output_row_stride: columns,
         accumulates: false,
-    };
+    }
+}
+
+/// Narrow weights are widened for it, some columns at a time.
+pub(crate) fn blas_matmul(operator: &MatMul, cx: &mut Lowering<'_>) -> Result<()> {
+    let whole = whole_gemm(operator, cx);
+    let ([batches, rows, columns, depth], column_stride) =
+        (whole.sizes, Factors::new(operator, cx).right.kept.1);
     if !has_narrow_weights(cx) {
         cx.push(Op::Gemm(whole));
     } else {
@@ -62,10 +72,10 @@ pub(crate) fn blas_matmul(operator: &MatMul, cx: &mut Lowering<'_>) -> Result<()
             let len = step.min(columns - first);
             let part =
                 if whole.transposed[1] { [len, depth, depth] } else { [depth, len, columns] };
-            widen(cx, first * right.kept.1, part, widened);
+            widen(cx, first * column_stride, part, widened);
             cx.push(Op::Gemm(Gemm {
-                inputs: [Slot::Input(0), widened],
-                sizes: [batches.len(), rows, len, depth],
+                inputs: vec![Slot::Input(0), widened],
+                sizes: [batches, rows, len, depth],
                 output_start: first,
                 ..whole.clone()
             }));

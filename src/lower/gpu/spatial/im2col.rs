@@ -96,7 +96,8 @@ pub(crate) fn im2col(conv: &Conv, cx: &mut Lowering<'_>) -> Result<()> {
         let filters_stride = if groups > 1 { rows * depth } else { 0 };
         cx.push(Op::Gemm(Gemm {
             label: cx.label.clone(),
-            inputs: [weights, patches],
+            inputs: vec![weights, patches],
+            dtype: DType::F32,
             output: Slot::Output(0),
             sizes: [piece.images.len() * groups, rows, columns, depth],
             transposed: [false; 2],
