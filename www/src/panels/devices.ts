@@ -1,5 +1,6 @@
 import { button, element, form, labelled } from "../dom";
 import type { Panel } from "../panel";
+import { deviceCheck } from "../widgets/device-check";
 import { Status } from "../widgets/status";
 import "./devices.css";
 
@@ -79,6 +80,10 @@ export const devices: Panel = {
       labelled("Locator", typed),
       element("button", {}, "Use"),
     );
-    return [element("div", { class: "devices" }, ...choices, ...missing, other), status.element];
+    return [
+      element("div", { class: "devices" }, ...choices, ...missing, other),
+      status.element,
+      deviceCheck(machine),
+    ];
   },
 };

@@ -47,7 +47,7 @@ export function playground({ webgpu }) {
 
 /** Waits until a panel's status matches `pattern`, and gives it. Fails at once if the panel does. */
 export async function done(panel, pattern) {
-  const status = panel.getByRole("status").and(panel.locator(".status"));
+  const status = panel.getByRole("status").and(panel.locator(".status")).first();
   await status.filter({ hasText: pattern }).or(panel.locator("[data-state=failed]")).waitFor();
   assert.match(await status.textContent(), pattern);
   return status.textContent();

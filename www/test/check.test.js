@@ -1,0 +1,37 @@
+import assert from "node:assert/strict";
+import { describe, test } from "node:test";
+import { done, playground, press } from "./support/page.js";
+
+describe("checking a device", () => {
+  const open = playground({ webgpu: true });
+
+  test("can be stopped, and gives a report to copy", async (t) => {
+    const page = await open(t, {
+      query: "?on=wgpu0",
+      permissions: ["clipboard-read", "clipboard-write"],
+    });
+    const [devices, check] = [page.locator("#devices"), page.locator(".device-check")];
+    await done(devices, /Running on wgpu0/);
+
+    // A worker whose script never arrives cannot finish before it is stopped.
+    await page.context().route("**/check-*.js", () => {}, { times: 1 });
+    await Promise.all([
+      page.context().waitForEvent("request", (it) => /check-.*\.js/.test(it.url())),
+      press(check, "Check this device"),
+    ]);
+    await done(check, /Checking wgpu0/);
+    await press(check, "Stop the check");
+    await done(check, /stopped/);
+    assert.ok(await check.getByLabel("Report").isHidden());
+
+    await devices.getByRole("button", { name: /^cpu/ }).click();
+    await done(devices, /Running on cpu/);
+    await press(check, "Check this device");
+    await done(check, /^cpu.* passed/);
+    const report = await check.getByLabel("Report").inputValue();
+    assert.match(report, /^compnode .* on .*\n([1-9]\d*) of \1 cases agree.*Chrome/s);
+    await press(check, "Copy the report");
+    await done(check, /Copied/);
+    assert.equal(await page.evaluate(() => navigator.clipboard.readText()), report);
+  });
+});
