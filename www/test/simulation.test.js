@@ -1,44 +1,9 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
 import { done, drag, failure, playground, press } from "./support/page.js";
+import { paintWith, pixels, reaches, shows } from "./support/simulation.js";
 
 const SIDE = 256;
-
-/** The picture's RGBA bytes. */
-async function pixels(panel) {
-  const encoded = await panel.locator("canvas").evaluate((canvas) => {
-    const context = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
-    context.drawImage(canvas, 0, 0);
-    return btoa(
-      Array.from(context.getImageData(0, 0, canvas.width, canvas.height).data, (it) =>
-        String.fromCharCode(it),
-      ).join(""),
-    );
-  });
-  return Buffer.from(encoded, "base64");
-}
-
-/** Waits until the pixel at the middle has a colour. */
-async function shows(panel, colour) {
-  await panel.page().waitForFunction((colour) => {
-    const context = new OffscreenCanvas(1, 1).getContext("2d");
-    context.drawImage(document.querySelector("#simulation canvas"), -128, -128);
-    return context.getImageData(0, 0, 1, 1).data.slice(0, 3).join() === colour.join();
-  }, colour);
-}
-
-const reaches = (panel, step) => panel.getByText(`Step ${step}`, { exact: true }).waitFor();
-
-/** Makes `paint` run `statements` in place of its last one. */
-async function paintWith(panel, statements) {
-  const editor = panel.getByLabel("WGSL source");
-  const source = (await editor.inputValue()).replace(
-    /^.*pixels\[index\(p\)\] = .*$/m,
-    `  ${statements}`,
-  );
-  await editor.fill(source);
-  return source.split("\n").indexOf(`  ${statements}`) + 1;
-}
 
 for (const [device, webgpu] of [
   ["wgpu0", true],
@@ -146,16 +111,43 @@ for (const [device, webgpu] of [
         await paintWith(panel, "pixels[index(p)] = vec4(0, 1, 0, 1);");
         await shows(panel, [0, 255, 0]);
       });
-      // An endless kernel would hang the adapter, which only the browser can end.
-      return;
     }
 
-    test("a kernel that never ends leaves the page responsive, and the next edit replaces it", async (t) => {
+    test("a loop that never ends is stopped at its line, and its text is kept", async (t) => {
       const panel = await started(t);
-      await paintWith(panel, "pixels[index(p)] = nonsense;");
-      await failure(panel);
-      await paintWith(panel, "while world.step > 0 { pixels[index(p)] = vec4(1); }");
-      await panel.getByText("Compiled.").waitFor();
+      const editor = panel.getByLabel("WGSL source");
+      const original = await editor.inputValue();
+      for (const loop of [
+        "while world.step > 0 { pixels[index(p)] = vec4(1); }",
+        "for (var i = 0; i < 4; i *= 1) /* { /* loop { */ */ { continue; } pixels[0] = vec4(1);",
+        "loop { if world.step == 0 { break; } workgroupBarrier(); } pixels[0] = vec4(1);",
+      ]) {
+        const line = await paintWith(panel, loop);
+        assert.match(await failure(panel), new RegExp(`^line ${line}: .*does not end.*stopped`));
+        assert.equal((await panel.locator(".wrong").textContent()).trim(), loop);
+        assert.equal(await panel.locator(".rate").textContent(), "");
+        await editor.fill(original);
+        await panel.getByText("Compiled.").waitFor();
+      }
+
+      // This one is harmless until the pointer is pressed.
+      await paintWith(panel, "pixels[index(p)] = vec4(0, 1, 0, 1); while world.pointer.x > 0 {}");
+      await shows(panel, [0, 255, 0]);
+      await press(panel, "Play");
+      await drag(panel.locator("canvas"), [[0.5, 0.5]], () => failure(panel));
+      assert.match(await editor.inputValue(), /while world\.pointer/);
+    });
+
+    if (webgpu) return;
+
+    test("a very slow frame says so, leaves the page responsive, and the next edit replaces it", async (t) => {
+      const panel = await started(t);
+      const work = "pixels[index(p)] += sin(pixels[index(p + i)]);".repeat(8);
+      await paintWith(
+        panel,
+        `pixels[index(p)] = vec4(0); for (var i = 0; i < 40000; i++) { ${work} }`,
+      );
+      await panel.getByText("Still computing…").waitFor();
       await press(panel.page(), "Sample 7");
       await done(panel.page().locator("#digits"), /Read as 7/);
 

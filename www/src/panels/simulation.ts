@@ -1,58 +1,33 @@
 import { button, element, pointerOver } from "../dom";
 import type { Panel } from "../panel";
-import { type Example, EXAMPLES } from "../simulations/examples";
 import { Player } from "../simulations/player";
-import { Editor } from "../widgets/editor";
+import { Screen } from "../simulations/screen";
+import { DraftEditor } from "../widgets/draft-editor";
 import { Status } from "../widgets/status";
-import type { Frame, Problem } from "../workers/simulation";
+import type { Problem } from "../workers/simulation";
 import "./simulation.css";
-
-/** The milliseconds after the last key until the source is compiled. */
-const TYPING_PAUSE = 300;
-
-/** Shows frames, with their step and how fast the steps go by. */
-class Screen {
-  readonly canvas = element("canvas", {
-    role: "img",
-    "aria-label": "The simulation. Drag on it to disturb it.",
-  });
-  readonly step = element("span", { class: "step" });
-  readonly rate = element("span");
-  #since = { time: -Infinity, step: 0 };
-
-  show({ picture, step }: Frame): void {
-    if (this.canvas.width !== picture.width)
-      Object.assign(this.canvas, { width: picture.width, height: picture.height });
-    this.canvas.getContext("bitmaprenderer")?.transferFromImageBitmap(picture);
-    this.step.textContent = `Step ${step.toLocaleString("en")}`;
-
-    const time = performance.now();
-    const rate = ((step - this.#since.step) / (time - this.#since.time)) * 1000;
-    if (time - this.#since.time < 1000 && rate >= 0) return;
-    this.rate.textContent = rate > 0 ? `${Math.round(rate).toLocaleString("en")} steps/s` : "";
-    this.#since = { time, step };
-  }
-
-  forgetRate(): void {
-    this.#since.time = -Infinity;
-    this.rate.textContent = "";
-  }
-}
 
 export const simulation: Panel = {
   id: "simulation",
   title: "Simulation",
-  summary: "Edit the WGSL and it takes effect as you type. Drag on the picture to disturb it.",
+  summary:
+    "Edit the WGSL and it takes effect as you type. This browser keeps your edits. Drag on the picture to disturb it.",
 
   build(machine) {
     const status = new Status();
     const screen = new Screen();
-    const player = new Player({ onFrame: (frame) => screen.show(frame), onProblem: report });
-    let typing: number | undefined;
-    const editor = new Editor("WGSL source", () => {
-      clearTimeout(typing);
-      typing = setTimeout(() => void player.load(editor.source, false), TYPING_PAUSE);
+    const player = new Player({
+      onFrame: (frame) => screen.show(frame),
+      onSlowFrame: () => screen.forgetRate("Still computing…"),
+      onProblem: report,
     });
+    // On by default, since a half-typed number can kill a world that the finished one cannot revive.
+    const restarts = element("input", { type: "checkbox", checked: true });
+    const drafts = new DraftEditor({
+      onOpen: (example, source) => player.open(example, source),
+      onEdit: (source) => void player.load(source, restarts.checked),
+    });
+    const { editor } = drafts;
 
     let place: Problem["place"];
     const goTo = button("Go to the error", () => place && editor.goTo(place.line, place.column), {
@@ -63,6 +38,7 @@ export const simulation: Panel = {
       place = problem?.place;
       goTo.hidden = !place;
       editor.mark(place?.line);
+      screen.forgetRate();
       if (problem) status.fail(problem.message);
       else status.say("Compiled.");
     }
@@ -90,21 +66,7 @@ export const simulation: Panel = {
       setPaused(true);
       player.step();
     });
-    const restart = button("Restart", () => void player.load(editor.source, true));
-
-    function open({ source, stepsPerFrame }: Example): void {
-      editor.source = source;
-      player.stepsPerFrame = stepsPerFrame;
-      void player.load(source, true);
-    }
-    const examples = element(
-      "select",
-      { "aria-label": "Example" },
-      ...EXAMPLES.map(({ name }) => new Option(name)),
-    );
-    examples.addEventListener("change", () =>
-      open(EXAMPLES[examples.selectedIndex] ?? EXAMPLES[0]),
-    );
+    const restart = button("Restart", () => player.restart());
 
     const { canvas } = screen;
     canvas.addEventListener("pointerdown", (event) => {
@@ -117,7 +79,6 @@ export const simulation: Panel = {
     );
     canvas.addEventListener("lostpointercapture", () => (player.pointer = undefined));
 
-    open(EXAMPLES[0]);
     machine.follow(({ device }) => {
       status.busy("Compiling…");
       screen.forgetRate();
@@ -129,9 +90,23 @@ export const simulation: Panel = {
         "div",
         { class: "workbench" },
         element("div", { class: "stage" }, canvas, element("p", {}, screen.step, screen.rate)),
-        element("div", { class: "row controls" }, pause, step, restart, examples),
-        editor.element,
-        element("div", { class: "row report" }, status.element, goTo),
+        element(
+          "div",
+          { class: "row controls" },
+          pause,
+          step,
+          restart,
+          drafts.examples,
+          element("label", { class: "note" }, restarts, " Restart after each edit"),
+          drafts.swap,
+        ),
+        element(
+          "div",
+          { class: "source" },
+          element("div", { class: "row report" }, status.element, goTo),
+          editor.element,
+          drafts.warning,
+        ),
       ),
     ];
   },

@@ -15,12 +15,18 @@ const keymap = Object.fromEntries(
 export class Editor {
   readonly element = element("div", { class: "editor" });
   readonly #editor: PrismEditor;
+  #known = "";
 
   constructor(label: string, onEdit: () => void) {
     const options = { language: "wgsl", value: "", tabSize: 2 };
     this.#editor = createEditor(this.element, options, editorCommands(keymap), editHistory());
     this.#editor.textarea.ariaLabel = label;
-    this.#editor.textarea.addEventListener("input", onEdit);
+    // Undo and redo change the text without an input event.
+    this.#editor.on("update", (value) => {
+      if (value === this.#known) return;
+      this.#known = value;
+      onEdit();
+    });
   }
 
   get source(): string {
@@ -28,7 +34,10 @@ export class Editor {
   }
 
   set source(value: string) {
+    this.#known = value;
     this.#editor.setOptions({ value });
+    // Otherwise an undo could bring another text back, and have it saved over this one.
+    this.#editor.extensions.history?.clear();
     this.#editor.container.scrollTo(0, 0);
   }
 

@@ -1,6 +1,7 @@
 import { expose, transfer } from "comlink";
 import { type DeviceBuffer, CompNode, DeviceTensor, drawTensor, Kernel, WgslError } from "compnode";
 import { messageOf } from "../format";
+import { guardLoops, RUNAWAY } from "../simulations/loop-guard";
 
 const SIDE = 256;
 const FAR_AWAY = [-1000, -1000];
@@ -25,16 +26,19 @@ class World {
   step = 0;
   #cells: DeviceBuffer;
   #next: DeviceBuffer;
+  readonly #runaway: DeviceBuffer;
   readonly pixels: DeviceTensor;
 
   constructor(readonly node: CompNode) {
     this.#cells = node.alloc(SIDE * SIDE * 8);
     this.#next = node.alloc(SIDE * SIDE * 8);
+    this.#runaway = node.alloc(4);
+    this.#runaway.fill(0);
     this.pixels = new DeviceTensor(node.alloc(SIDE * SIDE * 16), "f32", [SIDE, SIDE, 4]);
   }
 
   dispose(): void {
-    for (const held of [this.#cells, this.#next, this.pixels]) held.dispose();
+    for (const held of [this.#cells, this.#next, this.#runaway, this.pixels]) held.dispose();
   }
 
   restart(): void {
@@ -60,7 +64,17 @@ class World {
       cells: this.#cells,
       next: this.#next,
       pixels: this.pixels,
+      [RUNAWAY]: this.#runaway,
     });
+  }
+
+  /** Rejects if a loop had to be cut short. */
+  async checkLoops(): Promise<void> {
+    const [line] = new Uint32Array((await this.#runaway.read()).buffer);
+    if (line)
+      throw new Error(
+        `line ${line}: this loop does not end, or runs too long, so the simulation was stopped`,
+      );
   }
 }
 
@@ -72,7 +86,10 @@ const api = {
   /** Keeps the kernels that it has if the new ones are wrong. */
   async compile(source: string): Promise<Problem | undefined> {
     try {
-      const compiled = (entry: string): Promise<Kernel> => Kernel.fromWgsl(source, { entry });
+      // Mistakes are sought in the text as it was typed, so that their columns are right.
+      (await Kernel.fromWgsl(source, { entry: "update" })).dispose();
+      const guarded = guardLoops(source);
+      const compiled = (entry: string): Promise<Kernel> => Kernel.fromWgsl(guarded, { entry });
       const fresh: typeof kernels = [await compiled("update"), await compiled("paint")];
       for (const old of kernels ?? []) old.dispose();
       kernels = fresh;
@@ -104,6 +121,7 @@ const api = {
     world.launch(paint, pointer);
     try {
       await drawTensor(canvas, world.pixels, { layout: "nhwc" });
+      await world.checkLoops();
     } catch (error) {
       // What a failed kernel was to write stays failed, for whatever reads it later.
       world.dispose();
