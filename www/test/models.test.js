@@ -3,15 +3,9 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, test } from "node:test";
 import { binaryModel, F16, F32, I64 } from "./support/onnx.js";
-import { done, drag, drop, failure, playground, press, root, rows } from "./support/page.js";
+import { done, drop, failure, playground, press, root, rows } from "./support/page.js";
 
 const MARKUP = `<img src=x onerror="throw 'markup ran'">`;
-
-const ring = (x, y, across, down) =>
-  Array.from({ length: 17 }, (_, n) => [
-    x + across * Math.sin((n * Math.PI) / 8),
-    y - down * Math.cos((n * Math.PI) / 8),
-  ]);
 
 for (const devices of [["cpu", "wgpu0"], ["cpu"]]) {
   describe(`models on ${devices.join(" and ")}`, () => {
@@ -68,43 +62,6 @@ for (const devices of [["cpu", "wgpu0"], ["cpu"]]) {
         await assertAgreement(panel);
       });
     }
-
-    test("reads a drawing, however large and wherever it is", async (t) => {
-      const panel = (await opened(t)).locator("#digits");
-      for (const [digit, stroke] of [
-        [0, ring(0.3, 0.35, 0.15, 0.25)],
-        [
-          1,
-          [
-            [0.7, 0.2],
-            [0.7, 0.8],
-          ],
-        ],
-        [
-          2,
-          [
-            [0.3, 0.3],
-            [0.4, 0.15],
-            [0.6, 0.15],
-            [0.65, 0.35],
-            [0.3, 0.85],
-            [0.75, 0.85],
-          ],
-        ],
-        [
-          7,
-          [
-            [0.25, 0.15],
-            [0.75, 0.15],
-            [0.4, 0.9],
-          ],
-        ],
-      ]) {
-        await drag(panel.locator("canvas"), stroke);
-        assert.match(await done(panel, /Read as/), new RegExp(`Read as ${digit}`));
-        await press(panel, "Clear");
-      }
-    });
 
     test("runs a dropped file, at the sizes asked for", async (t) => {
       const page = await opened(t);

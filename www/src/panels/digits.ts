@@ -1,10 +1,11 @@
-import modelUrl from "../../../assets/digits.onnx?url";
+import modelUrl from "../../model/pad.onnx?url";
 import samplesUrl from "../../../assets/digits-images.npy?url";
 import { Background } from "../background";
 import { button, element } from "../dom";
+import { CELLS } from "../framing";
 import type { Panel } from "../panel";
 import { Comparison } from "../widgets/comparison";
-import { CELLS, DigitPad } from "../widgets/digit-pad";
+import { DigitPad } from "../widgets/digit-pad";
 import { meter } from "../widgets/meter";
 import { Status } from "../widgets/status";
 import type { ComparisonApi } from "../workers/comparison";

@@ -1,10 +1,8 @@
 import { element, pointerOver } from "../dom";
+import { CELLS, cellsOf, FULL_INK, type Point } from "../framing";
 
 const SIDE = 256;
 const PEN = 24;
-/** The model reads 8 × 8 cells, each with ink from 0 to 16. */
-export const CELLS = 8;
-const FULL_INK = 16;
 
 /** A square to write one digit on. */
 export class DigitPad {
@@ -16,6 +14,7 @@ export class DigitPad {
     "aria-label": "A pad to draw a digit on. The buttons beside it choose a sample instead.",
   });
   readonly #pen = contextOf(this.element);
+  #strokes: Point[][] = [];
   #showsSample = false;
 
   constructor(onDrawn: (cells: Float32Array) => void) {
@@ -27,6 +26,7 @@ export class DigitPad {
       if (this.#showsSample) this.clear();
       this.element.setPointerCapture(event.pointerId);
       this.#pen.beginPath();
+      this.#strokes.push([]);
       this.#drawTo(event);
       this.#drawTo(event);
     });
@@ -34,12 +34,13 @@ export class DigitPad {
       if (this.element.hasPointerCapture(event.pointerId)) this.#drawTo(event);
     });
     this.element.addEventListener("lostpointercapture", () => {
-      onDrawn(cellsOf(this.#pen.getImageData(0, 0, SIDE, SIDE)));
+      onDrawn(cellsOf(this.#strokes));
     });
   }
 
   clear(): void {
     this.#pen.clearRect(0, 0, SIDE, SIDE);
+    this.#strokes = [];
     this.#showsSample = false;
   }
 
@@ -56,39 +57,14 @@ export class DigitPad {
 
   #drawTo(event: PointerEvent): void {
     const [x, y] = pointerOver(this.element, event);
+    this.#strokes.at(-1)?.push([x, y]);
     this.#pen.lineTo(x * SIDE, y * SIDE);
     this.#pen.stroke();
   }
 }
 
 function contextOf(canvas: HTMLCanvasElement): CanvasRenderingContext2D {
-  const context = canvas.getContext("2d", { willReadFrequently: true });
+  const context = canvas.getContext("2d");
   if (!context) throw new Error("This browser cannot draw on a canvas.");
   return context;
-}
-
-/** Frames a drawing as the training digits were: centred, filling the height, and upright in shape. */
-function cellsOf({ data }: ImageData): Float32Array {
-  const inked: [number, number][] = [];
-  let [left, top, right, bottom] = [SIDE, SIDE, 0, 0];
-  for (let y = 0; y < SIDE; y++) {
-    for (let x = 0; x < SIDE; x++) {
-      if ((data[4 * (y * SIDE + x) + 3] ?? 0) < 128) continue;
-      inked.push([x, y]);
-      [left, top] = [Math.min(left, x), Math.min(top, y)];
-      [right, bottom] = [Math.max(right, x + 1), Math.max(bottom, y + 1)];
-    }
-  }
-
-  // They leave the outermost columns blank.
-  const height = bottom - top;
-  const width = Math.max(height, ((right - left) * CELLS) / (CELLS - 2));
-  const cells = new Float32Array(CELLS * CELLS);
-  for (const [x, y] of inked) {
-    const column = Math.floor(((x - (left + right) / 2) / width + 0.5) * CELLS);
-    const index = Math.floor(((y - top) / height) * CELLS) * CELLS + column;
-    cells[index] = (cells[index] ?? 0) + 1;
-  }
-  const darkest = Math.max(1, ...cells);
-  return cells.map((ink) => (ink / darkest) * FULL_INK);
 }
