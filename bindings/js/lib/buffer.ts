@@ -17,6 +17,8 @@ import type { CompNode } from "./node.js";
  * ```
  */
 export class DeviceBuffer extends Handle {
+  /** @internal */
+  static override readonly name = "DeviceBuffer";
   /** The node that allocated the buffer. */
   readonly node: CompNode;
   /** The size in bytes. */
@@ -52,7 +54,7 @@ export class DeviceBuffer extends Handle {
 
   /** Queues a copy to `offset` of the bytes from `start` up to `end` of `source`, which may be on any node. */
   copyFrom(offset: number, source: DeviceBuffer, start = 0, end?: number): void {
-    const from = check.instance("the source", source, DeviceBuffer, "DeviceBuffer");
+    const from = check.instance("the source", source, DeviceBuffer);
     this.raw.copyFrom(
       check.size("the offset", offset),
       from.raw,

@@ -3,7 +3,8 @@
 import { InvalidError } from "./errors.js";
 
 export function wrong(what: string, expected: string, value: unknown): InvalidError {
-  return new InvalidError(`${what} must be ${expected}, not ${describe(value)}`);
+  const hint = value instanceof Promise ? "; is an `await` missing?" : "";
+  return new InvalidError(`${what} must be ${expected}, not ${describe(value)}${hint}`);
 }
 
 function describe(value: unknown): string {
@@ -83,15 +84,21 @@ export function callable<T>(what: string, value: T): T {
   return value;
 }
 
-/** `name` is given, since a minifier changes the class's own. */
-export function instance<T>(what: string, value: unknown, type: { prototype: T }, name: string): T {
-  if (!(value instanceof (type as unknown as typeof Object))) throw wrong(what, `a ${name}`, value);
+/** Each of this package's classes states its `name`, since a minifier would change the implied one. */
+export function instance<T>(
+  what: string,
+  value: unknown,
+  type: { prototype: T; name: string },
+  kind = type.name,
+): T {
+  if (!(value instanceof (type as unknown as typeof Object))) throw wrong(what, `a ${kind}`, value);
   return value as T;
 }
 
-/** The entries of a plain object. A `Map` or an array would pass for an empty or a wrong one. */
+/** The entries of a plain object. A `Map`, an array or a promise would pass for an empty or a wrong one. */
 export function entries(what: string, value: unknown): [string, unknown][] {
-  if (typeof value !== "object" || value === null || Symbol.iterator in value) {
+  const isObject = typeof value === "object" && value !== null;
+  if (!isObject || Symbol.iterator in value || value instanceof Promise) {
     throw wrong(what, "a plain object", value);
   }
   return Object.entries(value);

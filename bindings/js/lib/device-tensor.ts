@@ -25,6 +25,8 @@ import {
  * ```
  */
 export class DeviceTensor extends Handle {
+  /** @internal */
+  static override readonly name = "DeviceTensor";
   /** The memory. */
   readonly buffer: DeviceBuffer;
   /** The type of the elements. */
@@ -39,7 +41,7 @@ export class DeviceTensor extends Handle {
         buffer.dispose();
       },
     });
-    this.buffer = check.instance("the buffer", buffer, DeviceBuffer, "DeviceBuffer");
+    this.buffer = check.instance("the buffer", buffer, DeviceBuffer);
     this.dtype = checkedDType(dtype);
     this.shape = checkedShape(shape);
     const bytes = byteCount(this.dtype, this.shape);

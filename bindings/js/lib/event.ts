@@ -23,6 +23,8 @@ export interface EventOptions {
  * ```
  */
 export class DeviceEvent extends Handle {
+  /** @internal */
+  static override readonly name = "DeviceEvent";
   /** The node whose queue the event marks. */
   readonly node: CompNode;
 
@@ -49,14 +51,12 @@ export class DeviceEvent extends Handle {
 
   /** Holds back the work queued on `node` from now on, until the event's current place is reached. */
   deviceWaitBy(node: CompNode): void {
-    this.raw.deviceWaitBy(
-      check.instance<CompNode>("the node", node, this.node.constructor, "CompNode").raw,
-    );
+    this.raw.deviceWaitBy(check.instance<CompNode>("the node", node, this.node.constructor).raw);
   }
 
   /** The milliseconds from this event to `end`. Both must be finished timing events of one node. */
   elapsedUntil(end: DeviceEvent): number {
-    return this.raw.elapsedUntil(check.instance("the end", end, DeviceEvent, "DeviceEvent").raw);
+    return this.raw.elapsedUntil(check.instance("the end", end, DeviceEvent).raw);
   }
 
   /** @internal */

@@ -15,6 +15,7 @@ interface NodeProcess {
     unlink(file: string): Promise<void>;
     realpath(file: string): Promise<string>;
   };
+  getBuiltinModule?(name: "node:fs"): { readFileSync(file: URL): Uint8Array };
   getBuiltinModule?(name: "node:path"): {
     sep: string;
     dirname(path: string): string;
@@ -46,6 +47,19 @@ async function read(file: string | URL): Promise<Uint8Array> {
 /** The contents of a `file:` URL. */
 export function readBytes(url: URL): Promise<Uint8Array> {
   return read(url);
+}
+
+/** The contents of any URL, without yielding. */
+export function readBytesNow(url: URL): Uint8Array {
+  const files = host?.getBuiltinModule?.("node:fs");
+  if (files && url.protocol === "file:") return files.readFileSync(url);
+  const request = new XMLHttpRequest();
+  request.open("GET", url, false);
+  // A page may wait only for text, and this character set has one character for each byte.
+  request.overrideMimeType("text/plain; charset=x-user-defined");
+  request.send();
+  if (request.status !== 200) throw new Error(`the server answered ${request.status}`);
+  return Uint8Array.from(request.responseText, (it) => it.charCodeAt(0));
 }
 
 /** The contents of a file, by a path that is absolute or from the working directory. */

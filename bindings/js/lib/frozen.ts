@@ -23,6 +23,8 @@ export type Shapes = Readonly<Record<string, readonly number[] | TensorLike>>;
  */
 export class FrozenSequence extends Runnable {
   /** @internal */
+  static override readonly name = "FrozenSequence";
+  /** @internal */
   static wrap(node: CompNode, frozen: raw.FrozenSequence): FrozenSequence {
     return new FrozenSequence(node, frozen);
   }

@@ -44,6 +44,8 @@ export interface KernelCall {
  * ```
  */
 export class Graph extends Handle {
+  /** @internal */
+  static override readonly name = "Graph";
   /** The node that the graph is for. */
   readonly node: CompNode;
 
@@ -148,7 +150,7 @@ export class Graph extends Handle {
     const { workgroups, outputs } = check.options(call, ["workgroups", "outputs"]);
     const operands = indicesOf(this, "the inputs", inputs);
     const begun = new (loaded().KernelCall)(
-      check.instance("the kernel", kernel, Kernel, "Kernel").raw,
+      check.instance("the kernel", kernel, Kernel).raw,
       sizesOf("the workgroups", workgroups),
     );
     const whole = filled(begun, (whole) => {

@@ -60,9 +60,11 @@ export type { Iteration, RepeatOptions } from "./control.js";
 export { Graph, type KernelCall, type KernelOutput, type NamedVars, type Size } from "./graph.js";
 export { FrozenSequence, type Shapes } from "./frozen.js";
 export type { Handle } from "./handle.js";
+export type { Crop } from "./image/crop.js";
 export { drawTensor } from "./image/draw.js";
 export type { ImageFormat } from "./image/format.js";
 export { type ImageOptions, type ImageSource, imageToTensor } from "./image/read.js";
+export type { Nested } from "./nested.js";
 export { Kernel, type KernelOptions } from "./kernel.js";
 export type { PlainValue } from "./layout.js";
 export type { Options } from "./options.js";
@@ -103,6 +105,7 @@ export {
   Tensor,
   type TensorData,
   type TensorLike,
+  type Float16Data,
 } from "./tensor.js";
 export type {
   ArenaBlock,

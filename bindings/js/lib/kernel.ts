@@ -3,7 +3,7 @@ import * as check from "./check.js";
 import { InvalidError, UnsupportedError, WgslError } from "./errors.js";
 import { Handle } from "./handle.js";
 import type { Layout } from "./layout.js";
-import { load, loaded } from "./runtime.js";
+import { compiler, load, loaded } from "./runtime.js";
 
 /** The settings of {@link Kernel.fromWgsl}. */
 export interface KernelOptions {
@@ -30,6 +30,8 @@ export interface KernelOptions {
  * ```
  */
 export class Kernel extends Handle {
+  /** @internal */
+  static override readonly name = "Kernel";
   /** The name of the entry point. */
   readonly entry: string;
   /** The invocations in a workgroup, along each axis. */
@@ -51,6 +53,7 @@ export class Kernel extends Handle {
       typeof value === "boolean" ? Number(value) : check.number(`the constant ${name}`, value),
     );
     await load();
+    await compiler().load();
     return Kernel.build(
       check.text("a kernel's source", source),
       check.text("the entry", entry),
@@ -59,7 +62,10 @@ export class Kernel extends Handle {
     );
   }
 
-  /** @internal */
+  /**
+   * For code that has awaited the compiler.
+   * @internal
+   */
   static build(
     source: string,
     entry = "main",

@@ -21,6 +21,8 @@ import { Var } from "./var.js";
  * A sequence may keep the weights in a form of its own, so dispose of the model once it is compiled.
  */
 export class Model extends Handle {
+  /** @internal */
+  static override readonly name = "Model";
   /** The model's operators. It is disposed of with the model. */
   readonly graph: Graph;
   /** The names of the model's outputs, in order. */

@@ -63,6 +63,8 @@ const NODES = new Map<string, CompNode>();
  * ```
  */
 export class CompNode {
+  /** @internal */
+  static readonly name = "CompNode";
   /** The physical locator: the device and stream that the work really runs on. */
   readonly locator: string;
   /** The locator that the node was asked for by, in the strict grammar. */
@@ -152,7 +154,7 @@ export class CompNode {
     workgroups: readonly number[],
     args: Readonly<Record<string, Argument>>,
   ): void {
-    check.instance("the kernel", kernel, Kernel, "Kernel");
+    check.instance("the kernel", kernel, Kernel);
     const sizes = check.sizes("the workgroups", workgroups);
     const named = check
       .entries("the arguments", args)
@@ -224,5 +226,5 @@ function bufferOrBytes(kernel: Kernel, name: string, value: unknown): DeviceBuff
 
 /** @internal */
 export function checkedNode(node: unknown): CompNode {
-  return check.instance("the node", node, CompNode, "CompNode");
+  return check.instance("the node", node, CompNode);
 }

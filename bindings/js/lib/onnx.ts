@@ -6,7 +6,7 @@ import { beside } from "./beside.js";
 import { type LoadOptions, type ModelSource, withBytes } from "./download.js";
 import { IoError } from "./errors.js";
 import type { CompNode } from "./node.js";
-import { loaded } from "./runtime.js";
+import { compiler, loaded } from "./runtime.js";
 
 /**
  * Calls `use` with the model, which is then its to free.
@@ -61,6 +61,7 @@ export async function withModel<T>(
           : cause;
       });
     }
+    if (file.mayHaveKernels()) await compiler().load();
     target = node.raw;
   } catch (error) {
     file.free();

@@ -75,7 +75,7 @@ export abstract class Runnable extends Handle {
     const given = new Map<string, DeviceTensor>();
     for (const [name, it] of check.entries("the outputs", outputs)) {
       const what = `the output ${JSON.stringify(name)}`;
-      given.set(name, check.instance(what, it, DeviceTensor, "DeviceTensor"));
+      given.set(name, check.instance(what, it, DeviceTensor));
     }
     const targets = gathered([...given]);
     try {

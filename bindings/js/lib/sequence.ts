@@ -74,6 +74,8 @@ export interface PlanSummary {
  * ```
  */
 export class Sequence extends Runnable {
+  /** @internal */
+  static override readonly name = "Sequence";
   /** The module has the sequence borrowed until this settles. */
   #recovery: Promise<void> | undefined;
 

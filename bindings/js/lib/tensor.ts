@@ -1,5 +1,6 @@
 import * as check from "./check.js";
 import { InvalidError, OutOfMemoryError } from "./errors.js";
+import { encode, flatten, type Nested } from "./nested.js";
 
 /** The typed array that holds each dtype. */
 export interface DataOf<B extends ArrayBufferLike = ArrayBuffer> {
@@ -23,6 +24,11 @@ export type DType = keyof DataOf;
 
 /** The elements of some tensor. */
 export type TensorData = DataOf<ArrayBufferLike>[DType] | Uint8ClampedArray;
+
+/** A `Float16Array`, which not every set of types has. */
+export interface Float16Data extends ArrayBufferView {
+  readonly [Symbol.toStringTag]: "Float16Array";
+}
 
 /** The dtypes that an array can hold. */
 export type DTypeOf<T extends TensorData> = T extends Uint8ClampedArray
@@ -51,6 +57,7 @@ const ARRAYS = {
 /** The dtypes that each kind of array can hold, and the one that it is taken for. */
 const HOLDS: Partial<Record<string, { dtypes: DType[]; usual?: DType }>> = {
   Float32Array: { dtypes: ["f32"], usual: "f32" },
+  Float16Array: { dtypes: ["f16"], usual: "f16" },
   // Nothing says that these are not meant as integers.
   Uint16Array: { dtypes: ["f16", "bf16"] },
   BigInt64Array: { dtypes: ["i64"], usual: "i64" },
@@ -71,6 +78,8 @@ const HOLDS: Partial<Record<string, { dtypes: DType[]; usual?: DType }>> = {
  * ```
  */
 export class Tensor<T extends TensorData = TensorData> {
+  /** @internal */
+  static readonly name = "Tensor";
   /** The type of the elements. */
   readonly dtype: DType;
   /** The size of each dimension, outermost first. */
@@ -81,11 +90,12 @@ export class Tensor<T extends TensorData = TensorData> {
   /**
    * Wraps `data` without copying it.
    *
-   * @param data - Any array of {@link DataOf}, or a `Uint8ClampedArray`.
+   * @param data - Any array of {@link DataOf}, a `Uint8ClampedArray`, or a `Float16Array`, which is
+   *   kept as a view of its bits.
    * @param shape - A vector's by default.
    * @param dtype - Needed only for `bool`, and for `f16` or `bf16` in a `Uint16Array`.
    */
-  constructor(data: T, shape?: readonly number[], dtype?: DTypeOf<T>) {
+  constructor(data: T | Float16Data, shape?: readonly number[], dtype?: DTypeOf<T>) {
     const holds = HOLDS[check.tagOf(data)];
     if (!holds) throw check.wrong("a tensor's data", "a typed array of one of the dtypes", data);
     this.dtype = check.oneOf(
@@ -93,14 +103,31 @@ export class Tensor<T extends TensorData = TensorData> {
       dtype ?? holds.usual,
       holds.dtypes,
     );
-    this.shape = checkedShape(shape ?? [data.length]);
+    this.data = (isFloat16(data) ? bitsOf(data) : data) as T;
+    const { length } = this.data;
+    this.shape = checkedShape(shape ?? [length]);
     const count = elementCount(this.shape);
-    if (count !== data.length) {
+    if (count !== length) {
       throw new InvalidError(
-        `shape [${this.shape.join(", ")}] takes ${String(count)} values, not ${String(data.length)}`,
+        `shape [${this.shape.join(", ")}] takes ${String(count)} values, not ${String(length)}`,
       );
     }
-    this.data = data;
+  }
+
+  /**
+   * A tensor of plain numbers, whose shape is that of the arrays. Floats are rounded to the dtype,
+   * which is `f32` by default, and integers must fit it.
+   *
+   * ```js
+   * const ids = Tensor.from([[101, 102]], "i64");
+   * ```
+   */
+  static from<D extends DType = "f32">(values: Nested, dtype = "f32" as D): Tensor<DataOf[D]> {
+    const [shape, elements] = flatten(values);
+    const tensor = Tensor.zeros(dtype, shape);
+    const data: Record<number, number | bigint> = tensor.data;
+    for (const [index, value] of elements.entries()) data[index] = encode(dtype, value);
+    return tensor;
   }
 
   /** A tensor of zeros. */
@@ -171,6 +198,14 @@ export function checkedTensor(what: string, value: unknown): Tensor {
  */
 export function fromParts([dtype, shape, bytes]: [string, number[], ArrayBuffer]): OwnedTensor {
   return new Tensor(new ARRAYS[dtype as DType](bytes), shape, dtype as DType);
+}
+
+function isFloat16(data: unknown): data is Float16Data {
+  return check.tagOf(data) === "Float16Array";
+}
+
+function bitsOf({ buffer, byteOffset, byteLength }: Float16Data): Uint16Array {
+  return new Uint16Array(buffer, byteOffset, byteLength / 2);
 }
 
 function elementCount(shape: readonly number[]): number {

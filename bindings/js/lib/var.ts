@@ -66,6 +66,8 @@ export interface Distinct {
  * ```
  */
 export class Var {
+  /** @internal */
+  static readonly name = "Var";
   /** The graph that the value is in. */
   readonly graph: Graph;
   readonly #index: number;
@@ -82,23 +84,21 @@ export class Var {
 
   /** @internal */
   static indexIn(graph: Graph, value: unknown): number {
-    const checked = check.instance("an operand", value, Var, "Var");
+    const checked = check.instance("an operand", value, Var);
     if (checked.graph !== graph) throw new InvalidError("an operand is of another graph");
     return checked.#index;
   }
 
   /** Joins `parts` along `axis`. */
   static concat(parts: readonly Var[], axis: number): Var {
-    const [first] = check.list("the parts", parts, (what, part) =>
-      check.instance(what, part, Var, "Var"),
-    );
+    const [first] = check.list("the parts", parts, (what, part) => check.instance(what, part, Var));
     if (!first) throw new InvalidError("Concat: there is nothing to join");
     return first.#apply("concat", parts.slice(1), [check.integer("the axis", axis)]);
   }
 
   /** A vector from `start` up to `limit`, in steps of `step`. All three decide a shape. */
   static range(start: Var, limit: Var, step: Var): Var {
-    return check.instance("the start", start, Var, "Var").#apply("range", [limit, step]);
+    return check.instance("the start", start, Var).#apply("range", [limit, step]);
   }
 
   /** A number that no other value of the graph has: its id in a sequence's JSON. */

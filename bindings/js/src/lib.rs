@@ -8,6 +8,7 @@
 
 mod annotations;
 mod buffer;
+mod compiler;
 mod control;
 mod convert;
 mod devices;

@@ -32,6 +32,11 @@ impl OnnxFile {
         Ok(self.0.provide(location, Cursor { bytes, position: 0 })?)
     }
 
+    #[wasm_bindgen(js_name = mayHaveKernels)]
+    pub fn may_have_kernels(&self) -> bool {
+        self.0.domains().any(|it| it == "compnode")
+    }
+
     pub fn load(self, node: &CompNode) -> Result<Model> {
         Ok(Model(self.0.load(&node.0)?))
     }

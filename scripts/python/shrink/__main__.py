@@ -1,14 +1,14 @@
-"""usage: python3 -m shrink MODULE JAVASCRIPT. Rewrites both files."""
+"""usage: python3 -m shrink MODULE JAVASCRIPT COMPILER. Rewrites two files and makes the third."""
 
 import sys
 from pathlib import Path
 
-from . import names, order, powers, variables
+from . import names, order, powers, split, variables
 from .binary import Module
 
 
 def main() -> None:
-    binary, script = map(Path, sys.argv[1:])
+    binary, script, compiler = map(Path, sys.argv[1:])
     module = Module.decode(binary.read_bytes())
     javascript = powers.leave_to_javascript(module, script.read_bytes())
     javascript = names.shorten(module, javascript)
@@ -27,6 +27,7 @@ def main() -> None:
         if function in ranges:
             ranges[function].renumber(precedents)
 
+    compiler.write_bytes(split.split(module))
     binary.write_bytes(module.encode())
     script.write_bytes(javascript)
 

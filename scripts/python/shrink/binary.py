@@ -1,5 +1,6 @@
 """As much of WebAssembly's binary format as rustc's modules use. Anything else is refused."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
@@ -9,15 +10,15 @@ T = TypeVar("T")
 
 HEADER = b"\0asm\1\0\0\0"
 # Sections.
-CUSTOM, TYPES, IMPORTS, FUNCTIONS, GLOBALS = 0, 1, 2, 3, 6
+CUSTOM, TYPES, IMPORTS, FUNCTIONS, TABLES, GLOBALS = 0, 1, 2, 3, 4, 6
 EXPORTS, START, ELEMENTS, CODE, DATA = 7, 8, 9, 10, 11
 # Kinds of import and export.
-FUNCTION, GLOBAL = 0, 3
+FUNCTION, TABLE, MEMORY, GLOBAL = 0, 1, 2, 3
 I32, I64, F32, F64, V128 = 0x7F, 0x7E, 0x7D, 0x7C, 0x7B
 
 UNREACHABLE, BLOCK, LOOP, IF, ELSE, END = 0x00, 0x02, 0x03, 0x04, 0x05, 0x0B
 BR, BR_IF, BR_TABLE, RETURN, CALL, REF_FUNC = 0x0C, 0x0D, 0x0E, 0x0F, 0x10, 0xD2
-LOCAL_GET, LOCAL_SET, LOCAL_TEE, GLOBAL_GET = 0x20, 0x21, 0x22, 0x23
+CALL_INDIRECT, LOCAL_GET, LOCAL_SET, LOCAL_TEE, GLOBAL_GET = 0x11, 0x20, 0x21, 0x22, 0x23
 I32_CONST, I32_SUB = 0x41, 0x6B
 MISC, SIMD = 0xFC, 0xFD
 MEMORY_ACCESS = range(0x28, 0x3F)
@@ -29,7 +30,7 @@ IMMEDIATES = {
     **dict.fromkeys([BLOCK, LOOP, IF, BR, BR_IF, CALL, REF_FUNC, 0xD0], (1, 0)),
     **dict.fromkeys(range(LOCAL_GET, 0x27), (1, 0)),  # Locals, globals and tables
     **dict.fromkeys(range(0x3F, 0x43), (1, 0)),  # The memory's size, and integer constants
-    **dict.fromkeys([0x11, 0x1C, *MEMORY_ACCESS], (2, 0)),  # Also call_indirect and typed select
+    **dict.fromkeys([CALL_INDIRECT, 0x1C, *MEMORY_ACCESS], (2, 0)),  # Also typed select
     0x43: (0, 4),  # f32.const
     0x44: (0, 8),  # f64.const
 }
@@ -95,10 +96,9 @@ def number(value: int) -> bytes:
     return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + number(value >> 7)
 
 
-def constant(value: int) -> bytes:
-    """An expression that is one `i32.const`, of five bytes so that no bit is taken for a sign."""
-    digits = [value >> shift & 127 | 128 for shift in (0, 7, 14, 21)]
-    return bytes([I32_CONST, *digits, value >> 28, END])
+def signed(value: int) -> bytes:
+    """The same for an instruction whose number could be negative, though this one is not."""
+    return bytes([value]) if value < 64 else bytes([value & 127 | 128]) + signed(value >> 7)
 
 
 def sized(data: bytes) -> bytes:
@@ -123,6 +123,7 @@ class Function:
     """The types of those that follow the parameters."""
     code: list[bytes]
     """One instruction each."""
+    name: str = ""
 
     @classmethod
     def decode(cls, signature: int, parameters: list[int], body: bytes) -> Self:
@@ -168,6 +169,17 @@ class Export:
         return sized(self.name) + number(self.kind) + number(self.index)
 
 
+def function_names(section: Reader) -> dict[int, str]:
+    """Those in a custom section, without the hashes that tell crates of one name apart."""
+    if section.sized() == b"name":
+        while section.has_more():
+            kind, part = section.number(), Reader(section.sized())
+            if kind == 1:
+                names = part.listed(lambda it: (it.number(), it.sized().decode()))
+                return {index: re.sub(r"\[[0-9a-f]+\]", "", name) for index, name in names}
+    return {}
+
+
 @dataclass
 class Module:
     sections: dict[int, bytes]
@@ -181,11 +193,13 @@ class Module:
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
-        reader, sections = Reader(data.removeprefix(HEADER)), {}
+        reader, sections, names = Reader(data.removeprefix(HEADER)), {}, {}
         while reader.has_more():
-            kind = reader.number()
-            sections[kind] = reader.sized()
-        sections.pop(CUSTOM, None)
+            kind, section = reader.number(), reader.sized()
+            if kind == CUSTOM:
+                names |= function_names(Reader(section))
+            else:
+                sections[kind] = section
 
         elements = Reader(sections[ELEMENTS])
         if START in sections or elements.take(2) != b"\1\0":
@@ -197,13 +211,17 @@ class Module:
         types = Reader(sections[TYPES]).listed(lambda it: (it.take(1), it.sized(), it.sized()))
         signatures = Reader(sections[FUNCTIONS]).listed(Reader.number)
         bodies = zip(signatures, Reader(sections[CODE]).listed(Reader.sized), strict=True)
+        imports = Reader(sections[IMPORTS]).listed(Import.decode)
+        functions = [Function.decode(it, list(types[it][1]), body) for it, body in bodies]
+        for index, function in enumerate(functions, len(imports)):
+            function.name = names.get(index, "")
         return cls(
             sections,
-            Reader(sections[IMPORTS]).listed(Import.decode),
+            imports,
             Reader(sections[EXPORTS]).listed(
                 lambda it: Export(it.sized(), it.number(), it.number())
             ),
-            [Function.decode(it, list(types[it][1]), body) for it, body in bodies],
+            functions,
             table_start,
             elements.listed(Reader.number),
         )
@@ -233,12 +251,12 @@ class Module:
 
     def export_constant(self, name: bytes, value: int) -> None:
         reader = Reader(self.sections[GLOBALS])
-        count, added = reader.number(), bytes([I32, 0]) + constant(value)
+        count, added = reader.number(), bytes([I32, 0, I32_CONST]) + signed(value) + bytes([END])
         self.sections[GLOBALS] = number(count + 1) + reader.data[reader.at :] + added
         self.exports.append(Export(name, GLOBAL, count))
 
     def reorder(self, order: list[int]) -> None:
-        """Puts `functions[order[0]]` first, and so on, and updates all that refers to them."""
+        """Puts `functions[order[0]]` first, and so on, drops the rest, and updates all references."""
         first = len(self.imports)
         moved = {it: it for it in range(first)}
         moved |= {first + old: first + new for new, old in enumerate(order)}

@@ -175,6 +175,7 @@ pub struct Batch {
     pub(crate) timed: bool,
     pub(crate) completion: Completion,
     /// For the backend to light, if it can.
+    #[allow(dead_code, reason = "only the vendors' backends can")]
     pub(crate) beacon: Option<Beacon>,
     /// What lit the beacons of some batches on the device's other streams. This one must be executed
     /// after those are, and complete after they do.

@@ -1,6 +1,7 @@
 // What reading and drawing images need of the browser.
 
 import { ExecutionError, InvalidError, UnsupportedError } from "../errors.js";
+import type { CompNode } from "../node.js";
 
 /** A canvas that only this package sees. */
 export function scratchCanvas(width: number, height: number): OffscreenCanvas {
@@ -23,17 +24,21 @@ export function context2d(
 }
 
 /** Calls WebGPU, which would report a mistake only to the console. */
-export async function checked(device: GPUDevice, calls: () => void): Promise<void> {
+export async function checked(node: CompNode, device: GPUDevice, calls: () => void): Promise<void> {
   const filters = ["validation", "out-of-memory"] as const;
   for (const filter of filters) device.pushErrorScope(filter);
   let errors;
   try {
     calls();
   } finally {
-    errors = Promise.all(filters.map(() => device.popErrorScope()));
+    errors = await Promise.allSettled(filters.map(() => device.popErrorScope()));
+    // A lost device reports no errors, and its canvas throws or stays blank. The node says why.
+    node.alloc(0).dispose();
   }
-  const error = (await errors).find((it) => it !== null);
-  if (error) throw new ExecutionError(`WebGPU refused an image: ${error.message}`);
+  for (const error of errors) {
+    if (error.status === "fulfilled" && error.value)
+      throw new ExecutionError(`WebGPU refused an image: ${error.value.message}`);
+  }
 }
 
 /** `GPUTextureUsage`, which is absent from some sets of types. */

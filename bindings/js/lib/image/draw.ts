@@ -2,6 +2,7 @@ import * as check from "../check.js";
 import { DeviceTensor } from "../device-tensor.js";
 import { InvalidError } from "../errors.js";
 import { CompNode } from "../node.js";
+import { compiler } from "../runtime.js";
 import { checkedTensor, Tensor, type TensorLike } from "../tensor.js";
 import { checked, context2d, scratchCanvas, TextureUsage } from "./canvas.js";
 import {
@@ -46,12 +47,29 @@ export async function drawTensor(
     context.reset();
     draw(context);
   };
-  if (tensor instanceof DeviceTensor) return convertAndPaint(tensor, format, paint);
+  if (tensor instanceof DeviceTensor && compiler().isLoaded)
+    return convertAndPaint(tensor, format, paint);
 
+  const copy = await snapshot(tensor);
+  try {
+    await compiler().load();
+    await convertAndPaint(copy, format, paint);
+  } finally {
+    copy.dispose();
+  }
+}
+
+/** A copy of what the tensor holds at the call. */
+async function snapshot(tensor: DeviceTensor | TensorLike): Promise<DeviceTensor> {
+  if (tensor instanceof DeviceTensor) {
+    const { buffer, dtype, shape } = tensor;
+    const copy = new DeviceTensor(buffer.node.alloc(buffer.byteLength), dtype, shape);
+    copy.buffer.copyFrom(0, buffer);
+    return copy;
+  }
   const { data, shape, dtype } = checkedTensor("the tensor", tensor);
-  const snapshot = new Tensor(data.slice(), shape, dtype);
-  const copy = DeviceTensor.fromHost(await CompNode.load("cpu"), snapshot);
-  await convertAndPaint(copy, format, paint).finally(() => copy.dispose());
+  const copy = new Tensor(data.slice(), shape, dtype);
+  return DeviceTensor.fromHost(await CompNode.load("cpu"), copy);
 }
 
 type Paint = (extent: Extent, draw: (context: OffscreenCanvasRenderingContext2D) => void) => void;
@@ -70,7 +88,7 @@ async function convertAndPaint(
     if (device) {
       // A failure of the work behind the tensor must reject, not show as a blank image.
       await node.sync();
-      await checked(device, () =>
+      await checked(node, device, () =>
         paint(extent, (context) => context.drawImage(present(device, pixels, extent), 0, 0)),
       );
     } else {

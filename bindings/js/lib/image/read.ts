@@ -2,7 +2,9 @@ import * as check from "../check.js";
 import { DeviceTensor } from "../device-tensor.js";
 import { UnsupportedError } from "../errors.js";
 import { checkedNode, type CompNode } from "../node.js";
+import { compiler } from "../runtime.js";
 import { context2d, scratchCanvas } from "./canvas.js";
+import { checkedCrop, type Crop, cropped } from "./crop.js";
 import { conversion, type ImageFormat, type ImageSize, isPlanar, type Pixels } from "./format.js";
 import { resample } from "./resample/index.js";
 import { unreadable, upload } from "./upload.js";
@@ -25,6 +27,11 @@ export interface ImageOptions extends ImageFormat {
   width?: number | undefined;
   /** The height to scale to. */
   height?: number | undefined;
+  /**
+   * The part of the source to take, before scaling. `center` is the largest part in the middle that
+   * has the proportion of `width` to `height`, or is square if either is left out.
+   */
+  crop?: Crop | undefined;
   /** 1 for luma or 3 for RGB, each as seen over black, or 4 for RGBA. 3 by default. */
   channels?: 1 | 3 | 4 | undefined;
 }
@@ -44,13 +51,14 @@ export async function imageToTensor(
   options: ImageOptions = {},
 ): Promise<DeviceTensor> {
   checkedNode(node);
-  check.options(options, ["layout", "mean", "std", "width", "height", "channels"]);
+  check.options(options, ["layout", "mean", "std", "width", "height", "crop", "channels"]);
   const channels = check.oneOf("channels", options.channels ?? 3, [1, 3, 4]);
   const wanted = { width: checkedSide("width", options), height: checkedSide("height", options) };
-  const { bitmap, size } = await decode(source, wanted);
+  const { bitmap, size } = await decode(source, wanted, checkedCrop(options.crop));
   const { width, height } = size;
   let pixels: Pixels | undefined;
   try {
+    await compiler().load();
     const convert = conversion("toValues", { width, height, channels }, options);
     pixels = await (shrinks(bitmap, size) ? resample(node, bitmap, size) : upload(node, bitmap));
 
@@ -77,21 +85,24 @@ function checkedSide(side: keyof WantedSize, { [side]: length }: WantedSize): nu
 async function decode(
   source: ImageSource,
   wanted: WantedSize,
+  crop: Crop | undefined,
 ): Promise<{ bitmap: ImageBitmap; size: ImageSize }> {
   if (typeof createImageBitmap === "undefined")
     throw new UnsupportedError("this environment cannot decode images");
   const element = check.tagOf(source).endsWith("ImageElement") && (source as HTMLImageElement);
-  const whole = await bitmapOf(source).catch((error: unknown) => {
+  const uncropped = await bitmapOf(source).catch((error: unknown) => {
     // An SVG drawing that has loaded but has no size of its own can only be drawn.
-    if (element && element.complete && element.naturalWidth > 0) return drawn(element, wanted);
+    if (element && element.complete && element.naturalWidth > 0)
+      return drawn(element, crop ? {} : wanted);
     throw error;
   });
+  const whole = crop ? await cropped(uncropped, crop, wanted) : uncropped;
   const size = completed(wanted, whole);
   const enlarges = !shrinks(whole, size) && shrinks(size, whole);
   if (!enlarges) return { bitmap: whole, size };
   try {
     // An element may hold a vector drawing, which stays sharp if it is decoded at the final size.
-    return { bitmap: await bitmapOf(element || whole, size), size };
+    return { bitmap: await bitmapOf(element && !crop ? element : whole, size), size };
   } finally {
     whole.close();
   }

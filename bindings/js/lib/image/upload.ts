@@ -51,7 +51,7 @@ async function copyOnGpu(
   // The zeroing of the buffer may be held back behind a wait for another node.
   await buffer.node.sync();
   const size = [width, height];
-  await checked(device, () => {
+  await checked(buffer.node, device, () => {
     const usage = TextureUsage.COPY_SRC | TextureUsage.COPY_DST | TextureUsage.RENDER_ATTACHMENT;
     const texture = device.createTexture({ size, format: "rgba8unorm", usage });
     try {

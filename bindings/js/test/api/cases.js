@@ -12,6 +12,7 @@ export async function cases(environment) {
   const files = [
     "memory",
     "devices",
+    "tensors",
     "nodes",
     "arguments",
     "graphs",

@@ -10,7 +10,10 @@ import { launch, root, serve } from "../support/browser.js";
 import { createProject, html, script, startWorker } from "./project.js";
 import { MODEL, assertPrintedByNode, assertPrintedByPage, sample } from "./sample.js";
 
-const MOST_GZIPPED_BYTES = 1_300_000;
+const MOST_GZIPPED_BYTES = 1_100_000;
+
+// The one that docs/browser.md gives.
+const POLICY = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'";
 
 const DIST = "/node_modules/compnode/dist";
 const mapped = (program) =>
@@ -30,6 +33,9 @@ before(async () => {
     "worker.html": script("start.js"),
     "start.js": startWorker("./worker.js"),
     "worker.js": unmapped(onWebGpu),
+    "strict.html": html(`<meta http-equiv="Content-Security-Policy" content="${POLICY}">
+      <script type="module" src="strict.js"></script>`),
+    "strict.js": unmapped(onWebGpu),
     "blank.html": mapped(""),
   });
   server = await serve(project.folder);
@@ -83,6 +89,51 @@ test("the sample runs in a module script, within the download's limit", async (t
 test("the sample runs on WebGPU, in a page and in a module worker", async () => {
   await assertPrintedByPage(browser, `${server.url}webgpu.html`, /^wgpu0/);
   await assertPrintedByPage(browser, `${server.url}worker.html`, /^wgpu0/);
+});
+
+test("the sample runs under a content security policy", async () => {
+  await assertPrintedByPage(browser, `${server.url}strict.html`, /^wgpu0/);
+});
+
+/** Runs in a page or in Node. `Kernel.build` is what a call that had not awaited the compiler does. */
+async function firstKernel(isAwaited) {
+  const { CompNode, DeviceTensor, Kernel, Tensor } = await import("compnode");
+  const node = await CompNode.load("cpu");
+  const source = `@group(0) @binding(0) var<storage, read_write> x: f32;
+    @compute @workgroup_size(1) fn main() { x *= 3; }`;
+  const kernel = isAwaited ? await Kernel.fromWgsl(source) : Kernel.build(source);
+  const x = DeviceTensor.fromHost(node, Tensor.from(2));
+  node.launch(kernel, [1], { x });
+  return (await x.toHost()).data[0];
+}
+
+test("the first kernel fetches the compiler, and tries again after a failure", async (t) => {
+  const path = `${DIST}/wasm/relaxed/compiler.wasm`;
+  const module = await readFile(join(project.folder, path));
+  for (const isAwaited of [true, false]) {
+    const answers = [(response) => response.end(module)];
+    if (isAwaited) answers.unshift((response) => response.writeHead(503).end());
+    const flaky = await serve(project.folder, { [path]: (_, it) => answers.shift()(it) });
+    t.after(flaky.close);
+    const page = await browser.newPage();
+    await page.goto(`${flaky.url}blank.html`);
+    if (isAwaited) await assert.rejects(page.evaluate(firstKernel, true), /compiler\.wasm.*503/);
+    assert.equal(await page.evaluate(firstKernel, isAwaited), 6);
+    assert.equal(await page.evaluate(firstKernel, true), 6);
+    assert.equal(answers.length, 0);
+    assert.equal(await runInNode(`console.log(await (${firstKernel})(${isAwaited}))`), "6\n");
+  }
+});
+
+test("messages name the classes after an application has been minified", async () => {
+  await project.write({
+    "mistake.js": `import { Graph, Tensor } from "compnode";
+      try { new Graph(Tensor.from(1)); } catch (error) { console.log(error.message); }`,
+  });
+  const rolldown = join(root, "node_modules/.bin/rolldown");
+  await project.run(rolldown, "mistake.js", "--minify", "--file", "minified.js");
+  const { stdout } = await project.run("node", "minified.js");
+  assert.match(stdout, /must be a CompNode, not an instance of Tensor\n/);
 });
 
 test("a module that does not arrive gives a typed error, and is fetched again", async (t) => {

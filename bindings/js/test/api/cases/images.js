@@ -61,6 +61,28 @@ export const perNode = {
     await fails(() => read(node, new Blob(["text"])), "invalid", /cannot be read/);
   },
 
+  async "an image is cropped before it is scaled"(node) {
+    const image = grey(12, 4, (x, y) => 10 * x + y);
+    const bytes = async (options) => {
+      const { shape, data } = await read(node, image, { channels: 1, ...options });
+      return [shape.slice(2), data.map((it) => Math.round(it * 255))];
+    };
+    const crop = { left: 9, top: 2, width: 3, height: 2 };
+    equal(await bytes({ crop }), [
+      [2, 3],
+      [92, 102, 112, 93, 103, 113],
+    ]);
+    equal(await bytes({ crop: "center", width: 2, height: 4 }), [
+      [4, 2],
+      [50, 60, 51, 61, 52, 62, 53, 63],
+    ]);
+    equal((await bytes({ crop: "center" }))[0], [4, 4]);
+    equal(await bytes({ crop: { ...crop, height: 1 }, width: 1 }), [[1, 1], [102]]);
+    await fails(() => bytes({ crop: { ...crop, left: 10 } }), "invalid", /outside the image/);
+    await fails(() => bytes({ crop: "middle" }), "invalid", /"center"/);
+    await fails(() => bytes({ crop: null }), "invalid");
+  },
+
   async "an image is laid out, normalised and scaled as asked"(node) {
     const interleaved = await read(node, painted(), {
       layout: "nhwc",

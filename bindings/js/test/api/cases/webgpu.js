@@ -74,6 +74,26 @@ export const once = {
     ok(mapped.length > 0 && Math.max(...mapped) <= 1024, `mapped ${mapped} bytes`);
   },
 
+  async "a device that is lost just before or while it draws says so"() {
+    const { getCurrentTexture } = GPUCanvasContext.prototype;
+    for (const isDrawing of [false, true]) {
+      const node = await CompNode.load("wgpu0");
+      const [x, device] = [DeviceTensor.fromHost(node, f32([1], [1, 1])), node.gpuDevice];
+      const canvas = document.createElement("canvas");
+      await drawTensor(canvas, x);
+      if (!isDrawing) device.destroy();
+      GPUCanvasContext.prototype.getCurrentTexture = function () {
+        device.destroy();
+        return getCurrentTexture.call(this);
+      };
+      try {
+        await fails(() => drawTensor(canvas, x), "device-lost");
+      } finally {
+        Object.assign(GPUCanvasContext.prototype, { getCurrentTexture });
+      }
+    }
+  },
+
   async "after the device is lost, every promise rejects and the node loads again"() {
     const [node, cpu] = [await CompNode.load("wgpu0"), await CompNode.load("cpu")];
     const [sequence, x, event] = [
