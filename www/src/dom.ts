@@ -47,8 +47,8 @@ export function labelled(label: string, control: HTMLElement): HTMLLabelElement 
   return element("label", { class: "field" }, element("span", {}, label), control);
 }
 
-/** Where a pointer is over a canvas, as fractions of its width and height. */
-export function pointerOver(canvas: HTMLCanvasElement, event: PointerEvent): [number, number] {
-  const { left, top, width, height } = canvas.getBoundingClientRect();
+/** Where a pointer is over an element, as fractions of its width and height. */
+export function pointerOver(target: Element, event: MouseEvent): [number, number] {
+  const { left, top, width, height } = target.getBoundingClientRect();
   return [(event.clientX - left) / width, (event.clientY - top) / height];
 }

@@ -17,6 +17,15 @@ export function count(number: number, noun: string): string {
   return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 }
 
+export function listSizes(sizes: Map<string, number>): string {
+  return [...sizes].map(([name, size]) => `${name} = ${size}`).join(", ");
+}
+
+/** As a percentage, unless it is tiny. */
+export function share(fraction: number): string {
+  return fraction < 1e-4 ? fraction.toExponential(1) : `${threeFigures.format(fraction * 100)}%`;
+}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

@@ -1,7 +1,9 @@
 import type { Devices } from "compnode";
 import { Background } from "./background";
+import type { ModelFiles } from "./model-files";
 import type { DevicesApi } from "./workers/devices";
 import DevicesWorker from "./workers/devices?worker";
+import type { Sizes } from "./workers/made-up";
 
 export interface Choice {
   /** As it was typed. */
@@ -10,13 +12,20 @@ export interface Choice {
   device: string;
 }
 
-/** What the panels share: the devices present, the one chosen, and the model that was dropped. */
+/** All that it takes to repeat a run with made-up inputs. */
+export interface Run {
+  name: string;
+  files: ModelFiles;
+  sizes: Sizes;
+}
+
+/** What the panels share: the devices present, the one chosen, and the run that was timed. */
 export class Machine {
   readonly #listeners: ((choice: Choice) => void)[] = [];
   #choice: Choice | undefined;
   readonly #resters: ((isResting: boolean) => void)[] = [];
   #timings = 0;
-  readonly #modelTakers: ((file: File) => void)[] = [];
+  readonly #runTakers: ((run: Run) => void)[] = [];
 
   private constructor(
     readonly devices: Devices,
@@ -43,12 +52,12 @@ export class Machine {
     if (this.#choice) listener(this.#choice);
   }
 
-  offerModel(file: File): void {
-    for (const taker of this.#modelTakers) taker(file);
+  offerRun(run: Run): void {
+    for (const taker of this.#runTakers) taker(run);
   }
 
-  onModel(listener: (file: File) => void): void {
-    this.#modelTakers.push(listener);
+  onRun(listener: (run: Run) => void): void {
+    this.#runTakers.push(listener);
   }
 
   /** Asks background work to rest, so that it does not distort a timing. Gives the function that ends this. */

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
-import { done, playground, press } from "./support/page.js";
+import { done, playground, press, stall } from "./support/page.js";
 
 describe("checking a device", () => {
   const open = playground({ webgpu: true });
@@ -13,15 +13,10 @@ describe("checking a device", () => {
     const [devices, check] = [page.locator("#devices"), page.locator(".device-check")];
     await done(devices, /Running on wgpu0/);
 
-    // A worker whose script never arrives cannot finish before it is stopped.
-    await page.context().route("**/check-*.js", () => {}, { times: 1 });
-    await Promise.all([
-      page.context().waitForEvent("request", (it) => /check-.*\.js/.test(it.url())),
-      press(check, "Check this device"),
-    ]);
+    await stall(page, "check", () => press(check, "Check this device"));
     await done(check, /Checking wgpu0/);
-    await press(check, "Stop the check");
-    await done(check, /stopped/);
+    await press(check, "Stop");
+    await done(check, /Stopped/);
     assert.ok(await check.getByLabel("Report").isHidden());
 
     await devices.getByRole("button", { name: /^cpu/ }).click();

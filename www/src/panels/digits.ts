@@ -44,7 +44,7 @@ export const digits: Panel = {
     const samples = fetchSamples();
 
     // One reading at a time; of those that queue behind it, only the last still matters.
-    let queue: Promise<unknown> = worker.open(new URL(modelUrl, location.href).href);
+    let queue: Promise<unknown> = worker.open({ model: modelUrl, weights: [] });
     let latest: Float32Array | undefined;
 
     /** Gives the same in words. */
@@ -65,9 +65,12 @@ export const digits: Panel = {
           if (latest !== cells) return;
           await worker.setInput("images", cells, [1, CELLS, CELLS]);
           let reading = "No device could run the model.";
-          await comparison.measure(worker, ([output]) => {
-            if (latest === cells) reading = show(output?.start ?? []);
-          });
+          const resume = machine.hush();
+          await comparison
+            .measure(worker, ([output]) => {
+              if (latest === cells) reading = show(output?.start.map(Number) ?? []);
+            })
+            .finally(resume);
           if (latest === cells) status.say(reading);
         })
         .catch(fail);

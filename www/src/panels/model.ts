@@ -1,31 +1,21 @@
-import { Background } from "../background";
-import { button, element, form, labelled } from "../dom";
-import { count, size } from "../format";
+import type { Remote } from "comlink";
+import { element, form, labelled } from "../dom";
+import { count, listSizes, size } from "../format";
+import { lacksWeights, modelAmong } from "../model-files";
 import type { Panel } from "../panel";
+import { Task } from "../task";
 import { Comparison } from "../widgets/comparison";
-import { Status } from "../widgets/status";
-import type { ComparisonApi, Input, Output } from "../workers/comparison";
+import { DropZone } from "../widgets/drop-zone";
+import type { ComparisonApi, Output } from "../workers/comparison";
 import ComparisonWorker from "../workers/comparison?worker";
+import type { Input, Sizes } from "../workers/made-up";
 import "./model.css";
 
 const VALUES_SHOWN = 4;
 
-/** Calls `onFile` with a file dropped anywhere, which the browser would otherwise leave the page for. */
-function acceptDrops(target: HTMLElement, onFile: (file: File) => void): void {
-  document.addEventListener("dragover", (event) => {
-    if (!event.dataTransfer?.types.includes("Files")) return;
-    event.preventDefault();
-    target.classList.add("dragging");
-  });
-  document.addEventListener("dragleave", () => target.classList.remove("dragging"));
-  document.addEventListener("drop", (event) => {
-    target.classList.remove("dragging");
-    const file = event.dataTransfer?.files[0];
-    if (!file) return;
-    event.preventDefault();
-    target.scrollIntoView({ block: "center" });
-    onFile(file);
-  });
+interface Dropped {
+  model: File;
+  weights: File[];
 }
 
 function describe(side: string, { name, dtype, shape }: Input | Output, values = ""): HTMLElement {
@@ -42,10 +32,21 @@ function describe(side: string, { name, dtype, shape }: Input | Output, values =
   );
 }
 
-function preview({ start, shape }: Output): string {
-  const shown = start.slice(0, VALUES_SHOWN).map((value) => String(Number(value.toPrecision(4))));
+function preview({ dtype, start, shape, nans }: Output): string {
+  const isFloat = /^b?f/.test(dtype);
+  const shown = start
+    .slice(0, VALUES_SHOWN)
+    .map((value) => String(isFloat ? Number(Number(value).toPrecision(4)) : value));
   const length = shape.reduce((product, size) => product * size, 1);
-  return [...shown, ...(length > VALUES_SHOWN ? ["…"] : [])].join(", ");
+  const values = [...shown, ...(length > VALUES_SHOWN ? ["…"] : [])].join(", ");
+  if (nans === 0) return values;
+  return `${values} (${nans === length ? "all" : nans.toLocaleString("en")} NaN; the made-up inputs may not suit the model)`;
+}
+
+function whyNoneRan(sizes: Sizes): string {
+  return sizes.size > 0
+    ? `It does not run with ${listSizes(sizes)}, for the reason in the table. The file leaves these sizes open: enter those that the model expects, and press Run.`
+    : "It does not run with made-up inputs, for the reason in the table.";
 }
 
 export const model: Panel = {
@@ -55,108 +56,98 @@ export const model: Panel = {
   narrow: true,
 
   build(machine) {
-    const status = new Status();
-    const fail = (error: unknown): void => status.fail(error);
     const comparison = new Comparison(machine);
-    const picker = element("input", { type: "file", accept: ".onnx", class: "unseen" });
-    const target = element(
-      "label",
-      { class: "drop" },
-      picker,
-      element("strong", {}, "Drop an ONNX file, or choose one"),
-      element("span", { class: "quiet" }, "It is not uploaded."),
+    const task = new Task<ComparisonApi>(machine, ComparisonWorker, () => comparison.clear());
+    const { status } = task;
+    const zone = new DropZone(
+      "Drop an ONNX file, or choose one",
+      "With its separate weights, if it has any. Nothing is uploaded.",
+      (files) => {
+        try {
+          open(files);
+        } catch (error) {
+          status.fail(error);
+        }
+      },
     );
     const heading = element("h3", { hidden: true });
     const tensors = element("ul", { class: "tensors" });
-    const sizes = element("div", { class: "row sizes" });
+    const fields = element("div", { class: "row sizes" });
     const again = element("button", { class: "primary" }, "Run");
-    const controls = form(
-      () => void run().catch(fail),
-      { class: "row", hidden: true },
-      sizes,
-      again,
-    );
-    const stopper = button("Stop", stop, { class: "link", hidden: true });
+    const controls = form(run, { class: "row", hidden: true }, fields, again);
 
-    let file: File | undefined;
-    let worker: Background<ComparisonApi> | undefined;
+    let dropped: Dropped | undefined;
+    let awaitsWeights = false;
+    // A field must not be given its name, which would hide the form's own property of that name.
+    let sizeFields: [name: string, field: HTMLInputElement][] | undefined;
 
-    function stop(): void {
-      worker?.stop();
-      stopper.hidden = true;
-      comparison.clear();
-      status.say("Stopped.");
-    }
-
-    function open(chosen: File): void {
-      file = chosen;
-      machine.offerModel(file);
+    function open(files: File[]): void {
+      const model = modelAmong(files) ?? (awaitsWeights ? dropped?.model : files[0]);
+      if (!model) return;
+      const earlier = model === dropped?.model ? dropped.weights : [];
+      const weights = [...earlier, ...files.filter((file) => file !== model)];
+      dropped = { model, weights };
+      const bytes = weights.reduce((sum, file) => sum + file.size, model.size);
       heading.replaceChildren(
-        element("bdi", {}, file.name),
+        element("bdi", {}, model.name),
         " ",
-        element("span", { class: "quiet" }, size(file.size)),
+        element("span", { class: "quiet" }, size(bytes)),
       );
       heading.hidden = false;
       controls.hidden = true;
       tensors.replaceChildren();
-      sizes.replaceChildren();
-      run().catch(fail);
+      sizeFields = undefined;
+      run();
     }
 
-    /** Gives each dimension that the model leaves open a field, unless it has one. */
-    function readSizes(inputs: Input[]): Map<string, number> {
-      const names = new Set(
-        inputs.flatMap(({ shape }) => shape.filter((it) => typeof it === "string")),
-      );
-      if (!sizes.hasChildNodes()) {
-        const field = (name: string): HTMLElement =>
-          labelled(name, element("input", { type: "number", min: 0, value: 1, required: true }));
-        sizes.append(...[...names].map(field));
+    /** At first these are guesses, each of which gets a field. */
+    async function readSizes(api: Remote<ComparisonApi>): Promise<Sizes> {
+      if (!sizeFields) {
+        sizeFields = [...(await api.guessSizes())].map(([name, value]) => [
+          name,
+          element("input", { type: "number", min: 0, value, required: true }),
+        ]);
+        fields.replaceChildren(...sizeFields.map(([name, field]) => labelled(name, field)));
       }
-      // A field must not be given the name, which would hide the form's own property of that name.
-      const fields = sizes.querySelectorAll("input");
-      return new Map([...names].map((name, index) => [name, fields[index]?.valueAsNumber ?? 1]));
+      return new Map(sizeFields.map(([name, field]) => [name, field.valueAsNumber]));
     }
 
-    // Each run has a worker of its own, since WebAssembly's memory is only given back when one ends.
-    async function run(): Promise<void> {
-      if (!file) return;
-      stop();
+    async function measure(api: Remote<ComparisonApi>, files: Dropped): Promise<void> {
+      const inputs = await api.open(files).catch((error: unknown) => {
+        awaitsWeights = lacksWeights(error);
+        throw error;
+      });
+      tensors.replaceChildren(...inputs.map((input) => describe("in", input)));
+      const sizes = await readSizes(api);
+      controls.hidden = false;
+      await api.makeUpInputs(sizes);
+
+      status.busy("Running…");
+      const succeeded = await comparison.measure(api, (outputs) => {
+        tensors.append(...outputs.map((output) => describe("out", output, preview(output))));
+        machine.offerRun({ name: files.model.name, files, sizes });
+      });
+      if (succeeded === 0) status.fail(whyNoneRan(sizes));
+      else status.say(`Ran on ${succeeded} of ${count(machine.devices.present.length, "device")}.`);
+    }
+
+    function run(): void {
+      const files = dropped;
+      if (!files) return;
+      awaitsWeights = false;
+      comparison.clear();
       status.busy("Loading…");
-      stopper.hidden = false;
-      const own = (worker = new Background<ComparisonApi>(ComparisonWorker, fail));
-      try {
-        const inputs = await own.api.open(file);
-        tensors.replaceChildren(...inputs.map((input) => describe("in", input)));
-        controls.hidden = false;
-        await own.api.makeUpInputs(readSizes(inputs));
-
-        status.busy("Running…");
-        const succeeded = await comparison.measure(own.api, (outputs) => {
-          tensors.append(...outputs.map((output) => describe("out", output, preview(output))));
-        });
-        if (succeeded === 0) status.fail("No device could run it.");
-        else
-          status.say(`Ran on ${succeeded} of ${count(machine.devices.present.length, "device")}.`);
-      } finally {
-        own.stop();
-        stopper.hidden = true;
-      }
+      task.start((api) => measure(api, files));
     }
 
-    acceptDrops(target, open);
-    picker.addEventListener("change", () => {
-      if (picker.files?.[0]) open(picker.files[0]);
-      // So that choosing the same file again, perhaps rewritten, is a change.
-      picker.value = "";
-    });
+    zone.cover(document.documentElement);
     return [
-      target,
+      zone.element,
       heading,
       tensors,
       controls,
       comparison.element,
-      element("div", { class: "row" }, status.element, stopper),
+      element("div", { class: "row centred" }, status.element, task.stopButton),
     ];
   },
 };

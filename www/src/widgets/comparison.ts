@@ -1,7 +1,7 @@
 import type { Remote } from "comlink";
 import type { Agreement } from "../agreement";
 import { type Child, element } from "../dom";
-import { duration, messageOf } from "../format";
+import { count, duration, messageOf, share } from "../format";
 import type { Machine } from "../machine";
 import type { ComparisonApi, Measurement, Output } from "../workers/comparison";
 
@@ -20,13 +20,10 @@ export class Comparison {
     ),
     this.#body,
   );
-  #endHush: (() => void) | undefined;
 
   constructor(private readonly machine: Machine) {}
 
-  /** Also ends a measurement whose worker has been stopped. */
   clear(): void {
-    this.#finish();
     this.element.hidden = true;
     this.#body.replaceChildren();
   }
@@ -50,7 +47,6 @@ export class Comparison {
     this.#body.replaceChildren(...rows.map(({ row }) => row));
     this.element.hidden = false;
 
-    this.#endHush = this.machine.hush();
     let succeeded = 0;
     for (const it of rows) {
       fill(it, across("quiet", "Running…"));
@@ -61,13 +57,7 @@ export class Comparison {
         fill(it, across("bad", messageOf(error)));
       }
     }
-    this.#finish();
     return succeeded;
-  }
-
-  #finish(): void {
-    this.#endHush?.();
-    this.#endHush = undefined;
   }
 }
 
@@ -75,7 +65,7 @@ function across(kind: string, text: string): HTMLElement {
   return element("td", { class: kind, colspan: COLUMNS.length - 1 }, text);
 }
 
-function cells({ firstRun, perRun, runs, agreement }: Measurement): HTMLElement[] {
+function cells({ firstRun, perRun, runs, agreement, isQuantized }: Measurement): HTMLElement[] {
   return [
     element("td", { title: "Includes planning and compiling" }, duration(firstRun)),
     element(
@@ -83,12 +73,21 @@ function cells({ firstRun, perRun, runs, agreement }: Measurement): HTMLElement[
       { title: `The mean of ${runs}, from host inputs to host outputs` },
       duration(perRun),
     ),
-    agreement ? verdict(agreement) : element("td", { class: "quiet" }, "Reference"),
+    agreement ? verdict(agreement, isQuantized) : element("td", { class: "quiet" }, "Reference"),
   ];
 }
 
-function verdict({ agrees, difference }: Agreement): HTMLElement {
-  const amount = difference.toExponential(1);
-  if (!agrees) return element("td", { class: "bad" }, `Differs by ${amount}`);
-  return element("td", { class: "good" }, difference === 0 ? "Identical" : `Within ${amount}`);
+function verdict({ agrees, difference, sharedNans }: Agreement, isQuantized: boolean): HTMLElement {
+  const cell = (kind: string, text: string): HTMLElement => element("td", { class: kind }, text);
+  const amount = `${share(difference)} of the largest value`;
+  if (difference === Infinity)
+    return cell("bad", "Differs in shape, or in which values are finite");
+  if (!agrees && isQuantized)
+    return cell(
+      "quiet",
+      `Differs by ${amount}. Quantizing magnifies rounding, so some is expected`,
+    );
+  if (!agrees) return cell("bad", `Differs by ${amount}`);
+  if (sharedNans > 0) return cell("quiet", `Inconclusive: both gave ${count(sharedNans, "NaN")}`);
+  return cell("good", difference === 0 ? "Identical" : `Within ${amount}`);
 }

@@ -1,58 +1,33 @@
-import { Background } from "../background";
 import { button, element } from "../dom";
 import type { Machine } from "../machine";
+import { Task } from "../task";
 import type { CheckApi } from "../workers/check";
 import CheckWorker from "../workers/check?worker";
-import { Status } from "./status";
 import "./device-check.css";
 
 /** Runs `node.check()` on the chosen device, and shows its report as text for a bug. */
 export function deviceCheck(machine: Machine): HTMLElement {
-  const status = new Status();
+  const task = new Task<CheckApi>(machine, CheckWorker);
+  const { status } = task;
   const report = element("textarea", { "aria-label": "Report", readonly: true, wrap: "off" });
-  const toggle = button("Check this device", () => (end ? stop() : void check()));
+  const start = button("Check this device", () => check(device));
   const copy = button("Copy the report", () => void copyReport());
   let device = "";
-  /** Ends the check that is running. */
-  let end: (() => void) | undefined;
 
   function show(text: string): void {
     report.value = text;
     report.hidden = copy.hidden = !text;
   }
 
-  function stop(): void {
-    end?.();
-    status.say("The check was stopped.");
-  }
-
-  function fail(error: unknown): void {
-    end?.();
-    status.fail(error);
-  }
-
-  async function check(): Promise<void> {
-    const checked = device;
-    const worker = new Background<CheckApi>(CheckWorker, fail);
-    const unhush = machine.hush();
-    end = () => {
-      end = undefined;
-      worker.stop();
-      unhush();
-      toggle.textContent = "Check this device";
-    };
-    toggle.textContent = "Stop the check";
+  function check(on: string): void {
     show("");
-    status.busy(`Checking ${checked} against the CPU. This can take a minute…`);
-    try {
-      const { text, hasPassed } = await worker.api.check(checked);
-      end();
+    status.busy(`Checking ${on}. This can take a minute…`);
+    task.start(async (api) => {
+      const { text, hasPassed } = await api.check(on);
       show(`${text}\n\n${navigator.userAgent}\n`);
-      if (hasPassed) status.say(`${checked} passed the check.`);
-      else status.fail(`${checked} failed the check. Please copy the report into a bug.`);
-    } catch (error) {
-      fail(error);
-    }
+      if (hasPassed) status.say(`${on} passed the check.`);
+      else status.fail(`${on} failed the check. Please copy the report into a bug.`);
+    });
   }
 
   async function copyReport(): Promise<void> {
@@ -71,7 +46,7 @@ export function deviceCheck(machine: Machine): HTMLElement {
   return element(
     "div",
     { class: "stack device-check" },
-    element("div", { class: "row" }, toggle, copy, status.element),
+    element("div", { class: "row centred" }, start, task.stopButton, copy, status.element),
     report,
   );
 }

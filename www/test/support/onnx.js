@@ -1,6 +1,6 @@
-// Writes ONNX models of one operator.
+// Writes small ONNX models.
 
-export const [F32, I64, F16] = [1, 7, 10];
+export const [F32, I32, I64, F16] = [1, 6, 7, 10];
 
 const varint = (value) => (value < 128 ? [value] : [(value & 127) | 128, ...varint(value >> 7)]);
 
@@ -11,11 +11,38 @@ function field(number, value) {
   return [(number << 3) | 2, ...varint(bytes.length), ...bytes];
 }
 
-/** `y = operator(input, input)`, over vectors whose length is named `dim`. */
-export function binaryModel(operator, { type = F32, input = "x", dim = "n" } = {}) {
-  const shape = field(2, [field(1, [field(2, dim)])]);
-  const value = (name) => [field(1, name), field(2, [field(1, [field(1, type), shape])])];
-  const node = [field(1, input), field(1, input), field(2, "y"), field(4, operator)];
-  const graph = [field(1, node), field(11, value(input)), field(12, value("y"))];
+const value = (name, type, dims) => {
+  const shape = dims.map((dim) => field(1, [field(typeof dim === "string" ? 2 : 1, dim)]));
+  return [field(1, name), field(2, [field(1, [field(1, type), field(2, shape)])])];
+};
+
+/** A weight: its `data` is a typed array, or the location of a separate file. */
+function weight([name, { type = F32, dims, data }]) {
+  const stored =
+    typeof data === "string"
+      ? [field(13, [field(1, "location"), field(2, data)]), field(14, 1)]
+      : [field(9, [...new Uint8Array(data.buffer)])];
+  return field(5, [...dims.map((it) => field(1, it)), field(2, type), field(8, name), ...stored]);
+}
+
+/** Each node is `[operator, inputs, outputs]`. The last one's outputs are the model's. */
+export function modelOf(nodes, { type = F32, input = "x", dims = ["n"], weights = {} } = {}) {
+  const graph = [
+    ...nodes.map(([operator, inputs, outputs]) =>
+      field(1, [
+        ...inputs.map((it) => field(1, it)),
+        ...outputs.map((it) => field(2, it)),
+        field(4, operator),
+      ]),
+    ),
+    ...Object.entries(weights).map(weight),
+    field(11, value(input, type, dims)),
+    ...nodes.at(-1)[2].map((name) => field(12, [field(1, name)])),
+  ];
   return Buffer.from([field(1, 7), field(7, graph), field(8, [field(2, 13)])].flat());
+}
+
+/** `y = operator(input, input)`, over vectors whose length is named `dim`. */
+export function binaryModel(operator, { type, input = "x", dim = "n" } = {}) {
+  return modelOf([[operator, [input, input], ["y"]]], { type, input, dims: [dim] });
 }

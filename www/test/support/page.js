@@ -69,17 +69,33 @@ export function rows(panel) {
     .evaluateAll((all) => all.map((row) => [...row.cells].map((it) => it.textContent)));
 }
 
-/** Drops a file on the page. */
-export async function drop(page, name, bytes) {
-  const dataTransfer = await page.evaluateHandle(
-    ([name, bytes]) => {
+/** Drops files, given as bytes by name, on an element. */
+export async function dropAll(target, files) {
+  const dataTransfer = await target.page().evaluateHandle(
+    (files) => {
       const transfer = new DataTransfer();
-      transfer.items.add(new File([Uint8Array.from(bytes)], name));
+      for (const [name, bytes] of files)
+        transfer.items.add(new File([Uint8Array.from(bytes)], name));
       return transfer;
     },
-    [name, [...bytes]],
+    Object.entries(files).map(([name, bytes]) => [name, [...Buffer.from(bytes)]]),
   );
-  await page.dispatchEvent("footer", "drop", { dataTransfer });
+  await target.dispatchEvent("drop", { dataTransfer });
+}
+
+/** Drops a file on the page. */
+export function drop(page, name, bytes) {
+  return dropAll(page.locator("footer"), { [name]: bytes });
+}
+
+/** Keeps the next worker of this name from starting, so that its work cannot finish. */
+export async function stall(page, worker, start) {
+  const script = new RegExp(`/${worker}-[^/]*\\.js$`);
+  await page.context().route(script, () => {}, { times: 1 });
+  await Promise.all([
+    page.context().waitForEvent("request", (it) => script.test(it.url())),
+    start(),
+  ]);
 }
 
 /** Drags through points that are fractions of an element's width and height. */

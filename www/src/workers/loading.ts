@@ -1,0 +1,27 @@
+import { type CompNode, InvalidError, Sequence } from "compnode";
+import { MISSING_WEIGHTS, type ModelFiles } from "../model-files";
+
+/** Compiles a model. A dropped file has no folder, so its weights are matched by name alone. */
+export async function load(node: CompNode, { model, weights }: ModelFiles): Promise<Sequence> {
+  const found = new Map(weights.map((file) => [file.name, file]));
+  for (;;) {
+    try {
+      return await Sequence.fromOnnx(node, model, { externalData: Object.fromEntries(found) });
+    } catch (error) {
+      const message = error instanceof InvalidError ? error.message : "";
+      const [, location] = /its data is in the separate file "(.*)", and/s.exec(message) ?? [];
+      if (location === undefined || found.has(location)) throw error;
+      const name = location.replace(/^.*[/\\]/s, "");
+      const file = found.get(name);
+      // Two locations that differ only in their folders must not get the same bytes.
+      const isTaken = [...found].some(([other, it]) => it === file && other !== name);
+      if (isTaken)
+        throw new Error(`Two of the model's files are named "${name}".`, { cause: error });
+      if (!file) {
+        const advice = `The model's weights are in a separate file, "${name}". Drop or choose that too.`;
+        throw Object.assign(new Error(advice), { name: MISSING_WEIGHTS });
+      }
+      found.set(location, file);
+    }
+  }
+}
