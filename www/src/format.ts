@@ -1,4 +1,4 @@
-const threeFigures = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+export const threeFigures = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 
 export function duration(milliseconds: number): string {
   if (milliseconds < 1) return `${threeFigures.format(milliseconds * 1000)} µs`;

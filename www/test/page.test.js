@@ -1,7 +1,9 @@
 import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
+import { join } from "node:path";
 import { describe, test } from "node:test";
 import { binaryModel } from "./support/onnx.js";
-import { done, drop, failure, playground, press } from "./support/page.js";
+import { done, drop, failure, playground, press, root } from "./support/page.js";
 
 const offered = (panel) =>
   panel.locator("button.device").evaluateAll((all) => all.map((it) => it.value));
@@ -83,6 +85,16 @@ describe("the page without WebGPU", () => {
         `control ${index}`,
       );
     }
+  });
+
+  test("scrolls to the panel in the address, and offers a way to install that exists", async (t) => {
+    const page = await open(t, { query: "#search", viewport: { width: 360, height: 640 } });
+    await done(page.locator("#digits"), /Read as/);
+    await page.waitForFunction(() => {
+      const { y } = document.getElementById("search").getBoundingClientRect();
+      return y >= 0 && y < 50;
+    });
+    assert.ok(existsSync(join(root, await page.locator("footer code").textContent())));
   });
 
   test("says so when compnode cannot load", async (t) => {

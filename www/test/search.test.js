@@ -99,6 +99,9 @@ describe("search without WebGPU", () => {
 
     await page.reload();
     await assertRanking(panel, "Search", "cpu");
+    // The page itself still needs its server.
+    assert.match(await panel.textContent(), /kept in this browser/);
+    assert.doesNotMatch(await panel.textContent(), /offline/);
     assert.deepEqual(requests, Object.keys(FIXTURES));
 
     // Beyond the 512 tokens that the model has positions for.
@@ -125,14 +128,16 @@ describe("search without WebGPU", () => {
         (route) => route.fulfill({ body: "Sign in to this network", headers: CORS }),
         /23 bytes arrived/,
       ],
+      [(route) => route.fulfill({ contentType: "text/html", headers: CORS }), /a web page/],
     ]) {
       source.answer = answer;
       await press(panel, "Download and search");
       assert.match(await failure(panel), message);
     }
 
-    source.answer = () => {};
+    source.answer = (route, file) => file === "tokenizer.json" && source.redirect(route, file);
     await press(panel, "Download and search");
+    await panel.getByText("712 kB of 91.1 MB").waitFor();
     await press(panel, "Cancel");
     await done(panel, /Cancelled/);
 

@@ -27,7 +27,8 @@ function remember(locator: string): void {
 export const devices: Panel = {
   id: "devices",
   title: "Devices",
-  summary: "A locator names where the simulation and the search run. The code is the same on each.",
+  summary:
+    "A locator names where the simulation, traces, search and chat run. The code is the same on each.",
 
   build(machine) {
     const { present, absent } = machine.devices;

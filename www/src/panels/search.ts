@@ -1,15 +1,28 @@
 import { proxy } from "comlink";
 import { Background } from "../background";
 import { button, element, form, labelled } from "../dom";
-import { count, duration, messageOf, size } from "../format";
-import * as minilm from "../minilm";
+import { count, duration } from "../format";
+import type { Listing } from "../hub";
 import type { Panel } from "../panel";
+import { HubSource } from "../widgets/hub-source";
 import { meter } from "../widgets/meter";
+import { Progress } from "../widgets/progress";
 import { Status } from "../widgets/status";
 import type { Match, SearchApi } from "../workers/search";
 import SearchWorker from "../workers/search?worker";
 import "./search.css";
 
+const FILES = [
+  { path: "tokenizer.json", bytes: 711_661 },
+  { path: "onnx/model.onnx", bytes: 90_387_606 },
+];
+const MINILM: Listing = {
+  cache: "compnode-minilm",
+  repository: "Xenova/all-MiniLM-L6-v2",
+  revision: "751bff37182d3f1213fa05d7196b954e230abad9",
+  files: FILES,
+  bytes: FILES.reduce((sum, { bytes }) => sum + bytes, 0),
+};
 const MATCHES_SHOWN = 8;
 const twoPlaces = new Intl.NumberFormat("en", {
   minimumFractionDigits: 2,
@@ -46,30 +59,20 @@ export const search: Panel = {
     const query = element("input", { type: "search", value: QUERY, required: true });
     const submit = element("button", { class: "primary" });
     const cancel = button("Cancel", () => finish("Cancelled."), { hidden: true });
-    const remove = button("Remove the model", () => void forget(), { class: "link", hidden: true });
-    const source = element("p", { class: "quiet note" });
-    const progress = element("progress", { hidden: true, "aria-label": "Progress" });
+    const source = new HubSource(MINILM, {
+      onChange: (needsDownload) =>
+        (submit.textContent = needsDownload ? "Download and search" : "Search"),
+      onRemove: () => finish(""),
+    });
+    const progress = new Progress();
     const matches = element("ol", { class: "matches", "aria-label": "Best matches" });
 
     let device = "";
-    let files: minilm.Files | undefined;
     let worker: Background<SearchApi> | undefined;
     let searching: AbortController | undefined;
 
-    function hold(held: minilm.Files | undefined, isKept: boolean): void {
-      files = held;
-      remove.hidden = !files;
-      submit.textContent = files ? "Search" : "Download and search";
-      if (!files)
-        source.textContent = `The model is ${size(minilm.TOTAL_BYTES)}, fetched once from huggingface.co.`;
-      else if (isKept) source.textContent = "The model is kept in this browser, and works offline.";
-      else
-        source.textContent =
-          "This browser would not store the model, so it lasts until the page closes.";
-    }
-
     function advance(done: number, total: number): void {
-      Object.assign(progress, { hidden: !searching, max: total, value: done });
+      if (searching) progress.show(done, total);
     }
 
     /** Ends the search, if there is one, and the worker too unless the search succeeded. */
@@ -80,7 +83,8 @@ export const search: Panel = {
         worker?.stop();
         worker = undefined;
       }
-      progress.hidden = cancel.hidden = true;
+      progress.hide();
+      cancel.hidden = true;
       status.say(message);
     }
 
@@ -89,34 +93,15 @@ export const search: Panel = {
       status.fail(error);
     }
 
-    async function forget(): Promise<void> {
-      finish("");
-      await minilm.forget();
-      hold(undefined, false);
-    }
-
-    async function obtain(signal: AbortSignal): Promise<minilm.Files> {
-      await looked;
-      if (files) return files;
-      status.busy("Downloading the model…");
-      const fetched = await minilm
-        .download(signal, (bytes) => advance(bytes, minilm.TOTAL_BYTES))
-        .catch((cause: unknown) => {
-          throw new Error(`The model could not be downloaded: ${messageOf(cause)}`, { cause });
-        });
-      hold(fetched, await minilm.keep(fetched));
-      return fetched;
-    }
-
     async function find(signal: AbortSignal): Promise<void> {
       const lines = new Set(sentences.value.split("\n").map((line) => line.trim()));
       lines.delete("");
       if (!worker) {
-        const obtained = await obtain(signal);
-        signal.throwIfAborted();
+        status.busy("Fetching the model…");
+        const files = await source.obtain(signal, progress);
         status.busy(`Loading the model on ${device}…`);
         worker = new Background<SearchApi>(SearchWorker, fail);
-        await worker.api.load(device, obtained);
+        await worker.api.load(device, files);
       }
       status.busy("Searching…");
       const { ranking, embedded, milliseconds } = await worker.api.rank(
@@ -136,8 +121,6 @@ export const search: Panel = {
       find(signal).catch((error: unknown) => signal.aborted || fail(error));
     }
 
-    hold(undefined, false);
-    const looked = minilm.kept().then((it) => hold(it, true), fail);
     machine.follow((choice) => {
       // A download has no worker yet, and goes on.
       if (worker && choice.device !== device)
@@ -152,9 +135,9 @@ export const search: Panel = {
         start,
         { class: "columns" },
         labelled("Sentences, one per line", sentences),
-        element("div", { class: "stack" }, asking, progress, matches, hint, status.element),
+        element("div", { class: "stack" }, asking, progress.element, matches, hint, status.element),
       ),
-      element("div", { class: "row" }, source, remove),
+      source.element,
     ];
   },
 };

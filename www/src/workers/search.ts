@@ -1,7 +1,6 @@
 import { Tokenizer } from "@huggingface/tokenizers";
 import { expose } from "comlink";
 import { CompNode, Model, type Sequence, Tensor } from "compnode";
-import type { Files } from "../minilm";
 
 /** The most tokens that MiniLM is meant to read. The rest of a longer text is ignored. */
 const LONGEST = 256;
@@ -66,9 +65,10 @@ let embedder: Embedder | undefined;
 let known = new Map<string, Float32Array>();
 
 const api = {
-  async load(device: string, files: Files): Promise<void> {
-    const tokenizer = new Tokenizer(JSON.parse(await files.tokenizer.text()) as object, {});
-    embedder = new Embedder(tokenizer, await compile(await CompNode.load(device), files.model));
+  async load(device: string, [vocabulary, model]: File[]): Promise<void> {
+    if (!vocabulary || !model) throw new Error("A tokenizer and a model are needed.");
+    const tokenizer = new Tokenizer(JSON.parse(await vocabulary.text()) as object, {});
+    embedder = new Embedder(tokenizer, await compile(await CompNode.load(device), model));
   },
 
   async rank(
