@@ -42,10 +42,6 @@ pub(super) fn check_file(file: &mut dyn Source) -> Result<()> {
 
 /// Makes it an ordinary tensor, by reading its data from the file at its location.
 pub(super) fn read(tensor: &mut proto::Tensor, file: &mut dyn Source) -> Result<()> {
-    let number = |key| {
-        let parse = |it: &str| it.parse::<u64>().map_err(|_| invalid!("its {key} is {it:?}"));
-        entry(tensor, key).map(parse).transpose()
-    };
     let ty = match tensor::layout(tensor) {
         // Importing refuses it again, but only if the model needs it.
         Err(Error::Unsupported(_)) => {
@@ -54,8 +50,8 @@ pub(super) fn read(tensor: &mut proto::Tensor, file: &mut dyn Source) -> Result<
         }
         ty => ty?,
     };
-    let (len, offset) = (ty.bytes() as u64, number("offset")?.unwrap_or(0));
-    if let Some(stated) = number("length")? {
+    let (len, offset) = (ty.bytes() as u64, offset(tensor)?);
+    if let Some(stated) = number(tensor, "length")? {
         ensure!(stated == len, "it takes {len} bytes, not {stated}");
     }
     let size = file.seek(SeekFrom::End(0))?;
@@ -68,6 +64,15 @@ pub(super) fn read(tensor: &mut proto::Tensor, file: &mut dyn Source) -> Result<
     tensor.raw_data = Some(read_onto(&[], file, ty.bytes())?.into());
     tensor.data_location = 0;
     Ok(())
+}
+
+pub(super) fn offset(tensor: &proto::Tensor) -> Result<u64> {
+    Ok(number(tensor, "offset")?.unwrap_or(0))
+}
+
+fn number(tensor: &proto::Tensor, key: &str) -> Result<Option<u64>> {
+    let parse = |it: &str| it.parse().map_err(|_| invalid!("its {key} is {it:?}"));
+    entry(tensor, key).map(parse).transpose()
 }
 
 fn entry<'a>(tensor: &'a proto::Tensor, key: &str) -> Option<&'a str> {

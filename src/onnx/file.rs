@@ -9,6 +9,7 @@ use super::census::Holder;
 use super::{Model, external_data, folder, import, proto, reader, tensor};
 use crate::base::error::{Result, ensure, listed};
 use crate::node::CompNode;
+use crate::platform;
 
 /// An ONNX file that has been read but not yet loaded, so that weights which it keeps in separate
 /// files can be given from anywhere. [`Model::from_onnx_file`] finds those that lie beside it.
@@ -54,11 +55,12 @@ impl OnnxFile {
         Ok(Some(ExternalData { location: location.into(), tensor: name }))
     }
 
-    /// Reads the tensors that are at `location` from `file`.
+    /// Reads the tensors that are at `location` from `file`, in the order of their offsets.
     pub fn provide(&mut self, location: &str, mut file: impl Read + Seek) -> Result<()> {
         let mut tensors = self.external_tensors();
         tensors.retain(|(_, it)| external_data::location(it).is_ok_and(|it| it == location));
         ensure!(!tensors.is_empty(), "no tensor lacks data from {location:?}");
+        platform::sort_by_key(&mut tensors, |(_, it)| external_data::offset(it).unwrap_or(0));
         external_data::check_file(&mut file).map_err(|it| it.within(location))?;
         tensors.into_iter().try_for_each(|(name, tensor)| {
             external_data::read(tensor, &mut file).map_err(|it| tensor::within(it, &name))

@@ -1,8 +1,10 @@
 // Getting a model's bytes from wherever they are.
 
+import { CacheEntry } from "./cache.js";
 import * as check from "./check.js";
-import { CompnodeError, IoError } from "./errors.js";
-import { isNode, readBytes, readPath } from "./files.js";
+import { borrowed, type Contents, Download } from "./contents.js";
+import { CompnodeError, InvalidError, IoError } from "./errors.js";
+import { isNode, openFile } from "./files.js";
 
 /** A model's bytes, or where to get them. In Node, a string may also be a file's path. */
 export type ModelSource =
@@ -24,21 +26,31 @@ export interface LoadOptions {
    * `Response` that was redirected no longer tells which URL was requested.
    */
   externalData?: Readonly<Record<string, ModelSource>> | undefined;
+  /**
+   * Keeps what is fetched from a URL in the browser's Cache Storage, and takes it from there next
+   * time, without asking the server. Node and pages that are not secure have no such storage.
+   */
+  cache?: boolean | undefined;
   /** Stops the loading, which then rejects with the signal's reason. */
   signal?: AbortSignal | null | undefined;
   /** Called as the bytes arrive. */
   onProgress?: ((progress: Progress) => void) | undefined;
 }
 
+interface Reading {
+  signal: AbortSignal | undefined;
+  cache: boolean;
+  onProgress: (progress: Progress) => void;
+}
+
 /**
  * Calls `use` with a file's bytes. If they are at hand, that happens before this returns.
  * @internal
  */
-export async function withBytes<T>(
+export async function withContents<T>(
   source: ModelSource,
-  signal: AbortSignal | undefined,
-  onProgress: (progress: Progress) => void,
-  use: (bytes: Uint8Array) => T,
+  { signal, cache, onProgress }: Reading,
+  use: (contents: Contents) => T,
 ): Promise<T> {
   if (signal !== undefined)
     check.instance("the signal", signal, AbortSignal, "signal of an AbortController");
@@ -55,14 +67,25 @@ export async function withBytes<T>(
       throw new IoError(`cannot read ${nameOf(source)}: ${reason}`, { cause });
     }
   };
-  const opened = check.isBinary(source)
-    ? check.bytes("the model", source)
-    : await attempt(() => open(source, signal));
-  const bytes =
-    opened instanceof Uint8Array ? opened : await collect(opened, attempt, onProgress, signal);
-  signal?.throwIfAborted();
-  onProgress({ loaded: bytes.length, total: bytes.length });
-  return use(bytes);
+  const finish = (contents: Contents): T => {
+    signal?.throwIfAborted();
+    onProgress({ loaded: contents.length, total: contents.length });
+    return use(contents);
+  };
+  if (check.isBinary(source)) return finish(borrowed(check.bytes("the model", source)));
+
+  const entry = cache && isAddress(source) ? await CacheEntry.of(source) : undefined;
+  const body = await attempt(() => open(source, signal, entry));
+  const download = await collect(body, attempt, onProgress, signal);
+  await entry?.keep();
+  try {
+    return finish(download);
+  } catch (error) {
+    if (error instanceof InvalidError) await entry?.discard();
+    throw error;
+  } finally {
+    download.release(Infinity);
+  }
 }
 
 type Attempt = <T>(work: () => Promise<T>) => Promise<T>;
@@ -75,17 +98,26 @@ interface Body {
 async function open(
   source: ModelSource,
   signal: AbortSignal | undefined,
-): Promise<Uint8Array | Body> {
+  entry?: CacheEntry,
+): Promise<Body> {
   if (source instanceof Promise) return open(await source, signal);
   if (source instanceof Blob) return { reader: source.stream().getReader(), total: source.size };
   if (source instanceof Response) return bodyOf(source);
-  if (typeof source !== "string" && !(source instanceof URL) && !(source instanceof Request)) {
+  if (!isAddress(source))
     throw check.wrong("a model", "bytes, a Blob, a Response or a URL", source);
-  }
   const address = nameOf(source);
-  if (isNode && address.startsWith("file:")) return readBytes(new URL(address));
-  if (isPath(address)) return readPath(address);
-  return bodyOf(await fetch(source, signal && { signal }));
+  const file =
+    isNode && address.startsWith("file:") ? new URL(address) : isPath(address) && address;
+  if (file !== false) {
+    const { stream, size } = await openFile(file);
+    return { reader: stream.getReader(), total: size };
+  }
+  const download = (): Promise<Response> => fetch(source, signal && { signal });
+  return bodyOf(await (entry ? entry.fetch(download) : download()));
+}
+
+function isAddress(source: ModelSource): source is Request | URL | string {
+  return typeof source === "string" || source instanceof URL || source instanceof Request;
 }
 
 /** @internal */
@@ -94,13 +126,14 @@ export function isPath(address: string): boolean {
   return isNode && !/^[a-z][a-z\d+.-]+:/i.test(address);
 }
 
-function bodyOf({ ok, status, statusText, headers, body }: Response): Uint8Array | Body {
+function bodyOf({ ok, status, statusText, headers, body }: Response): Body {
   if (!ok) throw new Error(`the server answered ${String(status)} ${statusText}`.trim());
   // The length of a compressed body is not the model's.
   const length = headers.has("content-encoding") ? 0 : Number(headers.get("content-length"));
-  return body
-    ? { reader: body.getReader(), total: length > 0 ? length : undefined }
-    : new Uint8Array();
+  return {
+    reader: (body ?? new Blob([]).stream()).getReader(),
+    total: length > 0 ? length : undefined,
+  };
 }
 
 async function collect(
@@ -108,18 +141,17 @@ async function collect(
   attempt: Attempt,
   onProgress: (progress: Progress) => void,
   signal: AbortSignal | undefined,
-): Promise<Uint8Array> {
+): Promise<Download> {
   const cancel = (): void => void reader.cancel().catch(() => undefined);
   signal?.addEventListener("abort", cancel);
   try {
-    const chunks: Uint8Array[] = [];
-    let loaded = 0;
+    const download = new Download();
     for (;;) {
       const { value } = await attempt(() => reader.read());
       signal?.throwIfAborted();
-      if (!value) return joined(chunks, loaded);
-      chunks.push(value);
-      loaded += value.length;
+      if (!value) return download;
+      download.append(value);
+      const loaded = download.length;
       // Another origin can hide that it compresses.
       onProgress({ loaded, total: total !== undefined && loaded <= total ? total : undefined });
     }
@@ -127,12 +159,6 @@ async function collect(
     signal?.removeEventListener("abort", cancel);
     cancel();
   }
-}
-
-function joined(chunks: Uint8Array[], length: number): Uint8Array {
-  const whole = new Uint8Array(length);
-  chunks.reduce((offset, chunk) => (whole.set(chunk, offset), offset + chunk.length), 0);
-  return whole;
 }
 
 function nameOf(source: ModelSource): string {

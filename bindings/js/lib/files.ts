@@ -10,12 +10,15 @@ interface NodeProcess {
       data: Uint8Array,
       options: { flag: string; flush: boolean; mode: number },
     ): Promise<void>;
-    stat(file: string): Promise<{ mode: number; isFile(): boolean }>;
+    stat(file: string | URL): Promise<{ mode: number; size: number; isFile(): boolean }>;
     rename(from: string, to: string): Promise<void>;
     unlink(file: string): Promise<void>;
     realpath(file: string): Promise<string>;
   };
-  getBuiltinModule?(name: "node:fs"): { readFileSync(file: URL): Uint8Array };
+  getBuiltinModule?(name: "node:fs"): {
+    readFileSync(file: URL): Uint8Array;
+    createReadStream(file: string | URL, options: { highWaterMark: number }): unknown;
+  };
   getBuiltinModule?(name: "node:path"): {
     sep: string;
     dirname(path: string): string;
@@ -36,17 +39,26 @@ function fileSystem() {
 /** Whether this is Node, or a runtime with its modules. */
 export const isNode: boolean = fileSystem() !== undefined;
 
-async function read(file: string | URL): Promise<Uint8Array> {
-  const files = fileSystem();
-  if (!files) throw new Error("local files can be read only in Node 20.16 or later");
-  const { buffer, byteOffset, byteLength } = await files.readFile(file);
-  // A Node `Buffer` is one already, but its `slice` does not copy.
-  return new Uint8Array(buffer, byteOffset, byteLength);
+function localFiles() {
+  const [files, streams] = [fileSystem(), host?.getBuiltinModule?.("node:fs")];
+  if (!files || !streams) throw new Error("local files can be read only in Node 20.16 or later");
+  return { files, streams };
 }
 
 /** The contents of a `file:` URL. */
 export function readBytes(url: URL): Promise<Uint8Array> {
-  return read(url);
+  return localFiles().files.readFile(url);
+}
+
+/** A file by a `file:` URL, or by a path that is absolute or from the working directory. */
+export async function openFile(
+  file: string | URL,
+): Promise<{ stream: ReadableStream<Uint8Array>; size: number }> {
+  const { files, streams } = localFiles();
+  const { size } = await files.stat(file);
+  const chunks = streams.createReadStream(file, { highWaterMark: 2 ** 20 });
+  const Stream = ReadableStream as unknown as { from(chunks: unknown): ReadableStream<Uint8Array> };
+  return { stream: Stream.from(chunks), size };
 }
 
 /** The contents of any URL, without yielding. */
@@ -60,11 +72,6 @@ export function readBytesNow(url: URL): Uint8Array {
   request.send();
   if (request.status !== 200) throw new Error(`the server answered ${request.status}`);
   return Uint8Array.from(request.responseText, (it) => it.charCodeAt(0));
-}
-
-/** The contents of a file, by a path that is absolute or from the working directory. */
-export function readPath(path: string): Promise<Uint8Array> {
-  return read(path);
 }
 
 /**

@@ -3,7 +3,8 @@
 import type * as raw from "#raw";
 import * as check from "./check.js";
 import { beside } from "./beside.js";
-import { type LoadOptions, type ModelSource, withBytes } from "./download.js";
+import type { Contents } from "./contents.js";
+import { type LoadOptions, type ModelSource, type Progress, withContents } from "./download.js";
 import { IoError } from "./errors.js";
 import type { CompNode } from "./node.js";
 import { compiler, loaded } from "./runtime.js";
@@ -18,32 +19,32 @@ export async function withModel<T>(
   options: LoadOptions,
   use: (model: raw.Model) => T,
 ): Promise<T> {
-  const { externalData = {}, onProgress } = check.options(options, [
-    "externalData",
-    "signal",
-    "onProgress",
-  ]);
+  const {
+    externalData = {},
+    cache = false,
+    onProgress,
+  } = check.options(options, ["externalData", "cache", "signal", "onProgress"]);
   const given = new Map(check.entries("the external data", externalData));
   const signal = options.signal ?? (source instanceof Request ? source.signal : undefined);
   if (onProgress !== undefined) check.callable("onProgress", onProgress);
 
   let before = 0;
-  const read = <R>(source: ModelSource, use: (bytes: Uint8Array) => R): Promise<R> =>
-    withBytes(
-      source,
-      signal,
-      ({ loaded, total }) =>
-        onProgress?.({
-          loaded: before + loaded,
-          total: total === undefined ? undefined : before + total,
-        }),
-      (bytes) => {
-        before += bytes.length;
-        return use(bytes);
-      },
-    );
+  const reading = {
+    signal,
+    cache: check.flag("cache", cache),
+    onProgress: ({ loaded, total }: Progress) =>
+      onProgress?.({
+        loaded: before + loaded,
+        total: total === undefined ? undefined : before + total,
+      }),
+  };
+  const read = <R>(source: ModelSource, use: (contents: Contents) => R): Promise<R> =>
+    withContents(source, reading, (contents) => {
+      before += contents.length;
+      return use(contents);
+    });
 
-  const file = await read(source, (bytes) => new (loaded().OnnxFile)(bytes));
+  const file = await read(source, (contents) => new (loaded().OnnxFile)(contents));
   let target;
   try {
     for (;;) {
@@ -53,8 +54,8 @@ export async function withModel<T>(
       const data =
         (given.get(location) as ModelSource | undefined) ??
         (await beside(await source, location, place));
-      await read(data, (bytes) => {
-        file.provide(location, bytes);
+      await read(data, (contents) => {
+        file.provide(location, contents);
       }).catch((cause: unknown) => {
         throw cause instanceof IoError
           ? new IoError(`${place}: ${cause.message}`, { cause })

@@ -94,6 +94,7 @@ export class Sequence extends Runnable {
     const { options = {}, ...loading } = check.options(settings, [
       "options",
       "externalData",
+      "cache",
       "signal",
       "onProgress",
     ]);

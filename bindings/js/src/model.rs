@@ -13,13 +13,13 @@ use crate::sequence::Sequence;
 #[wasm_bindgen]
 pub struct OnnxFile(compnode::OnnxFile);
 
-/// Files are read where they are: the module's memory never shrinks, so a copy would stay.
 #[wasm_bindgen]
 impl OnnxFile {
     #[wasm_bindgen(constructor)]
-    pub fn new(bytes: Uint8Array) -> Result<Self> {
-        let len = bytes.length().into();
-        Ok(Self(compnode::OnnxFile::read(Cursor { bytes, position: 0 }, len)?))
+    pub fn new(contents: Contents) -> Result<Self> {
+        let len = contents.length() as u64;
+        let cursor = Cursor { contents, position: 0, will_seek: false };
+        Ok(Self(compnode::OnnxFile::read(cursor, len)?))
     }
 
     /// A location and a tensor's name, or nothing.
@@ -28,8 +28,8 @@ impl OnnxFile {
         Ok(self.0.next_missing()?.map_or_else(Vec::new, |it| vec![it.location, it.tensor]))
     }
 
-    pub fn provide(&mut self, location: &str, bytes: Uint8Array) -> Result<()> {
-        Ok(self.0.provide(location, Cursor { bytes, position: 0 })?)
+    pub fn provide(&mut self, location: &str, contents: Contents) -> Result<()> {
+        Ok(self.0.provide(location, Cursor { contents, position: 0, will_seek: true })?)
     }
 
     #[wasm_bindgen(js_name = mayHaveKernels)]
@@ -75,31 +75,51 @@ impl Model {
     }
 }
 
+#[wasm_bindgen]
+extern "C" {
+    /// See `../lib/contents.ts`.
+    #[wasm_bindgen(typescript_type = "object")]
+    pub type Contents;
+    #[wasm_bindgen(method, getter)]
+    fn length(this: &Contents) -> f64;
+    #[wasm_bindgen(method)]
+    fn view(this: &Contents, position: f64, most: usize) -> Uint8Array;
+    #[wasm_bindgen(method)]
+    fn release(this: &Contents, position: f64);
+}
+
+/// Reads a file where it is: the module's memory never shrinks, so a copy would stay.
 struct Cursor {
-    bytes: Uint8Array,
-    position: u32,
+    contents: Contents,
+    position: u64,
+    /// Tensors may overlap in a separate file, so only a seek tells what has been finished with.
+    will_seek: bool,
 }
 
 impl Read for Cursor {
     fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
-        let count = self.bytes.length().saturating_sub(self.position).min(to.len() as u32);
-        self.bytes
-            .subarray(self.position, self.position + count)
-            .copy_to(&mut to[..count as usize]);
-        self.position += count;
-        Ok(count as usize)
+        if !self.will_seek {
+            self.contents.release(self.position as f64);
+        }
+        let view = self.contents.view(self.position as f64, to.len());
+        let count = view.length() as usize;
+        view.copy_to(&mut to[..count]);
+        self.position += count as u64;
+        Ok(count)
     }
 }
 
 impl Seek for Cursor {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         let position = match to {
-            SeekFrom::Start(offset) => Some(offset),
-            SeekFrom::End(offset) => u64::from(self.bytes.length()).checked_add_signed(offset),
-            SeekFrom::Current(offset) => u64::from(self.position).checked_add_signed(offset),
+            SeekFrom::Start(offset) => {
+                self.contents.release(offset as f64);
+                Some(offset)
+            }
+            SeekFrom::End(offset) => (self.contents.length() as u64).checked_add_signed(offset),
+            SeekFrom::Current(offset) => self.position.checked_add_signed(offset),
         };
-        let position = position.and_then(|it| it.try_into().ok());
         self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
-        Ok(self.position.into())
+        Ok(self.position)
     }
 }

@@ -27,6 +27,7 @@ export async function cases(environment) {
     "tools",
     "misuse",
     page && "images",
+    page && "pages",
     webgpu && "webgpu",
     webgpu && "recovery",
     webgpu && "opening",
