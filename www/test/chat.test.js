@@ -41,7 +41,7 @@ async function send(panel, text) {
 
 const said = (panel) => panel.getByRole("log").locator("p").allTextContents();
 
-describe("chat", () => {
+describe("chat with the hub's model", () => {
   const open = playground({ webgpu: true });
 
   test("downloads a model once, and holds a conversation on each device", async (t) => {
@@ -89,8 +89,12 @@ describe("chat", () => {
     assert.match(await panel.locator(".speed").textContent(), /on wgpu0/);
     assert.deepEqual(requests, Object.keys(FILES));
   });
+});
 
-  test("takes a dropped model, streams, stops, and loses no message", async (t) => {
+describe("chat with a dropped model", () => {
+  const open = playground({ webgpu: false });
+
+  test("takes its files in several drops, streams, stops, and loses no message", async (t) => {
     const page = await open(t);
     const panel = page.locator("#chat");
     const zone = panel.getByText("Drop a language model");

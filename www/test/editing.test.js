@@ -89,9 +89,13 @@ describe("editing a simulation", () => {
     const colours = async () =>
       new Set(new Uint32Array(Uint8Array.from(await pixels(panel)).buffer)).size;
 
+    await press(panel, "Step");
+    await reaches(panel, 13);
     await withKill("0.65");
+    await reaches(panel, 1);
     await press(panel, "Play");
-    while ((await colours()) > 1);
+    await panel.getByText(/^Step [\d,]{3,}$/).waitFor();
+    assert.equal(await colours(), 1);
     await press(panel, "Pause");
 
     await withKill("0.065");

@@ -6,7 +6,7 @@ import { done, drop, playground, press, stall } from "./support/page.js";
 const titles = (panel, chart) =>
   panel.locator(`.${chart} .box`).evaluateAll((all) => all.map((it) => it.title));
 
-describe("inside a run", () => {
+describe("inside a run on a GPU", () => {
   const open = playground({ webgpu: true });
 
   test("draws the digit model's timeline and memory on the chosen device, with details by tap and key", async (t) => {
@@ -27,7 +27,7 @@ describe("inside a run", () => {
 
     assert.match(await panel.getByRole("list", { name: "Legend" }).textContent(), /Gemm|MatMul/);
     const ticks = (axis) => panel.locator(`${axis} span`).allTextContents();
-    assert.match((await ticks(".timeline .axis.x")).join(), /^0 µs,[\d.]+ [µm]?s,[\d.]+ [µm]?s$/);
+    assert.match((await ticks(".timeline .axis.x")).join(), /^0 µs(,[\d,.]+ [µm]?s){2}$/);
     assert.match((await ticks(".memory .axis.y")).join(), /^0 bytes,[\d.]+ kB,[\d.]+ kB$/);
     assert.ok(await panel.locator(".memory .box").getByText("images").isVisible());
 
@@ -41,6 +41,10 @@ describe("inside a run", () => {
       assert.equal(await panel.locator(".timeline .details").textContent(), expected);
     }
   });
+});
+
+describe("inside a run of a dropped model", () => {
+  const open = playground({ webgpu: false });
 
   test("traces the run that was timed, can be stopped, and goes back to the digit model", async (t) => {
     const page = await open(t);

@@ -33,7 +33,7 @@ function emptyCache({ name, dtype, dims = [] }: InputInfo, headSize: number | un
 /** A language model and its KV cache, which stays on the device. */
 export class Decoder {
   readonly #empty: Map<string, Tensor>;
-  #outputs: (Record<string, DeviceTensor> & Disposable) | undefined;
+  #outputs: Record<string, DeviceTensor> = {};
   #cached: number[] = [];
 
   constructor(
@@ -68,8 +68,7 @@ export class Decoder {
     try {
       const inputs = this.sequence.inputs.map((it) => [it.name, this.#input(it, tokens)] as const);
       const outputs = this.sequence.execute(Object.fromEntries(inputs));
-      this.#outputs?.[Symbol.dispose]();
-      this.#outputs = outputs;
+      this.#hold(outputs);
       this.#cached.push(...tokens);
       return await likeliest(outputs["logits"] as DeviceTensor);
     } catch (error) {
@@ -83,12 +82,16 @@ export class Decoder {
   #input(info: InputInfo, tokens: number[]): Tensor | DeviceTensor {
     const derive = DERIVED.get(info.name);
     if (derive) return integers(info, derive(tokens, this.#cached.length));
-    return this.#outputs?.[presentOf(info.name)] ?? (this.#empty.get(info.name) as Tensor);
+    return this.#outputs[presentOf(info.name)] ?? (this.#empty.get(info.name) as Tensor);
+  }
+
+  #hold(outputs: Record<string, DeviceTensor>): void {
+    for (const former of Object.values(this.#outputs)) former.dispose();
+    this.#outputs = outputs;
   }
 
   #forget(): void {
-    this.#outputs?.[Symbol.dispose]();
-    this.#outputs = undefined;
+    this.#hold({});
     this.#cached = [];
   }
 }

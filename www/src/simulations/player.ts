@@ -67,6 +67,7 @@ export class Player {
   open(example: Example, source: string): void {
     this.#stepsPerFrame = example.stepsPerFrame;
     this.#fallback = example.source;
+    this.#failed = false;
     this.#source = source;
     this.restart();
   }

@@ -106,7 +106,7 @@ function memoryPlan(
     "memory",
     `Memory on ${node}: ${size(arenaBytes)} for values, of which at most ${size(peakLiveBytes)} are live, and ${size(constantBytes)} for constants`,
     boxes,
-    { title: "Commands done", tick: (it) => (it * commands.length).toLocaleString("en") },
+    { title: "Commands done", tick: (it) => Math.round(it * commands.length).toLocaleString("en") },
     { title: "Offset in the arena", tick: (it) => size(Math.round(it * arenaBytes)) },
   );
 }
