@@ -27,7 +27,7 @@ def describe(name: str, on: str, model: Path, feed: models.Feed) -> dict[str, ob
     }
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, decoder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     minilm, resnet, chain = (folder / f"{name}.onnx" for name in ("minilm", "resnet18", "chain"))
     shutil.copyfile(models.minilm(), minilm)
@@ -35,6 +35,9 @@ def main(folder: Path) -> None:
     mobilenet = folder / "mobilenet.onnx"
     onnx.save(models.mobilenet(), mobilenet)
     onnx.save(models.chain(1000), chain)
+    smollm2 = folder / "smollm2_q4.onnx"
+    shutil.copyfile(decoder / "model.onnx", smollm2)
+    token = dict(np.load(decoder / "inputs.npz"))
     works = [
         describe("MiniLM 1x16", "cpu", minilm, models.tokens([16])),
         describe("MiniLM 1x128", "cpu", minilm, models.tokens([128])),
@@ -42,10 +45,12 @@ def main(folder: Path) -> None:
         describe("MobileNetV2", "cpu", mobilenet, models.cat()),
         describe("MiniLM 1x16 on WebGPU", "gpu", minilm, models.tokens([16])),
         describe("MiniLM 1x128 on WebGPU", "gpu", minilm, models.tokens([128])),
+        # On SwiftShader the peer strays from its own CPU's logits, which `zoo check` holds ours to.
+        describe("SmolLM2 q4 on WebGPU", "gpu", smollm2, token) | {"peerTolerance": 0.02},
         describe("1,000 tiny Adds", "replay", chain, {"x": np.arange(1, 5, dtype=np.float32)}),
     ]
     (folder / "works.json").write_text(json.dumps(works))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(*map(Path, sys.argv[1:]))

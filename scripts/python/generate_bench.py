@@ -1,6 +1,7 @@
 """Times a prompt and the tokens after it, in `compnode generate` and in ONNX Runtime."""
 
 import json
+import math
 import statistics
 import sys
 import time
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 
 import arithmetic
@@ -66,6 +68,17 @@ def theirs(model: Path, prompt: list[int]) -> Reply:
     return Reply(ids[len(prompt) :], times[0], statistics.median(times[1:]))
 
 
+def looked_up(model: Path) -> int:
+    """The bytes of tables that only Gather reads, of which a token takes one row."""
+    graph = onnx.load(model, load_external_data=False).graph
+    whole = {name for it in graph.node if it.op_type != "Gather" for name in it.input}
+    return sum(
+        math.prod(it.dims) * onnx.helper.tensor_dtype_to_np_dtype(it.data_type).itemsize
+        for it in graph.initializer
+        if it.name not in whole
+    )
+
+
 def measure(
     binary: Path, model: Path, length: int, target: float, rounds: int, idle: float
 ) -> list[bool]:
@@ -81,9 +94,11 @@ def measure(
         row(f"  prompt of {length}", PROMPT_TARGET, [(a.prompt_ms, b.prompt_ms) for a, b in pairs]),
         row("  a token after it", target, [(a.token_ms, b.token_ms) for a, b in pairs]),
     ]
-    rate = (size + cache) / statistics.median(a.token_ms for a, _ in pairs) / 1e6
+    rate = (size - looked_up(model) + cache) / statistics.median(a.token_ms for a, _ in pairs) / 1e6
     limit = arithmetic.bandwidth(THREADS)
-    print(f"    the file and the cache at {rate:.1f} GB/s: {rate / limit:.0%} of {limit:.1f} GB/s")
+    print(
+        f"    the weights and the cache at {rate:.1f} GB/s: {rate / limit:.0%} of {limit:.1f} GB/s"
+    )
     peak = statistics.median(a.peak for a, _ in pairs) - cache
     met.append(memory("  peak less cache", LOCATOR, size, peak, idle))
     # With narrow weights, rounding decides between tokens that are nearly tied.

@@ -29,7 +29,7 @@ fn only_the_dialect_has_what_is_particular_to_a_compiler() {
 
 #[test]
 fn parameters_follow_the_bindings() {
-    let signature = "__launch_bounds__(32) compnode_main(
+    let signature = "__launch_bounds__(32, 1) compnode_main(
     const void*, u64,
     const void* __restrict__ x_data, u64 x_bytes,
     void* __restrict__ out_data, u64 out_bytes)";

@@ -9,7 +9,7 @@ export async function measure(work: Work, rounds: number): Promise<Row[]> {
   const peers = [
     await peer(work, "ort.webgpu", "webgpu", "C++"),
     await peer(work, "ort", "webgpu", "JSEP"),
-  ];
+  ].map((side) => ({ ...side, tolerance: work.peerTolerance }));
   const [timed, ...theirs] = await alternate([own, ...peers], rounds, 1, median);
   const rows = theirs.map((it) => compare(work.name, `wgpu0; peer's ${it.label}`, timed!, it));
 

@@ -9,6 +9,8 @@ export interface Work {
   operators: number;
   inputs: Record<string, { dtype: "float32" | "int64"; shape: number[]; values: number[] }>;
   output: string;
+  /** How far the peer's output may be from ours, if that is more than usual. */
+  peerTolerance?: number;
 }
 
 export interface Row {
@@ -24,6 +26,7 @@ export interface Row {
 /** A runtime with the work loaded. */
 export interface Side {
   label: string;
+  tolerance?: number;
   /** The part that is timed. */
   run(): Promise<void>;
   /** Waits for the latest run, and gives its output. */
@@ -67,7 +70,7 @@ export async function alternate(
         await side.run();
         turn.push(performance.now() - start);
         const result = await side.result();
-        checkAgreement(side.label, result, (expected ??= result));
+        checkAgreement(side, result, (expected ??= result));
       }
       if (round > 0) times.push(summarise(turn));
     }
@@ -86,10 +89,11 @@ export function median(values: number[]): number {
   return values.toSorted((a, b) => a - b)[values.length >> 1] ?? NaN;
 }
 
-function checkAgreement(label: string, actual: Float32Array, expected: Float32Array): void {
+function checkAgreement(side: Side, actual: Float32Array, expected: Float32Array): void {
+  const { label, tolerance = 1e-4 } = side;
   for (let index = 0; index < Math.max(actual.length, expected.length); index++) {
     const [given, wanted] = [actual[index] ?? NaN, expected[index] ?? NaN];
-    if (!(Math.abs(given - wanted) <= 1e-4 * (1 + Math.abs(wanted)))) {
+    if (!(Math.abs(given - wanted) <= tolerance * (1 + Math.abs(wanted)))) {
       throw new Error(`${label} gave ${given} at ${index}, where the first run gave ${wanted}`);
     }
   }

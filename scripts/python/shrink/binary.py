@@ -193,7 +193,8 @@ class Module:
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
-        reader, sections, names = Reader(data.removeprefix(HEADER)), {}, {}
+        reader, sections = Reader(data.removeprefix(HEADER)), {}
+        names: dict[int, str] = {}
         while reader.has_more():
             kind, section = reader.number(), reader.sized()
             if kind == CUSTOM:
@@ -256,7 +257,7 @@ class Module:
         self.exports.append(Export(name, GLOBAL, count))
 
     def reorder(self, order: list[int]) -> None:
-        """Puts `functions[order[0]]` first, and so on, drops the rest, and updates all references."""
+        """Puts `functions[order[0]]` first, and so on. Drops the rest, and updates references."""
         first = len(self.imports)
         moved = {it: it for it in range(first)}
         moved |= {first + old: first + new for new, old in enumerate(order)}

@@ -1,8 +1,8 @@
 """Moves the WGSL compiler into a second module, which only pages that have kernels fetch.
 
 The two share the memory, the globals and the tables, and call each other through the table of
-functions. Where the first refers to a function that has moved, it has a stub that asks JavaScript for
-the second module and then makes the call. So a function on the wrong side costs time, but does no harm.
+functions. Where the first refers to a function that has moved, it has a stub that asks JavaScript
+for the second module and then makes the call. So a function on the wrong side only costs time.
 """
 
 import re
@@ -86,7 +86,7 @@ class Table:
 def split(module: Module) -> bytes:
     """Takes the compiler out of the module, and gives the second module."""
     functions = dict(enumerate(module.functions, len(module.imports)))
-    signatures = [it.signature for it in [*module.imports, *module.functions]]
+    signatures = [it.signature for it in module.imports] + [it.signature for it in module.functions]
     [loader] = [index for index, it in functions.items() if it.name == LOADER]
     compiler = {
         index
@@ -115,7 +115,10 @@ def split(module: Module) -> bytes:
         stub = functions[index]
         arguments = [bytes([LOCAL_GET]) + number(it) for it in range(len(stub.parameters))]
         call = table.call(index, stub.signature)
-        stub.locals, stub.code = [], [bytes([CALL]) + number(loader), *arguments, *call, bytes([END])]
+        stub.locals, stub.code = (
+            [],
+            [bytes([CALL]) + number(loader), *arguments, *call, bytes([END])],
+        )
 
     # As the second module starts, its functions take the places of their stubs.
     replacements = [

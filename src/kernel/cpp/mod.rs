@@ -126,7 +126,8 @@ impl Writer<'_> {
         let [x, y, z] = entry.workgroup_size;
         let threads = x.saturating_mul(y).saturating_mul(z);
         let parameters = self.parameters()?.join(",\n    ");
-        emit!(out, "extern \"C\" __global__ void __launch_bounds__({threads}) compnode_main(");
+        // Without the 1, NVIDIA's assembler spills registers to fit more blocks on a multiprocessor.
+        emit!(out, "extern \"C\" __global__ void __launch_bounds__({threads}, 1) compnode_main(");
         out.open(format_args!("    {parameters})"));
         emit!(out, "using Group = workgroup<{x}, {y}, {z}>;");
         self.write_initializers(out)?;

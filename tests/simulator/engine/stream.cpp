@@ -14,6 +14,7 @@ struct Streams {
   std::set<const Stream*> capturing;
   std::condition_variable progress;
   bool held = false;
+  bool is_dry = setting("COMPNODE_SIM_DRY").value_or(0);
   long long seed = setting("COMPNODE_SIM_DELAY_SEED").value_or(-1);
   std::mt19937 random{static_cast<unsigned>(seed)};
 };
@@ -161,7 +162,7 @@ void Stream::serve() {
     if (!timeline_->is_halted()) {
       if (next.work.is_callback) next.after.observe();
       lock.unlock();
-      next.work.run();
+      if (!(streams().is_dry && next.work.is_launch)) next.work.run();
       lock.lock();
     }
     timeline_->done++;
