@@ -15,6 +15,8 @@ export default defineConfig({
     minify: {
       mangle: { keepNames: true },
       compress: { keepNames: { function: true, class: true } },
+      // Node prints the whole line at which an error was made.
+      codegen: { removeWhitespace: false },
     },
   },
 });
