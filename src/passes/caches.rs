@@ -37,9 +37,9 @@ pub(super) fn keep_narrow(program: &mut Program) -> Result<()> {
     program.rewrite(|program, node| {
         let output = node.outputs[0];
         let is_cache = widened.contains(&output);
-        if node.operator.is::<Cast>()
-            && (is_cache || node.inputs.iter().any(|it| widened.contains(it)))
-        {
+        let narrows_cache =
+            node.operator.downcast() == Some(&Cast(F16)) && widened.contains(&node.inputs[0]);
+        if narrows_cache || is_cache && node.operator.is::<Cast>() {
             program.replace(output, node.inputs[0]);
             return false;
         }
@@ -147,20 +147,18 @@ impl<'a> Uses<'a> {
         (self.producer(self.viewed(value))?.site == 0).then_some(cache)
     }
 
-    /// If an output is a cache of `f16` that was widened only for attention: the values that hold all
+    /// If an output is a cache of `f16` that is widened only for attention: the values that hold all
     /// of it in `f32`.
     fn widened(&self, output: usize) -> Option<Vec<ValueId>> {
         let (program, present) = (self.program, self.program.outputs[output].1);
-        let (&Cast(F16), &[joined]) = self.made_by(present)? else { return None };
-        let mut holders = self.joining(joined)?.copies;
-        let (&Cast(F32), &[past]) = self.made_by(holders[0])? else { return None };
-        // A cast that is the model's own has its own label. Attention then gets unrounded keys.
-        let is_implied = self.producer(present)?.label == self.producer(joined)?.label;
-        let is_private = |&id: &ValueId| self.readers[id].len() + self.as_root[id] == 1;
-        (is_implied && program.values[past].dtype == F16 && holders.iter().all(is_private))
-            .then(|| program.index_of_input(past))??;
-
-        let mut forms = vec![joined];
+        (program.values[present].dtype == F16).then_some(())?;
+        let (mut holders, mut forms) = if self.joining(present).is_some() {
+            let widens = |it: &&Node| it.operator.downcast() == Some(&Cast(F32));
+            let casts = self.readers[present].iter().map(|it| it.0).filter(widens);
+            (Vec::new(), casts.map(|it| it.outputs[0]).collect())
+        } else {
+            self.joined_wide(present).map(|(copies, joined)| (copies, vec![joined]))?
+        };
         while let Some(form) = forms.pop() {
             for &(node, input) in self.readers[form].iter().filter(|it| it.0.outputs[0] != present)
             {
@@ -176,6 +174,19 @@ impl<'a> Uses<'a> {
         let are_typed =
             |&id: &ValueId| self.producer(id).is_some_and(|it| it.inputs.iter().all(has_shape));
         holders.iter().all(|id| has_shape(id) && are_typed(id)).then_some(holders)
+    }
+
+    /// If a cache is widened, added to and narrowed again: its wide copies, and what is narrowed.
+    fn joined_wide(&self, present: ValueId) -> Option<(Vec<ValueId>, ValueId)> {
+        let (Cast(_), &[joined]) = self.made_by(present)? else { return None };
+        let copies = self.joining(joined)?.copies;
+        let (&Cast(F32), &[past]) = self.made_by(copies[0])? else { return None };
+        // A cast that is the model's own has its own label. Attention then gets unrounded keys.
+        let is_implied = self.producer(present)?.label == self.producer(joined)?.label;
+        let is_private = |&id: &ValueId| self.readers[id].len() + self.as_root[id] == 1;
+        (is_implied && self.program.values[past].dtype == F16 && copies.iter().all(is_private))
+            .then(|| self.program.index_of_input(past))??;
+        Some((copies, joined))
     }
 
     fn appended(&self, output: usize) -> Option<Cache> {

@@ -6,6 +6,7 @@ for the second module and then makes the call. So a function on the wrong side o
 """
 
 import re
+import zlib
 from collections.abc import Iterable
 
 from .binary import (
@@ -85,6 +86,7 @@ class Table:
 
 def split(module: Module) -> bytes:
     """Takes the compiler out of the module, and gives the second module."""
+    build = zlib.crc32(module.encode())
     functions = dict(enumerate(module.functions, len(module.imports)))
     signatures = [it.signature for it in module.imports] + [it.signature for it in module.functions]
     [loader] = [index for index, it in functions.items() if it.name == LOADER]
@@ -128,7 +130,7 @@ def split(module: Module) -> bytes:
     ]
     sections = {
         TYPES: module.sections[TYPES],
-        IMPORTS: listed(share_state(module, table.start + len(table.entries))),
+        IMPORTS: listed(share_state(module, table.start + len(table.entries), build)),
         FUNCTIONS: listed([number(signatures[it]) for it in moved]),
         ELEMENTS: listed(replacements),
         CODE: listed(bodies),
@@ -137,11 +139,12 @@ def split(module: Module) -> bytes:
     return HEADER + b"".join(number(kind) + sized(data) for kind, data in sections.items())
 
 
-def share_state(module: Module, table_size: int) -> list[bytes]:
+def share_state(module: Module, table_size: int, build: int) -> list[bytes]:
     """Exports the memory, tables and globals, and gives the imports that stand for them."""
 
     def share(kind: int, index: int, ty: bytes) -> bytes:
-        name = b"shared%d_%d" % (kind, index)
+        # A tab can outlive a deployment, and then the next build's compiler must fail to link.
+        name = b"build%08x_%d_%d" % (build, kind, index)
         module.exports.append(Export(name, kind, index))
         return sized(FIRST) + sized(name) + number(kind) + ty
 

@@ -112,7 +112,7 @@ impl Device {
             executes: Executes::Kernels,
             features: Features::NONE.with(Features::SUBGROUPS, has_subgroups),
             profile: Profile {
-                identity: format!("{} ({} {})", info.name, info.backend, info.driver_info),
+                identity: identity(&raw, info),
                 is_software,
                 matrix_edge: 0,
                 subgroup_size: info.subgroup_max_size.clamp(1, 128) as usize,
@@ -289,4 +289,20 @@ pub(super) fn create_buffer(
         usage,
         mapped_at_creation: false,
     })
+}
+
+#[cfg(not(target_family = "wasm"))]
+fn identity(_: &wgpu::Device, info: &wgpu::AdapterInfo) -> String {
+    format!("{} ({} {})", info.name, info.backend, info.driver_info)
+}
+
+/// wgpu passes on only the adapter's description, which browsers leave empty.
+#[cfg(target_family = "wasm")]
+fn identity(device: &wgpu::Device, info: &wgpu::AdapterInfo) -> String {
+    use wasm_bindgen_futures::js_sys::Reflect;
+
+    let told = device.as_webgpu().and_then(|it| Reflect::get(it, &"adapterInfo".into()).ok());
+    let word = |key: &str| Reflect::get(told.as_ref()?, &key.into()).ok()?.as_string();
+    let [vendor, architecture] = ["vendor", "architecture"].map(|it| word(it).unwrap_or_default());
+    format!("{} (WebGPU)", format!("{vendor} {architecture} {}", info.name).trim())
 }

@@ -12,6 +12,7 @@ use crate::graph::{Graph, Var};
 use crate::ir::Tuning;
 use crate::lower::rival_names;
 use crate::node::{CompNode, DeviceTensor};
+use crate::platform;
 use crate::sequence::Sequence;
 use crate::sequence::tuner::{difference, made_up};
 
@@ -70,7 +71,8 @@ impl fmt::Display for CheckReport {
         }
         writeln!(f)?;
         for Speed { name, value, unit } in &self.speeds {
-            writeln!(f, "{name:<62}{value:.1} {unit}")?;
+            let decimals = if *value < 1.0 { 3 } else { 1 };
+            writeln!(f, "{name:<62}{value:.decimals$} {unit}")?;
         }
         let failed = self.cases.iter().filter(|it| it.failure.is_some()).count();
         write!(
@@ -106,7 +108,13 @@ impl CompNode {
             }
         }
         let (properties, speeds) = (self.properties(), self.speeds().await?);
-        let device = format!("{self}: {}{}", properties.profile.identity, properties.features);
+        let processor = || {
+            let name = platform::processor_name().unwrap_or_else(|| "CPU".into());
+            format!("{name} ({})", platform::simd::instruction_set())
+        };
+        let identity = Some(properties.profile.identity.clone()).filter(|it| !it.is_empty());
+        let device =
+            format!("{self}: {}{}", identity.unwrap_or_else(processor), properties.features);
         Ok(CheckReport { device, cases, speeds })
     }
 

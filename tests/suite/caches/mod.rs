@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use decoder::{BATCH, SPELLINGS, Spelling, cache_bytes, inputs, model, model_of, random_cache};
 
 use crate::harness::*;
+use crate::protobuf::{message, node};
 
 conformance!(
     a_cache_that_is_fed_back_has_nowhere_to_be_copied,
@@ -21,6 +22,7 @@ conformance!(
     a_padded_batch_leaves_its_past_alone,
 );
 tests!(
+    a_cast_of_a_cache_of_halves_is_kept,
     conversations_take_turns_in_flight,
     a_cache_goes_to_any_sequence_and_any_kind_of_run,
     memory_is_flat_and_is_all_returned,
@@ -200,6 +202,29 @@ async fn a_cache_of_halves_stays_in_place(node: CompNode) -> Result<()> {
             );
         }
         cache.assert_intact().await?;
+    }
+    Ok(())
+}
+
+async fn a_cast_of_a_cache_of_halves_is_kept() -> Result<()> {
+    const FLOAT16: i64 = 10;
+    const BFLOAT16: i64 = 16;
+    let cpu = CompNode::load("cpu0").await?;
+    for spelling in SPELLINGS {
+        // Protocol buffers merge a second graph into the first.
+        let cast = node("Cast", &["present.key"], "cast").with_int("to", BFLOAT16);
+        let more = message().bytes(1, cast).bytes(12, message().bytes(1, "cast"));
+        let file = [model_of(spelling, FLOAT16), message().bytes(7, more).0].concat();
+        let given = inputs(Cache::on_host(3).given, 3, 1, 0).into_iter().map(|it| match it {
+            (name, Input::Host(given)) if name != "mask" => {
+                let halves = Vec::from_iter(floats(&given).into_iter().map(f16::from_f64));
+                (name, tensor(given.shape(), &halves).into())
+            }
+            other => other,
+        });
+        let outputs = Sequence::from_onnx(&cpu, &file)?.run(given).await?;
+        assert_eq!(outputs["cast"].dtype(), DType::BF16);
+        assert_close(&outputs["cast"], &floats(&outputs["present.key"]), 1e-2, spelling);
     }
     Ok(())
 }

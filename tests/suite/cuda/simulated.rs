@@ -10,6 +10,7 @@ tests!(
     a_graph_of_our_own_kernels_is_not_captured,
     a_stream_waits_for_another_on_the_device,
     a_failure_passes_between_streams_that_wait_on_the_device,
+    a_batch_that_fails_to_launch_still_holds_back_its_stream,
     a_large_input_goes_through_pinned_memory,
     tf32_is_used_only_on_request,
     a_refused_launch_names_its_operator,
@@ -134,6 +135,33 @@ async fn a_failure_passes_between_streams_that_wait_on_the_device() -> Result<()
     }
     simulator.hold(false);
     assert_fails!(target.read(..).await, Execution, "divided by zero");
+    Ok(())
+}
+
+async fn a_batch_that_fails_to_launch_still_holds_back_its_stream() -> Result<()> {
+    const INVALID_VALUE: i32 = 1;
+    let Some(simulator) = alone(&[]).await else { return Ok(()) };
+    let (first, second) = (CompNode::load("gpu0").await?, CompNode::load("gpu0:1").await?);
+    let (copy, shared) = (first.alloc(64)?, second.alloc(64)?);
+    shared.fill(5, ..)?;
+    first.sync().await.and(second.sync().await)?;
+    simulator.hold(true);
+    copy.copy_from(0, &shared, ..)?;
+    simulator.fail("cuStreamWaitEvent", 0, INVALID_VALUE);
+    shared.fill(6, ..)?;
+    while simulator.count("cuStreamWaitEvent") == 0 {
+        std::thread::yield_now();
+    }
+    let fills = simulator.count("cuMemsetD8Async");
+    shared.fill(7, ..)?;
+    // This gives a wrong launch its chance. A right one passes however long it is.
+    std::thread::sleep(std::time::Duration::from_millis(100));
+    assert_eq!(simulator.count("cuMemsetD8Async"), fills);
+    simulator.hold(false);
+    assert_eq!(*copy.read(..).await?, [5; 64]);
+    assert_fails!(second.sync().await, Execution, "cuStreamWaitEvent");
+    assert_eq!(*shared.read(..).await?, [7; 64]);
+    assert_eq!(simulator.count("cuMemsetD8Async"), fills + 1);
     Ok(())
 }
 

@@ -110,14 +110,16 @@ async function firstKernel(isAwaited) {
 test("the first kernel fetches the compiler, and tries again after a failure", async (t) => {
   const path = `${DIST}/wasm/relaxed/compiler.wasm`;
   const module = await readFile(join(project.folder, path));
+  const renamed = module.toString("latin1").replaceAll(/build[0-9a-f]{8}_/g, "build00000000_");
+  const ofAnotherBuild = Buffer.from(renamed, "latin1");
   for (const isAwaited of [true, false]) {
     const answers = [(response) => response.end(module)];
-    if (isAwaited) answers.unshift((response) => response.writeHead(503).end());
+    if (isAwaited) answers.unshift((response) => response.end(ofAnotherBuild));
     const flaky = await serve(project.folder, { [path]: (_, it) => answers.shift()(it) });
     t.after(flaky.close);
     const page = await browser.newPage();
     await page.goto(`${flaky.url}blank.html`);
-    if (isAwaited) await assert.rejects(page.evaluate(firstKernel, true), /compiler\.wasm.*503/);
+    if (isAwaited) await assert.rejects(page.evaluate(firstKernel, true), /IoError.*compiler\.wasm/);
     assert.equal(await page.evaluate(firstKernel, isAwaited), 6);
     assert.equal(await page.evaluate(firstKernel, true), 6);
     assert.equal(answers.length, 0);

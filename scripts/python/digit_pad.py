@@ -1,4 +1,4 @@
-"""Trains `pad.onnx`, which reads the digit pad. Run it with `PYTHONPATH=scripts/python`.
+"""Trains `www/model/pad.onnx`, which reads the playground's digit pad.
 
 `assets/digits.onnx` knows only the writers of its data set, whose sixes lean left and whose sevens
 are crossed. This model learns from the same training digits, slanted, bent, stretched and shifted.
@@ -13,19 +13,19 @@ from sklearn.neural_network import MLPClassifier
 
 from models import Array, Builder
 
-HERE = Path(__file__).parent
+ROOT = Path(__file__).parents[2]
 CELLS, SIDE, FULL_INK = 8, 32, 16
 COPIES = 60
 
 
 def digits(name: str) -> tuple[Array, Array]:
-    rows = np.load(HERE.parents[1] / "assets" / f"digits-{name}.npy")
+    rows = np.load(ROOT / "assets" / f"digits-{name}.npy")
     return rows[:, :-1] / FULL_INK, rows[:, -1]
 
 
 def uncrossed(seven: Array) -> Array:
     """Below the top bar, keeps only the ink near the line from the shoulder to the foot."""
-    y, x = np.indices(seven.shape)
+    x, y = np.meshgrid(np.arange(SIDE), np.arange(SIDE))
     shoulder, foot = 10, SIDE - 3
     shoulder_x = np.flatnonzero(seven[shoulder] > 0.4).max(initial=3) - 2
     foot_x = np.average(x[foot], weights=seven[foot] + 1e-6)
@@ -48,7 +48,7 @@ def distorted(cells: Array, digit: int, random: np.random.Generator) -> Array:
     source = (np.array([from_y, from_x]) + 1) * (SIDE / 2) - 0.5
     # The threshold sets the width of the pen.
     inked = ndimage.map_coordinates(image, source, order=1) > random.uniform(0.3, 0.65)
-    return inked.reshape(CELLS, SIDE // CELLS, CELLS, -1).mean((1, 3)).ravel()
+    return np.ravel(inked.reshape(CELLS, SIDE // CELLS, CELLS, -1).mean((1, 3)))
 
 
 def main() -> None:
@@ -68,7 +68,7 @@ def main() -> None:
         x = model.add("Gemm", model.add("Relu", x) if layer else x, weights, bias)
     model.add("Softmax", x)
     finished = model.finish(("images", ["batch", CELLS, CELLS]), ("probabilities", ["batch", 10]))
-    onnx.save(finished, HERE / "pad.onnx")
+    onnx.save(finished, ROOT / "www/model/pad.onnx")
 
 
 if __name__ == "__main__":
