@@ -24,7 +24,10 @@ describe("checking a device", () => {
     await press(check, "Check this device");
     await done(check, /^cpu.* passed/);
     const report = await check.getByLabel("Report").inputValue();
-    assert.match(report, /^compnode .* on \S+ WebAssembly \(.*\n([1-9]\d*) of \1 cases agree.*Chrome/s);
+    assert.match(
+      report,
+      /^compnode .* on \S+ WebAssembly \(.*\n([1-9]\d*) of \1 cases agree.*Chrome/s,
+    );
     await press(check, "Copy the report");
     await done(check, /Copied/);
     assert.equal(await page.evaluate(() => navigator.clipboard.readText()), report);

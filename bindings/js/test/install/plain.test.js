@@ -119,7 +119,8 @@ test("the first kernel fetches the compiler, and tries again after a failure", a
     t.after(flaky.close);
     const page = await browser.newPage();
     await page.goto(`${flaky.url}blank.html`);
-    if (isAwaited) await assert.rejects(page.evaluate(firstKernel, true), /IoError.*compiler\.wasm/);
+    if (isAwaited)
+      await assert.rejects(page.evaluate(firstKernel, true), /IoError.*compiler\.wasm/);
     assert.equal(await page.evaluate(firstKernel, isAwaited), 6);
     assert.equal(await page.evaluate(firstKernel, true), 6);
     assert.equal(answers.length, 0);
