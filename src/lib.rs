@@ -142,6 +142,13 @@ extern crate self as compnode;
 #[doc = include_str!("../docs/state.md")]
 struct ManualSamples;
 
+/// How the npm package gives the CPU threads, and keeps a page responsive.
+#[cfg(target_family = "wasm")]
+#[doc(hidden)]
+pub mod engine {
+    pub use crate::platform::{Engine, block_on, resume, set_engine};
+}
+
 pub use backend::device_info::DeviceInfo;
 pub use backend::discovery::{AbsentBackend, Devices, devices};
 pub use backend::node_flags::NodeFlags;

@@ -1,12 +1,20 @@
 // Makes the package's one JavaScript file, which compresses far better than its parts.
 
-import { defineConfig } from "rolldown";
+import { build, defineConfig } from "rolldown";
+
+const common = { cwd: import.meta.dirname, tsconfig: "tsconfig.json", platform: "neutral" };
+
+const worker = await build({
+  ...common,
+  input: "lib/threads/worker.ts",
+  output: { format: "iife", minify: true, comments: false },
+  write: false,
+});
 
 export default defineConfig({
-  cwd: import.meta.dirname,
+  ...common,
   input: "lib/index.ts",
-  tsconfig: "tsconfig.json",
-  platform: "neutral",
+  transform: { define: { WORKER_SCRIPT: JSON.stringify(worker.output[0].code) } },
   output: {
     file: "dist/index.js",
     sourcemap: true,

@@ -343,6 +343,12 @@ impl<'a> Lowering<'a> {
 
     pub fn host_shared(&mut self, inputs: Vec<Slot>, output: Slot, run: Arc<HostFn>) {
         let label = self.label.clone();
-        self.commands.list.push(Op::Host(HostTask { label, run, inputs, outputs: vec![output] }));
+        self.commands.list.push(Op::Host(HostTask {
+            label,
+            run,
+            is_pure: true,
+            inputs,
+            outputs: vec![output],
+        }));
     }
 }

@@ -223,7 +223,13 @@ fn unless_failed(sources: Vec<Marker>) -> Op {
     let run = Arc::new(move |_: &mut Args<'_>| {
         sources.iter().find_map(Marker::failure).map_or(Ok(()), |failure| Err((**failure).clone()))
     });
-    Op::Host(HostTask { label: "a job".into(), run, inputs: vec![], outputs: vec![] })
+    Op::Host(HostTask {
+        label: "a job".into(),
+        run,
+        is_pure: false,
+        inputs: vec![],
+        outputs: vec![],
+    })
 }
 
 /// The same for a card's collectives, which must tell the other ranks of such a failure. They can do

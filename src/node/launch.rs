@@ -190,7 +190,7 @@ pub(crate) fn kernel_command<R>(
             let (inputs, outputs) = args.all();
             function(&mut HostLaunch::new(&kernel, workgroups, inputs, outputs))
         });
-        return Ok(Some(Op::Host(HostTask { label, run, inputs, outputs })));
+        return Ok(Some(Op::Host(HostTask { label, run, is_pure: false, inputs, outputs })));
     }
     let Fitted { shader, params, workgroups } = match device.executes {
         Executes::Binaries(kind) => kernel.fit_binary(kind, &device.limits, workgroups)?,

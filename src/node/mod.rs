@@ -228,6 +228,7 @@ impl CompNode {
         let task = HostTask {
             label: "a parallel task".into(),
             run: Arc::new(move |args: &mut Args<'_>| task(args.threads)),
+            is_pure: false,
             inputs: Vec::new(),
             outputs: Vec::new(),
         };

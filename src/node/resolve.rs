@@ -65,9 +65,10 @@ pub(super) async fn resolve_locator(logical: Locator) -> Result<Resolution> {
         device_type = DeviceType::Wgpu;
     }
 
-    let physical = if !HAS_THREADS && device_type.is_cpu() && device != Locator::DEVICE_CPU_DEFAULT
-    {
-        cpu::all_cores()
+    let is_pool = device_type == DeviceType::Multithread && platform::has_helpers();
+    let needs_thread = device_type.is_cpu() && device != Locator::DEVICE_CPU_DEFAULT;
+    let physical = if !HAS_THREADS && needs_thread && !is_pool {
+        cpu::threadless()
     } else {
         Locator::new(device_type, device, stream)?
     };

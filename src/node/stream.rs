@@ -116,7 +116,7 @@ impl Stream {
             Ok(())
         });
         let label = "a callback".into();
-        Some(Op::Host(HostTask { label, run, inputs: vec![], outputs: vec![] }))
+        Some(Op::Host(HostTask { label, run, is_pure: false, inputs: vec![], outputs: vec![] }))
     }
 
     /// Appends `work`. A call of [`drain`](Self::drain) must follow.

@@ -103,5 +103,11 @@ fn park(plan: &mut Plan, gaps: &[Gap], site: SiteId, host: SiteId) {
 /// them back. This task counts as writing them, and so the schedule waits on both sides of it.
 fn arrival(parked: StorageId) -> Work {
     let (label, run) = ("a parked value".into(), Arc::new(|_: &mut Args<'_>| Ok(())));
-    Work::Command(Op::Host(HostTask { label, run, inputs: Vec::new(), outputs: vec![parked] }))
+    Work::Command(Op::Host(HostTask {
+        label,
+        run,
+        is_pure: true,
+        inputs: Vec::new(),
+        outputs: vec![parked],
+    }))
 }

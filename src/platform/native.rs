@@ -1,17 +1,62 @@
 //! The platform's services under an operating system.
 
 use std::io::Write;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, Once, PoisonError};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, Once, PoisonError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
-use crate::base::error::{Error, Result, unsupported};
+use super::sync;
+use crate::base::error::{Error, Result, panic_message, unsupported};
 
 pub(crate) const HAS_THREADS: bool = true;
+
+/// The time on a monotonic, process-wide clock.
+pub(crate) fn now() -> Duration {
+    static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+    EPOCH.elapsed()
+}
+
+pub(crate) fn is_page() -> bool {
+    false
+}
+
+pub(crate) fn has_helpers() -> bool {
+    true
+}
+
+pub(crate) fn logical_processors() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// A thread that computes.
+pub(crate) struct Helper(sync::thread::Thread);
+
+impl Helper {
+    pub fn start(name: String, main: impl FnOnce() + Send + 'static) -> Result<Self> {
+        let refusal = |error| Error::Execution(format!("cannot start a thread: {error}"));
+        let handle = sync::thread::Builder::new().name(name).spawn(main).map_err(refusal)?;
+        Ok(Self(handle.thread().clone()))
+    }
+
+    pub fn unpark(&self) {
+        self.0.unpark();
+    }
+}
+
+/// Calls `work`, and gives the message of its panic if it panics.
+pub(crate) fn contain(work: impl FnMut()) -> Result<(), String> {
+    panic::catch_unwind(AssertUnwindSafe(work)).map_err(panic_message)
+}
+
+/// Goes on with a panic that [`contain`] has stopped.
+pub(crate) fn resume_panic(message: String) -> ! {
+    panic::resume_unwind(Box::new(message))
+}
 
 /// The system's total and available memory in bytes, within a container's limit.
 pub(crate) fn system_memory() -> Option<(u64, u64)> {
@@ -137,7 +182,7 @@ pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) 
     thread::scope(|scope| {
         let thread = thread::Builder::new().stack_size(super::DEEP_STACK).spawn_scoped(scope, work);
         let thread = thread.map_err(|error| Error::out_of_memory(super::DEEP_STACK, error))?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic))
     })
 }
 

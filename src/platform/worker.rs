@@ -21,6 +21,10 @@ pub(crate) enum Patience {
 impl Patience {
     /// The patience of threads that compute.
     pub fn of_compute_threads() -> Self {
+        // A Web Worker cannot offer its core to another thread while it spins.
+        if !HAS_THREADS {
+            return Self::Time(Duration::from_micros(200));
+        }
         static CHOSEN: LazyLock<Patience> = LazyLock::new(|| {
             if env::var_os("MGB_WORKER_NO_SLEEP").is_some() {
                 return Patience::Spins(u64::MAX);

@@ -22,11 +22,11 @@ async fn every_candidate_on_wgpu_agrees_with_the_cpu() -> Result<()> {
 }
 
 async fn attention_plans_in_linear_memory() -> Result<()> {
-    // In a browser, even scores that are never computed must be under 2 GiB.
-    const SHAPE: [usize; 4] = [1, if cfg!(target_family = "wasm") { 1 } else { 4 }, 16_384, 64];
+    const SHAPE: [usize; 4] = [1, 4, 16_384, 64];
     let Some(node) = gpu().await else { return Ok(()) };
     let graph = Graph::new(&node);
-    let [q, k, v] = ["q", "k", "v"].map(|name| graph.input(name, DType::F32, SHAPE).unwrap());
+    let dims = || compnode::dims![1, 4, "length", 64];
+    let [q, k, v] = ["q", "k", "v"].map(|name| graph.input(name, DType::F32, dims()).unwrap());
     let y = q.matmul(&k.transpose([0, 1, 3, 2])?)?.mul(0.125)?.softmax(-1)?.matmul(&v)?;
     let operand = Tensor::zeros(DType::F32, SHAPE)?;
     let plan = graph.compile([("y", y)])?.plan(["q", "k", "v"].map(|name| (name, &operand)))?;

@@ -2,7 +2,8 @@
 
 import { isPath, type ModelSource } from "./download.js";
 import { InvalidError, IoError } from "./errors.js";
-import { isNode, resolveWeights } from "./files.js";
+import { resolveWeights } from "./files.js";
+import { isNode } from "./host.js";
 
 /**
  * The file at `location` in the model's folder. `location` is known to be relative and to have no

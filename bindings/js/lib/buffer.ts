@@ -2,7 +2,6 @@ import type * as raw from "#raw";
 import * as check from "./check.js";
 import { Handle } from "./handle.js";
 import type { CompNode } from "./node.js";
-import { yielding } from "./yielding.js";
 
 /**
  * Bytes in a device's memory, from {@link CompNode.alloc}.
@@ -40,7 +39,7 @@ export class DeviceBuffer extends Handle {
   /** Queues a read of the bytes from `start` up to `end`. */
   async read(start = 0, end = this.byteLength): Promise<Uint8Array<ArrayBuffer>> {
     const bytes = this.raw.read(check.size("the start", start), check.size("the end", end));
-    return new Uint8Array(await yielding(bytes));
+    return new Uint8Array(await bytes);
   }
 
   /** Queues setting the bytes from `start` up to `end` to `byte`. */

@@ -1,23 +1,26 @@
 // The second WebAssembly module, with the WGSL compiler, which only programs with kernels fetch.
 
-import { readBytesNow } from "./files.js";
-import { cannotLoad, fetchModule } from "./modules.js";
+import { readBytesNow } from "./host.js";
+import { cannotLoad, fetchBytes } from "./modules.js";
+import { fitted } from "./threads/memory.js";
 
 /** @internal */
 export class Compiler {
   readonly #url: URL;
   readonly #imports: WebAssembly.Imports;
+  readonly #memory: WebAssembly.Memory;
   #loading: Promise<void> | undefined;
-  #isLoaded = false;
+  #module: WebAssembly.Module | undefined;
 
   /** Instantiating it is all there is to do: that puts its functions in the first module's table. */
-  constructor(url: URL, first: object) {
+  constructor(url: URL, first: { memory: WebAssembly.Memory }) {
+    this.#memory = first.memory;
     this.#url = url;
-    this.#imports = { first: first as WebAssembly.ModuleImports };
+    this.#imports = { first: first };
   }
 
   get isLoaded(): boolean {
-    return this.#isLoaded;
+    return this.#module !== undefined;
   }
 
   /** After a failure, the next call tries again. */
@@ -30,21 +33,23 @@ export class Compiler {
 
   /** Blocks. The first module calls this before any of the compiler, in case `load` was not awaited. */
   loadNow(): void {
-    if (this.#isLoaded) return;
+    if (this.#module) return;
     try {
-      const bytes = readBytesNow(this.#url) as BufferSource;
-      new WebAssembly.Instance(new WebAssembly.Module(bytes), this.#imports);
+      const module = new WebAssembly.Module(fitted(readBytesNow(this.#url), this.#memory));
+      new WebAssembly.Instance(module, this.#imports);
+      this.#module = module;
     } catch (cause) {
       throw cannotLoad(this.#url, cause);
     }
-    this.#isLoaded = true;
+  }
+
+  forWorker(): WebAssembly.Module | string {
+    return this.#module ?? this.#url.href;
   }
 
   async #instantiate(): Promise<void> {
-    if (this.#isLoaded) return;
-    const source = await fetchModule(this.#url);
-    const bytes = source instanceof Uint8Array ? source : await source.arrayBuffer();
-    await WebAssembly.instantiate(bytes as BufferSource, this.#imports);
-    this.#isLoaded = true;
+    if (this.#module) return;
+    const file = fitted(await fetchBytes(this.#url), this.#memory);
+    this.#module = (await WebAssembly.instantiate(file, this.#imports)).module;
   }
 }

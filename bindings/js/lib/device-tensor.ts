@@ -1,7 +1,7 @@
 import type * as raw from "#raw";
 import { DeviceBuffer } from "./buffer.js";
 import * as check from "./check.js";
-import { InvalidError } from "./errors.js";
+import { InvalidError, UnsupportedError } from "./errors.js";
 import { Handle } from "./handle.js";
 import { checkedNode, CompNode } from "./node.js";
 import {
@@ -70,5 +70,15 @@ export class DeviceTensor extends Handle {
   /** Queues a copy to the host. */
   async toHost(): Promise<OwnedTensor> {
     return fromParts([this.dtype, [...this.shape], (await this.buffer.read()).buffer]);
+  }
+
+  /**
+   * Copies to the host at once, first finishing the CPU's queued work. Throws an `UnsupportedError`
+   * if that would mean waiting for a GPU, or for the callback that calls this.
+   */
+  toHostSync(): OwnedTensor {
+    const bytes = this.buffer.node.gpuDevice ? undefined : this.buffer.raw.readNow();
+    if (!bytes) throw new UnsupportedError("the data is not there yet; use `await toHost()`");
+    return fromParts([this.dtype, [...this.shape], bytes]);
   }
 }

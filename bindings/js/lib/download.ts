@@ -4,7 +4,8 @@ import { CacheEntry } from "./cache.js";
 import * as check from "./check.js";
 import { borrowed, type Contents, Download } from "./contents.js";
 import { CompnodeError, InvalidError, IoError } from "./errors.js";
-import { isNode, openFile } from "./files.js";
+import { openFile } from "./files.js";
+import { isNode } from "./host.js";
 
 /** A model's bytes, or where to get them. In Node, a string may also be a file's path. */
 export type ModelSource =

@@ -1,46 +1,10 @@
 // Local files, where there are any.
 
 import { InvalidError, IoError, UnsupportedError } from "./errors.js";
-
-interface NodeProcess {
-  getBuiltinModule?(name: "node:fs/promises"): {
-    readFile(file: string | URL): Promise<Uint8Array>;
-    writeFile(
-      file: string,
-      data: Uint8Array,
-      options: { flag: string; flush: boolean; mode: number },
-    ): Promise<void>;
-    stat(file: string | URL): Promise<{ mode: number; size: number; isFile(): boolean }>;
-    rename(from: string, to: string): Promise<void>;
-    unlink(file: string): Promise<void>;
-    realpath(file: string): Promise<string>;
-  };
-  getBuiltinModule?(name: "node:fs"): {
-    readFileSync(file: URL): Uint8Array;
-    createReadStream(file: string | URL, options: { highWaterMark: number }): unknown;
-  };
-  getBuiltinModule?(name: "node:path"): {
-    sep: string;
-    dirname(path: string): string;
-    isAbsolute(path: string): boolean;
-    join(...parts: string[]): string;
-    relative(from: string, to: string): string;
-  };
-  getBuiltinModule?(name: "node:url"): { fileURLToPath(url: URL): string };
-}
-
-// A bundler would try to follow an `import`, or replace a bare `process`, for the browser too.
-const host = (globalThis as { process?: NodeProcess }).process;
-
-function fileSystem() {
-  return host?.getBuiltinModule?.("node:fs/promises");
-}
-
-/** Whether this is Node, or a runtime with its modules. */
-export const isNode: boolean = fileSystem() !== undefined;
+import { builtIn } from "./host.js";
 
 function localFiles() {
-  const [files, streams] = [fileSystem(), host?.getBuiltinModule?.("node:fs")];
+  const [files, streams] = [builtIn("node:fs/promises"), builtIn("node:fs")];
   if (!files || !streams) throw new Error("local files can be read only in Node 20.16 or later");
   return { files, streams };
 }
@@ -61,19 +25,6 @@ export async function openFile(
   return { stream: Stream.from(chunks), size };
 }
 
-/** The contents of any URL, without yielding. */
-export function readBytesNow(url: URL): Uint8Array {
-  const files = host?.getBuiltinModule?.("node:fs");
-  if (files && url.protocol === "file:") return files.readFileSync(url);
-  const request = new XMLHttpRequest();
-  request.open("GET", url, false);
-  // A page may wait only for text, and this character set has one character for each byte.
-  request.overrideMimeType("text/plain; charset=x-user-defined");
-  request.send();
-  if (request.status !== 200) throw new Error(`the server answered ${request.status}`);
-  return Uint8Array.from(request.responseText, (it) => it.charCodeAt(0));
-}
-
 /**
  * The real path of the file that the model at `model` calls `location`.
  *
@@ -83,9 +34,9 @@ export function readBytesNow(url: URL): Uint8Array {
  * below that folder may be hidden, in case it is a home directory.
  */
 export async function resolveWeights(model: string | URL, location: string): Promise<string> {
-  const files = fileSystem();
-  const paths = host?.getBuiltinModule?.("node:path");
-  const urls = host?.getBuiltinModule?.("node:url");
+  const files = builtIn("node:fs/promises");
+  const paths = builtIn("node:path");
+  const urls = builtIn("node:url");
   if (!files || !paths || !urls) throw new UnsupportedError("there are no paths here");
   const refusal = (reason: string): InvalidError =>
     new InvalidError(`its data is at ${JSON.stringify(location)}, which ${reason}`);
@@ -109,7 +60,7 @@ export async function resolveWeights(model: string | URL, location: string): Pro
 
 /** Writes a file beside `path`, and then moves it there. */
 export async function replaceFile(path: string, bytes: Uint8Array): Promise<void> {
-  const files = fileSystem();
+  const files = builtIn("node:fs/promises");
   if (!files) throw new UnsupportedError("there are no paths here; toOnnx gives the bytes");
   const aside = `${path}.${crypto.randomUUID()}`;
   try {

@@ -1,7 +1,8 @@
 // The files of WebAssembly: which build fits this engine, and fetching one.
 
 import { IoError, UnsupportedError } from "./errors.js";
-import { isNode, readBytes } from "./files.js";
+import { readBytes } from "./files.js";
+import { isNode } from "./host.js";
 
 /** @internal */
 export function chooseBuild(): Record<"runtime" | "compiler", URL> {
@@ -47,6 +48,12 @@ export async function fetchModule(url: URL): Promise<Uint8Array | Response> {
   const response = await fetch(url);
   if (!response.ok) throw new Error(`the server answered ${response.status}`);
   return response;
+}
+
+/** @internal */
+export async function fetchBytes(url: URL): Promise<Uint8Array> {
+  const source = await fetchModule(url);
+  return source instanceof Uint8Array ? source : new Uint8Array(await source.arrayBuffer());
 }
 
 /** @internal */

@@ -7,6 +7,8 @@ import { checkMadeHere, filled } from "./handle.js";
 import { Kernel } from "./kernel.js";
 import { encode, type PlainValue } from "./layout.js";
 import { load, loaded } from "./runtime.js";
+import { type Threads, threadsOf } from "./threads/count.js";
+import { failToStart } from "./threads/workers.js";
 
 /** What one of a kernel's buffers is bound to. A plain value is copied, and can only be read. */
 export type Argument = DeviceBuffer | DeviceTensor | PlainValue;
@@ -53,8 +55,9 @@ const NODES = new Map<string, CompNode>();
 /**
  * One ordered, asynchronous queue of work on one device.
  *
- * Queueing never waits for a GPU. The CPU computes on the calling thread, so give it long work in
- * a worker. A failure of queued work is kept, and is thrown once: by the next `sync`, read or write.
+ * Queueing never waits for a GPU. The CPU does its work as that is queued, except that on a page's
+ * main thread long work goes on after the call, so that the page stays responsive. A failure of
+ * queued work is kept, and is thrown once: by the next `sync`, read or write.
  *
  * ```js
  * const node = await CompNode.load("auto");
@@ -71,6 +74,8 @@ export class CompNode {
   readonly logicalLocator: string;
   /** The node's WebGPU device, unless it is a CPU node. See {@link DeviceBuffer.exportGpuBuffer}. */
   readonly gpuDevice: GPUDevice | undefined;
+  /** The threads that it computes on, if it is a CPU node. */
+  readonly threads: Threads | undefined;
   /** @internal */
   readonly raw!: raw.CompNode;
 
@@ -79,11 +84,13 @@ export class CompNode {
     this.locator = node.locator();
     this.logicalLocator = node.logicalLocator();
     this.gpuDevice = node.gpuDevice() as GPUDevice | undefined;
+    this.threads = this.gpuDevice ? undefined : threadsOf(node.threadCount());
     Object.defineProperty(this, "raw", { value: node, enumerable: false });
   }
 
   /**
-   * Loads the node that `locator` names, such as `cpu`, `webgpu` or `wgpu0:1`. `auto` is WebGPU
+   * Loads the node that `locator` names, such as `cpu`, `webgpu` or `wgpu0:1`. `cpu` has several
+   * threads where it can: see {@link threads}. `auto` is WebGPU
    * if there is a hardware adapter, and otherwise the CPU. If the adapter will not open, `auto` is
    * the CPU too, and a warning on the console says why.
    *
@@ -92,7 +99,11 @@ export class CompNode {
    */
   static async load(locator: string): Promise<CompNode> {
     check.text("a locator", locator);
-    return CompNode.wrap(await (await load()).CompNode.load(locator));
+    const node = await (await load()).CompNode.load(locator);
+    if (!(await failToStart())) return CompNode.wrap(node);
+    // The locator now leads to a node that needs no workers.
+    node.free();
+    return await CompNode.load(locator);
   }
 
   /** @internal */

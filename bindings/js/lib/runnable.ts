@@ -7,7 +7,6 @@ import type { CompNode } from "./node.js";
 import { loaded } from "./runtime.js";
 import type { InputInfo, Inputs } from "./sequence.js";
 import { fromParts, type OwnedTensor, parts, type TensorLike } from "./tensor.js";
-import { noteWork, yielding } from "./yielding.js";
 
 /** @internal */
 export type Raw = raw.Sequence | raw.FrozenSequence;
@@ -48,7 +47,7 @@ export abstract class Runnable extends Handle {
    * for an input that is missing, unknown or not as declared, and an `ExecutionError` if the run fails.
    */
   async run(inputs: Inputs): Promise<Record<string, OwnedTensor>> {
-    const outputs = await yielding(this.queue(inputs, (sequence, all) => sequence.run(all)));
+    const outputs = await this.queue(inputs, (sequence, all) => sequence.run(all));
     return Object.fromEntries(outputs.map(([name, ...tensor]) => [name, fromParts(tensor)]));
   }
 
@@ -97,7 +96,7 @@ export abstract class Runnable extends Handle {
 
   /** Waits for every run queued so far, and rejects with the first unreported failure of an {@link execute}. */
   async wait(): Promise<void> {
-    await yielding(this.raw.wait());
+    await this.raw.wait();
   }
 
   /**
@@ -162,7 +161,6 @@ export abstract class Runnable extends Handle {
   protected queue<T>(inputs: Inputs, queue: (sequence: Raw, inputs: raw.Inputs) => T): T {
     const named = check.entries("the inputs", inputs);
     const [sequence, all] = [this.raw, gathered(named)];
-    noteWork();
     this.#isQueueing = true;
     try {
       return queue(sequence, all);

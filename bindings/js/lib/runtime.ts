@@ -1,15 +1,26 @@
 // Loading the WebAssembly module on first use.
 
 import { Compiler } from "./compiler.js";
-import { cannotLoad, chooseBuild, fetchModule } from "./modules.js";
+import { cannotLoad, chooseBuild, fetchBytes, fetchModule } from "./modules.js";
+import { createMemory, fitted, isShared } from "./threads/memory.js";
+import type { Exports } from "./threads/protocol.js";
+import { mayShareMemory } from "./threads/workers.js";
 // This serves both builds.
 import * as raw from "./wasm/simd/compnode.js";
 
 /** @internal */
 export type Raw = typeof raw;
 
+interface Running {
+  /** Only where the memory is shared, since it is for workers. */
+  module: WebAssembly.Module | undefined;
+  memory: WebAssembly.Memory;
+  exports: Exports;
+}
+
 let loading: Promise<Raw> | undefined;
 let instance: Raw | undefined;
+let first: Running | undefined;
 let second: Compiler | undefined;
 
 /**
@@ -42,16 +53,26 @@ export function compiler(): Compiler {
   return second;
 }
 
+/** @internal */
+export function running(): Running {
+  if (!first) throw new Error("compnode's WebAssembly module is not loaded yet");
+  return first;
+}
+
 async function instantiate(): Promise<Raw> {
   const urls = chooseBuild();
   try {
-    const exports = await raw.default({ module_or_path: await fetchModule(urls.runtime) });
+    const memory = createMemory(mayShareMemory());
+    const module = isShared(memory)
+      ? await WebAssembly.compile(fitted(await fetchBytes(urls.runtime), memory))
+      : undefined;
+    const source = module ?? (await fetchModule(urls.runtime));
+    const options = { module_or_path: source, memory };
+    const exports = await raw.default(options);
+    first = { module, memory: exports.memory, exports: exports as unknown as Exports };
     second = new Compiler(urls.compiler, exports);
   } catch (cause) {
     throw cannotLoad(urls.runtime, cause);
   }
-  raw.setCompilerLoader(() => {
-    compiler().loadNow();
-  });
   return (instance = raw);
 }

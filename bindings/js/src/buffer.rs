@@ -1,6 +1,7 @@
 //! Device buffers.
 
-use js_sys::{Promise, Uint8Array};
+use compnode::engine;
+use js_sys::{ArrayBuffer, Promise, Uint8Array};
 use wasm_bindgen::prelude::*;
 
 use crate::convert::promise;
@@ -29,6 +30,13 @@ impl Buffer {
     pub fn read(&self, start: usize, end: usize) -> Promise {
         let read = self.0.read(start..end);
         promise(async { Ok(array_buffer(&read.await?)) })
+    }
+
+    /// Gives nothing if that would mean waiting for a GPU, or for the callback that asks.
+    #[wasm_bindgen(js_name = readNow)]
+    pub fn read_now(&self) -> Result<Option<ArrayBuffer>> {
+        let read = engine::block_on(self.0.read(..)).transpose()?;
+        Ok(read.as_deref().map(array_buffer))
     }
 
     pub fn fill(&self, start: usize, end: usize, byte: u8) -> Result<()> {

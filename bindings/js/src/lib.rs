@@ -24,14 +24,20 @@ mod node;
 mod operators;
 mod sequence;
 mod tensor;
+mod threads;
 mod tools;
 
+use std::sync::Once;
+
+use compnode::engine::Engine;
 use wasm_bindgen::prelude::*;
 
-#[wasm_bindgen(js_namespace = console)]
-extern "C" {
-    fn warn(message: &str);
-    fn info(message: &str);
+use crate::threads::JavaScript;
+
+// Workers log too, and have none of wasm-bindgen's JavaScript.
+#[link(wasm_import_module = "../../threads/imports.js")]
+unsafe extern "C" {
+    fn print(text: *const u8, len: usize, is_warning: bool);
 }
 
 struct Console;
@@ -43,8 +49,9 @@ impl log::Log for Console {
 
     fn log(&self, record: &log::Record<'_>) {
         if self.enabled(record.metadata()) {
-            let print = if record.level() <= log::Level::Warn { warn } else { info };
-            print(&format!("compnode: {}", record.args()));
+            let text = format!("compnode: {}", record.args());
+            // SAFETY: it only reads these bytes.
+            unsafe { print(text.as_ptr(), text.len(), record.level() <= log::Level::Warn) };
         }
     }
 
@@ -58,9 +65,15 @@ pub fn set_logging(enabled: bool) -> bool {
     former
 }
 
+/// Each worker calls this too.
 #[wasm_bindgen(start)]
 fn start() {
-    _ = log::set_logger(&Console);
-    log::set_max_level(log::LevelFilter::Warn);
-    std::panic::set_hook(Box::new(|panic| error::throw_internal(&panic.to_string())));
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        compnode::engine::set_engine(&JavaScript);
+        compiler::keep_hook();
+        _ = log::set_logger(&Console);
+        log::set_max_level(log::LevelFilter::Warn);
+        std::panic::set_hook(Box::new(|panic| JavaScript.throw(panic.to_string())));
+    });
 }

@@ -1,6 +1,6 @@
 //! Compute nodes.
 
-use compnode::{DeviceTensor, EventFlags, MemoryAction, MemorySide};
+use compnode::{DeviceTensor, DeviceType, EventFlags, MemoryAction, MemorySide};
 use futures_channel::oneshot;
 use js_sys::{Function, Object, Promise, Uint8Array};
 use wasm_bindgen::prelude::*;
@@ -39,6 +39,12 @@ impl CompNode {
     #[wasm_bindgen(js_name = logicalLocator)]
     pub fn logical_locator(&self) -> String {
         self.0.logical_locator().to_string()
+    }
+
+    #[wasm_bindgen(js_name = threadCount)]
+    pub fn thread_count(&self) -> i32 {
+        let locator = self.0.locator();
+        if locator.device_type() == DeviceType::Multithread { locator.stream() } else { 1 }
     }
 
     #[wasm_bindgen(js_name = sharesMemoryWith)]

@@ -2,7 +2,6 @@ import {
   type CompNode,
   DeviceTensor,
   DisposedError,
-  Graph,
   InvalidError,
   type Tensor as HostTensor,
   UnsupportedError,
@@ -58,7 +57,11 @@ export class ResidentTensor extends Base implements Tensor {
 
   get data(): Tensor.DataType {
     let value = this.#held();
-    if (value instanceof DeviceTensor) this.#replace((value = readAtOnce(this.#node, value)));
+    if (value instanceof DeviceTensor) {
+      const { gpuDevice, locator } = this.#node;
+      if (gpuDevice) throw new InvalidError(`the data is on ${locator}; use \`await getData()\``);
+      this.#replace((value = value.toHostSync()));
+    }
     this.location = "cpu";
     return fromCompnode(value).data;
   }
@@ -113,17 +116,4 @@ export class ResidentTensor extends Base implements Tensor {
     this.#exported?.destroy();
     this.#exported = undefined;
   }
-}
-
-/** compnode's reads are all asynchronous, but on the CPU a run calls back before it returns. */
-function readAtOnce(node: CompNode, tensor: DeviceTensor): HostTensor {
-  let copy: HostTensor | undefined;
-  if (!node.gpuDevice) {
-    using graph = new Graph(node);
-    using identity = graph.compile({ y: graph.input("x", tensor.dtype, tensor.shape) });
-    identity.onOutput("y", (y) => (copy = y));
-    identity.execute({ x: tensor }).y?.dispose();
-  }
-  if (!copy) throw new InvalidError(`the data is on ${node.locator}; use \`await getData()\``);
-  return copy;
 }

@@ -3,13 +3,14 @@
 import sys
 from pathlib import Path
 
-from . import names, order, powers, split, variables
+from . import names, order, powers, sharing, split, variables
 from .binary import Module
 
 
 def main() -> None:
     binary, script, compiler = map(Path, sys.argv[1:])
     module = Module.decode(binary.read_bytes())
+    sharing.unshare(module)
     javascript = powers.leave_to_javascript(module, script.read_bytes())
     javascript = names.shorten(module, javascript)
     for function in module.functions:

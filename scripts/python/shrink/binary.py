@@ -20,7 +20,8 @@ UNREACHABLE, BLOCK, LOOP, IF, ELSE, END = 0x00, 0x02, 0x03, 0x04, 0x05, 0x0B
 BR, BR_IF, BR_TABLE, RETURN, CALL, REF_FUNC = 0x0C, 0x0D, 0x0E, 0x0F, 0x10, 0xD2
 CALL_INDIRECT, LOCAL_GET, LOCAL_SET, LOCAL_TEE, GLOBAL_GET = 0x11, 0x20, 0x21, 0x22, 0x23
 I32_CONST, I32_SUB = 0x41, 0x6B
-MISC, SIMD = 0xFC, 0xFD
+MISC, SIMD, ATOMIC = 0xFC, 0xFD, 0xFE
+MEMORY_INIT = bytes([MISC, 8])
 MEMORY_ACCESS = range(0x28, 0x3F)
 
 # What follows each opcode: a count of LEB128 numbers, and then a count of plain bytes.
@@ -48,6 +49,7 @@ PREFIXED = {
         **dict.fromkeys(range(21, 35), (0, 1)),  # Lanes
         **dict.fromkeys(range(84, 92), (2, 1)),  # Loads and stores of lanes
     },
+    ATOMIC: {**dict.fromkeys(range(0x4F), (2, 0)), 3: (0, 1)},  # Accesses, and the fence
 }
 
 
@@ -148,15 +150,30 @@ class Import:
     name: bytes
     signature: int
 
-    @classmethod
-    def decode(cls, reader: Reader) -> Self:
-        module, name = reader.sized(), reader.sized()
-        if reader.number() != FUNCTION:
-            raise ValueError(f"the import {name!r} is not a function")
-        return cls(module, name, reader.number())
-
     def encode(self) -> bytes:
         return sized(self.module) + sized(self.name) + number(FUNCTION) + number(self.signature)
+
+
+@dataclass
+class MemoryImport:
+    module: bytes
+    name: bytes
+    type: bytes
+
+    def encode(self) -> bytes:
+        return sized(self.module) + sized(self.name) + number(MEMORY) + self.type
+
+
+def decode_import(reader: Reader) -> Import | MemoryImport:
+    module, name, kind = reader.sized(), reader.sized(), reader.number()
+    if kind == FUNCTION:
+        return Import(module, name, reader.number())
+    if kind != MEMORY:
+        raise ValueError(f"the import {name!r} is neither a function nor the memory")
+    start, has_maximum = reader.at, reader.number() & 1
+    for _ in range(1 + has_maximum):
+        reader.number()
+    return MemoryImport(module, name, reader.data[start : reader.at])
 
 
 @dataclass
@@ -184,6 +201,7 @@ def function_names(section: Reader) -> dict[int, str]:
 class Module:
     sections: dict[int, bytes]
     """As they were read. The fields below replace those that they were decoded from."""
+    memory: MemoryImport
     imports: list[Import]
     exports: list[Export]
     functions: list[Function]
@@ -212,12 +230,15 @@ class Module:
         types = Reader(sections[TYPES]).listed(lambda it: (it.take(1), it.sized(), it.sized()))
         signatures = Reader(sections[FUNCTIONS]).listed(Reader.number)
         bodies = zip(signatures, Reader(sections[CODE]).listed(Reader.sized), strict=True)
-        imports = Reader(sections[IMPORTS]).listed(Import.decode)
+        imported = Reader(sections[IMPORTS]).listed(decode_import)
+        imports = [it for it in imported if isinstance(it, Import)]
+        [memory] = [it for it in imported if isinstance(it, MemoryImport)]
         functions = [Function.decode(it, list(types[it][1]), body) for it, body in bodies]
         for index, function in enumerate(functions, len(imports)):
             function.name = names.get(index, "")
         return cls(
             sections,
+            memory,
             imports,
             Reader(sections[EXPORTS]).listed(
                 lambda it: Export(it.sized(), it.number(), it.number())
@@ -229,7 +250,7 @@ class Module:
 
     def encode(self) -> bytes:
         sections = self.sections | {
-            IMPORTS: listed([it.encode() for it in self.imports]),
+            IMPORTS: listed([self.memory.encode(), *(it.encode() for it in self.imports)]),
             FUNCTIONS: listed([number(it.signature) for it in self.functions]),
             EXPORTS: listed([it.encode() for it in self.exports]),
             ELEMENTS: self.table_start + listed([number(it) for it in self.table]),
@@ -240,15 +261,24 @@ class Module:
     def erase_data(self, data: bytes) -> int | None:
         """Puts zeros in the place of these bytes in the initial memory, and gives their address."""
         reader = Reader(self.sections[DATA])
-        for _ in range(reader.number()):
-            if reader.take(2) != bytes([0, I32_CONST]):
-                raise ValueError("expected active segments of data")
-            address, _, segment = reader.number(), reader.take(1), reader.sized()
+        for index in range(reader.number()):
+            if reader.number() != 1:
+                raise ValueError("expected passive segments of data")
+            segment = reader.sized()
             if (offset := segment.find(data)) >= 0:
                 at, whole = reader.at - len(segment) + offset, reader.data
                 self.sections[DATA] = whole[:at] + bytes(len(data)) + whole[at + len(data) :]
-                return address + offset
+                return self.address_of(index) + offset
         return None
+
+    def address_of(self, segment: int) -> int:
+        """Where the first thread copies a segment of data to, as it starts."""
+        copy = MEMORY_INIT + number(segment) + number(0)
+        [code] = [it.code for it in self.functions if copy in it.code]
+        operands = code[: code.index(copy)][-3:]
+        if any(it[0] != I32_CONST for it in operands):
+            raise ValueError("expected a segment of data to have a fixed place")
+        return index_in(operands[0])
 
     def export_constant(self, name: bytes, value: int) -> None:
         reader = Reader(self.sections[GLOBALS])

@@ -20,12 +20,12 @@ function powersOfFive() {
     return new Uint8Array(BigUint64Array.from(words).buffer);
 }
 """
-START = b"wasm.__wbindgen_start();"
+START = b"wasm.__wbindgen_start(thread_stack_size);\n"
 RESTORE = b"new Uint8Array(wasm.memory.buffer).set(powersOfFive(), wasm.powersOfFive.value);\n"
 
 
 def leave_to_javascript(module: Module, javascript: bytes) -> bytes:
-    """Zeroes the table in the module, and gives JavaScript that writes it back before the start.
+    """Zeroes the table in the module, and gives JavaScript that writes it back after the start.
 
     It is sought as the bytes that this very code computes, so any other table is left alone.
     """
@@ -36,4 +36,4 @@ def leave_to_javascript(module: Module, javascript: bytes) -> bytes:
         return javascript
     # The two builds share their JavaScript, so each says where its table is.
     module.export_constant(b"powersOfFive", address)
-    return javascript.replace(START, RESTORE + START) + COMPUTE
+    return javascript.replace(START, START + RESTORE) + COMPUTE

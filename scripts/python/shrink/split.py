@@ -165,7 +165,7 @@ def share_state(module: Module, table_size: int, build: int) -> list[bytes]:
 
     any_size, globals_ = bytes([0, 0]), Reader(module.sections[GLOBALS]).listed(global_type)
     return [
-        share(MEMORY, 0, any_size),
+        share(MEMORY, 0, module.memory.type),
         *(share(TABLE, at, bytes([ty]) + any_size) for at, ty in enumerate([FUNCREF, EXTERNREF])),
         *(share(GLOBAL, at, ty) for at, ty in enumerate(globals_)),
     ]

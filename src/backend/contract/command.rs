@@ -83,6 +83,8 @@ pub(crate) struct HostTask<R = Region> {
     /// Names the task in its errors.
     pub label: Arc<str>,
     pub run: Arc<HostFn>,
+    /// Whether it only computes. Any other may call JavaScript, and so cannot go to a Web Worker.
+    pub is_pure: bool,
     pub inputs: Vec<R>,
     pub outputs: Vec<R>,
 }
@@ -142,6 +144,7 @@ impl<R> Op<R> {
             Self::Host(task) => Op::Host(HostTask {
                 label: task.label.clone(),
                 run: task.run.clone(),
+                is_pure: task.is_pure,
                 inputs: task.inputs.iter().map(&mut rename).collect(),
                 outputs: task.outputs.iter().map(&mut rename).collect(),
             }),

@@ -1,20 +1,20 @@
 //! A fork-join pool that allocates nothing per task.
 
 use std::fmt::Display;
-use std::sync::Arc;
+use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::{panic, ptr};
+use std::sync::{Arc, OnceLock};
 
-use crate::base::error::{Error, Result, panic_message};
+use crate::base::error::Result;
 use crate::kernel::cpu::Scratch;
 use crate::platform::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use crate::platform::sync::{Mutex, MutexGuard, thread};
-use crate::platform::{HAS_THREADS, Patience};
+use crate::platform::{self, Helper, Patience};
 
 /// The threads of one node: the one that calls [`run`](Self::run), and its helpers.
 pub(crate) struct Threads {
     shared: Arc<Shared>,
-    helpers: Vec<thread::Thread>,
+    helpers: Vec<Helper>,
     /// Held for the length of a task.
     turn: Mutex<()>,
     scratch: Box<[Mutex<Scratch>]>,
@@ -40,7 +40,7 @@ struct Task<'a> {
     count: usize,
     work: &'a (dyn Fn(usize, usize) + Sync),
     /// The message of the first panic.
-    panic: Mutex<Option<String>>,
+    panic: OnceLock<String>,
 }
 
 impl Threads {
@@ -52,11 +52,8 @@ impl Threads {
         let mut threads = Self::with_room_for(count);
         for index in 0..count - 1 {
             let shared = threads.shared.clone();
-            let helper = thread::Builder::new()
-                .name(format!("{name}/{index}"))
-                .spawn(move || shared.help(index))
-                .map_err(|error| Error::Execution(format!("cannot start a thread: {error}")))?;
-            threads.helpers.push(helper.thread().clone());
+            let helper = Helper::start(format!("{name}/{index}"), move || shared.help(index))?;
+            threads.helpers.push(helper);
         }
         Ok(threads)
     }
@@ -81,16 +78,17 @@ impl Threads {
     /// Calls `work(index, thread)` once for each index below `count`, and returns when all calls
     /// have. The caller is the last thread, or thread 0 when it works alone.
     pub fn run(&self, count: usize, work: &(dyn Fn(usize, usize) + Sync)) {
-        let is_shared = HAS_THREADS && count > 1 && !self.helpers.is_empty();
+        // Threads that share a task can wait for each other, which a page may not.
+        let is_shared = count > 1 && !self.helpers.is_empty() && !platform::is_page();
         let turn = is_shared.then(|| self.turn.try_lock()).flatten();
         let Some(_turn) = turn else { return (0..count).for_each(|index| work(index, 0)) };
 
         let shared = &*self.shared;
-        let task = Task { count, work, panic: Mutex::new(None) };
+        let task = Task { count, work, panic: OnceLock::new() };
         shared.shares.iter().for_each(|share| share.0.store(0, Relaxed));
         shared.task.store(ptr::from_ref(&task).cast_mut().cast(), SeqCst);
         shared.epoch.fetch_add(1, Release);
-        self.helpers.iter().for_each(thread::Thread::unpark);
+        self.helpers.iter().for_each(Helper::unpark);
 
         shared.take_part(&task, self.helpers.len());
 
@@ -98,7 +96,7 @@ impl Threads {
         shared.task.store(ptr::null_mut(), SeqCst);
         Patience::Spins(u64::MAX).spin_until(|| shared.joined.load(SeqCst) == 0);
         if let Some(message) = task.panic.into_inner() {
-            panic::resume_unwind(Box::new(message));
+            platform::resume_panic(message);
         }
     }
 
@@ -142,7 +140,7 @@ impl Threads {
         const GRAIN: usize = 8192;
         let len = items.len();
         let parts = (len.saturating_mul(weight) / GRAIN).min(4 * self.count());
-        if !HAS_THREADS || parts < 2 || self.helpers.is_empty() {
+        if parts < 2 || self.helpers.is_empty() {
             return work(0, items);
         }
         let step = len.div_ceil(parts).next_multiple_of(unit);
@@ -163,7 +161,7 @@ impl Drop for Threads {
     fn drop(&mut self) {
         self.shared.stop.store(true, Relaxed);
         self.shared.epoch.fetch_add(1, Release);
-        self.helpers.iter().for_each(thread::Thread::unpark);
+        self.helpers.iter().for_each(Helper::unpark);
     }
 }
 
@@ -201,10 +199,8 @@ impl Shared {
             while let claimed = self.shares[owner].0.fetch_add(1, Relaxed)
                 && claimed < len
             {
-                let call = panic::AssertUnwindSafe(|| (task.work)(start + claimed, thread));
-                if let Err(payload) = panic::catch_unwind(call) {
-                    let message = panic_message(payload);
-                    task.panic.lock().get_or_insert(message);
+                if let Err(message) = platform::contain(|| (task.work)(start + claimed, thread)) {
+                    _ = task.panic.set(message);
                 }
             }
         }

@@ -1,6 +1,8 @@
 //! The CPU backend: host tasks run inline, on a worker, or on a worker and its pool.
 
 mod dispatch;
+#[cfg(target_family = "wasm")]
+mod paced;
 mod recording;
 
 use std::sync::Arc;
@@ -24,15 +26,21 @@ use crate::platform::{self, HAS_THREADS, Patience, Worker};
 
 const MAX_THREADS: usize = 1024;
 
-/// The stream to which a build without threads sends all CPU nodes but `cpu:default`.
-const THREADLESS_STREAM: i32 = 1023;
+/// The most that `cpu` takes in JavaScript, where each thread has an engine of its own.
+const MOST_WORKERS: usize = 8;
+
+/// Where streams have no threads, the one that stands for all but `cpu:default` and the pools.
+pub(crate) fn threadless() -> Locator {
+    Locator::new(DeviceType::Cpu, 0, 1023).expect("it is a plain stream")
+}
 
 /// The physical locator with a thread for each logical processor that can be used.
 pub(crate) fn all_cores() -> Locator {
-    if !HAS_THREADS {
-        return Locator::new(DeviceType::Cpu, 0, THREADLESS_STREAM).expect("it is a plain stream");
+    if !platform::has_helpers() {
+        return threadless();
     }
-    let threads = platform::logical_processors().min(MAX_THREADS) as i32;
+    let most = if HAS_THREADS { MAX_THREADS } else { MOST_WORKERS };
+    let threads = platform::logical_processors().min(most) as i32;
     Locator::new(DeviceType::Multithread, 0, threads).expect("there is at least one processor")
 }
 
@@ -88,11 +96,18 @@ impl CpuBackend {
             return Err(unsupported!("{locator} has too many threads; the limit is {MAX_THREADS}"));
         }
         let inline = locator.is_inline() || !HAS_THREADS;
+        let executor = Arc::new(Executor { locator, count, threads: Mutex::new(None) });
+        // A Web Worker takes long to start, and may need the event loop to.
+        #[cfg(target_family = "wasm")]
+        {
+            executor.threads()?;
+            executor.is_paced().then(platform::Leader::get);
+        }
         Ok(Self {
             properties: Properties { inline, threads: count, ..properties() },
             worker: (!inline)
                 .then(|| Worker::new(locator.to_string(), Patience::of_compute_threads())),
-            executor: Arc::new(Executor { locator, count, threads: Mutex::new(None) }),
+            executor,
         })
     }
 }
@@ -145,7 +160,18 @@ struct Executor {
 }
 
 impl Executor {
+    #[cfg(target_family = "wasm")]
+    fn is_paced(&self) -> bool {
+        platform::is_page() && !self.locator.is_inline()
+    }
+
     fn run(&self, batch: Batch) {
+        #[cfg(target_family = "wasm")]
+        if self.is_paced()
+            && let Ok(threads) = self.threads()
+        {
+            return paced::submit(batch, threads);
+        }
         let outcome = self.threads().and_then(|threads| {
             let start = platform::now();
             // This drops the commands too, and with them perhaps the last of a user's values.

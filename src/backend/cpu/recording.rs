@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::dispatch::BoundKernel;
 use super::{Args, Threads};
-use crate::backend::{Command, HostFn, Op, Region};
+use crate::backend::{Command, HostFn, HostTask, Op, Region};
 use crate::base::error::{Error, Result, catch_panic};
 use crate::base::host_memory::HOST_ALIGNMENT;
 use crate::kernel::cpu::Bytecode;
@@ -38,6 +38,8 @@ unsafe impl Sync for TaskList {}
 
 struct Task {
     run: Arc<HostFn>,
+    #[cfg_attr(not(target_family = "wasm"), allow(dead_code, reason = "only a page asks"))]
+    is_pure: bool,
     inputs: Range<usize>,
     outputs_end: usize,
 }
@@ -72,8 +74,15 @@ impl TaskList {
 
     /// Appends one task. A dispatch's shader is compiled unless its `program` is given.
     fn add(&mut self, command: Op, program: Option<Arc<Bytecode>>) -> Result<()> {
-        match command {
-            Op::Host(task) => self.push(task.label, task.run, task.inputs, task.outputs),
+        let pure = |label, run| HostTask {
+            label,
+            run,
+            is_pure: true,
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+        };
+        let task = match command {
+            Op::Host(task) => task,
             Op::Dispatch(dispatch) => {
                 let name = &dispatch.shader.name;
                 let program = program.map_or_else(|| Bytecode::of(&dispatch.shader), Ok);
@@ -81,14 +90,15 @@ impl TaskList {
                 self.programs.push((self.tasks.len(), program.clone()));
                 let launch =
                     BoundKernel::new(&dispatch, program).map_err(|error| error.within(name))?;
-                let run = move |args: &mut Args<'_>| launch.run(args.threads);
-                self.push(name.clone(), Arc::new(run), Vec::new(), Vec::new())
+                pure(name.clone(), Arc::new(move |args: &mut Args<'_>| launch.run(args.threads)))
             }
             other => {
+                let is_pure = !matches!(other, Op::Replay(_));
                 let run = move |args: &mut Args<'_>| Self::execute_one(&other, args.threads);
-                self.push("a transfer".into(), Arc::new(run), Vec::new(), Vec::new())
+                HostTask { is_pure, ..pure("a transfer".into(), Arc::new(run)) }
             }
-        }
+        };
+        self.push(task)
     }
 
     /// Executes commands that are not worth recording, stopping at the first failure. Each lets go
@@ -132,13 +142,8 @@ impl TaskList {
         }
     }
 
-    fn push(
-        &mut self,
-        label: Arc<str>,
-        run: Arc<HostFn>,
-        inputs: Vec<Region>,
-        outputs: Vec<Region>,
-    ) -> Result<()> {
+    fn push(&mut self, task: HostTask) -> Result<()> {
+        let HostTask { label, run, is_pure, inputs, outputs } = task;
         let start = self.operands.len();
         let split = start + inputs.len();
         for region in inputs.into_iter().chain(outputs) {
@@ -153,7 +158,7 @@ impl TaskList {
                 return Err(Error::Execution(format!("{label} would overwrite its own operand")));
             }
         }
-        self.tasks.push(Task { run, inputs: start..split, outputs_end: end });
+        self.tasks.push(Task { run, is_pure, inputs: start..split, outputs_end: end });
         self.labels.push(label);
         Ok(())
     }
@@ -187,6 +192,30 @@ impl TaskList {
             Ok(())
         });
         outcome.flatten().map_err(|error| error.within(&self.labels[done]))
+    }
+}
+
+/// A page replays a list a few tasks at a time.
+#[cfg(target_family = "wasm")]
+impl TaskList {
+    pub fn len(&self) -> usize {
+        self.original.as_ref().map_or(self, |(original, _)| original).tasks.len()
+    }
+
+    pub fn is_pure(&self, index: usize) -> bool {
+        let (list, index) = self.locate(index);
+        list.tasks[index].is_pure
+    }
+
+    pub fn replay_some(&self, tasks: Range<usize>, threads: &Threads) -> Result<()> {
+        let mut places = tasks.map(|index| self.locate(index));
+        places.try_for_each(|(list, index)| list.run(index..index + 1, threads))
+    }
+
+    /// The list that has the task, and its index there.
+    fn locate(&self, index: usize) -> (&Self, usize) {
+        let Some((original, replaced)) = &self.original else { return (self, index) };
+        replaced.binary_search(&index).map_or((original, index), |own| (self, own))
     }
 }
 

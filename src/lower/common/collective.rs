@@ -75,7 +75,13 @@ impl Collective {
             }
             Ok(())
         });
-        cx.push(Op::Host(HostTask { label: cx.label.clone(), run, inputs, outputs }));
+        cx.push(Op::Host(HostTask {
+            label: cx.label.clone(),
+            run,
+            is_pure: false,
+            inputs,
+            outputs,
+        }));
     }
 
     fn call(&self, cx: &Lowering<'_>, pack: &Range<usize>) -> Call {

@@ -52,6 +52,7 @@ pub(crate) fn external(operator: &Extern, cx: &mut Lowering<'_>) -> Result<()> {
     cx.push(Op::Host(HostTask {
         label: cx.label.clone(),
         run: Arc::new(move |args: &mut Args<'_>| operator.execute(plan, &types, args)),
+        is_pure: false,
         inputs: (0..cx.inputs.len()).map(Slot::Input).collect(),
         outputs: (0..cx.outputs.len()).map(Slot::Output).collect(),
     }));

@@ -29,6 +29,7 @@ use linalg::dense;
 use super::candidate::{Candidate, Target, always, candidates};
 use super::common::attention::{has_no_keys, zeros};
 use super::common::chain::Chain;
+use super::common::elementwise::fused;
 use super::common::fold::Fold;
 use super::common::index::{replaces_nothing, scatters_nothing};
 use super::common::movement::{View, joins_nothing, same_bytes};
@@ -44,12 +45,14 @@ use crate::ops::{
     Determinant, Dft, Gather, GridSample, MatMul, MatMulInteger, Normalisation, Pool, Random,
     Range, Recurrent, ReplaceSlice, RoiAlign, Scatter, Softmax, Stft, Trilu, Unpack,
 };
-use crate::ops::{InParts, NonZero, Reduce, Rotary, TopK};
+use crate::ops::{Fused, InParts, NonZero, Reduce, Rotary, TopK};
 
 static CANDIDATES: &[Candidate] = candidates! {
     Determinant => determinant::determinant,
     Reduce => common_reduce if reduce::is_sum_of_floats; needs SUBGROUPS; named "subgroups",
     Reduce => common_reduce if reduce::is_sum_of_floats; named "workgroups",
+    Fused => fused if reduce::ends_in_sum_of_floats; needs SUBGROUPS; named "subgroups",
+    Fused => fused if reduce::ends_in_sum_of_floats; named "workgroups",
     ArgExtreme => reduce::arg_extreme,
     Cumulative => reduce::cumulative,
 

@@ -12,11 +12,16 @@ use crate::lower::common::chain::Chain;
 use crate::lower::common::fold::{Finish, Fold, Merge, through_widest};
 use crate::lower::common::reduce::along;
 use crate::lower::context::{Lowering, Slot};
-use crate::ops::{ArgExtreme, Binary, Cumulative, Reduce, Statistic, Total};
+use crate::ops::{ArgExtreme, Binary, Cumulative, Fused, Reduce, Statistic, Total};
 
 pub(crate) fn is_sum_of_floats(reduce: &Reduce, cx: &Lowering<'_>) -> bool {
     cx.output().dtype() == DType::F32
         && matches!(reduce.statistic, Statistic::Sum | Statistic::Mean | Statistic::L2)
+}
+
+pub(crate) fn ends_in_sum_of_floats(fused: &Fused, cx: &Lowering<'_>) -> bool {
+    let last = fused.members.last().and_then(|member| member.operator.downcast());
+    last.is_some_and(|reduce| is_sum_of_floats(reduce, cx))
 }
 
 /// Completes a kernel with `fold.wgsl`. A candidate that needs subgroups is one that adds floats.

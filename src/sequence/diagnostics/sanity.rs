@@ -134,7 +134,13 @@ impl Audit {
             args.output::<u64>(0)[0] = checksum(args.input(0));
             Ok(())
         });
-        Ok(Part::Fixed(Op::Host(HostTask { label, run, inputs: vec![from], outputs: vec![to] })))
+        Ok(Part::Fixed(Op::Host(HostTask {
+            label,
+            run,
+            is_pure: true,
+            inputs: vec![from],
+            outputs: vec![to],
+        })))
     }
 }
 

@@ -167,7 +167,7 @@ impl<'a> Machine<'a> {
         let region = |(buffer, offset): Place, len| self.buffers[buffer].slice(offset, len);
         let is_host = self.backend.properties().executes == Executes::HostTasks;
         let task = |inputs, outputs, run| {
-            Op::Host(HostTask { label: "the task".into(), run, inputs, outputs })
+            Op::Host(HostTask { label: "the task".into(), run, is_pure: true, inputs, outputs })
         };
         let mixing = |from: usize, to: usize, words: usize| Dispatch {
             label: "the kernel".into(),

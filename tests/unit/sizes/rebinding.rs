@@ -172,6 +172,7 @@ async fn a_longer_output_may_not_overlap_an_input(device: Device) -> Result<()> 
         Command(Op::Host(HostTask {
             label: "it".into(),
             run: Arc::new(|_| Ok(())),
+            is_pure: true,
             inputs,
             outputs,
         }))

@@ -8,7 +8,7 @@ import { test } from "node:test";
 import { pathToFileURL } from "node:url";
 import { gzipSync } from "node:zlib";
 import { CompNode, imageToTensor, Model, Sequence } from "compnode";
-import { launch, root, serve } from "../support/browser.js";
+import { ISOLATED, launch, root, serve } from "../support/browser.js";
 import { cases } from "./cases.js";
 
 const modelPath = join(root, "assets/digits.onnx");
@@ -26,29 +26,33 @@ const hub = (location) => (request, response) =>
 
 const external = (name) => readFileSync(join(root, "tests/data/external", name));
 
-async function server(t) {
-  const { url, close } = await serve(root, {
-    "/": `<script type="importmap">{ "imports": { "compnode": "/bindings/js/dist/index.js" } }</script>`,
-    "/gzipped": (_, response) =>
-      response.setHeader("content-encoding", "gzip").end(gzipSync(model)),
-    "/stalled": (_, response) => start(response.setHeader("cache-control", "no-store")),
-    "/cut-short": (_, response) => start(response, () => response.destroy()),
-    "/hub/model.onnx": hub("/blobs/1"),
-    "/hub/data/w.bin": hub("/blobs/2"),
-    "/blobs/1": external("model.onnx"),
-    "/blobs/2": external("data/w.bin"),
-    // These are some other model's weights.
-    "/blobs/data/w.bin": Buffer.alloc(12),
-    "/private/model.onnx": external("model.onnx"),
-    "/private/data/w.bin": hub("/blobs/2"),
-  });
+async function server(t, headers) {
+  const { url, close } = await serve(
+    root,
+    {
+      "/": `<script type="importmap">{ "imports": { "compnode": "/bindings/js/dist/index.js" } }</script>`,
+      "/gzipped": (_, response) =>
+        response.setHeader("content-encoding", "gzip").end(gzipSync(model)),
+      "/stalled": (_, response) => start(response.setHeader("cache-control", "no-store")),
+      "/cut-short": (_, response) => start(response, () => response.destroy()),
+      "/hub/model.onnx": hub("/blobs/1"),
+      "/hub/data/w.bin": hub("/blobs/2"),
+      "/blobs/1": external("model.onnx"),
+      "/blobs/2": external("data/w.bin"),
+      // These are some other model's weights.
+      "/blobs/data/w.bin": Buffer.alloc(12),
+      "/private/model.onnx": external("model.onnx"),
+      "/private/data/w.bin": hub("/blobs/2"),
+    },
+    headers,
+  );
   t.after(close);
   return url;
 }
 
 test("in Node", async (t) => {
   for (const [name, run] of Object.entries(
-    await cases({ server: await server(t), page: false, webgpu: false }),
+    await cases({ server: await server(t), page: false, webgpu: false, threads: true }),
   ))
     await t.test(name, run);
 
@@ -90,10 +94,14 @@ test("in Node", async (t) => {
   );
 });
 
-for (const webgpu of [true, false]) {
-  test(`in Chromium ${webgpu ? "with" : "without"} WebGPU`, async (t) => {
+for (const [title, webgpu, threads] of [
+  ["WebGPU", true, false],
+  ["WebGPU and threads", true, true],
+  ["neither", false, false],
+]) {
+  test(`in Chromium with ${title}`, async (t) => {
     const [url, browser] = [
-      await server(t),
+      await server(t, threads ? ISOLATED : {}),
       await launch({ webgpu, args: ["--js-flags=--expose-gc"] }),
     ];
     t.after(() => browser.close());
@@ -110,7 +118,7 @@ for (const webgpu of [true, false]) {
         const { cases } = await import("/bindings/js/test/api/cases.js");
         return Object.keys((globalThis.cases = await cases(environment)));
       },
-      { server: url, page: true, webgpu },
+      { server: url, page: true, webgpu, threads },
     );
     for (const name of names)
       await t.test(name, { timeout: 300_000 }, () =>

@@ -5,7 +5,7 @@ import { watchWasmMemory } from "./tools.js";
 
 watchWasmMemory();
 
-/** `environment` is `{ server, page, webgpu }`. Gives each case's function by its name. */
+/** `environment` is `{ server, page, webgpu, threads }`. Gives each case's function by its name. */
 export async function cases(environment) {
   const { page, webgpu } = environment;
   // Memory goes first: a leak would not show in the room that other cases have left.

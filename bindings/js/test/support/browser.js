@@ -19,12 +19,19 @@ const TYPES = {
   ".wasm": "application/wasm",
 };
 
+/** The headers that let a page have threads. */
+export const ISOLATED = {
+  "cross-origin-opener-policy": "same-origin",
+  "cross-origin-embedder-policy": "require-corp",
+};
+
 /**
- * Serves a folder, with no special headers. `routes` maps further paths to a string or to a
+ * Serves a folder, with no special headers but `headers`. `routes` maps further paths to a string or to a
  * `(request, response)` handler. Gives `{ url, close }`; the URL ends with a slash.
  */
-export async function serve(folder, routes = {}) {
+export async function serve(folder, routes = {}, headers = {}) {
   const server = createServer((request, response) => {
+    response.setHeaders(new Map(Object.entries(headers)));
     // Parsing resolves any `..`, so the path stays inside the folder.
     const { pathname } = new URL(request.url, "http://localhost");
     const route = routes[pathname];

@@ -1,10 +1,9 @@
 //! A chain on the CPU: each link's loop in turn, over a block that stays in the first-level cache.
 
 use std::mem::MaybeUninit;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
-use parking_lot::Mutex;
 
 use super::loops::Loop;
 use crate::backend::cpu::{Args, Inputs, Threads};
@@ -244,16 +243,16 @@ impl Blocks {
             return cx.host_shared(inputs, to, work.run.clone());
         }
         cx.host_on(inputs, to, move |args| {
-            let (inputs, threads, outcome) = (args.inputs(), args.threads, Mutex::new(Ok(())));
+            let (inputs, threads, failure) = (args.inputs(), args.threads, OnceLock::new());
             let work = |start: usize, part: &mut [u8]| {
                 let mut buffers = Buffers::new();
                 let registers = self.registers(&mut buffers);
                 if let Err(error) = self.compute(inputs, threads, registers, start, part) {
-                    *outcome.lock() = Err(error);
+                    _ = failure.set(error);
                 }
             };
             with_bits!(self.result, T => split::<T>(args, self.weight, &work));
-            outcome.into_inner()
+            failure.into_inner().map_or(Ok(()), Err)
         });
     }
 

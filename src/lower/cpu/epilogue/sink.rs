@@ -3,14 +3,13 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::{from_ref, null, slice_from_raw_parts_mut};
-
-use parking_lot::Mutex;
+use std::sync::OnceLock;
 
 use super::registers::{Destination, is_masked};
 use super::steps::{PIECE, Rest, Steps};
 use crate::backend::cpu::{Args, Inputs, Threads};
 use crate::backend::{HostTask, Op};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::lower::common::elementwise::MAX_OPERANDS;
 use crate::lower::common::epilogue::{Epilogue, NO_EPILOGUE};
 use crate::lower::context::{Lowering, Slot};
@@ -73,14 +72,20 @@ impl Epilogue<'_> {
         let mut outputs = vec![Slot::Output(0)];
         outputs.extend((workspace > 0).then(|| cx.scratch(workspace * size_of::<f32>())));
         let run = std::sync::Arc::new(move |args: &mut Args<'_>| {
-            let (inputs, threads, outcome) = (args.inputs(), args.threads, Mutex::new(Ok(())));
+            let (inputs, threads, failure) = (args.inputs(), args.threads, OnceLock::new());
             let mut outputs = args.all().1.map(bytemuck::cast_slice_mut);
             let out = std::ptr::from_mut(outputs.next().expect("there is an output"));
-            let sink = Sink { steps: &steps, inputs, threads, out, outcome };
+            let sink = Sink { steps: &steps, inputs, threads, out, failure };
             run(&sink, outputs.next().unwrap_or_default())?;
-            sink.outcome.into_inner()
+            sink.failure.into_inner().map_or(Ok(()), Err)
         });
-        cx.push(Op::Host(HostTask { label: cx.label.clone(), run, inputs, outputs }));
+        cx.push(Op::Host(HostTask {
+            label: cx.label.clone(),
+            run,
+            is_pure: true,
+            inputs,
+            outputs,
+        }));
         if !is_fused {
             self.apply(cx);
         }
@@ -93,7 +98,7 @@ pub(crate) struct Sink<'a> {
     steps: &'a Steps,
     inputs: Inputs<'a>,
     out: *mut [f32],
-    outcome: Mutex<Result<()>>,
+    failure: OnceLock<Error>,
 }
 
 // SAFETY: only `write` uses the pointer, and its callers keep their blocks apart.
@@ -158,7 +163,7 @@ impl<'a> Sink<'a> {
             }
             let sums = std::slice::from_raw_parts(spare.to, rows.len() * columns);
             if let Err(error) = self.run(rest, block, sums) {
-                *self.outcome.lock() = Err(error);
+                _ = self.failure.set(error);
             }
         }
     }

@@ -83,7 +83,13 @@ impl IntegerProduct {
             let written = [(); 2].map(|()| outputs.next().unwrap_or_default());
             self.run(kernel, &rows, operands, columns, written, threads)
         });
-        cx.push(Op::Host(HostTask { label: cx.label.clone(), run, inputs, outputs }));
+        cx.push(Op::Host(HostTask {
+            label: cx.label.clone(),
+            run,
+            is_pure: true,
+            inputs,
+            outputs,
+        }));
         Ok(())
     }
 

@@ -2,9 +2,9 @@
 //! in one order, and so give the same bits.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use parking_lot::Mutex;
 
 use crate::backend::cpu::Args;
 use crate::base::error::Result;
@@ -127,7 +127,7 @@ pub(crate) fn fold_pass(cx: &mut Lowering<'_>, fold: Fold, terms: &Chain<'_>, to
 }
 
 fn run<T: Term>(fold: Fold, blocks: Option<&Blocks>, args: &mut Args<'_>) -> Result<()> {
-    let (inputs, threads, outcome) = (args.inputs(), args.threads, Mutex::new(Ok(())));
+    let (inputs, threads, failure) = (args.inputs(), args.threads, OnceLock::new());
     let [outer, len, inner] = fold.sizes;
     let weight = fold.piece * blocks.map_or(1, |it| 1 + it.weight);
     threads.split_weighted(args.output::<T>(0), inner.min(COLUMNS), weight, |start, to| {
@@ -145,10 +145,10 @@ fn run<T: Term>(fold: Fold, blocks: Option<&Blocks>, args: &mut Args<'_>) -> Res
             }
         };
         if let Err(error) = done {
-            *outcome.lock() = Err(error);
+            _ = failure.set(error);
         }
     });
-    outcome.into_inner()
+    failure.into_inner().map_or(Ok(()), Err)
 }
 
 enum Terms<'a, T> {

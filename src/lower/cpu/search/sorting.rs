@@ -95,5 +95,5 @@ fn emit(
     run: impl Fn(&mut Args<'_>) -> Result<()> + Send + Sync + 'static,
 ) {
     let (label, run) = (cx.label.clone(), Arc::new(run));
-    cx.push(Op::Host(HostTask { label, run, inputs: vec![input], outputs }));
+    cx.push(Op::Host(HostTask { label, run, is_pure: true, inputs: vec![input], outputs }));
 }

@@ -39,6 +39,9 @@ export const perNode = {
         pool: node.memoryStatus(),
       };
     };
+    // In a task that has been long, a page leaves all 30 for later, which takes the most memory.
+    await frozen.run({ x: Tensor.zeros("f32", [1000]) });
+    for (const end = performance.now() + 50; performance.now() < end;);
     const warm = await runs(1000);
     ok(warm.references.length > 0);
     equal(await runs(node.gpuDevice ? 10_000 : 50_000), warm);

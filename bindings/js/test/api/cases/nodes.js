@@ -3,8 +3,10 @@ import { CompNode, config, DeviceTensor, Kernel, Tensor, WgslError } from "compn
 import { equal, fails, ok } from "../expect.js";
 import { doubler, f32, range, scaler } from "../tools.js";
 
+const allCores = (threads) => (threads ? /^multithread\d:0$/ : /^cpu0:1023$/);
+
 export const once = {
-  async "locators parse, resolve and load"() {
+  async "locators parse, resolve and load"({ threads }) {
     equal(await compnode.parseLocator("wgpu1:2"), { deviceType: "wgpu", device: 1, stream: 2 });
     equal(await compnode.resolve(" WebGPU "), { logical: "wgpux:0", physical: "wgpu0:0" });
     await fails(() => compnode.parseLocator("webgpu"), "invalid");
@@ -12,10 +14,10 @@ export const once = {
     await fails(() => CompNode.load("rocm0"), "device-not-found", /devices present are/);
     const node = await CompNode.load("cpu");
     ok(node === (await CompNode.load("cpu")) && (await compnode.loadedNodes()).includes(node));
-    equal([`${node}`, node.gpuDevice], ["cpu0:1023", undefined]);
+    ok(allCores(threads).test(`${node}`) && node.gpuDevice === undefined);
   },
 
-  async "auto is the CPU unless an adapter counts as hardware"({ webgpu }) {
+  async "auto is the CPU unless an adapter counts as hardware"({ webgpu, threads }) {
     const { present, absent } = await compnode.devices();
     equal(
       present.map((it) => it.isSoftware),
@@ -26,10 +28,11 @@ export const once = {
       !webgpu,
     );
     equal(await compnode.deviceCount("wgpu"), Number(webgpu));
-    equal((await CompNode.load("auto")).locator, "cpu0:1023");
+    const cpu = (await CompNode.load("auto")).locator;
+    ok(allCores(threads).test(cpu));
 
     equal(await config.setAllowSoftwareAdapters(true), false);
-    equal((await CompNode.load("auto")).locator, webgpu ? "wgpu0:0" : "cpu0:1023");
+    equal((await CompNode.load("auto")).locator, webgpu ? "wgpu0:0" : cpu);
     equal((await compnode.resolve("gpu0")).physical, webgpu ? "wgpu0:0" : "gpu0:0");
     await config.setGpuFallback(false);
     equal((await compnode.resolve("gpu0")).physical, "gpu0:0");

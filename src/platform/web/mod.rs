@@ -1,14 +1,28 @@
-//! The platform's services in a browser, which has one thread and no process to speak of.
+//! The platform's services in a browser, which has no process to speak of.
+//!
+//! One thread does all the queueing, and has JavaScript to itself. Workers only compute.
+
+mod agenda;
+mod engine;
+mod leader;
 
 use std::cmp::Ordering;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
+pub use agenda::resume;
+pub(crate) use agenda::{pause, schedule};
+pub use engine::{Engine, set_engine};
+pub(crate) use engine::{
+    Helper, contain, has_helpers, is_page, logical_processors, now, resume_panic,
+};
+pub(crate) use leader::Leader;
 use wasm_bindgen_futures::js_sys::{self, Function, Reflect};
 use wasm_bindgen_futures::wasm_bindgen::{JsCast, JsValue};
 
 use crate::base::error::Result;
 
+/// Whether a stream can have a thread of its own.
 pub(crate) const HAS_THREADS: bool = false;
 
 pub(crate) fn system_memory() -> Option<(u64, u64)> {
@@ -39,11 +53,16 @@ pub(crate) fn with_deep_stack<T>(work: impl FnOnce() -> Result<T>) -> Result<T> 
     work()
 }
 
-/// A page cannot wait, so this gives nothing unless the future has no need to.
-pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> Option<T> {
-    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(output) => Some(output),
-        Poll::Pending => None,
+/// A page cannot wait, so this gives nothing unless the future needs only the CPU.
+pub fn block_on<T>(future: impl Future<Output = T>) -> Option<T> {
+    let mut future = pin!(future);
+    loop {
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            return Some(output);
+        }
+        if !agenda::catch_up() {
+            return None;
+        }
     }
 }
 

@@ -1,0 +1,55 @@
+// What the module imports on the first thread. `src/threads.rs` declares these.
+
+import { builtIn, isNode } from "../host.js";
+import { compiler, loaded, running } from "../runtime.js";
+import { isShared } from "./memory.js";
+import { printFrom, returns } from "./protocol.js";
+import { hasLastedLong } from "./turns.js";
+import { areRefused, startWorker } from "./workers.js";
+
+/** @internal */
+export function processors(): number {
+  if (!isShared(running().memory) || areRefused()) return 0;
+  return builtIn("node:os")?.availableParallelism() ?? navigator.hardwareConcurrency;
+}
+
+/** @internal */
+export function isPage(): boolean {
+  return !isNode && typeof document !== "undefined";
+}
+
+/** @internal */
+export function isOverdue(): boolean {
+  return hasLastedLong(wakePage);
+}
+
+/** @internal */
+export function wakePage(): void {
+  loaded().resume();
+}
+
+/** @internal */
+export function spawn(main: number): void {
+  const { module, memory } = running();
+  if (module) startWorker({ module, memory, parts: [compiler().forWorker()], main }, wakePage);
+}
+
+/** @internal */
+export function contain(work: number): boolean {
+  return returns(running().exports, work);
+}
+
+/** @internal */
+export function loadPart(): void {
+  compiler().loadNow();
+}
+
+/** @internal */
+export function now(): number {
+  return performance.now();
+}
+
+/** @internal */
+export function print(at: number, length: number, isWarning: number): void {
+  printFrom(running().memory, at, length, isWarning);
+}
