@@ -1,4 +1,4 @@
-import type { Devices } from "compnode";
+import type { Devices, Threads } from "compnode";
 import { Background } from "./background";
 import type { ModelFiles } from "./model-files";
 import type { DevicesApi } from "./workers/devices";
@@ -10,6 +10,8 @@ export interface Choice {
   locator: string;
   /** The device that it led to. */
   device: string;
+  /** If that is the CPU. */
+  threads: Threads | undefined;
 }
 
 /** All that it takes to repeat a run with made-up inputs. */
@@ -41,7 +43,7 @@ export class Machine {
 
   /** Rejects, and keeps the present choice, unless the locator leads to a device. */
   async choose(locator: string): Promise<void> {
-    const choice = { locator, device: await this.worker.api.resolve(locator) };
+    const choice = { locator, ...(await this.worker.api.resolve(locator)) };
     this.#choice = choice;
     for (const listener of this.#listeners) listener(choice);
   }

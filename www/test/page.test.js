@@ -14,7 +14,7 @@ describe("the page with WebGPU", () => {
   test("lists the devices, switches between them and remembers the choice", async (t) => {
     const page = await open(t);
     const panel = page.locator("#devices");
-    await done(panel, /Running on cpu/);
+    await done(panel, /Running on cpu.*one thread, since .* cross-origin isolation/);
     assert.deepEqual(await offered(panel), ["auto", "cpu", "wgpu0"]);
 
     await panel.getByRole("button", { name: /^wgpu0.*software/ }).click();
@@ -44,6 +44,17 @@ describe("the page with WebGPU", () => {
         .map((it) => it.id || it.tagName),
     );
     assert.deepEqual(overflowing, []);
+  });
+});
+
+describe("the page with cross-origin isolation", () => {
+  const open = playground({ webgpu: false, isIsolated: true });
+
+  test("says how many threads the CPU has, and computes on them", async (t) => {
+    const page = await open(t, { query: "?on=multithread3" });
+    await done(page.locator("#devices"), /Running on multithread3:0, with 3 threads\./);
+    await done(page.locator("#simulation"), /Compiled/);
+    await done(page.locator("#digits"), /Read as/);
   });
 });
 

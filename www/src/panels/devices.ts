@@ -1,3 +1,4 @@
+import type { Threads } from "compnode";
 import { button, element, form, labelled } from "../dom";
 import type { Panel } from "../panel";
 import { deviceCheck } from "../widgets/device-check";
@@ -15,6 +16,17 @@ function card(locator: string, ...lines: string[]): HTMLElement {
     element("code", {}, locator),
     ...lines.map((line) => element("small", {}, line)),
   );
+}
+
+const WHY_ONE_THREAD: Record<Threads["reason"], string> = {
+  locator: "",
+  "not-isolated": ", since this page's server does not send the headers for cross-origin isolation",
+  "no-workers": ", since this page may not start workers",
+  "no-shared-memory": ", since this browser would not share memory between threads",
+};
+
+function inWords({ count, reason }: Threads): string {
+  return count > 1 ? `${count} threads` : `one thread${WHY_ONE_THREAD[reason]}`;
 }
 
 function remember(locator: string): void {
@@ -61,10 +73,10 @@ export const devices: Panel = {
       autocapitalize: "off",
       size: 10,
     });
-    machine.follow(({ locator, device }) => {
+    machine.follow(({ locator, device, threads }) => {
       for (const choice of choices) choice.ariaPressed = String(choice.value === locator);
       typed.value = locator;
-      status.say(`Running on ${device}.`);
+      status.say(`Running on ${device}${threads ? `, with ${inWords(threads)}` : ""}.`);
       remember(locator);
     });
 

@@ -1,5 +1,5 @@
 import { expose } from "comlink";
-import { CompNode, type Devices, devices } from "compnode";
+import { CompNode, type Devices, devices, type Threads } from "compnode";
 
 const api = {
   /** With locators as people type them. The first device is always the CPU. */
@@ -13,8 +13,9 @@ const api = {
   },
 
   /** Loads the node, since a locator can resolve to a device that is absent. */
-  async resolve(locator: string): Promise<string> {
-    return (await CompNode.load(locator)).locator;
+  async resolve(locator: string): Promise<{ device: string; threads: Threads | undefined }> {
+    const { locator: device, threads } = await CompNode.load(locator);
+    return { device, threads };
   },
 };
 

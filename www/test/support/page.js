@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { after, before } from "node:test";
-import { launch, root, serve } from "../../../bindings/js/test/support/browser.js";
+import { ISOLATED, launch, root, serve } from "../../../bindings/js/test/support/browser.js";
 
 export { root, serve };
 
@@ -14,10 +14,13 @@ const TIMEOUT = 180_000;
  * Starts a server and a browser for the enclosing suite, and gives a function that opens the page.
  * The test then fails on an uncaught error, or on a request to another origin that it did not route.
  */
-export function playground({ webgpu }) {
+export function playground({ webgpu, isIsolated = false }) {
   let server, browser;
   before(async () => {
-    [server, browser] = await Promise.all([serve(join(root, "www/dist")), launch({ webgpu })]);
+    [server, browser] = await Promise.all([
+      serve(join(root, "www/dist"), {}, isIsolated ? ISOLATED : {}),
+      launch({ webgpu }),
+    ]);
   });
   after(() => Promise.all([server?.close(), browser?.close()]));
 

@@ -6,7 +6,7 @@ import { once } from "node:events";
 import { join } from "node:path";
 import { after, before, describe, test } from "node:test";
 import { stripVTControlCharacters } from "node:util";
-import { launch, serve } from "../support/browser.js";
+import { ISOLATED, launch, serve } from "../support/browser.js";
 import { createProject, env, script, startWorker } from "./project.js";
 import { BODY, IMPORT, MODEL, assertPrintedByNode, assertPrintedByPage, sample } from "./sample.js";
 
@@ -16,6 +16,9 @@ const WORKER = `${IMPORT}
   (async () => { ${BODY} })().catch((error) => console.error(String(error)));`;
 
 const PROGRAMS = { "a page": sample(), "a module worker": startWorker("./worker.js") };
+
+/** The sample waits for its workers to start, and has another node if they cannot. */
+const THREADED = /^multithread/;
 
 let browser;
 before(async () => (browser = await launch()));
@@ -29,14 +32,19 @@ function assertQuiet({ stdout, stderr }) {
 }
 
 async function visitBuilt(t, project) {
-  const server = await serve(join(project.folder, "dist"));
-  t.after(server.close);
-  await assertPrintedByPage(browser, server.url);
+  for (const [headers, device] of [
+    [{}, /^cpu/],
+    [ISOLATED, THREADED],
+  ]) {
+    const server = await serve(join(project.folder, "dist"), {}, headers);
+    t.after(server.close);
+    await assertPrintedByPage(browser, server.url, device);
+  }
 }
 
 /** Starts Vite's development server for the length of a test, and gives its URL. */
-function startVite(t, project) {
-  const args = ["--host", "127.0.0.1", "--port", "0", "--force"];
+function startVite(t, project, ...more) {
+  const args = ["--host", "127.0.0.1", "--port", "0", "--force", ...more];
   const options = { cwd: project.folder, env, stdio: ["pipe", "pipe", "inherit"] };
   const vite = spawn(project.bin("vite"), args, options);
   t.after(() => vite.kill() && once(vite, "exit"));
@@ -68,6 +76,13 @@ for (const version of [7, 8]) {
       test(`serves ${place}`, async (t) => {
         await project.write({ "main.js": program });
         await assertPrintedByPage(browser, await startVite(t, project));
+      });
+
+      test(`serves ${place} with threads`, async (t) => {
+        const config = `export default { server: { headers: ${JSON.stringify(ISOLATED)} } };`;
+        await project.write({ "main.js": program, "isolated.js": config });
+        const url = await startVite(t, project, "--config", "isolated.js");
+        await assertPrintedByPage(browser, url, THREADED);
       });
 
       test(`builds ${place}`, async (t) => {
