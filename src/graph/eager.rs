@@ -37,7 +37,7 @@ impl Var {
             Some(Computed::OnHost(tensor, self.graph.node().clone()))
         };
         let missing = || invalid!("this has no value: only an eager graph computes as it goes");
-        self.computed.clone().or_else(constant).ok_or_else(missing)
+        self.computed.as_deref().cloned().or_else(constant).ok_or_else(missing)
     }
 }
 
@@ -82,6 +82,7 @@ fn within_reach(node: &CompNode, buffer: Buffer) -> Result<Buffer> {
 
 impl Graph {
     /// Queues `operator`, which is to run on `node`, and gives its results.
+    #[inline(never)]
     pub(super) fn evaluate(
         &self,
         operator: &Node,
@@ -104,7 +105,7 @@ impl Graph {
         let vars = operator.outputs.iter().zip(results).map(|(&id, computed)| {
             let ty = TensorType::new(self.var(id).dtype(), computed.operand().shape())?;
             self.0.program.lock().values[id].known = Some(Operand::unknown(ty));
-            Ok(Var { computed: Some(computed), ..self.var(id) })
+            Ok(Var { computed: Some(Arc::new(computed)), ..self.var(id) })
         });
         vars.collect()
     }

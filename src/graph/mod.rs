@@ -102,8 +102,8 @@ struct Inner {
 pub struct Var {
     graph: Graph,
     id: ValueId,
-    /// In an eager graph.
-    computed: Option<eager::Computed>,
+    /// In an eager graph. It is behind a pointer because all code that builds graphs moves `Var`s about.
+    computed: Option<Arc<eager::Computed>>,
 }
 
 impl Graph {
@@ -203,6 +203,12 @@ impl Graph {
     #[cfg(feature = "onnx")]
     pub(crate) fn omit_input(&self, name: &str, refusal: Option<&'static str>) {
         self.0.program.lock().omitted_inputs.push((name.into(), refusal));
+    }
+
+    /// Whether an operator that `is_sought` may be computed before a run, on the host.
+    #[cfg(all(feature = "onnx", target_family = "wasm"))]
+    pub(crate) fn may_compute_on_host(&self, is_sought: &dyn Fn(&dyn Operator) -> bool) -> bool {
+        self.0.program.lock().computed_by_host().any(|it| is_sought(&*it.operator))
     }
 
     /// Adds an operator with one output.

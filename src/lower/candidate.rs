@@ -46,6 +46,17 @@ impl Candidate {
     }
 }
 
+/// A candidate's `lower`. The npm package is split into parts at instances of this, whose names tell
+/// the operator and the table.
+#[cfg_attr(for_size, inline(never))]
+pub(crate) fn lower_as<T: Operator>(
+    operator: &dyn Operator,
+    cx: &mut Lowering<'_>,
+    lower: impl FnOnce(&T, &mut Lowering<'_>) -> Result<()>,
+) -> Result<()> {
+    lower(operator.downcast().expect("the candidate applies"), cx)
+}
+
 /// Lists candidates as `Operator => function if condition; needs FEATURE`, the better ones first.
 /// An operator's last has no condition and no needs: it is the plain one, which runs anywhere.
 /// A [rival](Rival) ends with `; named "name"`, and then `when condition` if it is ever the usual one.
@@ -67,9 +78,9 @@ macro_rules! candidates {
                 operator: std::any::TypeId::of::<$type>(),
                 needs: NEEDS,
                 suits: |_operator, _cx| CAN_RUN $(&& _operator.downcast::<$type>().is_some_and(|it| $suits(it, _cx)))?,
-                lower: |operator, cx| match operator.downcast::<$type>() {
-                    Some(operator) if CAN_RUN => $($lower)::+(operator, cx),
-                    _ => unreachable!("the candidate applies"),
+                lower: |operator, cx| match CAN_RUN {
+                    true => $crate::lower::candidate::lower_as(operator, cx, |it: &$type, cx| $($lower)::+(it, cx)),
+                    false => unreachable!("the candidate applies"),
                 },
                 rival: $crate::lower::candidate::candidates!(@rival $type $(, $name $(, $usual)?)?),
             }

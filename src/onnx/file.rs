@@ -27,7 +27,7 @@ use crate::platform;
 ///     file.load(node)
 /// }
 /// ```
-pub struct OnnxFile(proto::Model);
+pub struct OnnxFile(pub(super) proto::Model);
 
 /// A separate file that an [`OnnxFile`] has weights in.
 #[derive(Clone, Debug, PartialEq, Eq)]

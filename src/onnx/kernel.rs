@@ -7,6 +7,7 @@ use crate::graph::Var;
 use crate::kernel::Kernel;
 use crate::ops::{KernelCall, Size};
 
+#[inline(never)]
 pub(super) fn import(n: &mut Node<'_>) -> Result<Var> {
     let mut builder = Kernel::builder(&required(n.string("source")?, "source")?);
     if let Some(entry) = n.string("entry")? {

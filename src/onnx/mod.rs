@@ -13,6 +13,8 @@ mod import;
 mod inline;
 mod kernel;
 mod model;
+#[cfg(target_family = "wasm")]
+mod needs;
 mod node;
 mod operators;
 mod order;

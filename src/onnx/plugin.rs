@@ -4,6 +4,7 @@ use super::node::{Node, required};
 use crate::base::error::{Result, ensure};
 use crate::graph::Var;
 
+#[inline(never)]
 pub(super) fn import(n: &mut Node<'_>) -> Result<Var> {
     let name = required(n.string("name")?, "name")?;
     let data = n.bytes("data")?.unwrap_or_default();

@@ -55,6 +55,7 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
 /// The new filters, or for narrow ones a factor for each, and the new bias. There are none if a
 /// weight is not a constant, does not fit or would not be finite: the operators then stay, to give
 /// their own result or error.
+#[inline(never)]
 fn normalised_weights(
     program: &Program,
     producers: &[Option<usize>],

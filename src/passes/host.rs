@@ -19,6 +19,21 @@ struct Class {
 impl Program {
     /// For each operator, whether the host may compute it once it has the operator's inputs.
     pub fn suits_host(&self) -> Vec<bool> {
+        Vec::from_iter(self.classes().iter().map(|it| it.is_light || it.is_static))
+    }
+
+    /// The operators that the host may come to compute: as constants, or for a size or a branch.
+    #[cfg(all(feature = "onnx", target_family = "wasm"))]
+    pub fn computed_by_host(&self) -> impl Iterator<Item = &crate::ir::Node> {
+        let is_read = self.read_by_host();
+        self.nodes.iter().zip(self.classes()).filter_map(move |(node, class)| {
+            let is_needed = node.outputs.iter().any(|&id| is_read[id]);
+            (class.is_static || class.is_light && is_needed).then_some(node)
+        })
+    }
+
+    /// For each operator, the class that its inputs give it.
+    fn classes(&self) -> Vec<Class> {
         let class = |it: &Value| {
             let is_small = it.known.as_ref().is_some_and(|it| it.ty.len() <= FEW);
             match &it.known {
@@ -32,7 +47,7 @@ impl Program {
             }
         };
         let mut classes = Vec::from_iter(self.values.iter().map(class));
-        let mut suits = Vec::with_capacity(self.nodes.len());
+        let mut of_nodes = Vec::with_capacity(self.nodes.len());
         for node in &self.nodes {
             let inputs = || node.inputs_as(Role::Data).map(|id| classes[id]);
             let can_evaluate = node.operator.is_foldable() || node.operator.is::<If>();
@@ -41,9 +56,9 @@ impl Program {
             for &id in &node.outputs {
                 classes[id] = Class { is_light: is_light || classes[id].is_light, is_static };
             }
-            suits.push(is_light || is_static);
+            of_nodes.push(Class { is_light, is_static });
         }
-        suits
+        of_nodes
     }
 
     /// For each value, whether the host may need its elements. Unlike

@@ -35,7 +35,8 @@ mod winograd;
 pub(crate) use regions::Regions;
 
 use crate::base::error::Result;
-use crate::ir::{Corrections, Program};
+use crate::ir::{Corrections, Operator, Program};
+use crate::ops::Conv;
 
 impl Program {
     /// Readies the program's weights for its nodes. Each constant is let go as soon as its last user
@@ -76,7 +77,7 @@ impl Program {
         self.pass("rows", level >= 2, &rows::run)?;
         self.pass("batch normalisation", level >= 2, &batch_norm::run)?;
         self.pass("exact products", level < 2, &exact::run)?;
-        self.pass("Winograd", level >= 2, &winograd::run)
+        self.pass("Winograd", level >= 2 && self.has::<Conv>(), &winograd::run)
     }
 
     /// The passes that make one operator of several.
@@ -100,6 +101,10 @@ impl Program {
         self.pass("products in parts", self.options.fusion() >= 1, &siblings::store_in_parts)?;
         self.note_used_entries();
         Ok(())
+    }
+
+    fn has<T: Operator>(&self) -> bool {
+        self.nodes.iter().any(|it| it.operator.is::<T>())
     }
 
     /// Runs a pass if it is on, and removes what that leaves unused.

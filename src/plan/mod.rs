@@ -165,10 +165,14 @@ impl Plan {
         let on_node = |error| sizes::on_node(error, program);
         let list = |program: &Program| tasks::list(program, sizes, capacity, in_place);
         let plan = list(program).map_err(on_node)?;
-        let plan = postpone::postpone(plan, program, &list).map_err(on_node)?;
-        let mut plan = recompute::recompute(plan, program, &list).map_err(on_node)?;
+        let mut plan = postpone::postpone(plan, program, &list).map_err(on_node)?;
+        if program.options.enable_sublinear_memory_opt {
+            plan = recompute::recompute(plan, program, &list).map_err(on_node)?;
+        }
         (plan.order, plan.values) = Default::default();
-        swap::swap(&mut plan, program);
+        if program.options.enable_memory_swap {
+            swap::swap(&mut plan, program);
+        }
         layout::lay_out(&mut plan, program).map_err(on_node)?;
         plan.segments = schedule::segments(&plan, &program.sites);
         Ok(plan)

@@ -23,9 +23,10 @@ struct Gap {
 }
 
 /// Adds the transfers to a plan that is lowered but not laid out.
+#[inline(never)]
 pub(super) fn swap(plan: &mut Plan, program: &Program) {
     let is_host = |site: &SiteId| program.sites[*site].executes() == Executes::HostTasks;
-    let sites = (0..program.sites.len()).filter(|_| program.options.enable_memory_swap);
+    let sites = 0..program.sites.len();
     let Some(host) = sites.clone().find(is_host) else { return };
     for site in sites.filter(|site| !is_host(site)) {
         let gaps = choose(plan, site);

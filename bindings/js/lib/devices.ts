@@ -3,7 +3,7 @@
 import * as check from "./check.js";
 import type { Axes } from "./geometry.js";
 import { CompNode } from "./node.js";
-import { load } from "./runtime.js";
+import { load, loadWith } from "./runtime.js";
 
 /** The word that starts a locator. Only `cpu`, `multithread` and `wgpu` exist in JavaScript. */
 export type DeviceType =
@@ -83,12 +83,14 @@ export async function deviceCount(deviceType: DeviceType): Promise<number> {
 
 /** The locators of a list such as `0:CPU-1 1:WGPU-0`, whose devices must be present. */
 export async function parseDeviceList(list: string): Promise<string[]> {
-  return await (await load()).parseDeviceList(check.text("a device list", list));
+  return await (await loadWith("extras")).parseDeviceList(check.text("a device list", list));
 }
 
 /** The list of the devices that some locators are on, which {@link parseDeviceList} reads. */
 export async function formatDeviceList(locators: readonly string[]): Promise<string> {
-  return (await load()).formatDeviceList(check.list("the locators", locators, check.text));
+  return (await loadWith("extras")).formatDeviceList(
+    check.list("the locators", locators, check.text),
+  );
 }
 
 /** Splits a locator in the strict grammar, such as `wgpu0:1`, into its parts. */

@@ -1,6 +1,6 @@
 import * as check from "./check.js";
 import { InvalidError } from "./errors.js";
-import { load } from "./runtime.js";
+import { loadWith } from "./runtime.js";
 import { checkedDType, checkedShape, type DType, fromParts, type OwnedTensor } from "./tensor.js";
 
 /**
@@ -54,7 +54,7 @@ export async function registerLoader(
   create: (data: Uint8Array<ArrayBuffer>, inputCount: number) => ExternOperator,
 ): Promise<void> {
   check.callable("create", create);
-  (await load()).registerLoader(check.text("a loader's name", name), {
+  (await loadWith("extras")).registerLoader(check.text("a loader's name", name), {
     create: (data: ArrayBuffer, inputCount: number) =>
       answering(() => new Adapter(create(new Uint8Array(data), inputCount), inputCount)),
   });
@@ -62,7 +62,7 @@ export async function registerLoader(
 
 /** Removes a loader, and says whether there was one. The operators that it has made stay valid. */
 export async function unregisterLoader(name: string): Promise<boolean> {
-  return (await load()).unregisterLoader(check.text("a loader's name", name));
+  return (await loadWith("extras")).unregisterLoader(check.text("a loader's name", name));
 }
 
 /** A registered loader. */
@@ -73,7 +73,7 @@ export interface LoaderInfo {
 
 /** The registered loaders, in the order of their names. */
 export async function loaders(): Promise<LoaderInfo[]> {
-  return (await load()).loaders().map((name) => ({ name }));
+  return (await loadWith("extras")).loaders().map((name) => ({ name }));
 }
 
 /** An operator as the WebAssembly module calls it. The module trusts what this answers. */

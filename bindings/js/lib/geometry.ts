@@ -1,7 +1,7 @@
 // Choosing the grid and the block of a launch.
 
 import * as check from "./check.js";
-import { load } from "./runtime.js";
+import { loadWith } from "./runtime.js";
 
 /** A number for each of x, y and z. */
 export type Axes = readonly [number, number, number];
@@ -32,7 +32,7 @@ export async function planLaunch(
   options: LaunchOptions = {},
 ): Promise<LaunchGeometry | undefined> {
   const { threads, widthLimit } = check.options(options, ["threads", "widthLimit"]);
-  const planning = (await load()).planLaunch(
+  const planning = (await loadWith("extras")).planLaunch(
     check.text("a locator", locator),
     check.sizes("the numbers of items", items),
     threads === undefined ? undefined : check.size("threads", threads),

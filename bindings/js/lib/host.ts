@@ -51,6 +51,11 @@ export function builtIn<Name extends keyof NodeModules>(name: Name): NodeModules
 /** Whether this is Node, or a runtime with its modules. */
 export const isNode: boolean = builtIn("node:fs") !== undefined;
 
+/** Whether {@link readBytesNow} can work here. */
+export function canReadNow(): boolean {
+  return isNode || typeof XMLHttpRequest === "function";
+}
+
 /** The contents of any URL, without yielding. */
 export function readBytesNow(url: URL): Uint8Array {
   const files = builtIn("node:fs");

@@ -3,7 +3,7 @@ import * as check from "./check.js";
 import { InvalidError, UnsupportedError, WgslError } from "./errors.js";
 import { Handle } from "./handle.js";
 import type { Layout } from "./layout.js";
-import { compiler, load, loaded } from "./runtime.js";
+import { loaded, loadWith } from "./runtime.js";
 
 /** The settings of {@link Kernel.fromWgsl}. */
 export interface KernelOptions {
@@ -52,8 +52,7 @@ export class Kernel extends Handle {
     const values = Float64Array.from(given, ([name, value]) =>
       typeof value === "boolean" ? Number(value) : check.number(`the constant ${name}`, value),
     );
-    await load();
-    await compiler().load();
+    await loadWith("compiler");
     return Kernel.build(
       check.text("a kernel's source", source),
       check.text("the entry", entry),

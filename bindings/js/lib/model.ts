@@ -44,7 +44,7 @@ export class Model extends Handle {
     options: LoadOptions = {},
   ): Promise<Model> {
     checkedNode(node);
-    return await withModel(node, source, options, (model) => new Model(node, model));
+    return await withModel(node, source, options, ["graphs"], (model) => new Model(node, model));
   }
 
   /** The input, weight, intermediate value or output that the model calls `name`. */

@@ -3,23 +3,21 @@
 import { IoError, UnsupportedError } from "./errors.js";
 import { readBytes } from "./files.js";
 import { isNode } from "./host.js";
+import { fitted, isShared } from "./threads/memory.js";
+import { filesOf, type Part } from "./wasm/simd/parts.js";
 
 /** @internal */
-export function chooseBuild(): Record<"runtime" | "compiler", URL> {
+export function chooseBuild(): { core: URL; parts: Record<Part, URL> } {
+  const isRelaxed = hasInstruction(RELAXED_TRUNCATE);
+  if (!isRelaxed && !hasInstruction(ABSOLUTE))
+    throw new UnsupportedError("compnode needs WebAssembly with SIMD, which is not available here");
   // A bundler finds the files by this exact form of `new URL`.
-  if (hasInstruction(RELAXED_TRUNCATE)) {
-    return {
-      runtime: placed(new URL("./wasm/relaxed/compnode_bg.wasm", import.meta.url)),
-      compiler: placed(new URL("./wasm/relaxed/compiler.wasm", import.meta.url)),
-    };
-  }
-  if (hasInstruction(ABSOLUTE)) {
-    return {
-      runtime: placed(new URL("./wasm/simd/compnode_bg.wasm", import.meta.url)),
-      compiler: placed(new URL("./wasm/simd/compiler.wasm", import.meta.url)),
-    };
-  }
-  throw new UnsupportedError("compnode needs WebAssembly with SIMD, which is not available here");
+  const core = isRelaxed
+    ? new URL("./wasm/relaxed/compnode_bg.wasm", import.meta.url)
+    : new URL("./wasm/simd/compnode_bg.wasm", import.meta.url);
+  const parts = filesOf(isRelaxed ? "relaxed" : "simd");
+  for (const part of Object.keys(parts) as Part[]) parts[part] = placed(parts[part]);
+  return { core: placed(core), parts };
 }
 
 /** Before version 8, Vite's development server moves a package's code and leaves its files. */
@@ -43,17 +41,28 @@ function hasInstruction(opcode: readonly [number, number, number]): boolean {
 }
 
 /** @internal */
-export async function fetchModule(url: URL): Promise<Uint8Array | Response> {
-  if (isNode && url.protocol === "file:") return readBytes(url);
-  const response = await fetch(url);
-  if (!response.ok) throw new Error(`the server answered ${response.status}`);
-  return response;
+export interface Compiled {
+  module: WebAssembly.Module;
+  /** Unless it was compiled as it arrived, which is never so for a shared memory. */
+  file?: Uint8Array<ArrayBuffer>;
 }
 
-/** @internal */
-export async function fetchBytes(url: URL): Promise<Uint8Array> {
-  const source = await fetchModule(url);
-  return source instanceof Uint8Array ? source : new Uint8Array(await source.arrayBuffer());
+/**
+ * Fetches a module, and compiles it for `memory`.
+ * @internal
+ */
+export async function compile(url: URL, memory: WebAssembly.Memory): Promise<Compiled> {
+  const fromBytes = async (bytes: Uint8Array): Promise<Compiled> => {
+    const file = fitted(bytes, memory);
+    return { module: await WebAssembly.compile(file), file };
+  };
+  if (isNode && url.protocol === "file:") return fromBytes(await readBytes(url));
+  const response = await fetch(url);
+  if (!response.ok) throw new Error(`the server answered ${response.status}`);
+  // An engine caches the machine code of what is streamed, but streams nothing of another type.
+  return !isShared(memory) && response.headers.get("content-type") === "application/wasm"
+    ? { module: await WebAssembly.compileStreaming(response) }
+    : fromBytes(new Uint8Array(await response.arrayBuffer()));
 }
 
 /** @internal */

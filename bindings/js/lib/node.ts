@@ -2,11 +2,14 @@ import type * as raw from "#raw";
 import { DeviceBuffer } from "./buffer.js";
 import * as check from "./check.js";
 import type { DeviceTensor } from "./device-tensor.js";
+import type { Resolution } from "./devices.js";
 import { DeviceEvent, type EventOptions } from "./event.js";
 import { checkMadeHere, filled } from "./handle.js";
+import { canReadNow } from "./host.js";
 import { Kernel } from "./kernel.js";
 import { encode, type PlainValue } from "./layout.js";
-import { load, loaded } from "./runtime.js";
+import { FOR_ANY_NODE, type Part } from "./parts.js";
+import { load, loaded, parts } from "./runtime.js";
 import { type Threads, threadsOf } from "./threads/count.js";
 import { failToStart } from "./threads/workers.js";
 
@@ -99,11 +102,23 @@ export class CompNode {
    */
   static async load(locator: string): Promise<CompNode> {
     check.text("a locator", locator);
-    const node = await (await load()).CompNode.load(locator);
-    if (!(await failToStart())) return CompNode.wrap(node);
-    // The locator now leads to a node that needs no workers.
-    node.free();
-    return await CompNode.load(locator);
+    const likely = likelyPart(locator);
+    if (likely) parts().prefetch(likely);
+    const runtime = await load();
+    // Opening a GPU takes its part already. If the locator is wrong, loading it says so.
+    const found = (await runtime.resolve(locator).catch(() => undefined)) as Resolution | undefined;
+    if (found?.physical.startsWith("wgpu")) await parts().load(["gpu"]);
+    const opened = await runtime.CompNode.load(locator);
+    if (await failToStart()) {
+      // The locator now leads to a node that needs no workers.
+      opened.free();
+      return await CompNode.load(locator);
+    }
+    const node = CompNode.wrap(opened);
+    if (!node.gpuDevice) await parts().load(["cpu"]);
+    // A service worker, for one, could not fetch a part later without waiting.
+    if (!canReadNow()) await node.preload();
+    return node;
   }
 
   /** @internal */
@@ -117,6 +132,14 @@ export class CompNode {
     const fresh = new CompNode(node);
     NODES.set(key, fresh);
     return fresh;
+  }
+
+  /**
+   * Fetches all the code that calls on this node may need, but for the WGSL compiler. Without this, a
+   * call that cannot wait, such as `new Graph` or `toOnnx`, fetches its part on the spot and blocks.
+   */
+  async preload(): Promise<void> {
+    await parts().load(FOR_ANY_NODE);
   }
 
   /** The sibling node on another stream of the same device. */
@@ -202,6 +225,7 @@ export class CompNode {
 
   /** Runs the device's kernels beside the CPU's, and measures its speed. It can take a minute. */
   async check(): Promise<CheckReport> {
+    await this.preload();
     return (await this.raw.check()) as CheckReport;
   }
 
@@ -225,6 +249,14 @@ export class CompNode {
   toString(): string {
     return this.locator;
   }
+}
+
+/** The backend's part, if that can be told before the module is there to say. */
+function likelyPart(locator: string): Part | undefined {
+  if (/^(cpu|multithread)/.test(locator)) return "cpu";
+  const hasWebGpu = typeof navigator === "object" && "gpu" in navigator;
+  if (/^(wgpu|webgpu)/.test(locator)) return hasWebGpu ? "gpu" : undefined;
+  return hasWebGpu ? undefined : "cpu";
 }
 
 function bufferOrBytes(kernel: Kernel, name: string, value: unknown): DeviceBuffer | Uint8Array {

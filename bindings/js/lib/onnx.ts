@@ -7,16 +7,18 @@ import type { Contents } from "./contents.js";
 import { type LoadOptions, type ModelSource, type Progress, withContents } from "./download.js";
 import { IoError } from "./errors.js";
 import type { CompNode } from "./node.js";
-import { compiler, loaded } from "./runtime.js";
+import { type Part, partsFor } from "./parts.js";
+import { loaded, parts } from "./runtime.js";
 
 /**
- * Calls `use` with the model, which is then its to free.
+ * Calls `use` with the model, which is then its to free, once the parts that it needs are loaded.
  * @internal
  */
 export async function withModel<T>(
   node: CompNode,
   source: ModelSource,
   options: LoadOptions,
+  further: readonly Part[],
   use: (model: raw.Model) => T,
 ): Promise<T> {
   const {
@@ -44,9 +46,13 @@ export async function withModel<T>(
       return use(contents);
     });
 
+  for (const part of further) parts().prefetch(part);
   const file = await read(source, (contents) => new (loaded().OnnxFile)(contents));
   let target;
   try {
+    // Their download goes on beside that of the weights.
+    const loading = parts().load([...further, ...partsFor(file.operators())]);
+    loading.catch(() => undefined);
     for (;;) {
       const [location, tensor] = file.nextMissing();
       if (location === undefined) break;
@@ -62,11 +68,20 @@ export async function withModel<T>(
           : cause;
       });
     }
-    if (file.mayHaveKernels()) await compiler().load();
+    await loading;
     target = node.raw;
   } catch (error) {
     file.free();
     throw error;
   }
-  return use(file.load(target));
+  const model = file.load(target);
+  try {
+    const needed: Part[] = model.mayHaveStages() ? ["stages"] : [];
+    if (node.gpuDevice && model.computesHeavilyOnHost()) needed.push("cpu");
+    await parts().load(needed);
+  } catch (error) {
+    model.free();
+    throw error;
+  }
+  return use(model);
 }

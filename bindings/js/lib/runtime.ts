@@ -1,8 +1,9 @@
 // Loading the WebAssembly module on first use.
 
-import { Compiler } from "./compiler.js";
-import { cannotLoad, chooseBuild, fetchBytes, fetchModule } from "./modules.js";
-import { createMemory, fitted, isShared } from "./threads/memory.js";
+import type { Core } from "./linking.js";
+import { cannotLoad, chooseBuild, compile } from "./modules.js";
+import { type Part, Parts } from "./parts.js";
+import { createMemory } from "./threads/memory.js";
 import type { Exports } from "./threads/protocol.js";
 import { mayShareMemory } from "./threads/workers.js";
 // This serves both builds.
@@ -12,8 +13,7 @@ import * as raw from "./wasm/simd/compnode.js";
 export type Raw = typeof raw;
 
 interface Running {
-  /** Only where the memory is shared, since it is for workers. */
-  module: WebAssembly.Module | undefined;
+  module: WebAssembly.Module;
   memory: WebAssembly.Memory;
   exports: Exports;
 }
@@ -21,7 +21,8 @@ interface Running {
 let loading: Promise<Raw> | undefined;
 let instance: Raw | undefined;
 let first: Running | undefined;
-let second: Compiler | undefined;
+let ownMemory: WebAssembly.Memory | undefined;
+let further: Parts | undefined;
 
 /**
  * The module, instantiated by the first call. After a failure, the next call tries again.
@@ -36,6 +37,17 @@ export function load(): Promise<Raw> {
 }
 
 /**
+ * The module, with one of its parts.
+ * @internal
+ */
+export async function loadWith(part: Part): Promise<Raw> {
+  parts().prefetch(part);
+  const module = await load();
+  await parts().load([part]);
+  return module;
+}
+
+/**
  * The module, for code that holds a handle and so knows that it is there.
  * @internal
  */
@@ -45,12 +57,11 @@ export function loaded(): Raw {
 }
 
 /**
- * The WGSL compiler, for code that knows that the module is there.
+ * The module's further parts. They can be fetched at any time, and loaded once it is there.
  * @internal
  */
-export function compiler(): Compiler {
-  if (!second) throw new Error("compnode's WebAssembly module is not loaded yet");
-  return second;
+export function parts(): Parts {
+  return (further ??= new Parts(chooseBuild().parts, memory()));
 }
 
 /** @internal */
@@ -59,20 +70,20 @@ export function running(): Running {
   return first;
 }
 
+function memory(): WebAssembly.Memory {
+  return (ownMemory ??= createMemory(mayShareMemory()));
+}
+
 async function instantiate(): Promise<Raw> {
-  const urls = chooseBuild();
+  const url = chooseBuild().core;
   try {
-    const memory = createMemory(mayShareMemory());
-    const module = isShared(memory)
-      ? await WebAssembly.compile(fitted(await fetchBytes(urls.runtime), memory))
-      : undefined;
-    const source = module ?? (await fetchModule(urls.runtime));
-    const options = { module_or_path: source, memory };
+    const { module } = await compile(url, memory());
+    const options = { module_or_path: module, memory: memory() };
     const exports = await raw.default(options);
     first = { module, memory: exports.memory, exports: exports as unknown as Exports };
-    second = new Compiler(urls.compiler, exports);
+    parts().attachTo(exports as unknown as Core);
   } catch (cause) {
-    throw cannotLoad(urls.runtime, cause);
+    throw cannotLoad(url, cause);
   }
   return (instance = raw);
 }

@@ -101,7 +101,8 @@ export class Sequence extends Runnable {
     const values = check
       .entries("the options", options)
       .map(([name, value]) => [name, optionValue(name, value)] as const);
-    return await withModel(node, source, loading, (model) => {
+    const further = values.length > 0 ? (["extras"] as const) : [];
+    return await withModel(node, source, loading, further, (model) => {
       filled(model, (model) => {
         for (const [name, value] of values) model.setOption(name, value);
       });

@@ -8,7 +8,6 @@
 
 mod annotations;
 mod buffer;
-mod compiler;
 mod control;
 mod convert;
 mod devices;
@@ -22,6 +21,7 @@ mod kernel;
 mod model;
 mod node;
 mod operators;
+mod parts;
 mod sequence;
 mod tensor;
 mod threads;
@@ -71,7 +71,7 @@ fn start() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         compnode::engine::set_engine(&JavaScript);
-        compiler::keep_hook();
+        parts::keep_hook();
         _ = log::set_logger(&Console);
         log::set_max_level(log::LevelFilter::Warn);
         std::panic::set_hook(Box::new(|panic| JavaScript.throw(panic.to_string())));

@@ -32,9 +32,8 @@ impl OnnxFile {
         Ok(self.0.provide(location, Cursor { contents, position: 0, will_seek: true })?)
     }
 
-    #[wasm_bindgen(js_name = mayHaveKernels)]
-    pub fn may_have_kernels(&self) -> bool {
-        self.0.domains().any(|it| it == "compnode")
+    pub fn operators(&self) -> Vec<String> {
+        self.0.operators().collect()
     }
 
     pub fn load(self, node: &CompNode) -> Result<Model> {
@@ -63,6 +62,16 @@ impl Model {
     #[wasm_bindgen(js_name = setOption)]
     pub fn set_option(&self, name: &str, value: i32) -> Result<()> {
         Ok(self.0.graph().set_option(name, value.into()).map(drop)?)
+    }
+
+    #[wasm_bindgen(js_name = computesHeavilyOnHost)]
+    pub fn computes_heavily_on_host(&self) -> bool {
+        self.0.computes_heavily_on_host()
+    }
+
+    #[wasm_bindgen(js_name = mayHaveStages)]
+    pub fn may_have_stages(&self) -> bool {
+        self.0.may_have_stages()
     }
 
     pub fn compile(self) -> Result<Sequence> {

@@ -1,37 +1,49 @@
-"""usage: python3 -m shrink MODULE JAVASCRIPT COMPILER. Rewrites two files and makes the third."""
+"""usage: python3 -m shrink STEP PATH. `scripts/build-npm` takes the steps in this order.
+
+gates MODULE  rewrites the linker's module, for wasm-bindgen and wasm-opt to work on.
+split FOLDER  rewrites what those have made, and puts each part's module beside it.
+whole FOLDER  is in place of those two: it leaves the module whole, and makes empty parts.
+list FOLDER   writes the list of the parts for JavaScript.
+"""
 
 import sys
 from pathlib import Path
 
-from . import names, order, powers, sharing, split, variables
-from .binary import Module
+from . import gates, names, parts, sharing, split
+from .binary import HEADER, Module
 
 
-def main() -> None:
-    binary, script, compiler = map(Path, sys.argv[1:])
+def install_gates(binary: Path) -> None:
     module = Module.decode(binary.read_bytes())
+    gates.install(module)
+    binary.write_bytes(module.encode())
+
+
+def split_and_shrink(folder: Path) -> None:
+    binary, script = folder / "compnode_bg.wasm", folder / "compnode.js"
+    module = Module.decode(binary.read_bytes())
+    module.custom = {gates.SECTION: module.custom[gates.SECTION]}
     sharing.unshare(module)
-    javascript = powers.leave_to_javascript(module, script.read_bytes())
-    javascript = names.shorten(module, javascript)
+    script.write_bytes(names.shorten(module, script.read_bytes()))
     for function in module.functions:
         function.drop_alignment_hints()
-
-    # Functions show their likeness only once their locals are numbered alike. When they are in
-    # order, each can then take the numbers that its neighbours use.
-    large = (it for it in module.functions if len(it.locals) > variables.FEW_LOCALS)
-    ranges = {function: variables.LiveRanges(function) for function in large}
-    for each in ranges.values():
-        each.renumber(precedents={})
-    module.reorder(order.by_likeness([function.encode() for function in module.functions]))
-    precedents: variables.Precedents = {}
-    for function in module.functions:
-        if function in ranges:
-            ranges[function].renumber(precedents)
-
-    compiler.write_bytes(split.split(module))
+    for name, part in split.split(module).items():
+        (folder / f"{name}.wasm").write_bytes(part)
     binary.write_bytes(module.encode())
-    script.write_bytes(javascript)
 
+
+def leave_whole(folder: Path) -> None:
+    for part in parts.PARTS:
+        (folder / f"{part.name}.wasm").write_bytes(HEADER)
+
+
+STEPS = {
+    "gates": install_gates,
+    "split": split_and_shrink,
+    "whole": leave_whole,
+    "list": parts.write_list,
+}
 
 if __name__ == "__main__":
-    main()
+    step, path = sys.argv[1:]
+    STEPS[step](Path(path))

@@ -1,6 +1,5 @@
 """As much of WebAssembly's binary format as rustc's modules use. Anything else is refused."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
@@ -15,6 +14,7 @@ EXPORTS, START, ELEMENTS, CODE, DATA = 7, 8, 9, 10, 11
 # Kinds of import and export.
 FUNCTION, TABLE, MEMORY, GLOBAL = 0, 1, 2, 3
 I32, I64, F32, F64, V128 = 0x7F, 0x7E, 0x7D, 0x7C, 0x7B
+FUNCREF, EXTERNREF = 0x70, 0x6F
 
 UNREACHABLE, BLOCK, LOOP, IF, ELSE, END = 0x00, 0x02, 0x03, 0x04, 0x05, 0x0B
 BR, BR_IF, BR_TABLE, RETURN, CALL, REF_FUNC = 0x0C, 0x0D, 0x0E, 0x0F, 0x10, 0xD2
@@ -111,6 +111,15 @@ def listed(items: list[bytes]) -> bytes:
     return number(len(items)) + b"".join(items)
 
 
+def constant(value: int) -> bytes:
+    return bytes([I32_CONST]) + signed(value)
+
+
+def assemble(sections: dict[int, bytes], custom: dict[bytes, bytes]) -> bytes:
+    every = [*sections.items(), *((CUSTOM, sized(name) + data) for name, data in custom.items())]
+    return HEADER + b"".join(number(kind) + sized(data) for kind, data in every)
+
+
 def index_in(instruction: bytes) -> int:
     """The local, the function or the label that an instruction names."""
     return Reader(instruction[1:]).number()
@@ -138,6 +147,11 @@ class Function:
     def encode(self) -> bytes:
         runs = [number(len(list(run))) + number(ty) for ty, run in groupby(self.locals)]
         return listed(runs) + b"".join(self.code)
+
+    def renumber_callees(self, moved: dict[int, int]) -> None:
+        for at, instruction in enumerate(self.code):
+            if instruction[0] in (CALL, REF_FUNC):
+                self.code[at] = instruction[:1] + number(moved[index_in(instruction)])
 
     def drop_alignment_hints(self) -> None:
         """Any access may be unaligned whatever its hint says, so engines emit the same code."""
@@ -186,14 +200,27 @@ class Export:
         return sized(self.name) + number(self.kind) + number(self.index)
 
 
+@dataclass
+class Segment:
+    """Some of the initial memory."""
+
+    offset: int
+    """Where its bytes start in the section of data."""
+    data: bytes
+
+    @classmethod
+    def decode(cls, reader: Reader) -> Self:
+        if reader.number() != 1:
+            raise ValueError("expected passive segments of data")
+        data = reader.sized()
+        return cls(reader.at - len(data), data)
+
+
 def function_names(section: Reader) -> dict[int, str]:
-    """Those in a custom section, without the hashes that tell crates of one name apart."""
-    if section.sized() == b"name":
-        while section.has_more():
-            kind, part = section.number(), Reader(section.sized())
-            if kind == 1:
-                names = part.listed(lambda it: (it.number(), it.sized().decode()))
-                return {index: re.sub(r"\[[0-9a-f]+\]", "", name) for index, name in names}
+    while section.has_more():
+        kind, part = section.number(), Reader(section.sized())
+        if kind == 1:
+            return dict(part.listed(lambda it: (it.number(), it.sized().decode())))
     return {}
 
 
@@ -201,6 +228,8 @@ def function_names(section: Reader) -> dict[int, str]:
 class Module:
     sections: dict[int, bytes]
     """As they were read. The fields below replace those that they were decoded from."""
+    custom: dict[bytes, bytes]
+    """The custom sections, by name."""
     memory: MemoryImport
     imports: list[Import]
     exports: list[Export]
@@ -212,17 +241,18 @@ class Module:
     @classmethod
     def decode(cls, data: bytes) -> Self:
         reader, sections = Reader(data.removeprefix(HEADER)), {}
-        names: dict[int, str] = {}
+        custom: dict[bytes, bytes] = {}
         while reader.has_more():
             kind, section = reader.number(), reader.sized()
             if kind == CUSTOM:
-                names |= function_names(Reader(section))
+                name = (named := Reader(section)).sized()
+                custom[name] = section[named.at :]
             else:
                 sections[kind] = section
 
         elements = Reader(sections[ELEMENTS])
-        if START in sections or elements.take(2) != b"\1\0":
-            raise ValueError("expected one active segment of elements, and no start function")
+        if elements.take(2) != b"\1\0":
+            raise ValueError("expected one active segment of elements")
         while elements.instruction()[0] != END:
             pass
         table_start = elements.data[: elements.at]
@@ -234,10 +264,12 @@ class Module:
         imports = [it for it in imported if isinstance(it, Import)]
         [memory] = [it for it in imported if isinstance(it, MemoryImport)]
         functions = [Function.decode(it, list(types[it][1]), body) for it, body in bodies]
+        names = function_names(Reader(custom.get(b"name", b"")))
         for index, function in enumerate(functions, len(imports)):
             function.name = names.get(index, "")
         return cls(
             sections,
+            custom,
             memory,
             imports,
             Reader(sections[EXPORTS]).listed(
@@ -248,28 +280,36 @@ class Module:
             elements.listed(Reader.number),
         )
 
+    @property
+    def first_slot(self) -> int:
+        return Reader(self.table_start[3:]).number()
+
+    def signature(self, function: int) -> int:
+        first = len(self.imports)
+        return (
+            self.imports[function] if function < first else self.functions[function - first]
+        ).signature
+
     def encode(self) -> bytes:
+        # The table of functions has a fixed size. The other, of JavaScript's values, may follow.
+        tables = Reader(self.sections[TABLES])
+        start = tables.take(3)
+        if start[1:] != bytes([FUNCREF, 1]):
+            raise ValueError("expected the first table to be of functions")
+        tables.number(), tables.number()
+        size = number(self.first_slot + len(self.table))
         sections = self.sections | {
+            TABLES: start + size * 2 + tables.data[tables.at :],
             IMPORTS: listed([self.memory.encode(), *(it.encode() for it in self.imports)]),
             FUNCTIONS: listed([number(it.signature) for it in self.functions]),
             EXPORTS: listed([it.encode() for it in self.exports]),
             ELEMENTS: self.table_start + listed([number(it) for it in self.table]),
             CODE: listed([sized(it.encode()) for it in self.functions]),
         }
-        return HEADER + b"".join(number(kind) + sized(data) for kind, data in sections.items())
+        return assemble(sections, self.custom)
 
-    def erase_data(self, data: bytes) -> int | None:
-        """Puts zeros in the place of these bytes in the initial memory, and gives their address."""
-        reader = Reader(self.sections[DATA])
-        for index in range(reader.number()):
-            if reader.number() != 1:
-                raise ValueError("expected passive segments of data")
-            segment = reader.sized()
-            if (offset := segment.find(data)) >= 0:
-                at, whole = reader.at - len(segment) + offset, reader.data
-                self.sections[DATA] = whole[:at] + bytes(len(data)) + whole[at + len(data) :]
-                return self.address_of(index) + offset
-        return None
+    def segments(self) -> list[Segment]:
+        return Reader(self.sections[DATA]).listed(Segment.decode)
 
     def address_of(self, segment: int) -> int:
         """Where the first thread copies a segment of data to, as it starts."""
@@ -280,14 +320,10 @@ class Module:
             raise ValueError("expected a segment of data to have a fixed place")
         return index_in(operands[0])
 
-    def export_constant(self, name: bytes, value: int) -> None:
-        reader = Reader(self.sections[GLOBALS])
-        count, added = reader.number(), bytes([I32, 0, I32_CONST]) + signed(value) + bytes([END])
-        self.sections[GLOBALS] = number(count + 1) + reader.data[reader.at :] + added
-        self.exports.append(Export(name, GLOBAL, count))
-
     def reorder(self, order: list[int]) -> None:
         """Puts `functions[order[0]]` first, and so on. Drops the rest, and updates references."""
+        if START in self.sections:
+            raise ValueError("expected no start function")
         first = len(self.imports)
         moved = {it: it for it in range(first)}
         moved |= {first + old: first + new for new, old in enumerate(order)}
@@ -297,6 +333,4 @@ class Module:
             if export.kind == FUNCTION:
                 export.index = moved[export.index]
         for function in self.functions:
-            for at, instruction in enumerate(function.code):
-                if instruction[0] in (CALL, REF_FUNC):
-                    function.code[at] = instruction[:1] + number(moved[index_in(instruction)])
+            function.renumber_callees(moved)

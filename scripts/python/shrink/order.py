@@ -3,6 +3,9 @@
 import heapq
 from collections import defaultdict
 
+from . import variables
+from .binary import Function
+
 # Functions are alike if they share runs of this many bytes, other than those that many have.
 RUN = 6
 COMMON = 60
@@ -34,4 +37,21 @@ def by_likeness(bodies: list[bytes]) -> list[int]:
                     if other in left:
                         # The share of its runs that it would find, the rare counting for more.
                         scores[other] += 1 / len(holders[run]) / len(runs[other])
+    return order
+
+
+def arranged(functions: dict[int, Function]) -> list[int]:
+    """Renumbers the locals of one module's functions, and gives the order for their indices."""
+    # Functions show their likeness only once their locals are numbered alike. When they are in
+    # order, each can then take the numbers that its neighbours use.
+    large = ((at, it) for at, it in functions.items() if len(it.locals) > variables.FEW_LOCALS)
+    ranges = {index: variables.LiveRanges(function) for index, function in large}
+    for each in ranges.values():
+        each.renumber(precedents={})
+    indices = list(functions)
+    order = [indices[at] for at in by_likeness([it.encode() for it in functions.values()])]
+    precedents: variables.Precedents = {}
+    for index in order:
+        if index in ranges:
+            ranges[index].renumber(precedents)
     return order

@@ -1,54 +1,63 @@
-"""Moves the WGSL compiler into a second module, which only pages that have kernels fetch.
+"""Moves the parts, which `gates` has marked out, into modules of their own.
 
-The two share the memory, the globals and the tables, and call each other through the table of
-functions. Where the first refers to a function that has moved, it has a stub that asks JavaScript
-for the second module and then makes the call. So a function on the wrong side only costs time.
+All share the core's memory, globals and tables. A part imports the functions that it calls by their
+slots in the table, and instantiating it fills its own slots and does nothing else. Its constants
+are in custom sections, for JavaScript to write once. Two parts that need the same function each
+have a copy.
 """
 
-import re
+import struct
 import zlib
+from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from .binary import (
     CALL,
-    CALL_INDIRECT,
     CODE,
+    DATA,
     ELEMENTS,
     END,
+    EXTERNREF,
+    FUNCREF,
     FUNCTION,
     FUNCTIONS,
     GLOBAL,
     GLOBALS,
-    HEADER,
-    I32_CONST,
     IMPORTS,
-    LOCAL_GET,
     MEMORY,
     REF_FUNC,
     TABLE,
-    TABLES,
     TYPES,
+    UNREACHABLE,
     Export,
     Function,
+    Import,
     Module,
     Reader,
+    Segment,
+    assemble,
+    constant,
     index_in,
     listed,
     number,
-    signed,
     sized,
 )
+from .gates import CORE, Division
+from .order import arranged
+from .parts import PARTS
 
-# A function's own path. Its type arguments say nothing: an empty list of kernels is dropped too.
-COMPILER = re.compile(
-    r"<?(naga|codespan_reporting)::|<?compnode::kernel::(?!template|shader|native|limits)\w+::"
-)
-# A smaller function may be several that were alike, under the name of one.
-FEWEST_INSTRUCTIONS = 40
-LOADER = "compnode_js::compiler::need"
-# The name by which the second module imports the first one's exports.
-FIRST = b"first"
-FUNCREF, EXTERNREF = 0x70, 0x6F
+# The names by which a part imports the core's state, and the functions in the table.
+STATE, SLOTS = b"core", b"slots"
+# It is shorter to write so many bytes again than to say where the next constant starts.
+SHORT_GAP = 4
+
+
+@dataclass
+class Contents:
+    functions: set[int]
+    offsets: set[int]
+    """Of its bytes in the segment of constants."""
 
 
 def callees(function: Function) -> Iterable[int]:
@@ -57,105 +66,143 @@ def callees(function: Function) -> Iterable[int]:
     return (index_in(it) for it in function.code if it[0] == CALL)
 
 
-def reach(functions: dict[int, Function], roots: set[int], ends: set[int]) -> set[int]:
-    """The roots and all that they call, going no further than the `ends`."""
-    reached, waiting = set(roots), list(roots)
+def reach(functions: dict[int, Function], roots: Iterable[int]) -> set[int]:
+    """The roots and all that they call, but for imports."""
+    reached = functions.keys() & roots
+    waiting = list(reached)
     while waiting:
-        index = waiting.pop()
-        if index in functions and index not in ends:
-            fresh = set(callees(functions[index])) - reached
-            reached |= fresh
-            waiting += fresh
+        fresh = (functions.keys() & callees(functions[waiting.pop()])) - reached
+        reached |= fresh
+        waiting += fresh
     return reached
 
 
-class Table:
-    """The table of functions, which grows as the modules need to call each other."""
-
-    def __init__(self, module: Module) -> None:
-        self.entries, self.start = module.table, Reader(module.table_start[3:]).number()
-        self.slots = {function: self.start + at for at, function in enumerate(self.entries)}
-
-    def call(self, function: int, signature: int) -> list[bytes]:
-        if function not in self.slots:
-            self.slots[function] = self.start + len(self.entries)
-            self.entries.append(function)
-        slot = bytes([I32_CONST]) + signed(self.slots[function])
-        return [slot, bytes([CALL_INDIRECT]) + number(signature) + number(0)]
+def runs(numbers: Iterable[int], gap: int = 0) -> list[range]:
+    """The fewest ranges that cover the numbers, with no more than `gap` others in a row."""
+    found: list[range] = []
+    for it in sorted(numbers):
+        start = found.pop().start if found and it - found[-1].stop <= gap else it
+        found.append(range(start, it + 1))
+    return found
 
 
-def split(module: Module) -> bytes:
-    """Takes the compiler out of the module, and gives the second module."""
-    build = zlib.crc32(module.encode())
+def split(module: Module) -> dict[str, bytes]:
+    """Leaves the core in the module, and gives each part's file."""
+    build, division = zlib.crc32(module.encode()), Division.take_from(module)
+    shares, segment = division.shares, module.segments()[division.segment]
     functions = dict(enumerate(module.functions, len(module.imports)))
-    signatures = [it.signature for it in module.imports] + [it.signature for it in module.functions]
-    [loader] = [index for index, it in functions.items() if it.name == LOADER]
-    compiler = {
-        index
-        for index, it in functions.items()
-        if COMPILER.match(it.name) and len(it.code) >= FEWEST_INSTRUCTIONS
+    table = dict(enumerate(module.table, module.first_slot))
+    exported = {it.name.decode(): it.index for it in module.exports if it.kind == FUNCTION}
+    gates = {
+        name: {slot: exported.pop(gate) for gate, slot in share.gates.items()}
+        for name, share in shares.items()
     }
-    exported = {it.index for it in module.exports if it.kind == FUNCTION}
-    reached = reach(functions, {*exported, *module.table, loader}, ends=compiler)
-    stubs = sorted(reached & compiler)
-    moved = [index for index in functions if index not in reached or index in compiler]
-    places, table = {old: new for new, old in enumerate(moved)}, Table(module)
+    module.exports = [
+        it for it in module.exports if it.kind != FUNCTION or it.name.decode() in exported
+    ]
 
-    def relinked(instruction: bytes) -> list[bytes]:
-        if instruction[0] != CALL:
-            return [instruction]
-        callee = index_in(instruction)
-        if callee in places:
-            return [bytes([CALL]) + number(places[callee])]
-        return table.call(callee, signatures[callee])
-
-    bodies = []
-    for function in map(functions.__getitem__, moved):
-        function.code = [new for old in function.code for new in relinked(old)]
-        bodies.append(sized(function.encode()))
-    for index in stubs:
-        stub = functions[index]
-        arguments = [bytes([LOCAL_GET]) + number(it) for it in range(len(stub.parameters))]
-        call = table.call(index, stub.signature)
-        stub.locals, stub.code = (
-            [],
-            [bytes([CALL]) + number(loader), *arguments, *call, bytes([END])],
+    def contents(name: str, roots: Iterable[int], below: list[Contents]) -> Contents:
+        pointed = (table[it] for it in shares[name].slots)
+        reached = reach(functions, [*roots, *pointed])
+        offsets = {it for start, end in shares[name].constants for it in range(start, end)}
+        return Contents(
+            reached.difference(*(it.functions for it in below)),
+            offsets.difference(*(it.offsets for it in below)),
         )
 
-    # As the second module starts, its functions take the places of their stubs.
-    replacements = [
-        bytes([0, I32_CONST]) + signed(slot) + bytes([END]) + listed([number(places[index])])
-        for slot, index in enumerate(table.entries, table.start)
-        if index in places
+    core, parts = contents(CORE, exported.values(), []), dict[str, Contents]()
+    for part in PARTS:
+        below = [core, *(parts[it] for it in part.needs)]
+        parts[part.name] = contents(part.name, gates[part.name].values(), below)
+
+    # What a part uses of another module needs a slot. The gates' own keep their stubs.
+    gated = {slot for it in gates.values() for slot in it}
+    slots = {function: slot for slot, function in table.items() if slot not in gated}
+    imports = {}
+    for name, it in parts.items():
+        calls = Counter(
+            callee for index in sorted(it.functions) for callee in callees(functions[index])
+        )
+        calls.update(gates[name].values())
+        # The commonest get the numbers that take one byte.
+        imports[name] = [index for index, _ in calls.most_common() if index not in it.functions]
+    for index in sorted(set().union(*imports.values()) - slots.keys()):
+        slots[index] = module.first_slot + len(table)
+        table[slots[index]] = index
+
+    state, files = share_state(module, build), {}
+    for name, it in parts.items():
+        filled = {slot: index for slot, index in table.items() if index in it.functions}
+        imported = {index: slots[index] for index in imports[name]}
+        sections = code_sections(module, state, imported, it.functions, filled | gates[name])
+        files[name] = assemble(sections, data_sections(segment, division.address, it.offsets))
+
+    erase(module, segment, (at for it in parts.values() for at in it.offsets))
+    first, vacant = len(module.imports), len(module.imports) + len(module.functions)
+    module.functions.append(Function(0, [], [], [bytes([UNREACHABLE]), bytes([END])]))
+    module.table = [it if it < first or it in core.functions else vacant for it in table.values()]
+    kept = {it: module.functions[it - first] for it in sorted([*core.functions, vacant])}
+    module.reorder([it - first for it in arranged(kept)])
+    return files
+
+
+def code_sections(
+    module: Module,
+    state: list[bytes],
+    imports: dict[int, int],
+    own: set[int],
+    fills: dict[int, int],
+) -> dict[int, bytes]:
+    """`imports` has the slot of each function, and `fills` the function of each slot."""
+    first = len(module.imports)
+    functions = {it: module.functions[it - first] for it in sorted(own)}
+    functions = {index: replace(it, code=list(it.code)) for index, it in functions.items()}
+    order = arranged(functions)
+    places = {old: new for new, old in enumerate([*imports, *order])}
+    for function in functions.values():
+        function.renumber_callees(places)
+    imported = [Import(SLOTS, b"%d" % slot, module.signature(it)) for it, slot in imports.items()]
+    elements = [
+        b"\0"
+        + constant(run.start)
+        + bytes([END])
+        + listed([number(places[fills[it]]) for it in run])
+        for run in runs(fills)
     ]
-    sections = {
+    return {
         TYPES: module.sections[TYPES],
-        IMPORTS: listed(share_state(module, table.start + len(table.entries), build)),
-        FUNCTIONS: listed([number(signatures[it]) for it in moved]),
-        ELEMENTS: listed(replacements),
-        CODE: listed(bodies),
+        IMPORTS: listed(state + [it.encode() for it in imported]),
+        FUNCTIONS: listed([number(functions[it].signature) for it in order]),
+        ELEMENTS: listed(elements),
+        CODE: listed([sized(functions[it].encode()) for it in order]),
     }
-    module.reorder([at for at, index in enumerate(functions) if index in reached])
-    return HEADER + b"".join(number(kind) + sized(data) for kind, data in sections.items())
 
 
-def share_state(module: Module, table_size: int, build: int) -> list[bytes]:
+def data_sections(segment: Segment, address: int, offsets: set[int]) -> dict[bytes, bytes]:
+    """The bytes, and for each run of them, how far it is from the last and how long."""
+    places, data, end = b"", b"", -address
+    for run in runs(offsets, SHORT_GAP):
+        places += struct.pack("<II", run.start - end, len(run))
+        data += segment.data[run.start : run.stop]
+        end = run.stop
+    return {b"places": places, b"data": data}
+
+
+def erase(module: Module, segment: Segment, offsets: Iterable[int]) -> None:
+    section = bytearray(module.sections[DATA])
+    for offset in offsets:
+        section[segment.offset + offset] = 0
+    module.sections[DATA] = bytes(section)
+
+
+def share_state(module: Module, build: int) -> list[bytes]:
     """Exports the memory, tables and globals, and gives the imports that stand for them."""
 
     def share(kind: int, index: int, ty: bytes) -> bytes:
-        # A tab can outlive a deployment, and then the next build's compiler must fail to link.
+        # A tab can outlive a deployment, and then the next build's parts must fail to link.
         name = b"build%08x_%d_%d" % (build, kind, index)
         module.exports.append(Export(name, kind, index))
-        return sized(FIRST) + sized(name) + number(kind) + ty
-
-    # One of functions, whose size is fixed, and one of JavaScript's values.
-    tables = Reader(module.sections[TABLES])
-    if tables.take(3) != bytes([2, FUNCREF, 1]):
-        raise ValueError("expected two tables, the first of functions")
-    tables.number(), tables.number()
-    module.sections[TABLES] = (
-        bytes([2, FUNCREF, 1]) + number(table_size) * 2 + tables.data[tables.at :]
-    )
+        return sized(STATE) + sized(name) + number(kind) + ty
 
     def global_type(reader: Reader) -> bytes:
         ty = reader.take(2)

@@ -18,10 +18,11 @@ use crate::ir::{Program, Role};
 use crate::platform::sort_by_key;
 
 /// Gives `plan`, which is lowered but not laid out, or one that needs less memory.
+#[inline(never)]
 pub(super) fn recompute(plan: Plan, program: &Program, list: Relist<'_>) -> Result<Plan> {
     let (options, settings) = (&program.options, &program.options.sublinear_mem_config);
     let affordable = (settings.lb_memory as usize).saturating_mul(1 << 20);
-    if !options.enable_sublinear_memory_opt || plan.peak() <= affordable {
+    if plan.peak() <= affordable {
         return Ok(plan);
     }
     let steps = Steps::new(program, &plan);

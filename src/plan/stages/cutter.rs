@@ -52,20 +52,26 @@ impl<'a> Cutter<'a> {
         }
     }
 
-    pub fn cut(mut self) -> Result<Option<(Stages, Vec<Piece>)>> {
+    fn roots(&self) -> Vec<ValueId> {
         let program = self.regions.program;
         let effects = program.nodes.iter().filter(|node| node.operator.has_effects());
-        let roots = Vec::from_iter(program.roots().chain(effects.map(|node| node.outputs[0])));
+        Vec::from_iter(program.roots().chain(effects.map(|node| node.outputs[0])))
+    }
+
+    pub fn must_cut(mut self) -> bool {
+        self.survey(0..self.regions.program.nodes.len());
+        !self.are_in_reach(&self.roots())
+    }
+
+    pub fn cut(mut self) -> Result<(Stages, Vec<Piece>)> {
+        let (program, roots) = (self.regions.program, self.roots());
         self.survey(0..program.nodes.len());
-        if self.are_in_reach(&roots) {
-            return Ok(None);
-        }
         let list = self.unblock(&roots)?;
         self.add_cut(&roots);
 
         let constant = |&id: &ValueId| Some((id, program.constant(id)?.clone()));
         let constants: HashMap<_, _> = self.read.iter().filter_map(constant).collect();
-        Ok(Some((Stages { list, constants }, Piece::all(program, &self.cuts, &self.read))))
+        Ok((Stages { list, constants }, Piece::all(program, &self.cuts, &self.read)))
     }
 
     /// The stages after which one more piece can compute the `results`.

@@ -68,8 +68,13 @@ pub(crate) struct Loop {
 }
 
 impl Stages {
-    /// Takes a program that has been prepared, and gives nothing if it can run as it is.
-    pub fn cut(program: &Program) -> Result<Option<(Self, Vec<Piece>)>> {
+    /// Whether a size or a branch depends on what only the device can compute.
+    pub fn are_needed_by(program: &Program) -> bool {
+        Cutter::new(program).must_cut()
+    }
+
+    /// Takes a program that has been prepared.
+    pub fn cut(program: &Program) -> Result<(Self, Vec<Piece>)> {
         Cutter::new(program).cut()
     }
 }

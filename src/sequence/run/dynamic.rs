@@ -18,6 +18,7 @@ use crate::sequence::state::States;
 
 /// Queues a run. If memory runs out, the tasks already queued run to no effect, unless one of them
 /// has written to the state.
+#[inline(never)]
 pub(in crate::sequence) fn queue(
     program: &Program,
     bound: &Bound,

@@ -58,7 +58,12 @@ pub(super) fn refusal(what: &str) -> Error {
 impl Staged {
     /// Takes a program that has been prepared, and gives nothing if it can run as it is.
     pub fn new(graph: u64, program: &Program) -> Result<Option<Self>> {
-        let Some((stages, pieces)) = Stages::cut(program)? else { return Ok(None) };
+        Stages::are_needed_by(program).then(|| Self::cut(graph, program)).transpose()
+    }
+
+    #[inline(never)]
+    fn cut(graph: u64, program: &Program) -> Result<Self> {
+        let (stages, pieces) = Stages::cut(program)?;
         let options = &program.options;
         for (is_on, name) in [
             (options.graph_opt_level < 0, "a negative graph_opt_level"),
@@ -79,7 +84,7 @@ impl Staged {
         };
         let pieces = pieces.into_iter().map(compile).collect::<Result<_>>()?;
         let background = TaskChain::new(format!("{}/stages", program.sites[0].node));
-        Ok(Some(Self { shared: Arc::new(Shared { stages, pieces }), background }))
+        Ok(Self { shared: Arc::new(Shared { stages, pieces }), background })
     }
 
     pub fn clear_memory(&self) -> Result<()> {
@@ -117,6 +122,7 @@ impl Sequence {
         self.staged.as_ref().map_or(Ok(None), |_| Staged::new(self.graph, program))
     }
 
+    #[inline(never)]
     pub(super) fn run_in_stages(&mut self, inputs: Vec<Option<Input>>) -> Result<Pending<Outputs>> {
         let driver = self.driver::<Tensor>(inputs)?;
         Ok(self.in_background(driver.finish(|_, outputs| outputs)))
@@ -128,6 +134,7 @@ impl Sequence {
     }
 
     /// The outputs' shapes are known only once the last piece is reached, so this waits for that.
+    #[inline(never)]
     pub(super) fn execute_in_stages(
         &mut self,
         inputs: Vec<Option<Input>>,

@@ -38,6 +38,7 @@ struct Entry {
 }
 
 impl Race {
+    #[inline(never)]
     pub fn start(node: &CompNode, trial: &Trial) -> Result<Self> {
         let size = |it: &Operand| it.memory().map_or(it.ty.bytes(), |it| it.len());
         let bytes =
@@ -63,6 +64,7 @@ impl Race {
     }
 
     /// Records the winner, unless the plain candidate has failed. Gives the time that the device spent.
+    #[inline(never)]
     pub fn conclude(self, options: &Options) -> Duration {
         let Self { key, label, used, entries } = self;
         let spent = entries.iter().flat_map(Entry::times).sum();

@@ -2,7 +2,7 @@ import * as check from "../check.js";
 import { DeviceTensor } from "../device-tensor.js";
 import { InvalidError } from "../errors.js";
 import { CompNode } from "../node.js";
-import { compiler } from "../runtime.js";
+import { parts } from "../runtime.js";
 import { checkedTensor, Tensor, type TensorLike } from "../tensor.js";
 import { checked, context2d, scratchCanvas, TextureUsage } from "./canvas.js";
 import {
@@ -47,12 +47,12 @@ export async function drawTensor(
     context.reset();
     draw(context);
   };
-  if (tensor instanceof DeviceTensor && compiler().isLoaded)
+  if (tensor instanceof DeviceTensor && parts().has("compiler"))
     return convertAndPaint(tensor, format, paint);
 
   const copy = await snapshot(tensor);
   try {
-    await compiler().load();
+    await parts().load(["compiler"]);
     await convertAndPaint(copy, format, paint);
   } finally {
     copy.dispose();

@@ -2,7 +2,7 @@ import * as check from "../check.js";
 import { DeviceTensor } from "../device-tensor.js";
 import { UnsupportedError } from "../errors.js";
 import { checkedNode, type CompNode } from "../node.js";
-import { compiler } from "../runtime.js";
+import { parts } from "../runtime.js";
 import { context2d, scratchCanvas } from "./canvas.js";
 import { checkedCrop, type Crop, cropped } from "./crop.js";
 import { conversion, type ImageFormat, type ImageSize, isPlanar, type Pixels } from "./format.js";
@@ -58,7 +58,7 @@ export async function imageToTensor(
   const { width, height } = size;
   let pixels: Pixels | undefined;
   try {
-    await compiler().load();
+    await parts().load(["compiler"]);
     const convert = conversion("toValues", { width, height, channels }, options);
     pixels = await (shrinks(bitmap, size) ? resample(node, bitmap, size) : upload(node, bitmap));
 

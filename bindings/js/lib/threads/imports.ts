@@ -1,7 +1,8 @@
 // What the module imports on the first thread. `src/threads.rs` declares these.
 
 import { builtIn, isNode } from "../host.js";
-import { compiler, loaded, running } from "../runtime.js";
+import { ALL_PARTS, type Part } from "../parts.js";
+import { loaded, parts, running } from "../runtime.js";
 import { isShared } from "./memory.js";
 import { printFrom, returns } from "./protocol.js";
 import { hasLastedLong } from "./turns.js";
@@ -30,8 +31,8 @@ export function wakePage(): void {
 
 /** @internal */
 export function spawn(main: number): void {
-  const { module, memory } = running();
-  if (module) startWorker({ module, memory, parts: [compiler().forWorker()], main }, wakePage);
+  const [{ module, memory }, { shelf }] = [running(), parts()];
+  if (shelf) startWorker({ module, memory, shelf: shelf.buffer, main }, wakePage);
 }
 
 /** @internal */
@@ -40,8 +41,8 @@ export function contain(work: number): boolean {
 }
 
 /** @internal */
-export function loadPart(): void {
-  compiler().loadNow();
+export function loadPart(index: number): void {
+  parts().loadNow(ALL_PARTS[index] as Part);
 }
 
 /** @internal */

@@ -4,8 +4,8 @@
 export interface Start {
   module: WebAssembly.Module;
   memory: WebAssembly.Memory;
-  /** The module's further parts: compiled, or else where to fetch them. */
-  parts: (WebAssembly.Module | string)[];
+  /** The buffer of the `Shelf` with the module's further parts. */
+  shelf: SharedArrayBuffer;
   /** What to call `threadMain` with. */
   main: number;
 }

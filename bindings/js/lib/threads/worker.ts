@@ -1,31 +1,29 @@
 // A worker's whole script. It runs the module's code that computes, over the shared memory.
 
-import { builtIn, readBytesNow } from "../host.js";
-import { fitted } from "./memory.js";
+import { builtIn } from "../host.js";
+import { type Core, importsOf } from "../linking.js";
 import { type Exports, printFrom, type Report, returns, type Start } from "./protocol.js";
+import { Shelf } from "./shelf.js";
 
 const parent = builtIn("node:worker_threads")?.parentPort;
 const report = (what: Report): void => {
   (parent ?? globalThis).postMessage(what);
 };
 
-function run({ module, memory, parts, main }: Start): void {
-  const missing = new Map(parts.entries());
+function run({ module, memory, shelf, main }: Start): void {
+  const parts = new Shelf(shelf);
   const own: WebAssembly.ModuleImports = {
     memory,
     now: () => performance.now(),
     print: printFrom.bind(undefined, memory),
-    contain: (work: number) => returns(exports, work),
+    // All work comes this way, and may be in any part that the first thread has loaded by now.
+    contain: (work: number) => {
+      for (let file; (file = parts.take());)
+        new WebAssembly.Instance(new WebAssembly.Module(file), importsOf(exports));
+      return returns(exports, work);
+    },
     wakePage: () => {
       report("wake");
-    },
-    loadPart: (index: number) => {
-      const part = missing.get(index);
-      if (part === undefined) return;
-      missing.delete(index);
-      const file = typeof part === "string" && fitted(readBytesNow(new URL(part)), memory);
-      const first = exports as unknown as WebAssembly.ModuleImports;
-      new WebAssembly.Instance(file ? new WebAssembly.Module(file) : part, { first });
     },
     // Only the first thread holds JavaScript's values.
     __wbindgen_init_externref_table: () => undefined,
@@ -34,7 +32,7 @@ function run({ module, memory, parts, main }: Start): void {
   for (const { module: from, name } of WebAssembly.Module.imports(module)) {
     (imports[from] ??= {})[name] = own[name] ?? refuse;
   }
-  const exports = new WebAssembly.Instance(module, imports).exports as unknown as Exports;
+  const exports = new WebAssembly.Instance(module, imports).exports as unknown as Exports & Core;
   exports.__wbindgen_start();
   report("started");
   exports.threadMain(main);

@@ -10,7 +10,7 @@ import { launch, root, serve } from "../support/browser.js";
 import { createProject, html, script, startWorker } from "./project.js";
 import { MODEL, assertPrintedByNode, assertPrintedByPage, sample } from "./sample.js";
 
-const MOST_GZIPPED_BYTES = 1_100_000;
+const MOST_GZIPPED_BYTES = 650_000;
 
 // The one that docs/browser.md gives.
 const POLICY = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'";

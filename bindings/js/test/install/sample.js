@@ -71,7 +71,7 @@ export async function assertPrintedByPage(browser, url, device = CPU) {
     assert.deepEqual([shape, data], [[2, 1], Float32Array.of(3, 0)]);
 
     const modules = responses.filter((it) => it.url().endsWith(".wasm"));
-    assert.equal(modules.length, 1, "only the build that fits is downloaded");
+    assert.equal(modules.length, 2, "only the core and one backend are downloaded, of one build");
     return responses.map((it) => it.url());
   } finally {
     await context.close();

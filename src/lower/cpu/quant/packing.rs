@@ -20,6 +20,7 @@ pub(crate) fn flip(dtype: DType, wanted: DType) -> u8 {
 }
 
 /// Packs a right operand that is constant.
+#[inline(never)]
 pub(crate) fn pack_constant(shape: MatrixStack, tensor: &Tensor) -> Result<Arc<HostMemory>> {
     let kernel = Microkernel::best();
     let mut packed = cpu::allocate(kernel.right_bytes(shape)?)?;
