@@ -205,10 +205,9 @@ impl Graph {
         self.0.program.lock().omitted_inputs.push((name.into(), refusal));
     }
 
-    /// Whether an operator that `is_sought` may be computed before a run, on the host.
     #[cfg(all(feature = "onnx", target_family = "wasm"))]
-    pub(crate) fn may_compute_on_host(&self, is_sought: &dyn Fn(&dyn Operator) -> bool) -> bool {
-        self.0.program.lock().computed_by_host().any(|it| is_sought(&*it.operator))
+    pub(crate) fn with_program<T>(&self, read: impl FnOnce(&Program) -> T) -> T {
+        read(&self.0.program.lock())
     }
 
     /// Adds an operator with one output.

@@ -67,11 +67,6 @@ impl OnnxFile {
         })
     }
 
-    /// The domains of the operator sets that it imports. ONNX's own may be `""`.
-    pub fn domains(&self) -> impl Iterator<Item = &str> {
-        self.0.opsets.iter().map(|it| it.domain.as_str())
-    }
-
     /// Makes it a graph for `node`. Fails if a separate file is still missing.
     pub fn load(self, node: &CompNode) -> Result<Model> {
         import::import(node, self.0)

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use super::proto::{self, canonical};
 use super::{Model, OnnxFile};
+use crate::ir::Operator;
 use crate::ops::{
-    Attention, Conv, ConvInteger, ConvTranspose, Einsum, MatMul, MatMulInteger, Normalisation,
+    Attention, Conv, ConvInteger, ConvTranspose, Einsum, MatMul, MatMulInteger, Normalisation, Pad,
     Pool, Recurrent, Rotary, Softmax,
 };
 use crate::plan::Stages;
@@ -39,22 +40,31 @@ impl Model {
         self.graph.extract(self.outputs.clone()).is_ok_and(|it| Stages::are_needed_by(&it))
     }
 
+    /// Whether it has a Pad, which MatMulNBits adds for some sizes.
+    #[doc(hidden)]
+    pub fn pads(&self) -> bool {
+        self.graph.with_program(|it| it.has::<Pad>())
+    }
+
     /// Whether folding constants or working out shapes may take one of the CPU's large kernels.
     #[doc(hidden)]
     pub fn computes_heavily_on_host(&self) -> bool {
-        self.graph.may_compute_on_host(&|it| {
-            it.is::<MatMul>()
-                || it.is::<MatMulInteger>()
-                || it.is::<Einsum>()
-                || it.is::<Attention>()
-                || it.is::<Recurrent>()
-                || it.is::<Normalisation>()
-                || it.is::<Rotary>()
-                || it.is::<Softmax>()
-                || it.is::<Conv>()
-                || it.is::<ConvInteger>()
-                || it.is::<ConvTranspose>()
-                || it.is::<Pool>()
-        })
+        self.graph.with_program(|it| it.computed_by_host().any(|node| is_heavy(&*node.operator)))
     }
+}
+
+/// Whether its CPU kernel, or one that it is lowered to, is in a part that a GPU does not fetch.
+fn is_heavy(it: &dyn Operator) -> bool {
+    it.is::<MatMul>()
+        || it.is::<MatMulInteger>()
+        || it.is::<Einsum>()
+        || it.is::<Attention>()
+        || it.is::<Recurrent>()
+        || it.is::<Normalisation>()
+        || it.is::<Rotary>()
+        || it.is::<Softmax>()
+        || it.is::<Conv>()
+        || it.is::<ConvInteger>()
+        || it.is::<ConvTranspose>()
+        || it.is::<Pool>()
 }

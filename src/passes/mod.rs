@@ -34,8 +34,9 @@ mod winograd;
 
 pub(crate) use regions::Regions;
 
+use crate::backend::Executes;
 use crate::base::error::Result;
-use crate::ir::{Corrections, Operator, Program};
+use crate::ir::{Corrections, Operator, Program, Site};
 use crate::ops::Conv;
 
 impl Program {
@@ -51,8 +52,10 @@ impl Program {
             collectives::pack(self);
         }
         self.settle_sites()?;
-        self.pass("integer products", self.options.rewrites() >= 2, &integers::run)?;
-        self.pass("requantizing", self.options.rewrites() >= 2, &requantize::run)?;
+        let is_cpu = |it: &Site| it.executes() == Executes::HostTasks && !it.is_stand_in;
+        let keeps_integers = self.options.rewrites() >= 2 && self.sites.iter().any(is_cpu);
+        self.pass("integer products", keeps_integers, &integers::run)?;
+        self.pass("requantizing", keeps_integers, &requantize::run)?;
         self.pass("sibling products", self.options.rewrites() >= 2, &siblings::join)?;
         split::run(self)?;
         pack::run(self)
@@ -103,7 +106,7 @@ impl Program {
         Ok(())
     }
 
-    fn has<T: Operator>(&self) -> bool {
+    pub fn has<T: Operator>(&self) -> bool {
         self.nodes.iter().any(|it| it.operator.is::<T>())
     }
 

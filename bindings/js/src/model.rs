@@ -74,6 +74,10 @@ impl Model {
         self.0.may_have_stages()
     }
 
+    pub fn pads(&self) -> bool {
+        self.0.pads()
+    }
+
     pub fn compile(self) -> Result<Sequence> {
         Ok(Sequence(self.0.compile()?))
     }

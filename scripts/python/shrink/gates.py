@@ -8,6 +8,7 @@ entry in the wrong part costs time, but nothing can ever touch code or data that
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from itertools import pairwise
@@ -32,7 +33,7 @@ from .parts import PARTS, Part
 CORE = "core"
 LOADER = "compnode_js::parts::need"
 SECTION = b"division"
-# A smaller function may be several that were alike, under the name of one.
+# A smaller function with several users may be several that were alike, under the name of one.
 FEWEST_INSTRUCTIONS = 40
 
 
@@ -100,10 +101,13 @@ def entries(module: Module, links: Links) -> dict[Code, Part]:
     functions = {Code(at): it for at, it in enumerate(module.functions, len(module.imports))}
     names = {code: it.name.replace("compnode::", "") for code, it in functions.items()}
     by_operator, found = importers(module, links), dict[Code, Part]()
+    users = Counter(it for targets in links.targets.values() for it in set(targets))
+    users.update(Code(it.index) for it in module.exports if it.kind == FUNCTION)
 
     def is_distinct(code: Code) -> bool:
-        has_data = any(isinstance(it, Data) for it in links.targets.get(code, ()))
-        return has_data or len(functions[code].code) >= FEWEST_INSTRUCTIONS
+        # A function's own pointer is no user of it, but whatever takes that pointer is.
+        count = users[code] - 1 + users[Pointer(code)]
+        return count <= 1 or len(functions[code].code) >= FEWEST_INSTRUCTIONS
 
     for part in PARTS:
         for pattern in map(re.compile, part.entries):
@@ -121,7 +125,8 @@ def divide(module: Module, links: Links) -> tuple[dict[Code, Part], dict[str, se
     exported = (it for it in module.exports if it.kind == FUNCTION)
     # wasm-bindgen reads the descriptions, and then drops them.
     roots = [Code(it.index) for it in exported if not it.name.startswith(b"__wbindgen_describe_")]
-    reached = {CORE: reach(links, roots, ends=set(owners))}
+    reached = {it.name: set[Item]() for it in PARTS}
+    reached[CORE] = reach(links, roots, ends=set(owners))
     gates: dict[Code, Part] = {}
     while fresh := {
         code: part

@@ -43,7 +43,7 @@ from .binary import (
     number,
     sized,
 )
-from .gates import CORE, Division
+from .gates import CORE, Division, Share
 from .order import arranged
 from .parts import PARTS
 
@@ -89,48 +89,19 @@ def runs(numbers: Iterable[int], gap: int = 0) -> list[range]:
 def split(module: Module) -> dict[str, bytes]:
     """Leaves the core in the module, and gives each part's file."""
     build, division = zlib.crc32(module.encode()), Division.take_from(module)
-    shares, segment = division.shares, module.segments()[division.segment]
-    functions = dict(enumerate(module.functions, len(module.imports)))
-    table = dict(enumerate(module.table, module.first_slot))
-    exported = {it.name.decode(): it.index for it in module.exports if it.kind == FUNCTION}
-    gates = {
-        name: {slot: exported.pop(gate) for gate, slot in share.gates.items()}
-        for name, share in shares.items()
-    }
-    module.exports = [
-        it for it in module.exports if it.kind != FUNCTION or it.name.decode() in exported
-    ]
-
-    def contents(name: str, roots: Iterable[int], below: list[Contents]) -> Contents:
-        pointed = (table[it] for it in shares[name].slots)
-        reached = reach(functions, [*roots, *pointed])
-        offsets = {it for start, end in shares[name].constants for it in range(start, end)}
-        return Contents(
-            reached.difference(*(it.functions for it in below)),
-            offsets.difference(*(it.offsets for it in below)),
-        )
-
-    core, parts = contents(CORE, exported.values(), []), dict[str, Contents]()
-    for part in PARTS:
-        below = [core, *(parts[it] for it in part.needs)]
-        parts[part.name] = contents(part.name, gates[part.name].values(), below)
+    gates = {name: take_gates(module, it) for name, it in division.shares.items()}
+    core, parts = apportion(module, division.shares, gates)
+    imports = {name: foreign(module, it.functions, gates[name]) for name, it in parts.items()}
 
     # What a part uses of another module needs a slot. The gates' own keep their stubs.
     gated = {slot for it in gates.values() for slot in it}
+    table = dict(enumerate(module.table, module.first_slot))
     slots = {function: slot for slot, function in table.items() if slot not in gated}
-    imports = {}
-    for name, it in parts.items():
-        calls = Counter(
-            callee for index in sorted(it.functions) for callee in callees(functions[index])
-        )
-        calls.update(gates[name].values())
-        # The commonest get the numbers that take one byte.
-        imports[name] = [index for index, _ in calls.most_common() if index not in it.functions]
     for index in sorted(set().union(*imports.values()) - slots.keys()):
         slots[index] = module.first_slot + len(table)
         table[slots[index]] = index
 
-    state, files = share_state(module, build), {}
+    state, segment, files = share_state(module, build), module.segments()[division.segment], {}
     for name, it in parts.items():
         filled = {slot: index for slot, index in table.items() if index in it.functions}
         imported = {index: slots[index] for index in imports[name]}
@@ -138,12 +109,55 @@ def split(module: Module) -> dict[str, bytes]:
         files[name] = assemble(sections, data_sections(segment, division.address, it.offsets))
 
     erase(module, segment, (at for it in parts.values() for at in it.offsets))
+    module.table = list(table.values())
+    keep_only(module, core.functions)
+    return files
+
+
+def take_gates(module: Module, share: Share) -> dict[int, int]:
+    """The real function for each gate's slot. Their exports only kept them from being dropped."""
+    real = {it.name.decode(): it.index for it in module.exports}
+    module.exports = [it for it in module.exports if it.name.decode() not in share.gates]
+    return {slot: real[name] for name, slot in share.gates.items()}
+
+
+def apportion(
+    module: Module, shares: dict[str, Share], gates: dict[str, dict[int, int]]
+) -> tuple[Contents, dict[str, Contents]]:
+    """The core's contents, and each part's, which has nothing of a module that it needs."""
+    functions = dict(enumerate(module.functions, len(module.imports)))
+
+    def contents(share: Share, roots: Iterable[int], below: list[Contents]) -> Contents:
+        pointed = (module.table[it - module.first_slot] for it in share.slots)
+        offsets = {it for start, end in share.constants for it in range(start, end)}
+        return Contents(
+            reach(functions, [*roots, *pointed]).difference(*(it.functions for it in below)),
+            offsets.difference(*(it.offsets for it in below)),
+        )
+
+    exported = (it.index for it in module.exports if it.kind == FUNCTION)
+    core, parts = contents(shares[CORE], exported, []), dict[str, Contents]()
+    for part in PARTS:
+        below = [core, *(parts[it] for it in part.needs)]
+        parts[part.name] = contents(shares[part.name], gates[part.name].values(), below)
+    return core, parts
+
+
+def foreign(module: Module, own: set[int], gates: dict[int, int]) -> list[int]:
+    """What a part must import. The commonest come first, where a number takes one byte."""
+    functions = (module.functions[it - len(module.imports)] for it in sorted(own))
+    calls = Counter(callee for function in functions for callee in callees(function))
+    calls.update(gates.values())
+    return [index for index, _ in calls.most_common() if index not in own]
+
+
+def keep_only(module: Module, own: set[int]) -> None:
+    """Drops the other functions. Until a part fills them, their slots hold one that traps."""
     first, vacant = len(module.imports), len(module.imports) + len(module.functions)
     module.functions.append(Function(0, [], [], [bytes([UNREACHABLE]), bytes([END])]))
-    module.table = [it if it < first or it in core.functions else vacant for it in table.values()]
-    kept = {it: module.functions[it - first] for it in sorted([*core.functions, vacant])}
+    module.table = [it if it < first or it in own else vacant for it in module.table]
+    kept = {it: module.functions[it - first] for it in sorted([*own, vacant])}
     module.reorder([it - first for it in arranged(kept)])
-    return files
 
 
 def code_sections(

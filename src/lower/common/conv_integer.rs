@@ -1,6 +1,7 @@
 //! A ConvInteger by im2col: the patches are copied out, and the filters are multiplied by them.
 
 use super::movement::View;
+use super::remap;
 use crate::backend::Op;
 use crate::base::error::Result;
 use crate::base::tensor::{Tensor, TensorType};
@@ -51,7 +52,7 @@ fn padded(cx: &mut Lowering<'_>, geometry: &Geometry) -> Result<(Slot, Vec<usize
     let amounts = Operand::known(Tensor::from_vec([amounts.len()], amounts)?);
     let ty = TensorType::new(data.ty.dtype(), &shape)?;
     let (inputs, to) = ([data.clone(), amounts, zero.clone()], cx.scratch(ty.bytes()));
-    cx.redirected(&inputs, &[], (to, &ty), &|cx| cx.lower(&Pad(PadMode::Constant)))?;
+    cx.redirected(&inputs, &[], (to, &ty), &|cx| remap::pad(&Pad(PadMode::Constant), cx))?;
     Ok((to, shape))
 }
 

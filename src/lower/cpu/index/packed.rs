@@ -19,6 +19,7 @@ pub(crate) fn is_packed(_: &Gather, cx: &Lowering<'_>) -> bool {
     cx.inputs[0].format().is_some()
 }
 
+#[inline(never)]
 pub(crate) fn gather_packed(operator: &Gather, cx: &mut Lowering<'_>) -> Result<()> {
     let Gathering { walk, tuples, inner, .. } = Gathering::new(operator, cx)?;
     let (format, dtype) = (cx.inputs[0].format().expect("it is packed"), cx.output().dtype());
