@@ -53,7 +53,7 @@ async function measure(work: Work): Promise<Row[]> {
 }
 
 function print(work: string, on: string, ...figures: string[]): void {
-  console.log(work.padEnd(26) + on.padEnd(22) + figures.map((it) => it.padStart(12)).join(""));
+  console.log(work.padEnd(32) + on.padEnd(22) + figures.map((it) => it.padStart(12)).join(""));
 }
 
 try {
@@ -62,7 +62,7 @@ try {
   print("work", "on", "compnode", "peer", "ratio", "target");
   for (const work of works.filter(({ name }) => name.includes(options.only))) {
     for (const { name, on, ours, peer, ratio, target = 1, met } of await measure(work)) {
-      const comparison = ratio === undefined ? ["", ""] : [ratio.toFixed(3), target.toFixed(1)];
+      const comparison = ratio === undefined ? ["", ""] : [ratio.toFixed(3), target.toFixed(2)];
       print(name, on, ours, peer, ...comparison, ...(met ? [] : ["MISSED"]));
       if (!met) process.exitCode = 1;
     }

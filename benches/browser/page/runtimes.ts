@@ -3,14 +3,16 @@
 import type * as compnode from "compnode";
 import type { Data } from "./work.js";
 
-export async function loadOurs(build: "relaxed" | "simd"): Promise<typeof compnode> {
+export type Build = "relaxed" | "simd";
+
+export async function loadOurs(build: Build): Promise<typeof compnode> {
   return (await import(`/${build}/index.js`)) as typeof compnode;
 }
 
-/** One of onnxruntime-web's bundles, kept to one thread. */
-export async function loadPeer(bundle: string): Promise<Peer> {
+/** One of onnxruntime-web's bundles, kept to so many threads. */
+export async function loadPeer(bundle: string, threads = 1): Promise<Peer> {
   const peer = (await import(`/peer/${bundle}.min.mjs`)) as Peer;
-  peer.env.wasm.numThreads = 1;
+  peer.env.wasm.numThreads = threads;
   return peer;
 }
 
@@ -24,9 +26,10 @@ export interface Peer {
   };
 }
 
-type PeerTensors = Record<string, PeerTensor>;
+export type PeerTensors = Record<string, PeerTensor>;
 
 interface PeerSession {
+  inputNames: readonly string[];
   run(inputs: PeerTensors, outputs?: PeerTensors): Promise<PeerTensors>;
 }
 

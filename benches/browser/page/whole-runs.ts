@@ -1,11 +1,11 @@
 // Each runtime running a model from host inputs to host outputs, with its default options.
 
-import { loadOurs, loadPeer } from "./runtimes.js";
+import { type Build, loadOurs, loadPeer } from "./runtimes.js";
 import { type Side, type Work, feed } from "./work.js";
 
 export async function ours(
   work: Work,
-  build: "relaxed" | "simd",
+  build: Build,
   locator: string,
   label: string,
 ): Promise<Side> {
@@ -21,7 +21,7 @@ export async function peer(
   provider: string,
   label: string,
 ): Promise<Side> {
-  const { InferenceSession, Tensor } = await loadPeer(bundle);
+  const { InferenceSession, Tensor } = await loadPeer(bundle, work.threads);
   const options = { executionProviders: [provider], graphOptimizationLevel: "all" };
   const session = await InferenceSession.create(`/models/${work.model}`, options);
   const inputs = feed(work, Tensor);

@@ -11,6 +11,20 @@ export interface Work {
   output: string;
   /** How far the peer's output may be from ours, if that is more than usual. */
   peerTolerance?: number;
+  /** On the CPU: the threads of each side, and the ratio to reach. */
+  threads?: number;
+  target?: number;
+  /** For a decoder, in place of `inputs`. */
+  decoding?: Decoding;
+}
+
+export interface Decoding {
+  prompt: number[];
+  /** Those that follow it in each turn, one in a run. */
+  tokens: number[];
+  /** The shape of each cache before the prompt. */
+  emptyCache: number[];
+  correlation?: number;
 }
 
 export interface Row {
@@ -27,6 +41,8 @@ export interface Row {
 export interface Side {
   label: string;
   tolerance?: number;
+  /** In place of a tolerance, the least correlation of its output with the first side's. */
+  correlation?: number;
   /** The part that is timed. */
   run(): Promise<void>;
   /** Waits for the latest run, and gives its output. */
@@ -61,7 +77,7 @@ export async function alternate(
   summarise: (times: number[]) => number,
 ): Promise<Timed[]> {
   const turns = sides.map((side) => ({ side, times: [] as number[] }));
-  let expected: Float32Array | undefined;
+  const expected: Float32Array[] = [];
   for (let round = 0; round <= rounds; round++) {
     for (const { side, times } of turns) {
       const turn: number[] = [];
@@ -70,7 +86,7 @@ export async function alternate(
         await side.run();
         turn.push(performance.now() - start);
         const result = await side.result();
-        checkAgreement(side, result, (expected ??= result));
+        checkAgreement(side, result, (expected[turn.length - 1] ??= result));
       }
       if (round > 0) times.push(summarise(turn));
     }
@@ -90,11 +106,28 @@ export function median(values: number[]): number {
 }
 
 function checkAgreement(side: Side, actual: Float32Array, expected: Float32Array): void {
-  const { label, tolerance = 1e-4 } = side;
+  const { label, tolerance = 1e-4, correlation } = side;
+  if (correlation !== undefined) {
+    const found = actual.length === expected.length ? correlate(actual, expected) : NaN;
+    if (found >= correlation) return;
+    throw new Error(`${label}'s output has a correlation of ${found} with the first turn's`);
+  }
   for (let index = 0; index < Math.max(actual.length, expected.length); index++) {
     const [given, wanted] = [actual[index] ?? NaN, expected[index] ?? NaN];
     if (!(Math.abs(given - wanted) <= tolerance * (1 + Math.abs(wanted)))) {
-      throw new Error(`${label} gave ${given} at ${index}, where the first run gave ${wanted}`);
+      throw new Error(`${label} gave ${given} at ${index}, where the first turn gave ${wanted}`);
     }
   }
+}
+
+/** Pearson's coefficient. */
+function correlate(a: Float32Array, b: Float32Array): number {
+  const centred = (values: Float32Array): Float32Array => {
+    const mean = values.reduce((sum, it) => sum + it, 0) / values.length;
+    return values.map((it) => it - mean);
+  };
+  const dot = (x: Float32Array, y: Float32Array): number =>
+    x.reduce((sum, it, index) => sum + it * y[index]!, 0);
+  const [x, y] = [centred(a), centred(b)];
+  return dot(x, y) / Math.sqrt(dot(x, x) * dot(y, y));
 }
