@@ -16,6 +16,7 @@ export async function cases(environment) {
     "nodes",
     "arguments",
     "graphs",
+    "products",
     "scalars",
     "caches",
     "control",

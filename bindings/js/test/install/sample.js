@@ -1,6 +1,7 @@
 // The first program that a user writes, its model, and what it must print.
 
 import assert from "node:assert/strict";
+import { input, model, operator, output, weights } from "../support/onnx.js";
 
 export const IMPORT = `import { CompNode, Sequence, Tensor } from "compnode";`;
 
@@ -15,32 +16,13 @@ console.log(node.locator, y.shape, y.data); // y.data is a typed array that the 
 export const sample = (source = `"/model.onnx"`) =>
   `${IMPORT}\nconst bytesOrUrl = ${source};${BODY}`;
 
-// Protocol buffers, for fields of under 128 bytes.
-const number = (field, value) => [field << 3, value];
-const bytes = (field, ...parts) => [(field << 3) | 2, parts.flat().length, ...parts.flat()];
-const text = (field, value) => bytes(field, [...Buffer.from(value)]);
-
-const FLOAT = 1;
-const operator = (type, inputs, output) =>
-  bytes(1, ...inputs.map((name) => text(1, name)), text(2, output), text(4, type));
-const value = (field, name, shape) => {
-  const dimensions = shape.map((size) => bytes(1, number(1, size)));
-  return bytes(field, text(1, name), bytes(2, bytes(1, number(1, FLOAT), bytes(2, ...dimensions))));
-};
-const weights = bytes(9, [...new Uint8Array(Float32Array.of(1, -1).buffer)]);
-
 /** `y = relu(x · [1, -1])`, as ONNX. */
-export const MODEL = Uint8Array.of(
-  ...number(1, 8),
-  ...bytes(8, number(2, 17)),
-  ...bytes(
-    7,
-    operator("MatMul", ["x", "w"], "product"),
-    operator("Relu", ["product"], "y"),
-    bytes(5, number(1, 2), number(1, 1), number(2, FLOAT), text(8, "w"), weights),
-    value(11, "x", [2, 2]),
-    value(12, "y", [2, 1]),
-  ),
+export const MODEL = model(
+  operator("MatMul", ["x", "w"], "product"),
+  operator("Relu", ["product"], "y"),
+  weights("w", [2, 1], Float32Array.of(1, -1)),
+  input("x", [2, 2]),
+  output("y", [2, 1]),
 );
 
 /** What `auto` picks where the only adapter is software. */
