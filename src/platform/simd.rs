@@ -2,6 +2,8 @@
 
 #![allow(clippy::disallowed_methods, reason = "this wraps them, where it needs them")]
 
+#[cfg(target_feature = "simd128")]
+use std::arch::wasm32::{f32x4_pmax, f32x4_pmin, v128};
 use std::mem::MaybeUninit;
 
 use rten_simd::functional::simd_map;
@@ -75,6 +77,16 @@ impl<F: SimdUnaryOp<f32>> SimdOp for Map<'_, F> {
     }
 }
 
+/// Writes zeros. Compiled for size, `fill` would take one element at a time.
+#[inline(always)]
+pub(crate) fn zeroed<T: bytemuck::Zeroable>(room: &mut [MaybeUninit<T>]) -> &mut [T] {
+    // SAFETY: all of it is written, and zeros are a `T`.
+    unsafe {
+        room.as_mut_ptr().write_bytes(0, room.len());
+        room.assume_init_mut()
+    }
+}
+
 /// The `f32`s in a cache line, and in the widest vector.
 pub(crate) const LINE: usize = 16;
 
@@ -98,6 +110,58 @@ pub(crate) fn first_lanes<I: Isa>(isa: I, count: usize) -> I::M32 {
     const NUMBERS: [i32; LINE] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
     let ops = isa.i32();
     ops.lt(ops.load(&NUMBERS), ops.splat(count as i32))
+}
+
+/// Each lane of `x`, unless that of `bound` is greater. So a NaN in `x` stays, as does a zero's sign.
+#[inline(always)]
+pub(crate) fn at_least<I: Isa>(isa: I, x: I::F32, bound: I::F32) -> I::F32 {
+    let ops = isa.f32();
+    match ops.len() {
+        // The library's `max` is the one that orders NaNs and zeros, and takes x86 eight instructions.
+        #[cfg(target_feature = "simd128")]
+        4 => pairwise::<I>(x, bound, |a, b| f32x4_pmax(a, b)),
+        // AVX's instructions give their second operand unless the first is beyond it.
+        8.. if cfg!(target_arch = "x86_64") => ops.max(bound, x),
+        _ => ops.select(bound, x, ops.lt(x, bound)),
+    }
+}
+
+/// The same, unless that of `bound` is less.
+#[inline(always)]
+pub(crate) fn at_most<I: Isa>(isa: I, x: I::F32, bound: I::F32) -> I::F32 {
+    let ops = isa.f32();
+    match ops.len() {
+        #[cfg(target_feature = "simd128")]
+        4 => pairwise::<I>(x, bound, |a, b| f32x4_pmin(a, b)),
+        8.. if cfg!(target_arch = "x86_64") => ops.min(bound, x),
+        _ => ops.select(bound, x, ops.lt(bound, x)),
+    }
+}
+
+/// The quickest maximum. Where one operand is NaN, it may give either.
+#[inline(always)]
+pub(crate) fn larger<I: Isa>(isa: I, a: I::F32, b: I::F32) -> I::F32 {
+    if cfg!(target_feature = "simd128") { at_least(isa, a, b) } else { isa.f32().max(a, b) }
+}
+
+/// Applies one of WebAssembly's instructions to the library's vectors.
+#[cfg(target_feature = "simd128")]
+#[inline(always)]
+fn pairwise<I: Isa>(a: I::F32, b: I::F32, instruction: impl Fn(v128, v128) -> v128) -> I::F32 {
+    use std::mem::transmute_copy;
+    assert!(size_of::<I::F32>() == size_of::<v128>());
+    // SAFETY: both are vectors of one size, and any bits are a vector.
+    unsafe { transmute_copy(&instruction(transmute_copy(&a), transmute_copy(&b))) }
+}
+
+/// Whether this is WebAssembly on x86, where an engine has at most 15 vector registers to give.
+/// On other processors it has about 30.
+///
+/// The sign of a new NaN is left to the processor, and only x86 sets it. A wrong answer costs only time.
+pub(crate) fn is_wasm_on_x86() -> bool {
+    use std::hint::black_box;
+    cfg!(target_family = "wasm")
+        && (black_box(f32::INFINITY) - black_box(f32::INFINITY)).is_sign_negative()
 }
 
 pub(crate) fn instruction_set() -> &'static str {

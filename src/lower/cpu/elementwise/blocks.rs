@@ -14,7 +14,7 @@ use crate::lower::common::elementwise::MAX_OPERANDS;
 use crate::lower::context::{Lowering, Slot};
 use crate::lower::cpu::dtypes::with_bits;
 use crate::lower::walk::Walk;
-use crate::platform::simd::{prefetch, vectorised};
+use crate::platform::simd::{prefetch, vectorised, zeroed};
 
 /// The most elements in a block: enough to make up for calling the loops.
 const BLOCK: usize = 2048;
@@ -257,10 +257,7 @@ impl Blocks {
     }
 
     pub fn registers<'a>(&self, buffers: &'a mut Buffers) -> &'a mut [u8] {
-        let used = &mut buffers.0[..self.registers * self.register_bytes];
-        used.fill(MaybeUninit::new(0));
-        // SAFETY: every byte has just been written.
-        unsafe { used.assume_init_mut() }
+        zeroed(&mut buffers.0[..self.registers * self.register_bytes])
     }
 
     /// Fills `out` with the elements from `start` on.

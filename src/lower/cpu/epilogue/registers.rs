@@ -6,7 +6,7 @@ use rten_simd::Isa;
 use rten_simd::ops::{BitOps, NumOps};
 
 use crate::lower::cpu::linalg::tile::MAX_PANEL_WIDTH;
-use crate::platform::simd::{LINE, first_lanes, prefetch};
+use crate::platform::simd::{LINE, at_least, at_most, first_lanes, prefetch};
 
 /// Whether part of a vector is stored as quickly as a whole one, which takes AVX-512.
 #[inline(always)]
@@ -99,7 +99,7 @@ impl<'a> Destination<'a> {
                 let (low, high) = (ops.splat(low), ops.splat(high));
                 for r in 0..R {
                     for v in 0..V {
-                        sums[r][v] = clamp(isa, sums[r][v], low, high);
+                        sums[r][v] = at_most(isa, at_least(isa, sums[r][v], low), high);
                     }
                 }
             }
@@ -114,16 +114,4 @@ impl<'a> Destination<'a> {
             }
         }
     }
-}
-
-/// A NaN stays, as does a zero's sign.
-#[inline(always)]
-fn clamp<I: Isa>(isa: I, x: I::F32, low: I::F32, high: I::F32) -> I::F32 {
-    let ops = isa.f32();
-    // AVX's instructions give their second operand unless the first is beyond it.
-    if cfg!(target_arch = "x86_64") && ops.len() >= 8 {
-        return ops.min(high, ops.max(low, x));
-    }
-    let raised = ops.select(low, x, ops.lt(x, low));
-    ops.select(high, raised, ops.lt(high, raised))
 }

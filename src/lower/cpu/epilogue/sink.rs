@@ -17,7 +17,7 @@ use crate::lower::cpu::elementwise::blocks::Buffers;
 use crate::lower::cpu::linalg::tile::MAX_PANEL_WIDTH;
 use crate::lower::walk::Walk;
 use crate::ops::Fused;
-use crate::platform::simd::{lanes, vectorised};
+use crate::platform::simd::{lanes, vectorised, zeroed};
 
 /// What computes a product, with the help of its workspace.
 type Task = dyn Fn(&Sink<'_>, &mut [f32]) -> Result<()> + Send + Sync;
@@ -184,7 +184,7 @@ impl<'a> Sink<'a> {
         let (result, rooms) = rooms.0.split_first_mut().expect("there are several");
         let is_dense = block.rows.windows(2).all(|pair| pair[1] == pair[0] + columns);
         if !is_dense {
-            result[..size_of::<f32>() * sums.len().min(PIECE)].fill(MaybeUninit::new(0));
+            zeroed(&mut result[..size_of::<f32>() * sums.len().min(PIECE)]);
         }
         for (rows, sums) in block.rows.chunks(height).zip(sums.chunks(height * columns)) {
             let mut rooms = rooms.iter_mut();

@@ -189,11 +189,12 @@ impl SimdOp for Multiply<'_> {
             (panel.lists(first, excesses.len()), integers.splat(panel.sign_bits()));
         assert!(panel.has_depth(depth) && panel.width == vectors * lanes);
 
+        // Two partial sums for each vector hide the latency of a multiply-add, if there are registers.
+        let chains = if cfg!(target_family = "wasm") { 1 } else { 2 };
         let (mut from, mut totals) = (panel.row_of_words(0), [ops.zero(); 4]);
         for (index, (terms, &excess)) in
             terms.as_chunks::<PER_WORD>().0.chunks(block / PER_WORD).zip(excesses).enumerate()
         {
-            // Two partial sums for each vector hide the latency of a multiply-add.
             let (mut partial, mut scales) = ([[ops.zero(); 2]; 4], [ops.zero(); 4]);
             for v in 0..vectors {
                 // SAFETY: there is a row of the lists for each excess.
@@ -217,7 +218,8 @@ impl SimdOp for Multiply<'_> {
                         let (term, mask) = (ops.splat(half[at]), integers.splat(0xf << (4 * at)));
                         for v in 0..vectors {
                             let elements = integers.to_float(integers.and(words[v], mask));
-                            partial[v][at % 2] = ops.mul_add(term, elements, partial[v][at % 2]);
+                            let sum = &mut partial[v][at % chains];
+                            *sum = ops.mul_add(term, elements, *sum);
                         }
                     }
                     for v in 0..vectors {

@@ -95,7 +95,12 @@ impl Product {
         epilogue: &Epilogue,
     ) {
         self.narrow = NarrowPanels::of(&cx.inputs[1], self.right);
-        let usual = if panel_width() > 32 { 128 } else { 256 };
+        let usual = match panel_width() {
+            // WebAssembly cannot prefetch, and the processor does that best through a long slice.
+            _ if cfg!(target_family = "wasm") => 512,
+            33.. => 128,
+            _ => 256,
+        };
         let slices = [usual, usual / 2, usual * 2];
         let choice = (self.depth.len() > usual && self.work() >= TIMED_WORK)
             .then(|| cx.tuning.choice(cx.label, self.work(), cx.device.threads));

@@ -14,7 +14,7 @@ use super::narrow::{Factors, NarrowPanels, Panel, with_narrow};
 use super::nibbles::{self, Prepared};
 use super::product::PARALLEL_WORK;
 use super::tile::{MAX_PANEL_WIDTH, panel_vectors, panel_width};
-use super::vector::{STREAMS, put_row};
+use super::vector::{self, put_row};
 use crate::base::error::Result;
 use crate::ir::Encoding;
 use crate::lower::common::matmul::{self, MatrixStack};
@@ -26,6 +26,9 @@ use crate::platform::widening::Narrow;
 
 /// The most columns that a thread takes at a time.
 const WIDTH: usize = 1024;
+
+/// The panels that are read side by side. WebAssembly on x86 has registers for the sums of only two.
+const STREAMS: usize = if cfg!(target_family = "wasm") { 2 } else { vector::STREAMS };
 
 pub(crate) fn is_row_by_packed(operator: &MatMul, cx: &Lowering<'_>) -> bool {
     cx.inputs[1].format().is_some() && {

@@ -4,15 +4,15 @@ use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
 use crate::lower::cpu::epilogue::registers::Destination;
-use crate::platform::simd::{self, lanes, prefetch};
+use crate::platform::simd::{self, is_wasm_on_x86, lanes, prefetch};
 
 const IS_WASM: bool = cfg!(target_family = "wasm");
 
 /// The rows of a full tile. With the operands, their sums must fit the vector registers.
 ///
-/// On x86 a WebAssembly engine has 15, and may load all of a step's rows before it uses any. Three
-/// rows by three vectors is the most that then fits.
-pub(crate) const ROWS: usize = if IS_WASM { 3 } else { 6 };
+/// A WebAssembly engine may load all of a step's rows before it uses any. On x86 that leaves room for
+/// eight sums, so a wide tile there has half as many rows.
+pub(crate) const ROWS: usize = if IS_WASM { 4 } else { 6 };
 
 /// The widest panel: four AVX-512 vectors.
 pub(crate) const MAX_PANEL_WIDTH: usize = 64;
@@ -23,14 +23,10 @@ pub(crate) fn panel_width() -> usize {
     lanes * panel_vectors(lanes)
 }
 
-/// The same in vectors: natively, four where there are 32 registers, else two.
+/// The same in vectors: four in WebAssembly and where there are 32 registers, else two.
 #[inline(always)]
 pub(crate) fn panel_vectors(lanes: usize) -> usize {
-    match lanes {
-        _ if IS_WASM => 3,
-        _ if lanes == 16 || cfg!(target_arch = "aarch64") => 4,
-        _ => 2,
-    }
+    if lanes == 16 || IS_WASM || cfg!(target_arch = "aarch64") { 4 } else { 2 }
 }
 
 /// Puts `earlier[r][c] + Σ left[rows[r] + depth[k]] × right[k][c]`, where `right` and `earlier`
@@ -54,13 +50,13 @@ impl Tiles<'_> {
     /// Every element named in the formula must be in bounds for rows of `vectors` vectors, and the
     /// target must be for those rows.
     pub unsafe fn run(&self, vectors: usize) {
-        let mut done = 0;
+        let (mut done, is_cramped) = (0, vectors > 2 && is_wasm_on_x86());
         while done < self.rows.len() {
             // A narrow tile is made taller, or each of its few sums would wait for its last term.
             done = match (self.rows.len() - done, vectors) {
                 (8.., 1) if !IS_WASM => self.with_size::<8, 1>(done),
                 (6.., 1) if IS_WASM => self.with_size::<6, 1>(done),
-                (4.., 2) if IS_WASM => self.with_size::<4, 2>(done),
+                (2.., _) if is_cramped => self.with_rows::<2>(done, vectors),
                 (ROWS.., _) => self.with_rows::<ROWS>(done, vectors),
                 (len, _) if len >= 4 => self.with_rows::<4>(done, vectors),
                 (2.., _) => self.with_rows::<2>(done, vectors),
@@ -73,8 +69,8 @@ impl Tiles<'_> {
         match vectors {
             1 => self.with_size::<R, 1>(first),
             2 => self.with_size::<R, 2>(first),
-            4 if !IS_WASM => self.with_size::<R, 4>(first),
-            _ => self.with_size::<R, 3>(first),
+            3 => self.with_size::<R, 3>(first),
+            _ => self.with_size::<R, 4>(first),
         }
     }
 

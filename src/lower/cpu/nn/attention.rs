@@ -115,9 +115,7 @@ impl<const LEN: usize> Panel<LEN> {
     }
 
     fn zeros(&mut self, len: usize) -> &mut [f32] {
-        self.0[..len].fill(MaybeUninit::new(0.0));
-        // SAFETY: they have just been written.
-        unsafe { self.0[..len].assume_init_mut() }
+        simd::zeroed(&mut self.0[..len])
     }
 }
 
@@ -337,6 +335,7 @@ fn apply_bounds(
 }
 
 /// Adds some rows of a matrix to the columns of a panel.
+#[cfg_attr(for_size, optimize(speed), inline(never))]
 fn gather(
     panel: &mut [f32],
     columns: usize,
@@ -394,7 +393,7 @@ impl SimdOp for Weigh<'_> {
             let former = ops.load(&self.largest[at..]);
             let mut largest = former;
             for row in self.scores.chunks_exact(columns) {
-                largest = ops.max(largest, ops.load(&row[at..]));
+                largest = simd::larger(isa, largest, ops.load(&row[at..]));
             }
             let shrink = weight(isa, ops.sub(former, largest), 0);
             let mut total = ops.zero();

@@ -353,7 +353,7 @@ impl<T: Narrow> SimdOp for Mix<'_, T> {
         let (ops, width) = (isa.f32(), self.share.len() - LINE);
         let (mut largest, mut total) = (ops.splat(f32::MIN), ops.zero());
         for scores in self.scores.chunks_exact(ops.len()) {
-            largest = ops.max(largest, ops.load(scores));
+            largest = simd::larger(isa, largest, ops.load(scores));
         }
         let largest = ops.fold_splat(largest, f32::MIN, f32::max);
         for scores in self.scores.chunks_exact_mut(ops.len()) {

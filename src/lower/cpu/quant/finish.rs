@@ -6,7 +6,7 @@ use crate::backend::cpu::Inputs;
 use crate::base::dtype::DType;
 
 /// The most columns of a panel.
-const MAX_WIDTH: usize = 32;
+const MAX_WIDTH: usize = if cfg!(target_family = "wasm") { 8 } else { 32 };
 
 /// What is stored for each sum.
 #[derive(Clone, Copy)]
@@ -53,10 +53,17 @@ impl<'a> Scaling<'a> {
     }
 
     /// For one panel, whose columns have these zero points.
+    #[cfg_attr(for_size, optimize(speed))]
     pub fn finish(&self, columns: Range<usize>, zero: impl Fn(usize) -> i32) -> Finish {
+        #[inline(always)]
         fn padded<T: Copy + Default>(list: &[T], columns: &Range<usize>) -> [T; MAX_WIDTH] {
             let (mut padded, own) = ([T::default(); _], list.get(columns.clone()).unwrap_or(&[]));
-            padded[..own.len()].copy_from_slice(own);
+            // A copy of unknown length is a call, which WebAssembly makes out of the module.
+            match own.first_chunk() {
+                Some(whole) => padded = *whole,
+                None if own.is_empty() => {}
+                None => padded[..own.len()].copy_from_slice(own),
+            }
             padded
         }
         let mut zeros = [0; MAX_WIDTH];

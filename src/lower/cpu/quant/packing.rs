@@ -69,8 +69,12 @@ impl Microkernel {
             || {
                 for (from, to) in from.chunks_exact(pieces).zip(to.chunks_exact_mut(2 * pieces)) {
                     for (index, pairs) in from.iter().enumerate() {
-                        to[index] = pairs.map(|pair| pair << 8 >> 8);
-                        to[index + pieces] = pairs.map(|pair| pair >> 8);
+                        // Spelt out, since `array::map` is not inlined when compiled for size.
+                        let (mut even, mut odd) = (*pairs, *pairs);
+                        for at in 0..pairs.len() {
+                            (even[at], odd[at]) = (even[at] << 8 >> 8, odd[at] >> 8);
+                        }
+                        (to[index], to[index + pieces]) = (even, odd);
                     }
                 }
             },

@@ -81,12 +81,14 @@ impl Windows {
     fn merge_row<T: Copy>(&self, to: &mut [T], from: &[T], combine: &impl Fn(T, T) -> T) {
         /// Pieces of a constant length become vectors, where a loop would mostly be its remainder.
         const PIECE: usize = 16;
+        // For WebAssembly it is the other way round: LLVM vectorises a comparison only in a loop.
+        let whole = if cfg!(target_family = "wasm") { 0 } else { self.channels / PIECE * PIECE };
         for (x, to) in to.chunks_exact_mut(self.channels).enumerate() {
-            let (pieces, rest) = to.as_chunks_mut::<PIECE>();
+            let (pieces, rest) = to.split_at_mut(whole);
+            let pieces = pieces.as_chunks_mut::<PIECE>().0;
             for x in self.geometry.axes[2].taps(x) {
-                let (others, last) =
-                    from[x * self.channels..][..self.channels].as_chunks::<PIECE>();
-                for (to, from) in pieces.iter_mut().zip(others) {
+                let (others, last) = from[x * self.channels..][..self.channels].split_at(whole);
+                for (to, from) in pieces.iter_mut().zip(others.as_chunks::<PIECE>().0) {
                     let (mut piece, from) = (*to, *from);
                     (0..PIECE).for_each(|at| piece[at] = combine(piece[at], from[at]));
                     *to = piece;

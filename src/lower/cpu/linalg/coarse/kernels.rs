@@ -232,7 +232,7 @@ cfg_select! {
         fn choose() -> Option<Kernel> {
             use std::arch::wasm32::i32x4_relaxed_dot_i8x16_i7x16_add;
             Some(kernel!(
-                Wasm32Isa, "simd128,relaxed-simd", 3 by 1,
+                Wasm32Isa, "simd128,relaxed-simd", 4 by 1,
                 |sums: Vector, nibbles: Vector, terms: Vector| {
                     i32x4_relaxed_dot_i8x16_i7x16_add(terms.0, nibbles.0, sums.0).into()
                 },
