@@ -53,7 +53,7 @@ async function measure(work: Work): Promise<Row[]> {
 }
 
 function print(work: string, on: string, ...figures: string[]): void {
-  console.log(work.padEnd(32) + on.padEnd(22) + figures.map((it) => it.padStart(12)).join(""));
+  console.log(work.padEnd(32) + on.padEnd(28) + figures.map((it) => it.padStart(12)).join(""));
 }
 
 try {

@@ -71,7 +71,7 @@ def main(folder: Path, zoo: Path) -> None:
         *(tokens("SmolLM2 builder's q4", built, it, rounds_activations=True) for it in CONTEXTS),
     ]
     works = [
-        *on_cpu,
+        *(work | {"threads": threads} for work in on_cpu for threads in (1, 2)),
         describe("MiniLM 1x16 on WebGPU", "gpu", minilm, models.tokens([16])),
         describe("MiniLM 1x128 on WebGPU", "gpu", minilm, models.tokens([128])),
         # On SwiftShader the peer strays from its own CPU's logits, which `zoo check` holds ours to.

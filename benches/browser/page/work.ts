@@ -69,6 +69,8 @@ export function feed<T>(
   return Object.fromEntries(entries);
 }
 
+const REST_MS = 50;
+
 /** Gives the sides turns of `runs` runs. The first round, which warms them up, does not count. */
 export async function alternate(
   sides: Side[],
@@ -80,6 +82,8 @@ export async function alternate(
   const expected: Float32Array[] = [];
   for (let round = 0; round <= rounds; round++) {
     for (const { side, times } of turns) {
+      // The last side's threads spin for a while before they sleep.
+      await new Promise((resolve) => setTimeout(resolve, REST_MS));
       const turn: number[] = [];
       while (turn.length < runs) {
         const start = performance.now();
