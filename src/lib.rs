@@ -89,6 +89,8 @@ mod graph;
 
 mod passes;
 
+mod training;
+
 mod plan;
 
 mod sequence;
@@ -185,3 +187,4 @@ pub use sequence::{
     CheckReport, CheckedCase, Comparer, Comparison, Difference, ErrorReporter, FrozenSequence,
     Input, Outputs, PlanInput, Sequence, Speed, StaticSource, Step, Trace, TraceSpan,
 };
+pub use training::{Backward, GradientRule};

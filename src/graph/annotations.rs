@@ -144,6 +144,26 @@ impl Graph {
         self.scoped(|scopes| &mut scopes.label, label.into(), None, build)
     }
 
+    /// Has the operators that `build` adds be called `label`, and take after the operator `index`: they
+    /// run on its node, and have its tracker.
+    pub(crate) fn on_behalf_of<T>(
+        &self,
+        index: usize,
+        label: &str,
+        build: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let count = || self.0.program.lock().nodes.len();
+        let first = count();
+        let site = self.0.program.lock().nodes[index].site;
+        let labelled = || self.scoped(|scopes| &mut scopes.label, label.into(), None, build);
+        let built = self.scoped(|scopes| &mut scopes.site, site, None, labelled);
+        let (added, trackers) = (first..count(), &mut self.0.scopes.lock().trackers);
+        if let Some(tracker) = trackers.get(&index).cloned() {
+            trackers.extend(added.map(|it| (it, tracker.clone())));
+        }
+        built
+    }
+
     /// Has `dependency` computed whenever `dependent` is, in no particular order.
     pub fn add_dependency(&self, dependent: &Var, dependency: &Var) -> Result<()> {
         let is_own = |var: &Var| var.graph.id() == self.id();

@@ -222,6 +222,12 @@ impl Graph {
         self.apply_shared(Arc::new(operator), inputs, Location::caller())
     }
 
+    /// Adds the operator of `node` once more, with other inputs.
+    #[track_caller]
+    pub(crate) fn apply_again(&self, node: &Node, inputs: &[&Var]) -> Result<Vec<Var>> {
+        self.apply_shared(node.operator.clone(), inputs, Location::caller())
+    }
+
     fn apply_shared(
         &self,
         operator: Arc<dyn Operator>,
@@ -270,7 +276,7 @@ impl Graph {
 
     /// The part of the graph that the outputs need.
     pub(crate) fn extract(&self, outputs: Vec<(String, Var)>) -> Result<Program> {
-        let mut program = self.0.program.lock().clone();
+        let mut program = self.program();
         ensure!(
             !outputs.is_empty() || program.states.iter().any(State::is_assigned),
             "a sequence needs at least one output, or a state that is assigned to"
@@ -299,7 +305,12 @@ impl Graph {
         self.0.id
     }
 
-    fn var(&self, id: ValueId) -> Var {
+    /// All that has been added so far.
+    pub(crate) fn program(&self) -> Program {
+        self.0.program.lock().clone()
+    }
+
+    pub(crate) fn var(&self, id: ValueId) -> Var {
         Var { graph: self.clone(), id, computed: None }
     }
 }

@@ -3,6 +3,8 @@
 use super::{Graph, Var};
 use crate::base::error::{Result, ensure, invalid};
 use crate::base::tensor::Tensor;
+#[cfg(feature = "onnx")]
+use crate::ir::ValueId;
 use crate::ir::{Operand, State};
 use crate::ops::ReplaceSlice;
 
@@ -71,10 +73,74 @@ impl Var {
         self.graph.apply(ReplaceSlice { axis }, &operands.each_ref())?.squeeze([0])
     }
 
-    fn as_state(&self) -> Result<(usize, State)> {
+    pub(crate) fn as_state(&self) -> Result<(usize, State)> {
         let states = &self.graph.0.program.lock().states;
         let index = states.binary_search_by_key(&self.id, |state| state.value);
         let index = index.map_err(|_| invalid!("only a state can be assigned to"))?;
         Ok((index, states[index].clone()))
+    }
+}
+
+#[cfg(feature = "onnx")]
+impl Graph {
+    pub(crate) fn value_count(&self) -> usize {
+        self.0.program.lock().values.len()
+    }
+
+    /// Has a constant be a state instead, unless it is one already.
+    pub(crate) fn make_state(&self, name: &str, constant: &Var) -> Result<()> {
+        let (mut program, id) = (self.0.program.lock(), constant.id);
+        let Some(initial) = program.constant(id).cloned() else { return Ok(()) };
+        ensure!(
+            !program.decides_shapes()[id],
+            "a shape depends on {name:?}, so it cannot be state"
+        );
+        let overridable = program.overridable.iter().position(|it| it.1 == id);
+        let has_name = overridable.map(|index| program.overridable.remove(index)).is_some();
+        let is_named = has_name || self.0.input_names.lock().insert(name.into());
+        ensure!(is_named, "the graph already has an input or a state named {name:?}");
+
+        program.values[id].known = Some(Operand::unknown(initial.ty().clone()));
+        let state =
+            State { name: name.into(), initial, value: id, next: id, is_run_counter: false };
+        let place = program.states.partition_point(|it| it.value < id);
+        program.states.insert(place, state);
+        Ok(())
+    }
+
+    /// A copy in which some states are constants. Of the inputs and states from the value `first_added`
+    /// on, it keeps only those that the `needed` values depend on.
+    pub(crate) fn with_constants(
+        &self,
+        constants: Vec<(ValueId, Tensor)>,
+        first_added: ValueId,
+        needed: &[ValueId],
+    ) -> Graph {
+        let mut program = self.program();
+        for (id, value) in constants {
+            program.values[id].known = Some(Operand::known(value));
+            program.states.retain(|it| it.value != id);
+        }
+        let mut stays = Vec::from_iter((0..program.values.len()).map(|id| id < first_added));
+        let (producers, mut waiting) = (program.producers(), needed.to_vec());
+        waiting.extend(program.states.iter().filter(|it| stays[it.value]).map(|it| it.next));
+        while let Some(id) = waiting.pop() {
+            if !std::mem::replace(&mut stays[id], true) {
+                waiting.extend(producers[id].iter().flat_map(|&it| &program.nodes[it].inputs));
+                waiting.extend(program.states.iter().filter(|it| it.value == id).map(|it| it.next));
+            }
+        }
+        program.inputs.retain(|it| stays[it.1]);
+        program.states.retain(|it| stays[it.value]);
+        program.nodes.retain(|it| it.outputs.iter().any(|&id| stays[id]));
+        program.dependencies.retain(|it| stays[it.0] && stays[it.1]);
+        program.kept.retain(|&id| stays[id]);
+
+        let graph = Graph::new(self.node());
+        let inputs = program.inputs.iter().chain(&program.overridable).map(|it| it.0.name.clone());
+        let states = program.states.iter().map(|it| it.name.clone());
+        *graph.0.input_names.lock() = inputs.chain(states).collect();
+        *graph.0.program.lock() = program;
+        graph
     }
 }

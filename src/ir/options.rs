@@ -38,6 +38,9 @@ pub struct Options {
     /// Whether each value is allocated when it is computed and freed after its last use, in place
     /// of a fixed layout. Such a sequence cannot be recorded. Off by default.
     pub force_dynamic_alloc: bool,
+    /// Whether a [gradient](crate::Graph::gradients) has its value's
+    /// [static shape](crate::Var::static_shape), even if it is computed from sizes that vary. Off by default.
+    pub enable_grad_var_static_reshape: bool,
     /// Whether values that are allocated so are moved together, and the allocation is tried again,
     /// when the free memory is in too many pieces. On by default.
     pub enable_var_mem_defragment: bool,
@@ -108,6 +111,7 @@ impl Default for Options {
             graph_opt_level: 2,
             comp_node_seq_record_level: 1,
             force_dynamic_alloc: false,
+            enable_grad_var_static_reshape: false,
             enable_var_mem_defragment: true,
             enable_sublinear_memory_opt: false,
             sublinear_mem_config: SublinearMemConfig::default(),
@@ -179,6 +183,7 @@ const ENTRIES: &[Entry] = &entries! {
     graph_opt_level: -3..=3,
     comp_node_seq_record_level: 0..=2,
     force_dynamic_alloc: 0..=1,
+    enable_grad_var_static_reshape: 0..=1,
     enable_var_mem_defragment: 0..=1,
     enable_sublinear_memory_opt: 0..=1,
     sublinear_mem_config.lb_memory: 0..=i32::MAX as i64,
@@ -201,8 +206,7 @@ const ENTRIES: &[Entry] = &entries! {
 };
 
 /// MegEngine's options that are always off, and what they would need.
-const ALWAYS_OFF: [(&str, &str); 2] =
-    [("graph_opt.tensorrt", "TensorRT"), ("enable_grad_var_static_reshape", "gradients")];
+const ALWAYS_OFF: [(&str, &str); 1] = [("graph_opt.tensorrt", "TensorRT")];
 
 impl Options {
     /// The name of every option.

@@ -36,9 +36,13 @@ pub(super) fn import(node: &CompNode, mut model: proto::Model) -> Result<Model> 
     scope.graph.take_dim_names_as_hints();
     scope.survey(&operations, &body.outputs);
     let states = state::declared(&model.metadata);
+    let mut floats = Vec::new();
     for initializer in body.initializers {
-        let is_state = states.contains_key(&*initializer.name);
+        let (name, is_state) = (initializer.name.clone(), states.contains_key(&*initializer.name));
         scope.add_initializer(initializer, is_state)?;
+        if !is_state && scope.vars.get(&name).is_some_and(|it| it.dtype().is_float()) {
+            floats.push(name);
+        }
     }
     body.sparse_initializers.into_iter().try_for_each(|it| scope.add_sparse_initializer(it))?;
     let (weights, inputs): (Vec<_>, Vec<_>) =
@@ -63,7 +67,8 @@ pub(super) fn import(node: &CompNode, mut model: proto::Model) -> Result<Model> 
     apply_metadata(&model.metadata, &scope, &outputs)?;
     let output_dims = results().map(|info| scope::dims(info.tensor_type()?)).collect();
     let Scope { graph, vars: values, refused, .. } = scope;
-    Ok(Model { graph, values, refused, outputs, output_dims, files: Vec::new() })
+    let (weights, loaded_values, files) = (floats, graph.value_count(), Vec::new());
+    Ok(Model { graph, values, refused, outputs, output_dims, weights, loaded_values, files })
 }
 
 /// Keeps the first of the outputs that share a name, and as ONNX Runtime does, the last of such

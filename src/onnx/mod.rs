@@ -30,6 +30,7 @@ mod support;
 #[cfg(all(test, not(target_family = "wasm")))]
 mod table;
 pub(crate) mod tensor;
+mod training;
 mod writer;
 
 use std::collections::HashMap;

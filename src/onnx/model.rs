@@ -35,6 +35,10 @@ pub struct Model {
     pub(super) outputs: Vec<(String, Var)>,
     /// What the file says of each output's dimensions.
     pub(super) output_dims: Vec<Option<Vec<Dim>>>,
+    /// The names of the initializers that hold floats.
+    pub(super) weights: Vec<String>,
+    /// How many values the graph had when it was loaded.
+    pub(super) loaded_values: usize,
     pub(super) files: Vec<PathBuf>,
 }
 

@@ -14,6 +14,7 @@ mod epilogue;
 mod exact;
 mod fuse;
 mod host;
+mod idle;
 mod integers;
 mod layout;
 mod merge;
@@ -97,6 +98,7 @@ impl Program {
             &merge::run,
         )?;
         self.pass("patterns", self.options.rewrites() >= 2, &patterns::run)?;
+        self.pass("idle reshapes", self.options.rewrites() >= 2, &idle::run)?;
         self.pass("narrow caches", self.options.rewrites() >= 2, &caches::keep_narrow)?;
         self.caches = caches::find(self, &passed_on);
         self.pass("fusion", self.options.fusion() >= 1, &fuse::run)?;

@@ -12,9 +12,9 @@ tests!(
 );
 
 /// From the bottom. Above them, `blocking` and the command use the public API.
-const LAYERS: [&str; 17] = [
+const LAYERS: [&str; 18] = [
     "base", "platform", "kernel", "backend", "cuda", "node", "dlpack", "ir", "ops", "lower",
-    "graph", "passes", "plan", "sequence", "plugin", "dist", "onnx",
+    "graph", "passes", "training", "plan", "sequence", "plugin", "dist", "onnx",
 ];
 
 fn sources(folder: &Path) -> Result<Vec<PathBuf>> {

@@ -74,6 +74,7 @@ mod state;
 #[cfg(not(target_family = "wasm"))]
 mod stress;
 mod tools;
+mod training;
 mod value_shapes;
 #[cfg(all(feature = "_vendor", target_os = "linux"))]
 mod vendors;

@@ -45,9 +45,7 @@ async fn wrong_options_are_refused_and_change_nothing() -> Result<()> {
             assert_fails!(graph.set_option(name, value), Invalid, name, &value.to_string());
         }
     }
-    for name in ["graph_opt.tensorrt", "enable_grad_var_static_reshape"] {
-        assert_fails!(graph.set_option(name, 1), Unsupported, name);
-    }
+    assert_fails!(graph.set_option("graph_opt.tensorrt", 1), Unsupported, "tensorrt");
     let mut options = Options::default();
     (options.log_level, options.comp_node_seq_record_level) = (0, 3);
     assert_fails!(graph.set_options(options), Invalid, "from 0 to 2, not 3");

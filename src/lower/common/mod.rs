@@ -34,7 +34,7 @@ use crate::ops::Prefix;
 use crate::ops::{
     BitCast, Cast, ConvInteger, Count, DepthToSpace, Dropout, DynamicQuantize, Einsum, Flatten,
     Fused, KernelCall, Linear, MelWeights, Narrow, Normalisation, Pad, Reduce, Repeat, Reshape,
-    Resize, Shape, Slice, Split, Squeeze, Transpose, Unsqueeze, WithEpilogue,
+    Resize, Shape, Slice, Split, Squeeze, StopGradient, Transpose, Unsqueeze, WithEpilogue,
 };
 
 pub(crate) static PORTABLE: &[Candidate] = candidates! {
@@ -50,6 +50,7 @@ pub(crate) static PORTABLE: &[Candidate] = candidates! {
     Flatten => movement::same_bytes,
     Reshape => movement::same_bytes,
     Squeeze => movement::same_bytes,
+    StopGradient => movement::same_bytes,
     Unsqueeze => movement::same_bytes,
     Count => movement::count,
     Shape => movement::shape,

@@ -6,6 +6,7 @@ mod dropout;
 mod normalisation;
 mod rotary;
 mod softmax;
+mod stop_gradient;
 
 pub(crate) use attention::{Attention, Effect, Guard, Mask, in_order};
 pub(crate) use batch_norm::BatchNorm;
@@ -13,3 +14,4 @@ pub(crate) use dropout::Dropout;
 pub(crate) use normalisation::Normalisation;
 pub(crate) use rotary::Rotary;
 pub(crate) use softmax::Softmax;
+pub(crate) use stop_gradient::StopGradient;

@@ -68,6 +68,10 @@ impl Window {
         Self { ceil_mode, ..self }
     }
 
+    pub(crate) fn padding(&self) -> &Padding {
+        &self.padding
+    }
+
     /// The strides, the dilations and the padding before each of so many axes.
     #[cfg(feature = "onnx")]
     pub(crate) fn along(&self, rank: usize) -> Result<[Vec<i64>; 3]> {
@@ -83,7 +87,6 @@ impl Window {
     }
 
     /// The same positions of a window of `kernel`, with padding where the last would overhang.
-    #[cfg(feature = "onnx")]
     pub(crate) fn without_overhang(self, kernel: &[usize]) -> Self {
         let mut pads = match &self.padding {
             Padding::None if self.ceil_mode => vec![0; 2 * kernel.len()],
@@ -177,17 +180,7 @@ impl Window {
             shape.len() == rank + 2,
             "a window of {kernel:?} does not suit an input of {shape:?}"
         );
-        if !(1..=3).contains(&rank) {
-            return Err(unsupported!("a window has 1 to 3 axes, not {rank}"));
-        }
-        for (name, given) in [("strides", &self.strides), ("dilations", &self.dilations)] {
-            let valid = given.is_empty() || given.len() == rank && !given.contains(&0);
-            ensure!(valid, "the {name} {given:?} must be {rank} positive numbers");
-        }
-        if let Padding::Explicit(pads) = &self.padding {
-            ensure!(pads.len() == 2 * rank, "the pads {pads:?} must be {} numbers", 2 * rank);
-        }
-        ensure!(!kernel.contains(&0), "the window {kernel:?} is empty");
+        self.check(kernel)?;
 
         let mut axes = [Extent::SINGLE; 3];
         for (axis, extent) in axes[3 - rank..].iter_mut().enumerate() {
@@ -199,6 +192,23 @@ impl Window {
             })?;
         }
         Ok(Geometry { axes, rank })
+    }
+
+    /// Fails unless it suits a window of `kernel`.
+    pub(crate) fn check(&self, kernel: &[usize]) -> Result<()> {
+        let rank = kernel.len();
+        if !(1..=3).contains(&rank) {
+            return Err(unsupported!("a window has 1 to 3 axes, not {rank}"));
+        }
+        for (name, given) in [("strides", &self.strides), ("dilations", &self.dilations)] {
+            let valid = given.is_empty() || given.len() == rank && !given.contains(&0);
+            ensure!(valid, "the {name} {given:?} must be {rank} positive numbers");
+        }
+        if let Padding::Explicit(pads) = &self.padding {
+            ensure!(pads.len() == 2 * rank, "the pads {pads:?} must be {} numbers", 2 * rank);
+        }
+        ensure!(!kernel.contains(&0), "the window {kernel:?} is empty");
+        Ok(())
     }
 
     fn in_words(&self) -> String {
@@ -216,7 +226,7 @@ impl Window {
     }
 
     /// The stride and the dilation.
-    fn steps(&self, axis: usize) -> [usize; 2] {
+    pub(crate) fn steps(&self, axis: usize) -> [usize; 2] {
         [&self.strides, &self.dilations].map(|it| it.get(axis).map_or(1, |&n| n))
     }
 

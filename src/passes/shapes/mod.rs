@@ -41,11 +41,17 @@ impl Program {
     /// How many dimensions each value has, where that does not depend on a run.
     #[cfg(feature = "onnx")]
     pub fn ranks_of_values(&self) -> Vec<Option<usize>> {
+        let program = self.with_shapes();
+        (0..self.values.len()).map(|id| Some(program.info(id)?.rank())).collect()
+    }
+
+    /// A copy that has the [`info`](Self::info) of every value, in both arms of each branch.
+    pub fn with_shapes(&self) -> Self {
         let mut program = self.clone();
         let mut inference = Inference::new(&mut program, &Corrections::default());
         program.rewrite(|program, node| inference.visit(program, node));
         program.shapes = inference.table.into();
-        (0..self.values.len()).map(|id| Some(program.info(id)?.rank())).collect()
+        program
     }
 }
 

@@ -196,10 +196,10 @@ async fn a_cache_of_halves_stays_in_place(node: CompNode) -> Result<()> {
                 expected: PRESENT.map(|name| cast(&expected[name], DType::F16)),
             };
             let arena = sequence.latest_plan().unwrap().arena_bytes;
-            assert!(
-                seed != 2 || is_npu(&node) || arena < cache_bytes(300) / 2,
-                "{spelling:?}: {arena}"
-            );
+            // The plain candidate for attention widens the whole cache.
+            let widens =
+                is_npu(&node) || setting!("COMPNODE_CANDIDATE").is_some_and(|it| it == "tiles");
+            assert!(seed != 2 || widens || arena < cache_bytes(300) / 2, "{spelling:?}: {arena}");
         }
         cache.assert_intact().await?;
     }

@@ -15,7 +15,7 @@ mod in_place;
 mod indexing;
 mod integer_convolutions;
 mod layouts;
-mod lone_node;
+pub mod lone_node;
 mod masks;
 mod movement;
 mod patterns;
