@@ -136,6 +136,14 @@ impl Event {
     }
 }
 
+#[cfg(feature = "onnx")]
+impl crate::Model {
+    /// Blocks on [`trained`](Self::trained).
+    pub fn trained_blocking(&self, sequence: &Sequence) -> Result<Self> {
+        block_on(self.trained(sequence))
+    }
+}
+
 impl Sequence {
     /// Blocks on [`run`](Self::run).
     pub fn run_blocking(

@@ -142,6 +142,7 @@ extern crate self as compnode;
 #[doc = include_str!("../docs/sequences.md")]
 #[doc = include_str!("../docs/serving.md")]
 #[doc = include_str!("../docs/state.md")]
+#[doc = include_str!("../docs/training.md")]
 struct ManualSamples;
 
 /// How the npm package gives the CPU threads, and keeps a page responsive.

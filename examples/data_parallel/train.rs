@@ -59,7 +59,7 @@ pub fn train(Arguments { on, out, epochs, rendezvous }: Arguments) -> Result<()>
         for batch in training.chunks_exact(BATCH) {
             let share = &batch[rank * BATCH / size..(rank + 1) * BATCH / size];
             let outputs =
-                step.run_blocking([("images", images(share)?), ("targets", targets(share)?)])?;
+                step.run_blocking([("images", images(share)?), ("digits", digits(share)?)])?;
             bar.set_message(format!("{:.4}", outputs["loss"].as_slice::<f32>()?[0]));
             bar.inc(1);
         }
@@ -75,15 +75,14 @@ pub fn train(Arguments { on, out, epochs, rendezvous }: Arguments) -> Result<()>
     Ok(())
 }
 
-/// The input of each layer, and then the logits. `layers` has each one's weights and biases.
-fn forward(graph: &Graph, layers: &[[Var; 2]]) -> Result<Vec<Var>> {
-    let images = graph.input("images", DType::F32, dims!["batch", 8, 8])?;
-    let mut values = vec![images.flatten(1)?.div(FULL_INK)?];
-    for (index, [weights, biases]) in layers.iter().enumerate() {
-        let sums = values[index].matmul(weights)?.add(biases)?;
-        values.push(if index + 1 < layers.len() { sums.tanh()? } else { sums });
+/// The logits. `weights` has each layer's matrix, and then its biases.
+fn forward(graph: &Graph, weights: &[Var]) -> Result<Var> {
+    let mut x =
+        graph.input("images", DType::F32, dims!["batch", 8, 8])?.flatten(1)?.div(FULL_INK)?;
+    for (index, [matrix, biases]) in weights.as_chunks().0.iter().enumerate() {
+        x = if index == 0 { x } else { x.tanh()? }.matmul(matrix)?.add(biases)?;
     }
-    Ok(values)
+    Ok(x)
 }
 
 /// One step of gradient descent on the cross-entropy, which gives the loss of the whole batch.
@@ -92,34 +91,22 @@ fn compile_step(node: &CompNode, group: &Group, random: &mut fastrand::Rng) -> R
     graph.set_option("allreduce_pack_max_size", 1)?;
     graph.set_option("allreduce_pack_ignore_first", 0)?;
 
-    let mut layers = Vec::new();
+    let mut weights = Vec::new();
     for (index, &[from, to]) in WIDTHS.array_windows().enumerate() {
         let bound = (6.0 / (from + to) as f32).sqrt();
-        let weights = (0..from * to).map(|_| (2.0 * random.f32() - 1.0) * bound).collect();
-        layers.push([
-            graph
-                .state(&format!("weights{index}"), Tensor::from_vec::<f32>([from, to], weights)?)?,
-            graph.state(&format!("biases{index}"), Tensor::zeros(DType::F32, [to])?)?,
-        ]);
+        let matrix = Vec::from_iter((0..from * to).map(|_| (2.0 * random.f32() - 1.0) * bound));
+        weights
+            .push(graph.state(&format!("weights{index}"), Tensor::from_vec([from, to], matrix)?)?);
+        weights.push(graph.state(&format!("biases{index}"), Tensor::zeros(DType::F32, [to])?)?);
     }
-    let mut inputs = forward(&graph, &layers)?;
-    let logits = inputs.remove(layers.len());
-    let targets = graph.input("targets", DType::F32, dims!["batch", DIGITS])?;
-    let loss = logits.log_softmax(1)?.mul(&targets)?.sum([0, 1], false)?;
-    let loss = group.all_reduce(&loss, Reduction::Sum)?.div(-(BATCH as f32))?;
+    let digits = graph.input("digits", DType::I64, dims!["batch", 1])?;
+    let chosen = forward(&graph, &weights)?.log_softmax(1)?.gather_elements(&digits, 1)?;
+    let share = chosen.sum([], false)?.div(-(BATCH as f32))?;
 
-    // The gradient of the loss by a layer's sums, from the last layer to the first.
-    let mut slope = logits.softmax(1)?.sub(&targets)?;
-    for ([weights, biases], input) in layers.iter().zip(&inputs).rev() {
-        let gradients = [input.transpose([1, 0])?.matmul(&slope)?, slope.sum([0], false)?];
-        for (state, gradient) in [weights, biases].into_iter().zip(gradients) {
-            let total = group.all_reduce(&gradient, Reduction::Sum)?;
-            state.assign(&state.sub(&total.mul(LEARNING_RATE / BATCH as f32)?)?)?;
-        }
-        let through_tanh = graph.scalar(DType::F32, 1.0)?.sub(&input.mul(input)?)?;
-        slope = slope.matmul(&weights.transpose([1, 0])?)?.mul(&through_tanh)?;
+    for (weight, gradient) in weights.iter().zip(graph.gradients(&share, &weights)?).rev() {
+        weight.sgd(&group.all_reduce(&gradient, Reduction::Sum)?, LEARNING_RATE, 0.0)?;
     }
-    Ok(graph.compile([("loss", loss)])?)
+    Ok(graph.compile([("loss", group.all_reduce(&share, Reduction::Sum)?)])?)
 }
 
 /// The probability of each digit, by a graph whose constants are the weights that `step` has reached.
@@ -127,8 +114,7 @@ fn classifier(node: &CompNode, step: &Sequence) -> Result<Var> {
     let graph = Graph::new(node);
     let constant = |name: &str| graph.constant(step.state(name)?.to_host_blocking()?);
     let constants = step.state_names().map(constant).collect::<Result<Vec<_>, _>>()?;
-    let (layers, _) = constants.as_chunks();
-    Ok(forward(&graph, layers)?[layers.len()].softmax(1)?)
+    Ok(forward(&graph, &constants)?.softmax(1)?)
 }
 
 /// How many held-out digits are read correctly, and how many there are.
@@ -150,10 +136,7 @@ fn images(samples: &[Sample]) -> Result<Tensor> {
     Ok(Tensor::from_vec([samples.len(), 8, 8], pixels.collect())?)
 }
 
-/// For each sample, 1 at its digit and 0 at the others.
-fn targets(samples: &[Sample]) -> Result<Tensor> {
-    let row = |sample: &Sample| {
-        std::array::from_fn::<_, DIGITS, _>(|digit| f32::from(digit == usize::from(sample[PIXELS])))
-    };
-    Ok(Tensor::from_vec([samples.len(), DIGITS], samples.iter().flat_map(row).collect())?)
+fn digits(samples: &[Sample]) -> Result<Tensor> {
+    let digits = samples.iter().map(|sample| i64::from(sample[PIXELS]));
+    Ok(Tensor::from_vec([samples.len(), 1], digits.collect())?)
 }

@@ -144,24 +144,36 @@ impl Graph {
         self.scoped(|scopes| &mut scopes.label, label.into(), None, build)
     }
 
-    /// Has the operators that `build` adds be called `label`, and take after the operator `index`: they
-    /// run on its node, and have its tracker.
+    /// Has the operators that `build` adds take after the operator `index`: they run on its node, and
+    /// have its tracker.
     pub(crate) fn on_behalf_of<T>(
         &self,
         index: usize,
         label: &str,
+        priority: i32,
         build: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let count = || self.0.program.lock().nodes.len();
         let first = count();
         let site = self.0.program.lock().nodes[index].site;
         let labelled = || self.scoped(|scopes| &mut scopes.label, label.into(), None, build);
-        let built = self.scoped(|scopes| &mut scopes.site, site, None, labelled);
+        let placed = || self.scoped(|scopes| &mut scopes.site, site, None, labelled);
+        let built = self.scoped(|scopes| &mut scopes.priority, priority, None, placed);
         let (added, trackers) = (first..count(), &mut self.0.scopes.lock().trackers);
         if let Some(tracker) = trackers.get(&index).cloned() {
             trackers.extend(added.map(|it| (it, tracker.clone())));
         }
         built
+    }
+
+    /// Gives the operators that `build` adds the priority of the one that computes `value`, so that they
+    /// can be fused with it.
+    pub(crate) fn alongside<T>(&self, value: &Var, build: impl FnOnce() -> Result<T>) -> Result<T> {
+        let program = self.0.program.lock();
+        let priority =
+            program.index_of_producer(value.id).map_or(0, |it| program.nodes[it].priority);
+        drop(program);
+        self.scoped(|scopes| &mut scopes.priority, priority, None, build)
     }
 
     /// Has `dependency` computed whenever `dependent` is, in no particular order.

@@ -40,7 +40,7 @@ pub use search::Distinct;
 use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure, unsupported};
 use crate::base::limits::MAX_OPERATORS;
-use crate::base::tensor::Tensor;
+use crate::base::tensor::{Tensor, TensorType};
 use crate::ir::{
     Dim, InputInfo, Node, Operand, Operator, Options, Program, Site, State, Tuning, Value, ValueId,
 };
@@ -329,6 +329,14 @@ impl Var {
     /// Its shape, if that follows from fixed dimensions and constants alone.
     pub fn static_shape(&self) -> Option<Vec<usize>> {
         self.with_value(|value| Some(value.known.as_ref()?.shape().to_vec()))
+    }
+
+    /// The same elements in a shape that is static, though this one's may not be.
+    pub(crate) fn with_static_shape(&self, shape: &[usize]) -> Result<Var> {
+        let result = self.resized(&self.integers(shape.iter().map(|&it| it as i64).collect())?)?;
+        let known = Operand::unknown(TensorType::new(self.dtype(), shape)?);
+        self.graph.0.program.lock().values[result.id].known = Some(known);
+        Ok(result)
     }
 
     /// A number that no other value of the graph has.

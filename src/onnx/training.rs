@@ -2,7 +2,7 @@
 
 use super::Model;
 use crate::base::error::{Result, ensure, invalid};
-use crate::graph::Var;
+use crate::graph::{Graph, Var};
 use crate::sequence::Sequence;
 
 impl Model {
@@ -21,18 +21,31 @@ impl Model {
 
     /// A new model in which each weight that was made state is a weight again, with the value that it has
     /// in `sequence`. It has none of what was added to the graph for training, unless its outputs need that.
-    pub async fn trained(&self, sequence: &Sequence) -> Result<Model> {
-        let mut weights = Vec::new();
-        for name in self.weight_names().filter(|&it| self.values[it].as_state().is_ok()) {
-            let (state, value) = (&self.values[name], sequence.state(name)?.to_host().await?);
-            let (own, its) = (state.as_state()?.1.initial, value.ty());
-            ensure!(own.ty() == its, "the weight {name:?} is {}, but the state is {its}", own.ty());
-            weights.push((state.id(), value));
+    pub fn trained(&self, sequence: &Sequence) -> impl Future<Output = Result<Model>> + use<> {
+        let read = |name: &str| {
+            let (own, state) = (&self.values[name], sequence.state(name)?);
+            let fits = own.dtype() == state.dtype()
+                && own.static_shape().as_deref() == Some(state.shape());
+            ensure!(fits, "the weight {name:?} is {own:?}, which the sequence's state is not");
+            Ok((own.id(), state.to_host()))
+        };
+        let states = self.weight_names().filter(|&it| self.values[it].as_state().is_ok());
+        let reads = states.map(read).collect::<Result<Vec<_>>>();
+        let model = self.on(self.graph.clone());
+        async move {
+            let mut weights = Vec::new();
+            for (id, read) in reads? {
+                weights.push((id, read.await?));
+            }
+            let needed = Vec::from_iter(model.outputs.iter().map(|it| it.1.id()));
+            Ok(model.on(model.graph.with_constants(weights, model.loaded_values, &needed)))
         }
-        let needed = Vec::from_iter(self.outputs.iter().map(|it| it.1.id()));
-        let graph = self.graph.with_constants(weights, self.loaded_values, &needed);
+    }
+
+    /// The same model, in a graph whose values have the same numbers.
+    fn on(&self, graph: Graph) -> Model {
         let moved = |(name, var): (&String, &Var)| (name.clone(), graph.var(var.id()));
-        Ok(Model {
+        Model {
             values: self.values.iter().map(moved).collect(),
             outputs: self.outputs.iter().map(|it| moved((&it.0, &it.1))).collect(),
             refused: self.refused.clone(),
@@ -41,6 +54,6 @@ impl Model {
             loaded_values: self.loaded_values,
             files: Vec::new(),
             graph,
-        })
+        }
     }
 }

@@ -67,7 +67,8 @@ impl Graph {
         let values = Vec::from_iter(values);
         let mut all = values.iter().chain([&loss]).chain(rules.iter().map(|it| &it.0));
         ensure!(all.all(|it| it.graph().id() == self.id()), "a value is of another graph");
-        let program = self.program();
+        let mut program = self.program();
+        program.outputs.push(("loss".into(), loss.id()));
         ensure!(!program.options.eager_evaluation, "an eager graph keeps nothing to differentiate");
 
         let mut pass = ReversePass::new(self, &program, &values)?;
@@ -150,7 +151,10 @@ impl<'a> ReversePass<'a> {
 
         let step = Step::new(self.graph, &self.typed, node, wanted, gradients);
         let label = format!("the gradient of {}", node.label);
-        let passed = self.graph.on_behalf_of(index, &label, || {
+        // What needs only the forward pass, such as a transposed operand, would otherwise run with that,
+        // and be kept until it is used.
+        let priority = node.priority.saturating_add(1);
+        let passed = self.graph.on_behalf_of(index, &label, priority, || {
             let shares = match self.own_rules.get(&index) {
                 Some(rule) => step.by_own_rule(rule)?,
                 None => rules::apply(&step)?,
@@ -170,7 +174,7 @@ impl<'a> ReversePass<'a> {
         let gradient = self.gradients[value.id()].clone().map_or_else(|| value.filled(0), Ok)?;
         let is_fixed = self.program.options.enable_grad_var_static_reshape;
         match value.static_shape() {
-            Some(_) if is_fixed => gradient.resized(&value.sizes_now()?),
+            Some(shape) if is_fixed => gradient.with_static_shape(&shape),
             _ => Ok(gradient),
         }
     }

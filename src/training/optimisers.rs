@@ -10,23 +10,23 @@ use crate::graph::{Var, VarOrScalar};
 /// an input. What they remember between runs is further states, whose names start with this one's.
 impl Var {
     /// Stochastic gradient descent. A `momentum` of 0 is none, and 0.9 is usual.
-    #[track_caller]
     pub fn sgd(&self, gradient: &Var, rate: impl VarOrScalar, momentum: f32) -> Result<()> {
         ensure!(
             (0.0..1.0).contains(&momentum),
             "the momentum must be from 0 up to 1, not {momentum}"
         );
-        let mut direction = self.checked(gradient)?;
-        if momentum > 0.0 {
+        self.descend(gradient, |gradient| {
+            if momentum == 0.0 {
+                return gradient.mul(rate);
+            }
             let velocity = self.companion("velocity", self.static_shape())?;
-            direction = velocity.mul(momentum)?.add(&direction)?;
-            velocity.assign(&direction)?;
-        }
-        self.descend(&direction.mul(rate)?)
+            let next = velocity.mul(momentum)?.add(gradient)?;
+            velocity.assign(&next)?;
+            next.mul(rate)
+        })
     }
 
     /// Adam. The usual `betas` are 0.9 and 0.999, and the usual `epsilon` is 1e-8.
-    #[track_caller]
     pub fn adam(
         &self,
         gradient: &Var,
@@ -37,42 +37,41 @@ impl Var {
         let are_valid = betas.iter().all(|it| (0.0..1.0).contains(it));
         ensure!(are_valid, "the betas must be from 0 up to 1, not {betas:?}");
         ensure!(epsilon > 0.0, "epsilon must be positive, not {epsilon}");
-        let gradient = self.checked(gradient)?;
-        let steps = self.companion("steps", None)?;
-        let count = steps.add(1.0)?;
-        steps.assign(&count)?;
+        self.descend(gradient, |gradient| {
+            let steps = self.companion("steps", None)?;
+            let count = steps.add(1.0)?;
+            steps.assign(&count)?;
 
-        // A moving average starts at zero, and is scaled up to make up for that.
-        let average = |name, term: &Var, beta: f32| {
-            let state = self.companion(name, self.static_shape())?;
-            let next = state.mul(beta)?.add(&term.mul(1.0 - beta)?)?;
-            state.assign(&next)?;
-            let weight = count.mul(beta.max(f32::MIN_POSITIVE).ln())?.expm1()?.neg()?;
-            next.mul(&weight.reciprocal()?)
-        };
-        let mean = average("mean", &gradient, betas[0])?;
-        let square = average("square", &gradient.mul(&gradient)?, betas[1])?;
-        self.descend(&mean.div(&square.sqrt()?.add(epsilon)?)?.mul(rate)?)
+            // A moving average starts at zero, and is scaled up to make up for that.
+            let average = |name, term: &Var, beta: f32| {
+                let state = self.companion(name, self.static_shape())?;
+                let next = state.mul(beta)?.add(&term.mul(1.0 - beta)?)?;
+                state.assign(&next)?;
+                let weight = count.mul(beta.max(f32::MIN_POSITIVE).ln())?.expm1()?.neg()?;
+                next.mul(&weight.reciprocal()?)
+            };
+            let mean = average("mean", gradient, betas[0])?;
+            let square = average("square", &gradient.mul(gradient)?, betas[1])?;
+            mean.div(&square.sqrt()?.add(epsilon)?)?.mul(rate)
+        })
     }
 
-    /// The gradient in `f32`, if it suits this state.
-    #[track_caller]
-    fn checked(&self, gradient: &Var) -> Result<Var> {
+    /// Takes away what `step` makes of the gradient, in `f32`.
+    fn descend(&self, gradient: &Var, step: impl FnOnce(&Var) -> Result<Var>) -> Result<()> {
+        ensure!(gradient.graph().id() == self.graph().id(), "the gradient is of another graph");
         let name = self.as_state()?.1.name;
         let fits = gradient.static_shape().is_none_or(|it| Some(it) == self.static_shape());
         let fits = fits && self.dtype().is_float() && gradient.dtype().is_float();
         ensure!(fits, "the state {name:?} is {self:?}, so cannot descend by {gradient:?}");
-        gradient.shaped_like(self)?.cast(F32)
+        self.graph().alongside(gradient, || {
+            let step = step(&gradient.shaped_like(self)?.cast(F32)?)?;
+            self.assign(&self.cast(F32)?.sub(&step)?.cast(self.dtype())?)
+        })
     }
 
     /// A new state of zeros.
     fn companion(&self, suffix: &str, shape: Option<Vec<usize>>) -> Result<Var> {
         let name = format!("{}.{suffix}", self.as_state()?.1.name);
         self.graph().state(&name, Tensor::zeros(F32, shape.unwrap_or_default())?)
-    }
-
-    #[track_caller]
-    fn descend(&self, step: &Var) -> Result<()> {
-        self.assign(&self.cast(F32)?.sub(step)?.cast(self.dtype())?)
     }
 }

@@ -51,4 +51,24 @@ describe("the digit pad", () => {
       await press(panel, "Clear");
     }
   });
+
+  test("learns a correction, and still reads the samples", async (t) => {
+    const panel = (await open(t)).locator("#digits");
+    await done(panel, /Read as 3/);
+    await press(panel, "Clear");
+    await press(panel, "Teach");
+    await done(panel, /Draw a digit first/);
+    const [, , [stroke]] = DRAWINGS.find(([digit, style]) => digit === 7 && style === "upright");
+    await drag(panel.locator("canvas"), stroke);
+    await done(panel, /Read as 7/);
+    for (const digit of ["1", "2"]) {
+      await panel.getByLabel("It is really").selectOption(digit);
+      await press(panel, "Teach");
+      await done(panel, new RegExp(`Learnt in \\d+ steps. Read as ${digit}`));
+    }
+    for (const digit of [7, 1]) {
+      await press(panel, `Sample ${digit}`);
+      await done(panel, new RegExp(`^Read as ${digit}`));
+    }
+  });
 });

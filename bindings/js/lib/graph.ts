@@ -12,6 +12,7 @@ import { loaded } from "./runtime.js";
 import { type Dim, type Inputs, Sequence } from "./sequence.js";
 import { checkedDType, type DType, parts, type TensorLike } from "./tensor.js";
 import type { CompareOptions, Comparison } from "./tools.js";
+import { type GradientOptions, rulesOf } from "./training.js";
 import { isScalar, type Scalar, Var } from "./var.js";
 
 /**
@@ -227,6 +228,27 @@ export class Graph extends Handle {
     const each = bodyOf(this, check.callable("the body", body));
     const graph = this.rawFor(1);
     return kept(this, graph.control().scan(graph.lend(first), graph.lend(scanned), each));
+  }
+
+  /**
+   * The gradient of `loss`, a float of one element, by each of `values`. Those may be inputs,
+   * constants, states or any operator's results. The gradients are values like any other, and can be
+   * differentiated again. One that the loss does not depend on is zeros.
+   *
+   * ```js
+   * using graph = new Graph(node);
+   * const w = graph.state("w", Tensor.from([1, -3]));
+   * const loss = w.mul(w).sum([0]);
+   * w.sgd(graph.gradients(loss, [w])[0], 0.1);
+   * using step = graph.compile({ loss });
+   * ```
+   */
+  gradients(loss: Var, values: readonly Var[], options: GradientOptions = {}): Var[] {
+    const [ruled, rules] = rulesOf(this, options);
+    const lists = [indicesOf(this, "the loss", [loss]), indicesOf(this, "the values", values)] as const;
+    const graph = this.rawFor(1);
+    const lent = [graph.lend(lists[0]), graph.lend(lists[1]), graph.lend(ruled)] as const;
+    return kept(this, graph.control().gradients(...lent, rules));
   }
 
   /**

@@ -76,6 +76,7 @@ export {
   type MemoryEvent,
   type MemoryStatus,
 } from "./node.js";
+export type { AdamOptions, Backward, GradientOptions, GradientRule, SgdOptions } from "./training.js";
 export type { Threads } from "./threads/count.js";
 export type { Runnable } from "./runnable.js";
 export {

@@ -6,7 +6,7 @@ import { Graph, type NamedVars } from "./graph.js";
 import { Handle } from "./handle.js";
 import { checkedNode, type CompNode } from "./node.js";
 import { withModel } from "./onnx.js";
-import type { Inputs, Sequence } from "./sequence.js";
+import { type Inputs, Sequence } from "./sequence.js";
 import type { CompareOptions, Comparison } from "./tools.js";
 import { Var } from "./var.js";
 
@@ -27,11 +27,14 @@ export class Model extends Handle {
   readonly graph: Graph;
   /** The names of the model's outputs, in order. */
   readonly outputNames: readonly string[];
+  /** The names of the float weights, in the file's order. */
+  readonly weightNames: readonly string[];
 
   private constructor(node: CompNode, model: raw.Model) {
     super("model", model);
     this.graph = new Graph(node, model.graph());
     this.outputNames = model.outputNames();
+    this.weightNames = model.weightNames();
   }
 
   /**
@@ -53,6 +56,21 @@ export class Model extends Handle {
       this.graph,
       (this.held as raw.Model).value(check.text("a value's name", name), this.graph.raw),
     );
+  }
+
+  /** Turns the weight `name` into a {@link Graph.state} of that name, so that it can be trained. */
+  makeState(name: string): Var {
+    const checked = check.text("a weight's name", name);
+    return Var.at(this.graph, (this.held as raw.Model).makeState(checked, this.graph.raw));
+  }
+
+  /**
+   * A new model in which each weight that was made state is a weight again, with the value that it has
+   * in `sequence`. It has none of what was added to the graph for training.
+   */
+  async trained(sequence: Sequence): Promise<Model> {
+    const { raw } = check.instance("the sequence", sequence, Sequence);
+    return new Model(this.graph.node, await (this.held as raw.Model).trained(raw));
   }
 
   /** Compiles the model's own outputs. */

@@ -24,6 +24,8 @@ export interface Options extends Sublinear {
   comp_node_seq_record_level: 0 | 1 | 2;
   /** Whether each value is allocated when it is computed, in place of a fixed layout. */
   force_dynamic_alloc: boolean;
+  /** Whether a gradient has its value's static shape, even if it is computed from sizes that vary. */
+  enable_grad_var_static_reshape: boolean;
   /** Whether such values are moved together when the free memory is in pieces. On by default. */
   enable_var_mem_defragment: boolean;
   /** Whether values are computed a second time in place of being kept, to lower the peak. */

@@ -20,6 +20,7 @@ import {
   type WindowOptions,
 } from "./settings.js";
 import { checkedDType, type DType } from "./tensor.js";
+import type { AdamOptions, SgdOptions } from "./training.js";
 
 /** A plain value for an operand. {@link Graph.scalar} says which dtypes each kind can take. */
 export type Scalar = number | bigint | boolean;
@@ -836,6 +837,30 @@ export class Var {
    */
   assignSlice(axis: number, start: Var, values: Var): Var {
     return this.#apply("assignSlice", [start, values], [check.integer("the axis", axis)]);
+  }
+
+  /** The same value, which {@link Graph.gradients} takes for a constant. A saved file does not keep that. */
+  stopGradient(): Var {
+    return this.#apply("stopGradient");
+  }
+
+  /** Has every run update this {@link Graph.state} by stochastic gradient descent, as PyTorch does. */
+  sgd(gradient: Var, rate: Var | number, options: SgdOptions = {}): void {
+    const { momentum = 0 } = check.options(options, ["momentum"]);
+    this.graph.raw.sgd(...this.#descent(gradient, rate), check.number("the momentum", momentum));
+  }
+
+  /** Has every run update this {@link Graph.state} by Adam, as PyTorch does. */
+  adam(gradient: Var, rate: Var | number, options: AdamOptions = {}): void {
+    const { betas = [0.9, 0.999], epsilon = 1e-8 } = check.options(options, ["betas", "epsilon"]);
+    const settings = [...check.list("the betas", betas, check.number), check.number("epsilon", epsilon)];
+    if (settings.length !== 3) throw check.wrong("the betas", "two numbers", betas);
+    this.graph.raw.adam(...this.#descent(gradient, rate), Float32Array.from(settings));
+  }
+
+  #descent(gradient: Var, rate: Var | number): [number, number, number] {
+    const index = (it: Var) => Var.indexIn(this.graph, it);
+    return [this.#index, index(gradient), index(this.#alike(rate, "f32"))];
   }
 
   #apply(operator: string, others: readonly Var[] = [], numbers: Iterable<number> = []): Var {

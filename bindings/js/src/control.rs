@@ -1,8 +1,8 @@
-//! Branches and loops, whose bodies are functions of JavaScript.
+//! Branches, loops and gradients, whose bodies and rules are functions of JavaScript.
 
 use std::cell::Cell;
 
-use compnode::{Error, Iteration, Var};
+use compnode::{Backward, Error, GradientRule, Iteration, Var};
 use js_sys::{Array, Function};
 use wasm_bindgen::convert::TryFromJsValue;
 use wasm_bindgen::prelude::*;
@@ -63,6 +63,28 @@ impl Control {
         let body = |carried: &[Var], slices: &[Var]| self.call(body, carried, slices);
         self.add(|| self.graph.scan(&initial.0, &sequences.0, body))
     }
+
+    /// A rule takes its operator's inputs, and then the outputs with their gradients after them. It gives
+    /// an optional value for each input.
+    pub fn gradients(
+        self,
+        loss: Vars,
+        values: Vars,
+        ruled: Vars,
+        rules: Vec<Function>,
+    ) -> Result<Vars> {
+        let this = &self;
+        let rules = Vec::from_iter(rules.iter().map(|rule| {
+            move |it: &Backward| {
+                let lists =
+                    this.lists(rule, &it.inputs, &[&it.outputs[..], &it.gradients].concat())?;
+                Ok(lists.into_iter().map(|mut list| list.pop()).collect())
+            }
+        }));
+        let rules =
+            Vec::from_iter(ruled.0.iter().zip(rules.iter().map(|it| it as GradientRule<'_>)));
+        self.add(|| self.graph.gradients_with(&loss.0[0], &values.0, &rules))
+    }
 }
 
 impl Control {
@@ -72,14 +94,23 @@ impl Control {
     }
 
     fn call(&self, body: &Function, first: &[Var], second: &[Var]) -> compnode::Result<Iteration> {
+        let mut lists = self.lists(body, first, second)?.into_iter();
+        let [carried, stacked, mut condition] = [(); 3].map(|()| lists.next().unwrap_or_default());
+        Ok(Iteration { carried, stacked, condition: condition.pop() })
+    }
+
+    fn lists(
+        &self,
+        body: &Function,
+        first: &[Var],
+        second: &[Var],
+    ) -> compnode::Result<Vec<Vec<Var>>> {
         let [first, second] = [first, second].map(|vars| JsValue::from(Vars(vars.into())));
         let lists = body.call2(&JsValue::UNDEFINED, &first, &second).map_err(|thrown| {
             self.thrown.set(Some(thrown));
             Error::Invalid("the body threw".into())
         })?;
-        let list = |index| Vars::try_from_js_value(lists.unchecked_ref::<Array>().get(index));
-        let [carried, stacked, mut condition] =
-            [0, 1, 2].map(|it| list(it).map_or(Vec::new(), |it| it.0));
-        Ok(Iteration { carried, stacked, condition: condition.pop() })
+        let list = |it| Vars::try_from_js_value(it).map_or(Vec::new(), |it| it.0);
+        Ok(lists.unchecked_ref::<Array>().iter().map(list).collect())
     }
 }

@@ -140,6 +140,16 @@ impl Graph {
         Ok(self.vars[state].assign(&self.vars[value])?)
     }
 
+    pub fn sgd(&self, state: usize, gradient: usize, rate: usize, momentum: f32) -> Result<()> {
+        Ok(self.vars[state].sgd(&self.vars[gradient], &self.vars[rate], momentum)?)
+    }
+
+    /// The settings are the two betas and epsilon.
+    pub fn adam(&self, state: usize, gradient: usize, rate: usize, settings: &[f32]) -> Result<()> {
+        let (betas, epsilon) = ([settings[0], settings[1]], settings[2]);
+        Ok(self.vars[state].adam(&self.vars[gradient], &self.vars[rate], betas, epsilon)?)
+    }
+
     pub fn id(&self, var: usize) -> usize {
         self.vars[var].id()
     }

@@ -2,9 +2,10 @@
 
 use std::io::{self, Read, Seek, SeekFrom};
 
-use js_sys::Uint8Array;
+use js_sys::{Promise, Uint8Array};
 use wasm_bindgen::prelude::*;
 
+use crate::convert::promise;
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::node::CompNode;
@@ -57,6 +58,22 @@ impl Model {
     #[wasm_bindgen(js_name = outputNames)]
     pub fn output_names(&self) -> Vec<String> {
         self.0.output_names().map(String::from).collect()
+    }
+
+    #[wasm_bindgen(js_name = weightNames)]
+    pub fn weight_names(&self) -> Vec<String> {
+        self.0.weight_names().map(String::from).collect()
+    }
+
+    #[wasm_bindgen(js_name = makeState)]
+    pub fn make_state(&self, name: &str, graph: &mut Graph) -> Result<usize> {
+        Ok(graph.keep(self.0.make_state(name)?))
+    }
+
+    #[wasm_bindgen(unchecked_return_type = "Promise<Model>")]
+    pub fn trained(&self, sequence: &Sequence) -> Promise {
+        let trained = self.0.trained(&sequence.0);
+        promise(async { Ok(Self(trained.await?)) })
     }
 
     #[wasm_bindgen(js_name = setOption)]

@@ -49,6 +49,7 @@ impl Graph {
             ("mul", [a, b], []) => a.mul(b),
             ("div", [a, b], []) => a.div(b),
             ("pow", [a, b], []) => a.pow(b),
+            ("stopGradient", [x], []) => x.stop_gradient(),
             ("relu", [x], []) => x.relu(),
             ("sqrt", [x], []) => x.sqrt(),
             ("erf", [x], []) => x.erf(),

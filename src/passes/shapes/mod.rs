@@ -123,7 +123,9 @@ impl Inference {
         let decides_shapes = node.outputs.iter().any(|&id| self.decides_shapes[id]);
         let inputs = Vec::from_iter(node.inputs.iter().map(|&id| program.typed(id)));
         let may_fold = program.options.rewrites() >= 2 || decides_shapes;
-        let is_typed = node.outputs.iter().all(|&id| program.values[id].known.is_some());
+        // An output that is declared to be fixed must still suit the inputs in each run.
+        let is_typed = node.outputs.iter().all(|&id| program.values[id].known.is_some())
+            && inputs.iter().all(|it| matches!(it, Typed::Fixed(_)));
         if !is_typed || self.is_computable(node, &inputs) {
             let key = |(index, (&id, typed))| {
                 Key::new(id, typed, decides_shapes || node.operator.role(index) == Role::Parameter)

@@ -77,10 +77,10 @@ async fn check(order: usize) -> Result<()> {
             let given = inputs(&case, 2 * seed + u64::from(is_fixed));
             let outcome = async {
                 let (inputs, y) = case.build(&cpu, is_fixed)?;
-                // The square makes the second gradient of a linear operator more than zeros.
+                // The sine makes the second gradient of a linear operator more than zeros.
                 let terms = match order {
                     1 => weighed(&y)?,
-                    _ => weighed(&gradients(&weighed(&y.mul(&y)?)?, &inputs)?)?,
+                    _ => weighed(&gradients(&weighed(&y.add(1.0)?.sin()?)?, &inputs)?)?,
                 };
                 let expected = finite_differences(&terms, &given).await?;
                 let actual = evaluate(&gradients(&terms, &inputs)?, &given).await?;

@@ -1,7 +1,7 @@
 import modelUrl from "../../model/pad.onnx?url";
 import samplesUrl from "../../../assets/digits-images.npy?url";
 import { Background } from "../background";
-import { button, element } from "../dom";
+import { button, element, form, labelled } from "../dom";
 import { CELLS } from "../framing";
 import type { Panel } from "../panel";
 import { Comparison } from "../widgets/comparison";
@@ -10,6 +10,8 @@ import { meter } from "../widgets/meter";
 import { Status } from "../widgets/status";
 import type { ComparisonApi } from "../workers/comparison";
 import ComparisonWorker from "../workers/comparison?worker";
+import type { Example, LearningApi } from "../workers/learning";
+import LearningWorker from "../workers/learning?worker";
 import "./digits.css";
 
 const DIGITS = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9];
@@ -26,7 +28,7 @@ async function fetchSamples(): Promise<Float32Array[]> {
 export const digits: Panel = {
   id: "digits",
   title: "Digits",
-  summary: "Draw a digit or pick a sample. A small model reads it on each device.",
+  summary: "Draw a digit or pick a sample. A small model reads it on each device. If it is wrong, teach it.",
   narrow: true,
 
   build(machine) {
@@ -57,7 +59,7 @@ export const digits: Panel = {
       return `Read as ${best}, with probability ${probabilities[best]?.toFixed(2)}.`;
     }
 
-    function read(cells: Float32Array): void {
+    function read(cells: Float32Array, news = ""): void {
       latest = cells;
       status.busy("Reading…");
       queue = queue
@@ -71,7 +73,30 @@ export const digits: Panel = {
               if (latest === cells) reading = show(output?.start.map(Number) ?? []);
             })
             .finally(resume);
-          if (latest === cells) status.say(reading);
+          if (latest === cells) status.say(news + reading);
+        })
+        .catch(fail);
+    }
+
+    let teacher: Background<LearningApi> | undefined;
+    let corrections: Example[] = [];
+
+    /** The samples are practised too, or the model would learn to give one answer to everything. */
+    function teach(digit: number): void {
+      const cells = latest;
+      if (!cells) return status.say("Draw a digit first.");
+      const { api } = (teacher ??= new Background<LearningApi>(LearningWorker, fail));
+      const isOther = (it: Example): boolean => it.cells.some((ink, at) => ink !== cells[at]);
+      status.busy("Learning…");
+      queue = queue
+        .then(async () => {
+          const taught = [...corrections.filter(isOther), { cells, digit }];
+          const isUntaught = (it: Example): boolean => taught.every((other) => other.cells !== it.cells);
+          const known = (await samples).map((cells, digit) => ({ cells, digit })).filter(isUntaught);
+          const { file, steps } = await api.learn(modelUrl, [...known, ...taught]);
+          await worker.open({ model: file, weights: [] });
+          corrections = taught;
+          if (latest === cells) read(cells, `Learnt in ${steps} steps. `);
         })
         .catch(fail);
     }
@@ -96,9 +121,17 @@ export const digits: Panel = {
       button(`${digit}`, () => void pick(digit).catch(fail), { "aria-label": `Sample ${digit}` }),
     );
     const result = element("div", { class: "result" }, answer, odds);
+    const meant = element("select", {}, ...DIGITS.map((digit) => element("option", {}, `${digit}`)));
+    const correction = form(
+      () => teach(Number(meant.value)),
+      { class: "row" },
+      labelled("It is really", meant),
+      element("button", {}, "Teach"),
+    );
     return [
       element("div", { class: "reading" }, pad.element, button("Clear", clear), result),
       element("div", { class: "samples" }, ...choices),
+      correction,
       comparison.element,
       status.element,
     ];

@@ -72,6 +72,9 @@ function valuesOf(tensor: Tensor): Values {
 const api = {
   async open(given: ModelFiles): Promise<Input[]> {
     files = given;
+    for (const sequence of sequences.values()) sequence.dispose();
+    sequences.clear();
+    firstRuns.clear();
     return (declared = (await sequenceOn("cpu")).inputs.map(named));
   },
 

@@ -22,6 +22,7 @@ export async function cases(environment) {
     "control",
     "options",
     "state",
+    "training",
     "life-cycle",
     "models",
     "plugins",
