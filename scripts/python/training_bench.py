@@ -53,6 +53,8 @@ def prepare(name: str, root: Path) -> Work:
         feed = models.tokens([64] * (BATCH - 1) + [40])
         repository = "sentence-transformers/all-MiniLM-L6-v2"
         module = transformers.AutoModel.from_pretrained(repository, add_pooling_layer=False).eval()
+        # PyTorch leaves the row for padding untrained, which an ONNX file does not record.
+        module.embeddings.word_embeddings.padding_idx = None
     given = {key: torch.from_numpy(value) for key, value in feed.items()}
 
     def output() -> Any:

@@ -11,7 +11,7 @@ use super::{Graph, Var};
 use crate::base::error::{Result, ensure, invalid, unsupported};
 use crate::base::limits::MAX_NESTING;
 use crate::base::small_map::SmallMap;
-use crate::ir::{Operator, SiteId};
+use crate::ir::{Node, Operator, SiteId};
 use crate::node::CompNode;
 use crate::ops::external::Extern;
 use crate::ops::{Cast, Narrow};
@@ -145,17 +145,16 @@ impl Graph {
     }
 
     /// Has the operators that `build` adds take after the operator `index`: they run on its node, and
-    /// have its tracker.
+    /// have its priority and its tracker.
     pub(crate) fn on_behalf_of<T>(
         &self,
         index: usize,
         label: &str,
-        priority: i32,
         build: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let count = || self.0.program.lock().nodes.len();
         let first = count();
-        let site = self.0.program.lock().nodes[index].site;
+        let Node { site, priority, .. } = self.0.program.lock().nodes[index];
         let labelled = || self.scoped(|scopes| &mut scopes.label, label.into(), None, build);
         let placed = || self.scoped(|scopes| &mut scopes.site, site, None, labelled);
         let built = self.scoped(|scopes| &mut scopes.priority, priority, None, placed);
@@ -164,16 +163,6 @@ impl Graph {
             trackers.extend(added.map(|it| (it, tracker.clone())));
         }
         built
-    }
-
-    /// Gives the operators that `build` adds the priority of the one that computes `value`, so that they
-    /// can be fused with it.
-    pub(crate) fn alongside<T>(&self, value: &Var, build: impl FnOnce() -> Result<T>) -> Result<T> {
-        let program = self.0.program.lock();
-        let priority =
-            program.index_of_producer(value.id).map_or(0, |it| program.nodes[it].priority);
-        drop(program);
-        self.scoped(|scopes| &mut scopes.priority, priority, None, build)
     }
 
     /// Has `dependency` computed whenever `dependent` is, in no particular order.

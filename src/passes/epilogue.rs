@@ -11,9 +11,15 @@ use crate::ops::{Fused, Member, WithEpilogue};
 /// The chain's place is taken by both, and the product is left unused.
 pub(super) fn run(program: &mut Program) -> Result<()> {
     let (producers, uses) = (program.producers(), program.use_counts());
+    let mut former = vec![None; program.values.len()];
+    program.states.iter().for_each(|it| former[it.next] = Some(it.value));
 
     for index in 0..program.nodes.len() {
         let reader = &program.nodes[index];
+        // Alone, a chain updates a state in place. An epilogue's result would be kept and copied in.
+        if former[reader.outputs[0]].is_some_and(|state| reader.inputs.contains(&state)) {
+            continue;
+        }
         let product_of = |id: ValueId| {
             let product = &program.nodes[producers[id]?];
             let is_free = WithEpilogue::can_follow(&*product.operator)

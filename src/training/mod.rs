@@ -151,10 +151,7 @@ impl<'a> ReversePass<'a> {
 
         let step = Step::new(self.graph, &self.typed, node, wanted, gradients);
         let label = format!("the gradient of {}", node.label);
-        // What needs only the forward pass, such as a transposed operand, would otherwise run with that,
-        // and be kept until it is used.
-        let priority = node.priority.saturating_add(1);
-        let passed = self.graph.on_behalf_of(index, &label, priority, || {
+        let passed = self.graph.on_behalf_of(index, &label, || {
             let shares = match self.own_rules.get(&index) {
                 Some(rule) => step.by_own_rule(rule)?,
                 None => rules::apply(&step)?,

@@ -58,15 +58,12 @@ impl Var {
 
     /// Takes away what `step` makes of the gradient, in `f32`.
     fn descend(&self, gradient: &Var, step: impl FnOnce(&Var) -> Result<Var>) -> Result<()> {
-        ensure!(gradient.graph().id() == self.graph().id(), "the gradient is of another graph");
         let name = self.as_state()?.1.name;
         let fits = gradient.static_shape().is_none_or(|it| Some(it) == self.static_shape());
         let fits = fits && self.dtype().is_float() && gradient.dtype().is_float();
         ensure!(fits, "the state {name:?} is {self:?}, so cannot descend by {gradient:?}");
-        self.graph().alongside(gradient, || {
-            let step = step(&gradient.shaped_like(self)?.cast(F32)?)?;
-            self.assign(&self.cast(F32)?.sub(&step)?.cast(self.dtype())?)
-        })
+        let step = step(&gradient.shaped_like(self)?.cast(F32)?)?;
+        self.assign(&self.cast(F32)?.sub(&step)?.cast(self.dtype())?)
     }
 
     /// A new state of zeros.
