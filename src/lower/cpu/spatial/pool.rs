@@ -1,5 +1,7 @@
 //! Pooling in the usual layout, and finding where the maxima are.
 
+use std::hint::select_unpredictable;
+
 use super::pool_rows::PoolRows;
 use crate::backend::cpu::Args;
 use crate::base::error::Result;
@@ -23,27 +25,27 @@ pub(crate) fn pool(operator: &Pool, cx: &mut Lowering<'_>) -> Result<()> {
 fn find_maxima(args: &mut Args<'_>, geometry: &Geometry, column_major: bool) -> Result<()> {
     let (from, maxima) = (args.input::<f32>(0), args.input::<f32>(1));
     let [depth, height, width] = &geometry.axes;
-    let find = |plane: usize, [z, y, x]: [usize; 3], maximum: f32| {
-        let origin = plane * geometry.volume(|axis| axis.input);
-        for z in depth.taps(z) {
-            for y in height.taps(y) {
-                let row = origin + (z * height.input + y) * width.input;
-                match width.taps(x).find(|x| from[row + x] == maximum) {
-                    Some(x) if column_major => {
-                        return (origin + (x * height.input + y) * depth.input + z) as i64;
+    let (len, volume) = (width.output, geometry.volume(|axis| axis.input));
+    args.threads.split_weighted(args.output::<i64>(0), len, geometry.taps(), |start, out| {
+        for (row, to) in (start / len..).zip(out.chunks_exact_mut(len)) {
+            let ([plane, z, y], maxima) = (geometry.output_row(row), &maxima[row * len..][..len]);
+            to.fill(-1);
+            for (z, y) in depth.taps(z).flat_map(|z| height.taps(y).map(move |y| (z, y))) {
+                let line = plane * volume + (z * height.input + y) * width.input;
+                let (origin, step) = match column_major {
+                    true => (plane * volume + y * depth.input + z, height.input * depth.input),
+                    false => (line, 1),
+                };
+                // Which tap wins cannot be predicted, so every one is tried, without a branch.
+                for tap in 0..width.kernel {
+                    for output in width.outputs_reached(tap) {
+                        let x = width.position(output, tap);
+                        let is_first = (to[output] < 0) & (from[line + x] == maxima[output]);
+                        let found = (origin + x * step) as i64;
+                        to[output] = select_unpredictable(is_first, found, to[output]);
                     }
-                    Some(x) => return (row + x) as i64,
-                    None => {}
                 }
             }
-        }
-        -1
-    };
-    let (len, weight) = (width.output, geometry.taps());
-    args.threads.split_weighted(args.output::<i64>(0), len, weight, |start, out| {
-        for (row, to) in (start / len..).zip(out.chunks_exact_mut(len)) {
-            let [plane, z, y] = geometry.output_row(row);
-            (0..).zip(to).for_each(|(x, to)| *to = find(plane, [z, y, x], maxima[row * len + x]));
         }
     });
     Ok(())
