@@ -3,8 +3,9 @@
 //! Many models list all their weights so, and never have one overridden. So each stays a constant,
 //! to be folded and packed like any other, until some run gives it.
 
+use super::Graph;
 #[cfg(feature = "onnx")]
-use super::{Graph, Var};
+use super::Var;
 #[cfg(feature = "onnx")]
 use crate::ir::InputInfo;
 
@@ -20,6 +21,18 @@ impl Graph {
         let fits = program.constant(constant.id).is_some_and(|it| info.check(it.ty()).is_ok());
         if fits && self.0.input_names.lock().insert(info.name.clone()) {
             program.overridable.push((info, constant.id));
+        }
+    }
+}
+
+impl Graph {
+    /// Lets no run override a constant that a shape depends on, since gradients are built for its value.
+    pub(crate) fn fix_shapes_constants(&self) {
+        let program = &mut *self.0.program.lock();
+        let decides_shapes = program.decides_shapes();
+        for (info, _) in program.overridable.extract_if(.., |it| decides_shapes[it.1]) {
+            let refusal = "gradients have been built for its value in the file";
+            program.omitted_inputs.push((info.name, Some(refusal)));
         }
     }
 }

@@ -38,7 +38,7 @@ fn without_neutral(program: &Program, node: &Node) -> Option<ValueId> {
         Binary::Add => (-0.0, true),
         Binary::Sub => (0.0, false),
         Binary::Mul => (1.0, true),
-        Binary::Div => (1.0, false),
+        Binary::Div | Binary::Pow => (1.0, false),
         _ => return None,
     };
     let ty = |id: ValueId| program.values[id].known.as_ref().map(|it| &it.ty);

@@ -67,6 +67,7 @@ impl Graph {
         let values = Vec::from_iter(values);
         let mut all = values.iter().chain([&loss]).chain(rules.iter().map(|it| &it.0));
         ensure!(all.all(|it| it.graph().id() == self.id()), "a value is of another graph");
+        self.fix_shapes_constants();
         let mut program = self.program();
         program.outputs.push(("loss".into(), loss.id()));
         ensure!(!program.options.eager_evaluation, "an eager graph keeps nothing to differentiate");

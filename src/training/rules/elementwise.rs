@@ -64,10 +64,6 @@ fn erf_slope(x: &Var) -> Result<Var> {
 
 pub(super) fn binary(operator: &Binary, step: &Step<'_>) -> Shares {
     let ((a, y, g), b) = (step.parts(), &step.inputs[1]);
-    let is_square = || -> Result<bool> {
-        let exponent = step.info(b)?;
-        Ok(exponent.constant().is_some_and(|it| it.shape().is_empty() && it.number(0) == 2.0))
-    };
     step.each(|input| {
         let (own, other) = (&step.inputs[input], &step.inputs[1 - input]);
         let share = match (operator, input) {
@@ -77,7 +73,6 @@ pub(super) fn binary(operator: &Binary, step: &Step<'_>) -> Shares {
             (Binary::Div, 0) => g.div(b)?,
             (Binary::Div, _) => g.div(b)?.mul(y)?.neg()?,
             (Binary::Rem | Binary::Mod, _) => g.mul(&y.sub(a)?.div(b)?.round()?)?,
-            (Binary::Pow, 0) if is_square()? => g.mul(&a.add(a)?)?,
             (Binary::Pow, 0) => {
                 g.mul(b)?.mul(&a.pow(&b.equal(0.0)?.select(1.0, &b.sub(1.0)?)?)?)?
             }
