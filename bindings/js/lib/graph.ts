@@ -245,7 +245,10 @@ export class Graph extends Handle {
    */
   gradients(loss: Var, values: readonly Var[], options: GradientOptions = {}): Var[] {
     const [ruled, rules] = rulesOf(this, options);
-    const lists = [indicesOf(this, "the loss", [loss]), indicesOf(this, "the values", values)] as const;
+    const lists = [
+      indicesOf(this, "the loss", [loss]),
+      indicesOf(this, "the values", values),
+    ] as const;
     const graph = this.rawFor(1);
     const lent = [graph.lend(lists[0]), graph.lend(lists[1]), graph.lend(ruled)] as const;
     return kept(this, graph.control().gradients(...lent, rules));

@@ -76,7 +76,13 @@ export {
   type MemoryEvent,
   type MemoryStatus,
 } from "./node.js";
-export type { AdamOptions, Backward, GradientOptions, GradientRule, SgdOptions } from "./training.js";
+export type {
+  AdamOptions,
+  Backward,
+  GradientOptions,
+  GradientRule,
+  SgdOptions,
+} from "./training.js";
 export type { Threads } from "./threads/count.js";
 export type { Runnable } from "./runnable.js";
 export {

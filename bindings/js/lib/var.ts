@@ -853,7 +853,10 @@ export class Var {
   /** Has every run update this {@link Graph.state} by Adam, as PyTorch does. */
   adam(gradient: Var, rate: Var | number, options: AdamOptions = {}): void {
     const { betas = [0.9, 0.999], epsilon = 1e-8 } = check.options(options, ["betas", "epsilon"]);
-    const settings = [...check.list("the betas", betas, check.number), check.number("epsilon", epsilon)];
+    const settings = [
+      ...check.list("the betas", betas, check.number),
+      check.number("epsilon", epsilon),
+    ];
     if (settings.length !== 3) throw check.wrong("the betas", "two numbers", betas);
     this.graph.raw.adam(...this.#descent(gradient, rate), Float32Array.from(settings));
   }

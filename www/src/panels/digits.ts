@@ -28,7 +28,8 @@ async function fetchSamples(): Promise<Float32Array[]> {
 export const digits: Panel = {
   id: "digits",
   title: "Digits",
-  summary: "Draw a digit or pick a sample. A small model reads it on each device. If it is wrong, teach it.",
+  summary:
+    "Draw a digit or pick a sample. A small model reads it on each device. If it is wrong, teach it.",
   narrow: true,
 
   build(machine) {
@@ -91,8 +92,11 @@ export const digits: Panel = {
       queue = queue
         .then(async () => {
           const taught = [...corrections.filter(isOther), { cells, digit }];
-          const isUntaught = (it: Example): boolean => taught.every((other) => other.cells !== it.cells);
-          const known = (await samples).map((cells, digit) => ({ cells, digit })).filter(isUntaught);
+          const isUntaught = (it: Example): boolean =>
+            taught.every((other) => other.cells !== it.cells);
+          const known = (await samples)
+            .map((cells, digit) => ({ cells, digit }))
+            .filter(isUntaught);
           const { file, steps } = await api.learn(modelUrl, [...known, ...taught]);
           await worker.open({ model: file, weights: [] });
           corrections = taught;
@@ -121,7 +125,11 @@ export const digits: Panel = {
       button(`${digit}`, () => void pick(digit).catch(fail), { "aria-label": `Sample ${digit}` }),
     );
     const result = element("div", { class: "result" }, answer, odds);
-    const meant = element("select", {}, ...DIGITS.map((digit) => element("option", {}, `${digit}`)));
+    const meant = element(
+      "select",
+      {},
+      ...DIGITS.map((digit) => element("option", {}, `${digit}`)),
+    );
     const correction = form(
       () => teach(Number(meant.value)),
       { class: "row" },

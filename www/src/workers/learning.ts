@@ -29,7 +29,10 @@ const api = {
     const pixels = Float32Array.from(examples.flatMap((it) => [...it.cells]));
     const inputs = {
       images: new Tensor(pixels, [examples.length, CELLS, CELLS]),
-      digits: Tensor.from(examples.map((it) => [it.digit]), "i64"),
+      digits: Tensor.from(
+        examples.map((it) => [it.digit]),
+        "i64",
+      ),
     };
     for (let steps = 1; steps <= MOST_STEPS; steps++) {
       const { lowest } = await step.run(inputs);
