@@ -5,7 +5,7 @@ use crate::base::dtype::DType::I64;
 use crate::base::error::{Result, unsupported};
 use crate::base::tensor::Tensor;
 use crate::graph::Var;
-use crate::ir::sizes;
+use crate::ir::{Expr, exprs, sizes};
 use crate::ops::{
     Aspect, Conv, ConvTranspose, Count, PadMode, Padding, Pool, Pooling, Resize, Window,
 };
@@ -13,9 +13,10 @@ use crate::training::step::{Shares, Step};
 
 pub(super) fn conv(operator: &Conv, step: &Step<'_>) -> Shares {
     let (x, y, g) = step.parts();
-    let sweep = Sweep::new(step, &operator.window, operator.groups, x, y)?;
+    let sweep =
+        Sweep::new(&operator.window, operator.groups, [x, &step.inputs[1], y], &step.shape(1)?)?;
     step.each(|input| match input {
-        0 => sweep.by_image(g, &step.inputs[1]),
+        0 => sweep.by_image(g),
         1 => sweep.by_filters(x, g),
         _ => sweep.by_bias(g),
     })
@@ -24,7 +25,8 @@ pub(super) fn conv(operator: &Conv, step: &Step<'_>) -> Shares {
 /// Its output is the image of a convolution, and its input that one's result.
 pub(super) fn conv_transpose(operator: &ConvTranspose, step: &Step<'_>) -> Shares {
     let (x, y, g) = step.parts();
-    let mut sweep = Sweep::new(step, &operator.window, operator.groups, y, x)?;
+    let mut sweep =
+        Sweep::new(&operator.window, operator.groups, [y, &step.inputs[1], x], &step.shape(1)?)?;
     if !operator.output_shape.is_empty() || sweep.margins.is_none() {
         let extra =
             (0..sweep.axes()).map(|axis| operator.output_padding.get(axis).map_or(0, |&it| it));
@@ -44,10 +46,12 @@ pub(super) fn conv_transpose(operator: &ConvTranspose, step: &Step<'_>) -> Share
 /// How a convolution's window moves over an image. Lists have an entry for each spatial axis.
 struct Sweep<'a> {
     image: &'a Var,
+    filters: &'a Var,
     result: &'a Var,
     window: &'a Window,
     groups: usize,
-    kernel: Vec<usize>,
+    /// The size of the filters, if it is fixed.
+    kernel: Option<Vec<usize>>,
     strides: Vec<usize>,
     dilations: Vec<usize>,
     /// The padding before the axes and then after them, unless it follows from the sizes.
@@ -57,27 +61,16 @@ struct Sweep<'a> {
 }
 
 impl<'a> Sweep<'a> {
+    /// `shape` is that of the filters.
     fn new(
-        step: &Step<'_>,
         window: &'a Window,
         groups: usize,
-        image: &'a Var,
-        result: &'a Var,
+        [image, filters, result]: [&'a Var; 3],
+        shape: &[Expr],
     ) -> Result<Self> {
-        let kernel = step.shape(1)?.get(2..).and_then(sizes);
-        let kernel = kernel.ok_or_else(|| unsupported!("the size of its filters is not fixed"))?;
-        Self::of(kernel, window, groups, image, result)
-    }
-
-    fn of(
-        kernel: Vec<usize>,
-        window: &'a Window,
-        groups: usize,
-        image: &'a Var,
-        result: &'a Var,
-    ) -> Result<Self> {
-        let axes = kernel.len();
-        window.check(&kernel)?;
+        let kernel = shape.get(2..).unwrap_or_default();
+        let (axes, kernel) = (kernel.len(), sizes(kernel));
+        window.check(&vec![1; axes])?;
         let (strides, dilations) =
             (0..axes).map(|it| window.steps(it)).map(|[a, b]| (a, b)).unzip();
         let margins = match window.padding() {
@@ -86,20 +79,26 @@ impl<'a> Sweep<'a> {
             Padding::SameUpper | Padding::SameLower => None,
         };
         let extra = vec![0; axes];
-        Ok(Self { image, result, window, groups, kernel, strides, dilations, margins, extra })
+        Ok(Self {
+            image,
+            filters,
+            result,
+            window,
+            groups,
+            kernel,
+            strides,
+            dilations,
+            margins,
+            extra,
+        })
     }
 
     fn axes(&self) -> usize {
-        self.kernel.len()
+        self.strides.len()
     }
 
     fn unpadded(&self) -> Window {
         Window::new().with_strides(self.strides.clone()).with_dilations(self.dilations.clone())
-    }
-
-    /// From a window's first tap to its last.
-    fn reach(&self, axis: usize) -> usize {
-        (self.kernel[axis] - 1) * self.dilations[axis]
     }
 
     /// What pads and crops the image to just the part that the windows cover.
@@ -109,7 +108,8 @@ impl<'a> Sweep<'a> {
         };
         let spatial = |it: &Var| it.sizes_now()?.slice(0, 2, i64::MAX, 1);
         let starts = spatial(self.result)?.sub(1)?.mul(&list(&|axis| self.strides[axis])?)?;
-        let total = starts.add(&list(&|axis| self.reach(axis) + 1)?)?.sub(&spatial(self.image)?)?;
+        let reach = spatial(self.filters)?.sub(1)?.mul(&list(&|axis| self.dilations[axis])?)?;
+        let total = starts.add(&reach)?.add(1)?.sub(&spatial(self.image)?)?;
         let before = match &self.margins {
             Some(margins) => list(&|axis| margins[axis])?,
             None => {
@@ -126,9 +126,13 @@ impl<'a> Sweep<'a> {
     }
 
     /// The gradient by the image.
-    fn by_image(&self, g: &Var, filters: &Var) -> Result<Var> {
-        let axes = self.axes();
-        let rest = |(side, &margin): (usize, &usize)| self.reach(side % axes).checked_sub(margin);
+    fn by_image(&self, g: &Var) -> Result<Var> {
+        let (axes, filters) = (self.axes(), self.filters);
+        let rest = |(side, &margin): (usize, &usize)| {
+            let (taps, dilation) =
+                (self.kernel.as_ref()?[side % axes], self.dilations[side % axes]);
+            taps.checked_sub(1)?.checked_mul(dilation)?.checked_sub(margin)
+        };
         let pads = self.margins.as_ref().and_then(|it| it.iter().enumerate().map(rest).collect());
         // Without strides it is a convolution too, and those are quicker.
         if let Some(pads) = pads.filter(|_| self.groups == 1 && self.strides == vec![1; axes]) {
@@ -191,7 +195,7 @@ pub(super) fn pool(operator: &Pool, step: &Step<'_>) -> Shares {
     let terms =
         g.mul(&weights)?.resized(&Var::concat([&planes, &first, &g.sizes(2, i64::MAX)?], 0)?)?;
 
-    let sweep = Sweep::of(kernel.clone(), window, 1, x, y)?;
+    let sweep = Sweep::new(window, 1, [x, &filter, y], &exprs(&[&[1, 1], &kernel[..]].concat()))?;
     step.each(|_| {
         sweep.uncovered(&terms.conv_transpose(&filter, None, &sweep.unpadded(), 1, [])?)
     })

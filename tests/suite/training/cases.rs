@@ -27,10 +27,8 @@ impl Case {
             Source::Loaded(operator, opset, constants) => (operator, *opset, constants),
             Source::Built(build) => {
                 let graph = Graph::new(node);
-                // Filters come second, and their size must be fixed.
-                let is_filter = |name: &str| self.name.contains(".conv") && name == "1";
                 let declare = |(name, shape): (&String, &Vec<usize>)| {
-                    let dim = |&len: &usize| match is_fixed || len == 1 || is_filter(name) {
+                    let dim = |&len: &usize| match is_fixed || len == 1 {
                         true => Dim::from(len),
                         false => Dim::from(&*format!("n{len}")),
                     };
@@ -44,7 +42,7 @@ impl Case {
 
         let (mut operator, mut graph) = (operator.0.clone().each(1, &names), protobuf::message());
         for (name, shape) in names.iter().zip(&self.shapes) {
-            let dim = |&len: &usize| match is_fixed || self.name.contains("Conv") {
+            let dim = |&len: &usize| match is_fixed {
                 true => protobuf::message().int(1, len as i64),
                 false => protobuf::message().bytes(2, format!("n{len}")),
             };
