@@ -7,7 +7,7 @@ use crate::base::tensor::Tensor;
 use crate::graph::Var;
 use crate::ir::{Expr, exprs, sizes};
 use crate::ops::{
-    Aspect, Conv, ConvTranspose, Count, PadMode, Padding, Pool, Pooling, Resize, Window,
+    Aspect, Conv, ConvTranspose, Count, PadMode, Padding, Pool, Pooling, Resize, Slice, Window,
 };
 use crate::training::step::{Shares, Step};
 
@@ -136,9 +136,12 @@ impl<'a> Sweep<'a> {
         let pads = self.margins.as_ref().and_then(|it| it.iter().enumerate().map(rest).collect());
         // Without strides it is a convolution too, and those are quicker.
         if let Some(pads) = pads.filter(|_| self.groups == 1 && self.strides == vec![1; axes]) {
-            let reversed = |it: Var, axis| it.slice(axis, -1, i64::MIN, -1);
-            let filters =
-                (2..2 + axes as i64).try_fold(filters.swapped(axes + 2, 0, 1)?, reversed)?;
+            let (spatial, all) = (Vec::from_iter(2..2 + axes as i64), |it| vec![it; axes]);
+            let [starts, ends, spatial, steps] =
+                [all(-1), all(i64::MIN), spatial, all(-1)].map(|it| g.integers(it));
+            let backwards =
+                [&filters.swapped(axes + 2, 0, 1)?, &starts?, &ends?, &spatial?, &steps?];
+            let filters = g.graph().apply(Slice { has_axes: true }, &backwards)?;
             let window = self.unpadded().with_padding(Padding::Explicit(pads));
             return g.conv(&filters, None, &window, 1)?.shaped_like(self.image);
         }
