@@ -186,6 +186,11 @@ impl Graph {
         Some(Origin { label: program.nodes[index].label.clone(), tracker })
     }
 
+    /// Whether the operator `index` is one of several that [count as one](Self::one_call).
+    pub(crate) fn is_part_of_a_call(&self, index: usize) -> bool {
+        self.0.scopes.lock().call_of(index).len() > 1
+    }
+
     /// Has the operators that are added while the result lives count as one, since one call of the
     /// user's added them.
     pub(crate) fn one_call(&self) -> impl Drop {

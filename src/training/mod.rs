@@ -8,10 +8,11 @@ use std::collections::HashMap;
 
 use step::Step;
 
+use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure, invalid};
 use crate::graph::{Graph, Var};
-use crate::ir::{Expr, Node, Program, Role};
-use crate::ops::{Linear, StopGradient};
+use crate::ir::{Expr, Node, Program, Role, ValueId};
+use crate::ops::{DynamicQuantize, Linear, StopGradient};
 
 /// What a [`GradientRule`] is told of its operator.
 #[derive(Debug)]
@@ -72,12 +73,9 @@ impl Graph {
         program.outputs.push(("loss".into(), loss.id()));
         ensure!(!program.options.eager_evaluation, "an eager graph keeps nothing to differentiate");
 
-        let mut pass = ReversePass::new(self, &program, &values)?;
-        for &(value, rule) in rules {
-            let index = program.index_of_producer(value.id());
-            let name = || invalid!("{} is no operator's, so can have no rule", pass.name(value));
-            pass.own_rules.insert(index.ok_or_else(name)?, rule);
-        }
+        let mut pass = ReversePass::new(self, &program);
+        rules.iter().try_for_each(|&(value, rule)| pass.add_rule(value, rule))?;
+        pass.seek(&values)?;
         pass.seed(loss)?;
         program.nodes.iter().enumerate().rev().try_for_each(|it| pass.visit(it.0, it.1))?;
         values.iter().map(|value| pass.result(value)).collect()
@@ -106,26 +104,50 @@ struct ReversePass<'a> {
 }
 
 impl<'a> ReversePass<'a> {
-    fn new(graph: &'a Graph, program: &'a Program, sought: &[&Var]) -> Result<Self> {
+    fn new(graph: &'a Graph, program: &'a Program) -> Self {
         let count = program.values.len();
         let (typed, own_rules) = (program.with_shapes(), HashMap::new());
         let (varies, gradients) = (vec![false; count], vec![None; count]);
-        let mut pass = Self { graph, program, typed, varies, gradients, own_rules };
+        Self { graph, program, typed, varies, gradients, own_rules }
+    }
+
+    fn add_rule(&mut self, value: &Var, rule: GradientRule<'a>) -> Result<()> {
+        let (name, index) = (self.name(value), self.program.index_of_producer(value.id()));
+        let index =
+            index.ok_or_else(|| invalid!("{name} is no operator's, so can have no rule"))?;
+        ensure!(
+            !self.graph.is_part_of_a_call(index),
+            "{name} is built from several operators, so can have no rule; see `stop_gradient`"
+        );
+        self.own_rules.insert(index, rule);
+        Ok(())
+    }
+
+    /// Finds what depends on these values.
+    fn seek(&mut self, sought: &[&Var]) -> Result<()> {
         for &value in sought {
             let dtype = value.dtype();
-            ensure!(dtype.is_float(), "{} is {dtype}, and so has no gradient", pass.name(value));
-            pass.varies[value.id()] = true;
+            ensure!(dtype.is_float(), "{} is {dtype}, and so has no gradient", self.name(value));
+            self.varies[value.id()] = true;
         }
-        for node in program.nodes.iter().filter(|it| !it.operator.is::<StopGradient>()) {
-            if node.inputs_as(Role::Data).any(|id| pass.varies[id]) {
-                // Zeros are the true gradient of quantizing, but never what was meant.
-                let is_quantizing = node.operator.is::<Linear>();
-                for &id in &node.outputs {
-                    pass.varies[id] |= program.values[id].dtype.is_float() || is_quantizing;
-                }
+        let dtype = |id: ValueId| self.program.values[id].dtype;
+        for (index, node) in self.program.nodes.iter().enumerate() {
+            let mut varying = node.inputs_as(Role::Data).filter(|&id| self.varies[id]).peekable();
+            let is_stopped =
+                node.operator.is::<StopGradient>() && !self.own_rules.contains_key(&index);
+            if is_stopped || varying.peek().is_none() {
+                continue;
+            }
+            // Zeros are the true gradient of quantizing, but never what was meant. So quantized
+            // integers vary too, and are refused when the gradient reaches them.
+            let is_quantized = node.operator.is::<Linear>()
+                || node.operator.is::<DynamicQuantize>()
+                || varying.any(|id| !dtype(id).is_float());
+            for &id in &node.outputs {
+                self.varies[id] |= dtype(id).is_float() || is_quantized && dtype(id) != DType::Bool;
             }
         }
-        Ok(pass)
+        Ok(())
     }
 
     fn seed(&mut self, loss: &Var) -> Result<()> {
@@ -146,14 +168,15 @@ impl<'a> ReversePass<'a> {
         let wanted = Vec::from_iter(node.roles().map(is_wanted));
         let gradients = Vec::from_iter(node.outputs.iter().map(|&id| self.gradients[id].clone()));
         let is_reached = wanted.contains(&true) && gradients.iter().any(Option::is_some);
-        if !is_reached || node.operator.is::<StopGradient>() {
+        let own_rule = self.own_rules.get(&index);
+        if !is_reached || node.operator.is::<StopGradient>() && own_rule.is_none() {
             return Ok(());
         }
 
         let step = Step::new(self.graph, &self.typed, node, wanted, gradients);
         let label = format!("the gradient of {}", node.label);
         let passed = self.graph.on_behalf_of(index, &label, || {
-            let shares = match self.own_rules.get(&index) {
+            let shares = match own_rule {
                 Some(rule) => step.by_own_rule(rule)?,
                 None => rules::apply(&step)?,
             };

@@ -15,14 +15,13 @@ impl Var {
             (0.0..1.0).contains(&momentum),
             "the momentum must be from 0 up to 1, not {momentum}"
         );
-        self.descend(gradient, |gradient| {
+        self.descend(gradient, rate, |gradient| {
             if momentum == 0.0 {
-                return gradient.mul(rate);
+                return Ok(gradient.clone());
             }
             let velocity = self.companion("velocity", self.static_shape())?;
             let next = velocity.mul(momentum)?.add(gradient)?;
-            velocity.assign(&next)?;
-            next.mul(rate)
+            velocity.assign(&next).map(|()| next)
         })
     }
 
@@ -37,7 +36,7 @@ impl Var {
         let are_valid = betas.iter().all(|it| (0.0..1.0).contains(it));
         ensure!(are_valid, "the betas must be from 0 up to 1, not {betas:?}");
         ensure!(epsilon > 0.0, "epsilon must be positive, not {epsilon}");
-        self.descend(gradient, |gradient| {
+        self.descend(gradient, rate, |gradient| {
             let steps = self.companion("steps", None)?;
             let count = steps.add(1.0)?;
             steps.assign(&count)?;
@@ -52,17 +51,24 @@ impl Var {
             };
             let mean = average("mean", gradient, betas[0])?;
             let square = average("square", &gradient.mul(gradient)?, betas[1])?;
-            mean.div(&square.sqrt()?.add(epsilon)?)?.mul(rate)
+            mean.div(&square.sqrt()?.add(epsilon)?)
         })
     }
 
-    /// Takes away what `step` makes of the gradient, in `f32`.
-    fn descend(&self, gradient: &Var, step: impl FnOnce(&Var) -> Result<Var>) -> Result<()> {
+    /// Takes away the rate times what `step` makes of the gradient, in `f32`.
+    fn descend(
+        &self,
+        gradient: &Var,
+        rate: impl VarOrScalar,
+        step: impl FnOnce(&Var) -> Result<Var>,
+    ) -> Result<()> {
         let name = self.as_state()?.1.name;
         let fits = gradient.static_shape().is_none_or(|it| Some(it) == self.static_shape());
         let fits = fits && self.dtype().is_float() && gradient.dtype().is_float();
         ensure!(fits, "the state {name:?} is {self:?}, so cannot descend by {gradient:?}");
-        let step = step(&gradient.shaped_like(self)?.cast(F32)?)?;
+        // This checks the rate before any state is added.
+        let rate = self.graph().scalar(F32, 1.0)?.mul(rate)?;
+        let step = step(&gradient.shaped_like(self)?.cast(F32)?)?.mul(&rate)?;
         self.assign(&self.cast(F32)?.sub(&step)?.cast(self.dtype())?)
     }
 

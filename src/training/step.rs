@@ -46,6 +46,13 @@ impl<'a> Step<'a> {
             .collect()
     }
 
+    pub fn wants_integers(&self) -> bool {
+        self.inputs
+            .iter()
+            .zip(&self.wanted)
+            .any(|(it, &is_wanted)| is_wanted && !it.dtype().is_float())
+    }
+
     /// Calls `share` with the number of each input whose gradient is wanted.
     pub fn each(&self, share: impl Fn(usize) -> Result<Var>) -> Shares {
         let wanted = self.wanted.iter().enumerate();

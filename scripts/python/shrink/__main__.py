@@ -9,7 +9,7 @@ list FOLDER   writes the list of the parts for JavaScript.
 import sys
 from pathlib import Path
 
-from . import gates, names, parts, sharing, split
+from . import gates, names, parts, sharing, split, waits
 from .binary import HEADER, Module
 
 
@@ -24,6 +24,7 @@ def split_and_shrink(folder: Path) -> None:
     module = Module.decode(binary.read_bytes())
     module.custom = {gates.SECTION: module.custom[gates.SECTION]}
     sharing.unshare(module)
+    waits.isolate(module)
     script.write_bytes(names.shorten(module, script.read_bytes()))
     for function in module.functions:
         function.drop_alignment_hints()

@@ -13,6 +13,9 @@ use crate::ops::*;
 macro_rules! rules {
     ($($($operator:ty),+ => $rule:path;)*) => {
         pub(super) fn apply(step: &Step<'_>) -> Shares {
+            if step.wants_integers() {
+                return Err(unsupported!("its input has been quantized, and that has no rule"));
+            }
             $($(if let Some(operator) = step.node.operator.downcast::<$operator>() {
                 return $rule(operator, step);
             })+)*

@@ -193,7 +193,11 @@ pub(super) fn pool(operator: &Pool, step: &Step<'_>) -> Shares {
     let filter = one.expand(Vec::from_iter([1, 1].iter().chain(kernel).map(|&it| it as i64)))?;
     let ones = one.expand_to(&Var::concat([&first, &first, &x.sizes(2, i64::MAX)?], 0)?)?;
     let inside = ones.conv(&filter, None, &window.clone().without_overhang(kernel), 1)?;
-    let weights = step.graph.apply_again(step.node, &[&ones])?[0].div(&inside.maximum(1.0)?)?;
+    let means = step.graph.apply_again(step.node, &[&ones])?.remove(0);
+    // The convolution may have further windows, which lie wholly in the padding.
+    let (starts, ends) = (x.integers(vec![0; kernel.len() + 2])?, means.sizes_now()?);
+    let inside = step.graph.apply(Slice { has_axes: false }, &[&inside, &starts, &ends])?;
+    let weights = means.div(&inside.maximum(1.0)?)?;
     let planes = g.size_along(0)?.mul(&g.size_along(1)?)?;
     let terms =
         g.mul(&weights)?.resized(&Var::concat([&planes, &first, &g.sizes(2, i64::MAX)?], 0)?)?;

@@ -229,6 +229,7 @@ fn windows() -> Vec<Case> {
         |x: [2, 1, 6]| x.max_pool([3], &Window::new().with_strides([2]).with_ceil_mode(true));
         |x: [2, 3, 5, 4]| x.average_pool([3, 2], &window(&[2, 1], &[1, 1], &[1, 0, 1, 1]), false);
         |x: [2, 3, 6, 4]| x.average_pool([3, 2], &window(&[2, 1], &[1, 1], &[1, 0, 1, 1]).with_ceil_mode(true), true);
+        |x: [1, 2, 3]| x.average_pool([1], &window(&[1], &[1], &[0, 1]).with_ceil_mode(true), true);
         |x: [1, 2, 6, 7]| x.average_pool([3, 2], &same(SameLower), false);
         |x: [1, 2, 3, 4]| x.resize([7, 3], Nearest);
         |x: [1, 2, 3, 4]| x.resize([7, 3], Linear);

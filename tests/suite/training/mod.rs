@@ -88,6 +88,7 @@ async fn what_has_no_gradient_is_named() -> Result<()> {
 
     let (scale, zero) = (graph.scalar(DType::F32, 0.1)?, graph.scalar(DType::U8, 0)?);
     let rounded = x.quantize(&scale, &zero, 0)?.dequantize(&scale, &zero, 0)?;
+    let moved = x.quantize(&scale, &zero, 0)?.reshape([-1, 1])?.cast(DType::F32)?;
     let is_positive = total(x.clone())?.greater(0.0)?;
     let chosen =
         graph.branch(&is_positive, || Ok(vec![x.exp()?]), || Ok(vec![x.neg()?]))?.remove(0);
@@ -96,7 +97,9 @@ async fn what_has_no_gradient_is_named() -> Result<()> {
         Ok(Iteration { carried: vec![it[0].mul(&it[0])?], ..Iteration::default() })
     };
     let squared = graph.repeat(Some(&three), None, std::slice::from_ref(&x), square)?.remove(0);
-    for (y, name) in [(rounded, "DequantizeLinear"), (chosen, "If"), (squared, "Loop")] {
+    for (y, name) in
+        [(rounded, "DequantizeLinear"), (moved, "quantized"), (chosen, "If"), (squared, "Loop")]
+    {
         assert_fails!(graph.gradients(&total(y.clone())?, [&x]), Unsupported, name, "no rule");
         graph.gradients(&total(y.stop_gradient()?.mul(&x)?)?, [&x])?;
     }
@@ -120,6 +123,11 @@ async fn a_kernel_takes_a_rule_of_its_own() -> Result<()> {
     let by = |rule: GradientRule<'_>| graph.gradients_with(&loss, [&x], &[(&y, rule)]);
     let all = by(&|it| Ok(vec![Some(it.inputs[0].pow(2.0)?.mul(3.0)?.mul(&it.gradients[0])?)]))?;
     assert_eq!(results(all, &[("x", vector(&[1f32, -2.0]))]).await?, [[6.0, 24.0]]);
+    let through: GradientRule<'_> = &|it| Ok(vec![Some(it.gradients[0].clone())]);
+    let (stopped, clipped) = (x.stop_gradient()?, x.clamp(0.0, 1.0)?);
+    let by_rule = |y: &Var| graph.gradients_with(&y.sum([0], false)?, [&x], &[(y, through)]);
+    assert_eq!(results(by_rule(&stopped)?, &[("x", vector(&[1f32, -2.0]))]).await?, [[1.0; 2]]);
+    assert_fails!(by_rule(&clipped), Invalid, "several operators");
     assert_fails!(by(&|_| Ok(vec![])), Invalid, "0 gradients for 1 inputs");
     assert_fails!(by(&|_| Ok(vec![Some(loss.clone())])), Invalid, "f32[2]");
     assert_fails!(
@@ -177,6 +185,8 @@ async fn optimisers_take_pytorchs_steps(node: CompNode) -> Result<()> {
     let gradients = graph.gradients(&loss, &states)?;
     states[0].sgd(&gradients[0], &rate, 0.0)?;
     states[1].sgd(&gradients[1], 0.1, 0.9)?;
+    let wrong = graph.scalar(DType::F16, 0.1)?;
+    assert_fails!(states[2].adam(&gradients[2], &wrong, [0.9, 0.999], 1e-8), Invalid, "f16");
     states[2].adam(&gradients[2], &rate, [0.9, 0.999], 1e-8)?;
     assert_fails!(states[0].sgd(&loss, 0.1, 0.0), Invalid, "\"plain\"");
     assert_fails!(states[0].sgd(&gradients[0], 0.1, 1.0), Invalid, "momentum");

@@ -21,7 +21,7 @@ async function described({ CompNode }, locators) {
 
 /** Whether the first workgroup sees the last one's flag, for which they must run side by side. */
 async function runsSideBySide({ CompNode, Kernel }, locator) {
-  // A worker that starts before the compiler has been fetched must fetch that itself.
+  // A worker that starts before the compiler has been fetched must take it in later.
   const node = await CompNode.load(locator);
   const kernel = await Kernel.fromWgsl(`
     @group(0) @binding(0) var<storage, read_write> flags: array<atomic<u32>, 2>;
@@ -32,8 +32,15 @@ async function runsSideBySide({ CompNode, Kernel }, locator) {
       if id.x == 0 { atomicStore(&flags[1], atomicLoad(&flags[0])); }
     }`);
   const flags = node.alloc(8);
-  node.launch(kernel, [4096], { flags, patience: node.threads.count > 1 ? 1e9 : 1e4 });
-  return (await flags.read())[4] === 1;
+  const seen = [];
+  // The helpers fall asleep in between, and must wake.
+  for (let round = 0; round < 3; round++) {
+    flags.fill(0);
+    node.launch(kernel, [4096], { flags, patience: node.threads.count > 1 ? 2e8 : 1e4 });
+    seen.push((await flags.read())[4]);
+    await new Promise((resolve) => setTimeout(resolve, 50));
+  }
+  return seen.every((it) => it === 1);
 }
 
 /** A product's bits, the error of a division by zero in every part, and the bits again. */
