@@ -1,7 +1,7 @@
 """Training ResNet-18 and MiniLM beside PyTorch in eager mode: the gradients, or the time of a step.
 
-The loss is the mean squared error from a random target, and a step is SGD with momentum. Both models
-are as in inference: without dropout, and with batch normalisation by the stored statistics.
+The loss is the mean squared error from a random target, and a step is SGD with momentum. Both
+models are as in inference: without dropout, and with batch normalisation by stored statistics.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Gives each instruction that waits a function of its own.
 
-Node 20's baseline compiler loses the caller's values across one. A thread that had parked would then
-never see that it has been woken, and would spin for ever.
+Node 20's baseline compiler loses the caller's values across one. A thread that had parked would
+then never see that it has been woken, and would spin for ever.
 """
 
 from .binary import (
