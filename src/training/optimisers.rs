@@ -35,7 +35,8 @@ impl Var {
     ) -> Result<()> {
         let are_valid = betas.iter().all(|it| (0.0..1.0).contains(it));
         ensure!(are_valid, "the betas must be from 0 up to 1, not {betas:?}");
-        ensure!(epsilon > 0.0, "epsilon must be positive, not {epsilon}");
+        let is_positive = epsilon > 0.0;
+        ensure!(is_positive, "epsilon must be positive, not {epsilon}");
         self.descend(gradient, rate, |gradient| {
             let steps = self.companion("steps", None)?;
             let count = steps.add(1.0)?;
