@@ -66,6 +66,8 @@ def main(saved: Path, fixtures: Path) -> int:
         except Exception as error:
             print(f"{name}: {error}")
             faults += 1
+    [probabilities] = run(saved / "trained.onnx", {"images": np.zeros((2, 8, 8), np.float32)})
+    np.testing.assert_allclose(probabilities.sum(axis=1), [1, 1], rtol=1e-5)
     print(f"{len(models)} saved models, {len(compared)} run in ONNX Runtime, {faults} faults")
     is_enough = "minilm.onnx" in compared and len(compared) >= LEAST_COMPARED * len(models)
     return 0 if is_enough and not faults else 1
