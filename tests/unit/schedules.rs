@@ -68,6 +68,10 @@ impl CompNodeBackend for Accelerator {
         self.0.record(commands)
     }
 
+    fn rebind(&self, recording: &Recording, changes: Vec<(usize, Command)>) -> Result<Recording> {
+        self.0.rebind(recording, changes)
+    }
+
     fn submit(&self, batch: Batch) {
         self.0.submit(batch);
     }
