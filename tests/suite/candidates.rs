@@ -77,7 +77,9 @@ mod native {
 
     async fn vulkans_pipeline_cache_is_kept_and_may_be_damaged() -> Result<()> {
         if is_child() {
-            return crate::vendors::tools::assert_doubles(&CompNode::load("wgpu0").await?).await;
+            let (node, x) = (CompNode::load("wgpu0").await?, vector(&[1f32, 2.0]));
+            assert_eq!(compute(&node, &[&x], |v| v[0].add(&v[0])).await?, vector(&[2f32, 4.0]));
+            return Ok(());
         }
         let Some(driver) = env::var_os("COMPNODE_TEST_MESA") else {
             leave_out("COMPNODE_TEST_MESA names no driver");
