@@ -39,7 +39,10 @@ pub(super) fn reduce(operator: &Reduce, step: &Step<'_>) -> Shares {
             let is_zero = x.equal(0.0)?;
             let (factors, zeros) = (is_zero.select(1.0, x)?, is_zero.cast(F32)?);
             let others = factors.product(axes.clone(), true)?.div(&factors)?;
-            total(&zeros)?.equal(&zeros)?.select(&g.mul(&others)?, 0.0)
+            // A lone zero among the others is written as itself, so that it has a slope in turn.
+            let (count, own) = (total(&zeros)?.sub(&zeros)?, is_zero.select(x, 0.0)?);
+            let lone = count.equal(1.0)?.select(&total(&own)?.sub(&own)?, 0.0)?;
+            g.mul(&others.mul(&count.equal(0.0)?.select(1.0, &lone)?)?)
         }
     })
 }

@@ -9,6 +9,7 @@ tests!(
     any_kind_of_value_has_a_gradient,
     a_size_that_is_one_only_in_some_runs_is_summed_over,
     a_wrong_prediction_fails_the_run,
+    a_product_has_second_derivatives_at_zeros,
     what_has_no_gradient_is_named,
     a_kernel_takes_a_rule_of_its_own,
     gradients_take_after_their_operators,
@@ -73,6 +74,18 @@ async fn a_wrong_prediction_fails_the_run() -> Result<()> {
     let all = graph.gradients(&a.add(&b)?.mul(&a)?.sum([0], false)?, [&a])?;
     let outcome = results(all, &[("a", vector(&[2f32])), ("b", vector(&[3f32, 4.0]))]).await;
     assert_fails!(outcome, Invalid, "the gradient of Mul");
+    Ok(())
+}
+
+async fn a_product_has_second_derivatives_at_zeros() -> Result<()> {
+    let graph = cpu_graph().await?;
+    let x = graph.input("x", DType::F32, [3])?;
+    let first = graph.gradients(&x.product([0], false)?, [&x])?.remove(0);
+    let second = graph.gradients(&first.sum([0], false)?, [&x])?;
+    for [a, b, c] in [[0f32, 2.0, 4.0], [0.0, 0.0, 4.0], [0.0; 3]] {
+        let actual = results(second.clone(), &[("x", vector(&[a, b, c]))]).await?;
+        assert_eq!(actual, [[b + c, a + c, a + b].map(f64::from)]);
+    }
     Ok(())
 }
 
