@@ -152,6 +152,7 @@ pub mod engine {
     pub use crate::platform::{Engine, block_on, resume, set_engine};
 }
 
+pub use backend::AbortSignal;
 pub use backend::device_info::DeviceInfo;
 pub use backend::discovery::{AbsentBackend, Devices, devices};
 pub use backend::node_flags::NodeFlags;
@@ -185,7 +186,8 @@ pub use plan::{
     ArenaBlock, CommandKind, NodeMemory, PlanReport, PlanSummary, PlannedCache, PlannedCommand,
 };
 pub use sequence::{
-    CheckReport, CheckedCase, Comparer, Comparison, Difference, ErrorReporter, FrozenSequence,
-    Input, Outputs, PlanInput, Sequence, Speed, StaticSource, Step, Trace, TraceSpan,
+    Abortable, CheckReport, CheckedCase, Comparer, Comparison, Difference, ErrorReporter,
+    FrozenSequence, Input, Outputs, PlanInput, Sequence, Speed, StaticSource, Step, Trace,
+    TraceSpan,
 };
 pub use training::{Backward, GradientRule};

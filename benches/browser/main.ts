@@ -20,7 +20,13 @@ const rounds = Number(options.rounds);
 if (!Number.isInteger(rounds) || rounds < 1) throw new Error("--rounds takes a positive integer");
 
 const readJson = (path: string): unknown => JSON.parse(readFileSync(path, "utf8"));
-const works = readJson(`${options.models}/works.json`) as Work[];
+/** Each is measured by the module that it is `on`. */
+type Listed = Pick<Work, "name" | "model"> & { on: string };
+const simulation = (model: string) => ({ name: `A step of ${model}`, on: "simulations", model });
+const works = [
+  ...(readJson(`${options.models}/works.json`) as Listed[]),
+  ...["coral", "life", "ripples"].map(simulation),
+];
 const peer = readJson(`${options.peer}/package.json`) as { version: string };
 const driver = readJson("webdriver.json") as { "goog:chromeOptions": { args: string[] } };
 
@@ -32,19 +38,20 @@ using server = await serve([
   ["/relaxed/", PACKAGE],
   ["/peer/", `${options.peer}/dist`],
   ["/models/", options.models],
+  ["/simulations/", "www/src/simulations"],
   ["/page/", `${import.meta.dirname}/page`],
 ]);
 const { args } = driver["goog:chromeOptions"];
 const browser = await chromium.launch({ executablePath: options.chromium, args });
 
 /** Each work has a page to itself, so that none runs in the heap that another left. */
-async function measure(work: Work): Promise<Row[]> {
+async function measure(work: Listed): Promise<Row[]> {
   const page = await browser.newPage();
   await page.goto(server.url);
   const rows = await page.evaluate(
     async ({ work, rounds }) => {
       const module = (await import(`/page/${work.on}.js`)) as typeof import("./page/cpu.js");
-      return module.measure(work, rounds);
+      return module.measure(work as Work, rounds);
     },
     { work, rounds },
   );

@@ -44,6 +44,9 @@ pub enum Error {
     /// The node remains usable.
     #[error("{0}")]
     Execution(String),
+    /// Queued work was stopped by its [`AbortSignal`](crate::AbortSignal). The node remains usable.
+    #[error("{0}")]
+    Aborted(String),
     /// The device is gone, with all that was in its memory. A wgpu node can be loaded again, and a
     /// sequence can [`recover`](crate::Sequence::recover).
     #[error("{0}")]
@@ -76,6 +79,7 @@ impl Error {
         | Self::OutOfMemory { message, .. }
         | Self::Busy(message)
         | Self::Execution(message)
+        | Self::Aborted(message)
         | Self::DeviceLost(message)
         | Self::Finalized(message)
         | Self::Io { message, .. }) = &mut self;

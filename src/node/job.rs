@@ -6,7 +6,7 @@ use super::marker::{ErrorSlot, Fences, Marker};
 use super::stream::{Stream, Work};
 use super::{Buffer, CompNode};
 use crate::backend::cpu::Args;
-use crate::backend::{Batch, Completion, Executes, HostTask, Op};
+use crate::backend::{AbortSignal, Batch, Completion, Executes, HostTask, Op};
 use crate::base::error::{Error, Result, catch_panic};
 use crate::base::locator::Locator;
 use crate::platform::sync::{Mutex, MutexGuard};
@@ -30,6 +30,7 @@ pub(crate) struct Job<'a> {
     client: Option<Locator>,
     call: Option<Call>,
     check: Option<Call>,
+    abort: Option<AbortSignal>,
 }
 
 type Call = Box<dyn FnOnce() -> Result<()> + Send>;
@@ -108,6 +109,10 @@ impl<'a> Job<'a> {
         Self { check: Some(Box::new(check)), ..self }
     }
 
+    pub fn until(self, abort: Option<&AbortSignal>) -> Self {
+        Self { abort: abort.cloned(), ..self }
+    }
+
     pub fn timed(self, timed: bool) -> Self {
         Self { timed, ..self }
     }
@@ -141,6 +146,7 @@ impl<'a> Job<'a> {
             is_checkpoint,
             report_to,
             client,
+            abort,
         } = self;
         #[cfg(test)]
         copies::note(&commands);
@@ -211,7 +217,7 @@ impl<'a> Job<'a> {
             done.fire(outcome);
         });
         let beacon = marker.beacon().cloned();
-        let batch = Batch { beacon, ..Batch::new(stream.id, commands, timed, completion) };
+        let batch = Batch { beacon, abort, ..Batch::new(stream.id, commands, timed, completion) };
         stream.hold(Work::Batch { after, batch });
         marker
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Buffer, CompNode, DeviceTensor, Job, JobGroup};
 use crate::backend::cpu::{self, Args};
-use crate::backend::{Dispatch, Executes, HostTask, Op, Properties, Region};
+use crate::backend::{AbortSignal, Dispatch, Executes, HostTask, Op, Properties, Region};
 use crate::base::error::{Result, ensure, invalid, listed, unsupported};
 use crate::base::host_memory::HostMemory;
 use crate::kernel::{Fitted, HostLaunch, Kernel, Resource, Space};
@@ -61,18 +61,40 @@ impl CompNode {
         workgroups: impl AsRef<[usize]>,
         arguments: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Argument>)>,
     ) -> Result<()> {
-        let arguments =
-            arguments.into_iter().map(|(name, it)| (name.as_ref().to_owned(), it.into().0));
-        self.launch_named(kernel, workgroups.as_ref(), arguments.collect())
-            .map_err(|error| error.within(format_args!("the kernel `{}`", kernel.entry())))
+        self.launch_named(None, kernel, workgroups.as_ref(), named(arguments))
+    }
+
+    /// As [`launch`](Self::launch), but the CPU stops the kernel once `signal` aborts. What it has
+    /// written by then is undefined, so whatever reads that fails too.
+    pub fn launch_until(
+        &self,
+        signal: &AbortSignal,
+        kernel: &Kernel,
+        workgroups: impl AsRef<[usize]>,
+        arguments: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Argument>)>,
+    ) -> Result<()> {
+        self.launch_named(Some(signal), kernel, workgroups.as_ref(), named(arguments))
     }
 
     fn launch_named(
         &self,
+        abort: Option<&AbortSignal>,
         kernel: &Kernel,
         workgroups: &[usize],
         arguments: Vec<(String, Source)>,
     ) -> Result<()> {
+        self.queue_kernel(abort, kernel, workgroups, arguments)
+            .map_err(|error| error.within(format_args!("the kernel `{}`", kernel.entry())))
+    }
+
+    fn queue_kernel(
+        &self,
+        abort: Option<&AbortSignal>,
+        kernel: &Kernel,
+        workgroups: &[usize],
+        arguments: Vec<(String, Source)>,
+    ) -> Result<()> {
+        AbortSignal::check(abort)?;
         let workgroups = kernel.workgroups(workgroups)?;
         let declared = || kernel.resources().iter().map(|resource| &resource.name);
         for (index, (name, _)) in arguments.iter().enumerate() {
@@ -128,8 +150,8 @@ impl CompNode {
         let job = job.reading(&reads).overwriting(&writes);
         match (kernel_command(kernel, label, device, workgroups, operands)?, &stand_in) {
             (None, _) => self.check_usable(),
-            (Some(command), None) => self.queue(job.then(command)),
-            (Some(command), Some(host)) => self.queue_through(host, job, &command, &writes),
+            (Some(command), None) => self.queue(job.then(command).until(abort)),
+            (Some(command), Some(host)) => self.queue_through(host, job, &command, &writes, abort),
         }
     }
 
@@ -140,6 +162,7 @@ impl CompNode {
         mut first: Job<'a>,
         command: &Op,
         writes: &'a [Buffer],
+        abort: Option<&AbortSignal>,
     ) -> Result<()> {
         let mut last = Job::default().overwriting(writes).reporting_to(&self.stream().unreported);
         let ((inputs, outputs), mut copies) = (command.operands(), Vec::new());
@@ -152,7 +175,7 @@ impl CompNode {
         }
         let mut copies = copies.into_iter();
         let command = command.map(|_| copies.next().expect("each operand has a copy"));
-        let middle = Job::default().then(command).on_behalf_of(self);
+        let middle = Job::default().then(command).on_behalf_of(self).until(abort);
 
         let mut group = JobGroup::default();
         let downloaded = group.push(self, first, []);
@@ -160,6 +183,12 @@ impl CompNode {
         group.push(self, last, [computed]);
         group.submit(|_| None).map(drop)
     }
+}
+
+fn named(
+    arguments: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Argument>)>,
+) -> Vec<(String, Source)> {
+    arguments.into_iter().map(|(name, it)| (name.as_ref().to_owned(), it.into().0)).collect()
 }
 
 /// The command for a launch, or none for an empty one. `operands` has the memory and the size of

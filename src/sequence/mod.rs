@@ -1,5 +1,6 @@
 //! Compiled graphs: planned and recorded once, and replayed.
 
+mod abortable;
 mod diagnostics;
 mod frozen;
 mod instance;
@@ -23,6 +24,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use abortable::Abortable;
 pub use diagnostics::check::{CheckReport, CheckedCase, Speed};
 pub use diagnostics::compare::{Comparer, Comparison, Difference};
 use diagnostics::sanity::Audit;

@@ -6,6 +6,7 @@ export type ErrorCode =
   | "out-of-memory"
   | "busy"
   | "execution"
+  | "aborted"
   | "device-lost"
   | "finalized"
   | "io"
@@ -72,6 +73,12 @@ export class ExecutionError extends CompnodeError {
   override readonly code = "execution";
 }
 
+/** Queued work was stopped by its `signal` or its `timeout`. The node remains usable. */
+export class AbortedError extends CompnodeError {
+  override readonly name = "AbortedError";
+  override readonly code = "aborted";
+}
+
 /** The device is gone, with all that was in its memory. Load its node again, or call a sequence's `recover()`. */
 export class DeviceLostError extends CompnodeError {
   override readonly name = "DeviceLostError";
@@ -114,6 +121,7 @@ export function createError(code: ErrorCode, message: string): CompnodeError {
     "out-of-memory": OutOfMemoryError,
     busy: BusyError,
     execution: ExecutionError,
+    aborted: AbortedError,
     "device-lost": DeviceLostError,
     finalized: FinalizedError,
     io: IoError,

@@ -8,6 +8,7 @@
 
 import "./ambient.js";
 
+export type { AbortOptions } from "./abort.js";
 export { DeviceBuffer } from "./buffer.js";
 export * as config from "./config.js";
 export { DeviceTensor } from "./device-tensor.js";
@@ -32,6 +33,7 @@ export type {
 } from "./devices.js";
 export type { LoadOptions, ModelSource, Progress } from "./download.js";
 export {
+  AbortedError,
   BusyError,
   CompnodeError,
   DeviceLostError,

@@ -12,10 +12,18 @@ export type Core = WebAssembly.ModuleImports & { memory: WebAssembly.Memory };
  * @internal
  */
 export function importsOf(core: Core): WebAssembly.Imports {
-  const [table] = Object.entries(core).flatMap(([name, it]) =>
-    name.startsWith("build") && it instanceof WebAssembly.Table ? [it] : [],
-  );
+  const table = tableOf(core);
   return { core, slots: new Proxy({}, { get: (_, slot): unknown => table?.get(Number(slot)) }) };
+}
+
+/**
+ * What the core's function pointers index.
+ * @internal
+ */
+export function tableOf(core: Core): WebAssembly.Table | undefined {
+  return Object.entries(core).flatMap(([name, it]) =>
+    name.startsWith("build") && it instanceof WebAssembly.Table ? [it] : [],
+  )[0];
 }
 
 /**

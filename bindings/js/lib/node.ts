@@ -1,4 +1,5 @@
 import type * as raw from "#raw";
+import { abortBy, type AbortOptions } from "./abort.js";
 import { DeviceBuffer } from "./buffer.js";
 import * as check from "./check.js";
 import type { DeviceTensor } from "./device-tensor.js";
@@ -187,7 +188,9 @@ export class CompNode {
     kernel: Kernel,
     workgroups: readonly number[],
     args: Readonly<Record<string, Argument>>,
+    options: AbortOptions = {},
   ): void {
+    const abort = abortBy(options);
     check.instance("the kernel", kernel, Kernel);
     const sizes = check.sizes("the workgroups", workgroups);
     const named = check
@@ -200,7 +203,7 @@ export class CompNode {
         else bound.value(name, value);
       }
     });
-    this.raw.launch(checked, sizes, bound);
+    this.raw.launch(checked, sizes, bound, abort());
   }
 
   /** The state of the device's pool. */

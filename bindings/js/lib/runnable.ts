@@ -1,4 +1,5 @@
 import type * as raw from "#raw";
+import { abortBy, type AbortOptions } from "./abort.js";
 import * as check from "./check.js";
 import { DeviceTensor } from "./device-tensor.js";
 import { InvalidError } from "./errors.js";
@@ -46,8 +47,9 @@ export abstract class Runnable extends Handle {
    * Queues a run, and resolves to its outputs on the host, by name. Rejects with an `InvalidError`
    * for an input that is missing, unknown or not as declared, and an `ExecutionError` if the run fails.
    */
-  async run(inputs: Inputs): Promise<Record<string, OwnedTensor>> {
-    const outputs = await this.queue(inputs, (sequence, all) => sequence.run(all));
+  async run(inputs: Inputs, options: AbortOptions = {}): Promise<Record<string, OwnedTensor>> {
+    const abort = abortBy(options);
+    const outputs = await this.queue(inputs, (sequence, all) => sequence.run(all, abort()));
     return Object.fromEntries(outputs.map(([name, ...tensor]) => [name, fromParts(tensor)]));
   }
 
@@ -59,8 +61,8 @@ export abstract class Runnable extends Handle {
    *
    * A decoder's cache that is fed back is extended in place, and the earlier tensor never changes.
    */
-  execute(inputs: Inputs): Record<string, DeviceTensor> & Disposable {
-    return this.executeInto(inputs, {});
+  execute(inputs: Inputs, options: AbortOptions = {}): Record<string, DeviceTensor> & Disposable {
+    return this.executeInto(inputs, {}, options);
   }
 
   /**
@@ -71,7 +73,9 @@ export abstract class Runnable extends Handle {
   executeInto(
     inputs: Inputs,
     outputs: Readonly<Record<string, DeviceTensor>>,
+    options: AbortOptions = {},
   ): Record<string, DeviceTensor> & Disposable {
+    const abort = abortBy(options);
     const given = new Map<string, DeviceTensor>();
     for (const [name, it] of check.entries("the outputs", outputs)) {
       const what = `the output ${JSON.stringify(name)}`;
@@ -79,13 +83,13 @@ export abstract class Runnable extends Handle {
     }
     const targets = gathered([...given]);
     try {
-      const written = this.queue(inputs, (sequence, all) => sequence.execute(all, targets)).map(
-        ([name, dtype, shape, buffer]) => {
-          const own = given.get(name);
-          if (own) buffer.free();
-          return [name, own ?? DeviceTensor.wrap(buffer, dtype, shape)] as const;
-        },
-      );
+      const written = this.queue(inputs, (sequence, all) =>
+        sequence.execute(all, targets, abort()),
+      ).map(([name, dtype, shape, buffer]) => {
+        const own = given.get(name);
+        if (own) buffer.free();
+        return [name, own ?? DeviceTensor.wrap(buffer, dtype, shape)] as const;
+      });
       return disposedBy(Object.fromEntries(written), () => {
         for (const [name, tensor] of written) if (!given.has(name)) tensor.dispose();
       });

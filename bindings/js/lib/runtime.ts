@@ -15,7 +15,7 @@ export type Raw = typeof raw;
 interface Running {
   module: WebAssembly.Module;
   memory: WebAssembly.Memory;
-  exports: Exports;
+  exports: Exports & Core;
 }
 
 let loading: Promise<Raw> | undefined;
@@ -80,7 +80,7 @@ async function instantiate(): Promise<Raw> {
     const { module } = await compile(url, memory());
     const options = { module_or_path: module, memory: memory() };
     const exports = await raw.default(options);
-    first = { module, memory: exports.memory, exports: exports as unknown as Exports };
+    first = { module, memory: exports.memory, exports: exports as unknown as Exports & Core };
     parts().attachTo(exports as unknown as Core);
   } catch (cause) {
     throw cannotLoad(url, cause);

@@ -23,6 +23,7 @@ impl From<Error> for Thrown {
             Error::OutOfMemory { .. } => "out-of-memory",
             Error::Busy(_) => "busy",
             Error::Execution(_) => "execution",
+            Error::Aborted(_) => "aborted",
             Error::DeviceLost(_) => "device-lost",
             Error::Finalized(_) => "finalized",
             Error::Io { .. } => "io",

@@ -6,6 +6,7 @@
 
 #![cfg(target_family = "wasm")]
 
+mod abort;
 mod annotations;
 mod buffer;
 mod control;

@@ -5,6 +5,7 @@ use futures_channel::oneshot;
 use js_sys::{Function, Object, Promise, Uint8Array};
 use wasm_bindgen::prelude::*;
 
+use crate::abort::Abort;
 use crate::buffer::Buffer;
 use crate::convert::{array, completion, object, promise};
 use crate::error::{Result, Thrown};
@@ -99,8 +100,12 @@ impl CompNode {
         kernel: &Kernel,
         workgroups: &[usize],
         arguments: Arguments,
+        abort: Option<Abort>,
     ) -> Result<()> {
-        Ok(self.0.launch(&kernel.0, workgroups, arguments.0)?)
+        Ok(match abort {
+            Some(Abort(signal)) => self.0.launch_until(&signal, &kernel.0, workgroups, arguments.0),
+            None => self.0.launch(&kernel.0, workgroups, arguments.0),
+        }?)
     }
 
     #[wasm_bindgen(js_name = memoryStatus)]

@@ -4,6 +4,7 @@ use compnode::{DType, DeviceTensor, Dim, Error, Input, InputInfo, Tensor};
 use js_sys::{Array, Function, Object, Promise, Uint8Array};
 use wasm_bindgen::prelude::*;
 
+use crate::abort::Abort;
 use crate::buffer::Buffer;
 use crate::convert::{array, completion, milliseconds, object, promise};
 use crate::error::Result;
@@ -105,16 +106,23 @@ macro_rules! runnable {
             }
 
             #[wasm_bindgen(unchecked_return_type = "Promise<[string, string, number[], ArrayBuffer][]>")]
-            pub fn run(&mut self, inputs: Inputs) -> Promise {
-                let run = self.0.run(inputs.0);
+            pub fn run(&mut self, inputs: Inputs, abort: Option<Abort>) -> Promise {
+                let run = match abort {
+                    Some(Abort(signal)) => self.0.until(&signal).run(inputs.0),
+                    None => self.0.run(inputs.0),
+                };
                 promise(async {
                     Ok(array(run.await?.iter().map(|(name, it)| host_output(name, it))))
                 })
             }
 
             #[wasm_bindgen(unchecked_return_type = "[string, string, number[], Buffer][]")]
-            pub fn execute(&mut self, inputs: Inputs, targets: &Inputs) -> Result<Array> {
-                let outputs = self.0.execute_into(inputs.0, targets.on_device())?;
+            pub fn execute(&mut self, inputs: Inputs, targets: &Inputs, abort: Option<Abort>) -> Result<Array> {
+                let (inputs, targets) = (inputs.0, targets.on_device());
+                let outputs = match abort {
+                    Some(Abort(signal)) => self.0.until(&signal).execute_into(inputs, targets)?,
+                    None => self.0.execute_into(inputs, targets)?,
+                };
                 Ok(array(outputs.iter().map(|(name, it)| device_output(name, it))))
             }
 

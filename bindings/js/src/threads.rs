@@ -23,6 +23,10 @@ unsafe extern "C" {
     safe fn is_overdue() -> bool;
     #[link_name = "wakePage"]
     safe fn wake_page();
+    #[link_name = "sharesMemory"]
+    safe fn shares_memory() -> bool;
+    #[link_name = "runGenerated"]
+    fn run_generated(id: u32, file: *const u8, len: usize, help: usize, argument: *mut ()) -> bool;
     /// Has a new worker call [`thread_main`] with the pointer.
     fn spawn(main: *mut Main);
     /// Calls [`call_contained`] with the pointer, and says whether that returned.
@@ -72,6 +76,15 @@ impl Engine for JavaScript {
 
     fn wake_page(&self) {
         wake_page();
+    }
+
+    fn shares_memory(&self) -> bool {
+        IS_WORKER.get() || shares_memory()
+    }
+
+    unsafe fn run_generated(&self, id: u32, file: &[u8], help: usize, argument: *mut ()) -> bool {
+        // SAFETY: the file is only read, and the caller answers for what it does.
+        unsafe { run_generated(id, file.as_ptr(), file.len(), help, argument) }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::host::Args;
-use super::{Properties, Region, StreamId};
+use super::{AbortSignal, Properties, Region, StreamId};
 use crate::base::dtype::DType;
 use crate::base::error::{Error, Result};
 use crate::kernel::{FaultSite, Shader};
@@ -183,6 +183,8 @@ pub struct Batch {
     /// What lit the beacons of some batches on the device's other streams. This one must be executed
     /// after those are, and complete after they do.
     pub(crate) follows: Vec<Signal>,
+    /// A backend that can stop its work midway does so once this aborts, and fails the batch.
+    pub(crate) abort: Option<AbortSignal>,
 }
 
 impl Batch {
@@ -192,7 +194,7 @@ impl Batch {
         timed: bool,
         completion: Completion,
     ) -> Self {
-        Self { stream, commands, timed, completion, beacon: None, follows: Vec::new() }
+        Self { stream, commands, timed, completion, beacon: None, follows: Vec::new(), abort: None }
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use bytemuck::Pod;
 
-use super::{HostFn, Threads};
+use super::{AbortSignal, HostFn, Threads};
 use crate::base::error::{Error, Result};
 use crate::base::host_memory::HostMemory;
 use crate::platform;
@@ -39,6 +39,8 @@ pub(crate) struct Args<'a> {
     inputs: &'a [*mut [u8]],
     outputs: &'a [*mut [u8]],
     pub threads: &'a Threads,
+    /// For a task that may take any time to mind.
+    pub abort: Option<&'a AbortSignal>,
 }
 
 /// A task's inputs, for its threads to share.
@@ -71,8 +73,9 @@ impl<'a> Args<'a> {
         inputs: &'a [*mut [u8]],
         outputs: &'a [*mut [u8]],
         threads: &'a Threads,
+        abort: Option<&'a AbortSignal>,
     ) -> Self {
-        Self { inputs, outputs, threads }
+        Self { inputs, outputs, threads, abort }
     }
 
     /// Calls a task's function on memory that the caller has borrowed.
@@ -84,7 +87,7 @@ impl<'a> Args<'a> {
         threads: &Threads,
     ) -> Result<()> {
         let inputs = &inputs.map(|bytes| std::ptr::from_ref(bytes).cast_mut());
-        run(&mut Args { inputs, outputs: &[std::ptr::from_mut(output)], threads })
+        run(&mut Args { inputs, outputs: &[std::ptr::from_mut(output)], threads, abort: None })
     }
 
     pub fn inputs(&self) -> Inputs<'a> {

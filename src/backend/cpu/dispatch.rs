@@ -1,16 +1,16 @@
 //! A kernel's launch, bound to its memory and spread over a node's threads.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::Threads;
-use super::recording::overlap;
-use crate::backend::{Dispatch, Region, Storage};
+use super::recording::{Runner, overlap};
+use crate::backend::{AbortSignal, Dispatch, Region, Storage};
 use crate::base::error::{Error, Result};
-use crate::kernel::cpu::{Buffer, Bytecode, Grid};
+use crate::kernel::cpu::{Buffer, Executable, Grid};
 use crate::kernel::{Binding, Space};
 
 /// Roughly the work that pays for starting the executor on another core.
-const GRAIN: u64 = 1 << 17;
+const GRAIN: u64 = 1 << 19;
 /// More parts than threads, in case some workgroups take longer than others.
 const PARTS_PER_THREAD: usize = 8;
 
@@ -23,7 +23,7 @@ pub(super) struct BoundKernel {
 
 impl BoundKernel {
     /// `program` is the dispatch's shader, compiled.
-    pub fn new(dispatch: &Dispatch, program: Arc<Bytecode>) -> Result<Self> {
+    pub fn new(dispatch: &Dispatch, program: Arc<Executable>) -> Result<Self> {
         let memory: Vec<_> = dispatch.inputs.iter().chain(&dispatch.outputs).cloned().collect();
         let mut buffers: Vec<Buffer> = Vec::new();
         for &Binding { group, index, space } in program.bindings() {
@@ -55,7 +55,8 @@ impl BoundKernel {
         Ok(Self { grid, parts, _memory: memory })
     }
 
-    pub fn run(&self, threads: &Threads) -> Result<()> {
+    pub fn run(&self, Runner { threads, abort }: Runner<'_>) -> Result<()> {
+        AbortSignal::check(abort)?;
         let most = if threads.count() == 1 { 1 } else { threads.count() * PARTS_PER_THREAD };
         let parts = self.parts.min(most as u64);
         let alone = parts == 1;
@@ -65,13 +66,18 @@ impl BoundKernel {
         }
         let batches = u128::from(self.grid.batches());
         let start = |part: usize| (batches * part as u128 / u128::from(parts)) as u64;
+        let should_stop = || abort.is_some_and(AbortSignal::is_aborted);
+        let has_stopped = AtomicBool::new(false);
         threads.run(parts as usize, &|part, thread| {
             let batches = start(part)..start(part + 1);
             // SAFETY: we keep the memory alive, `new` found no overlap, and other streams that use
             // it are ordered before or after the batch. A part is `alone` only if it is the only one.
-            unsafe { self.grid.run(batches, &mut threads.scratch(thread), alone) };
+            let outcome = unsafe {
+                self.grid.run(batches, &mut threads.scratch(thread), alone, &should_stop)
+            };
+            has_stopped.fetch_or(outcome.is_err(), Relaxed);
         });
-        Ok(())
+        abort.filter(|_| has_stopped.into_inner()).map_or(Ok(()), |it| Err(it.error()))
     }
 }
 

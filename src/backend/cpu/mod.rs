@@ -7,7 +7,7 @@ mod recording;
 
 use std::sync::Arc;
 
-use recording::TaskList;
+use recording::{Runner, TaskList};
 
 pub(crate) use super::Threads;
 use super::host::max_allocation;
@@ -55,7 +55,9 @@ pub(super) fn describe() -> DeviceInfo {
 
 /// Executes `commands` now, on this thread alone. Their memory must not be in use elsewhere.
 pub(crate) fn execute_here(commands: Vec<Op>) -> Result<()> {
-    catch_panic(|| TaskList::execute(commands, &Threads::single()))?
+    catch_panic(|| {
+        TaskList::execute(commands, Runner { threads: &Threads::single(), abort: None })
+    })?
 }
 
 /// Those of an inline node, which is what [`execute_here`] amounts to.
@@ -175,7 +177,8 @@ impl Executor {
         let outcome = self.threads().and_then(|threads| {
             let start = platform::now();
             // This drops the commands too, and with them perhaps the last of a user's values.
-            let execute = || TaskList::execute(batch.commands, &threads);
+            let runner = Runner { threads: &threads, abort: batch.abort.as_ref() };
+            let execute = || TaskList::execute(batch.commands, runner);
             catch_panic(|| inside(batch.stream, execute))??;
             Ok(TimeSpan { start, end: platform::now() })
         });

@@ -9,15 +9,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Threads;
-use super::recording::TaskList;
-use crate::backend::{Batch, Op, TimeSpan, inside};
+use super::recording::{Runner, TaskList};
+use crate::backend::{AbortSignal, Batch, Op, TimeSpan, inside};
 use crate::base::error::{Error, Result};
 use crate::platform::{self, Leader};
 
 pub(super) fn submit(batch: Batch, threads: Arc<Threads>) {
     platform::schedule(async move {
         let (start, mut execution) =
-            (platform::now(), Execution { threads, paused: Duration::ZERO });
+            (platform::now(), Execution { threads, abort: batch.abort, paused: Duration::ZERO });
         let outcome = {
             let mut commands = pin!(execution.execute(batch.commands));
             poll_fn(|context| inside(batch.stream, || commands.as_mut().poll(context))).await
@@ -29,11 +29,16 @@ pub(super) fn submit(batch: Batch, threads: Arc<Threads>) {
 
 struct Execution {
     threads: Arc<Threads>,
+    abort: Option<AbortSignal>,
     /// The page's own time, which is no part of the batch's.
     paused: Duration,
 }
 
 impl Execution {
+    fn runner(&self) -> Runner<'_> {
+        Runner { threads: &self.threads, abort: self.abort.as_ref() }
+    }
+
     async fn execute(&mut self, commands: Vec<Op>) -> Result<()> {
         for command in commands {
             match command {
@@ -41,7 +46,7 @@ impl Execution {
                 Op::Dispatch(_) | Op::Host(_) => {
                     self.replay(TaskList::new([command])?.into()).await?
                 }
-                _ => TaskList::execute(vec![command], &self.threads)?,
+                _ => TaskList::execute(vec![command], self.runner())?,
             }
         }
         Ok(())
@@ -53,7 +58,7 @@ impl Execution {
             let start = next;
             next += 1;
             if !list.is_pure(start) {
-                list.replay_some(start..next, &self.threads)?;
+                list.replay_some(start..next, self.runner())?;
                 continue;
             }
             let before = platform::now();
@@ -64,11 +69,12 @@ impl Execution {
             while leader.is_some() && next < list.len() && list.is_pure(next) {
                 next += 1;
             }
-            // We hold both for longer than the job does, so nothing of a user's is dropped on a worker.
-            let (list, threads) = (list.clone(), self.threads.clone());
+            // We hold these for longer than the job does, so nothing of a user's is dropped on a worker.
+            let (list, threads, abort) = (list.clone(), self.threads.clone(), self.abort.clone());
             let job = move || {
+                let runner = Runner { threads: &threads, abort: abort.as_ref() };
                 let mut outcome = Ok(());
-                platform::contain(|| outcome = list.replay_some(start..next, &threads))
+                platform::contain(|| outcome = list.replay_some(start..next, runner))
                     .map_err(|message| Error::Execution(format!("panicked: {message}")))?;
                 outcome
             };

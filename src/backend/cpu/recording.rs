@@ -8,13 +8,26 @@ use std::sync::Arc;
 
 use super::dispatch::BoundKernel;
 use super::{Args, Threads};
-use crate::backend::{Command, HostFn, HostTask, Op, Region};
+use crate::backend::{AbortSignal, Command, HostFn, HostTask, Op, Region};
 use crate::base::error::{Error, Result, catch_panic};
 use crate::base::host_memory::HOST_ALIGNMENT;
-use crate::kernel::cpu::Bytecode;
+use crate::kernel::cpu::Executable;
 
 /// The bytes from which a copy is worth sharing between threads.
 const SHARED_COPY: usize = 256 << 10;
+
+/// Who executes a batch, and what stops it.
+#[derive(Clone, Copy)]
+pub(super) struct Runner<'a> {
+    pub threads: &'a Threads,
+    pub abort: Option<&'a AbortSignal>,
+}
+
+impl<'a> Runner<'a> {
+    fn of(args: &Args<'a>) -> Self {
+        Self { threads: args.threads, abort: args.abort }
+    }
+}
 
 #[derive(Default)]
 pub(super) struct TaskList {
@@ -24,7 +37,7 @@ pub(super) struct TaskList {
     /// One per task, and apart from them to keep a replay's working set small.
     labels: Vec<Arc<str>>,
     /// The compiled kernels, by ascending index of their tasks, so that a rebinding compiles none.
-    programs: Vec<(usize, Arc<Bytecode>)>,
+    programs: Vec<(usize, Arc<Executable>)>,
     /// For a rebinding, the original list, and the index there of the task that each of ours replaces.
     original: Option<(Arc<TaskList>, Vec<usize>)>,
     _memory: Vec<Region>,
@@ -73,7 +86,7 @@ impl TaskList {
     }
 
     /// Appends one task. A dispatch's shader is compiled unless its `program` is given.
-    fn add(&mut self, command: Op, program: Option<Arc<Bytecode>>) -> Result<()> {
+    fn add(&mut self, command: Op, program: Option<Arc<Executable>>) -> Result<()> {
         let pure = |label, run| HostTask {
             label,
             run,
@@ -85,16 +98,19 @@ impl TaskList {
             Op::Host(task) => task,
             Op::Dispatch(dispatch) => {
                 let name = &dispatch.shader.name;
-                let program = program.map_or_else(|| Bytecode::of(&dispatch.shader), Ok);
+                let program = program.map_or_else(|| Executable::of(&dispatch.shader), Ok);
                 let program = program.map_err(|error| error.within(name))?;
                 self.programs.push((self.tasks.len(), program.clone()));
                 let launch =
                     BoundKernel::new(&dispatch, program).map_err(|error| error.within(name))?;
-                pure(name.clone(), Arc::new(move |args: &mut Args<'_>| launch.run(args.threads)))
+                pure(
+                    name.clone(),
+                    Arc::new(move |args: &mut Args<'_>| launch.run(Runner::of(args))),
+                )
             }
             other => {
                 let is_pure = !matches!(other, Op::Replay(_));
-                let run = move |args: &mut Args<'_>| Self::execute_one(&other, args.threads);
+                let run = move |args: &mut Args<'_>| Self::execute_one(&other, Runner::of(args));
                 HostTask { is_pure, ..pure("a transfer".into(), Arc::new(run)) }
             }
         };
@@ -103,11 +119,11 @@ impl TaskList {
 
     /// Executes commands that are not worth recording, stopping at the first failure. Each lets go
     /// of its memory at once, so a KV cache that moves to more room is never there twice as a whole.
-    pub fn execute(commands: Vec<Op>, threads: &Threads) -> Result<()> {
-        commands.into_iter().try_for_each(|command| Self::execute_one(&command, threads))
+    pub fn execute(commands: Vec<Op>, by: Runner<'_>) -> Result<()> {
+        commands.into_iter().try_for_each(|command| Self::execute_one(&command, by))
     }
 
-    fn execute_one(command: &Op, threads: &Threads) -> Result<()> {
+    fn execute_one(command: &Op, by: Runner<'_>) -> Result<()> {
         match command {
             Op::Copy { from, to } => {
                 let (from, to) = (host_bytes(from)?, host_bytes(to)?);
@@ -120,7 +136,7 @@ impl TaskList {
                 // SAFETY: the same, and they are apart. An output's memory may not be initialised.
                 let (from, to) =
                     unsafe { (&*(from as *const [MaybeUninit<u8>]), &mut *(to as *mut [_])) };
-                threads.split(to, HOST_ALIGNMENT, |start, to| {
+                by.threads.split(to, HOST_ALIGNMENT, |start, to| {
                     to.copy_from_slice(&from[start..][..to.len()]);
                 });
                 Ok(())
@@ -130,14 +146,14 @@ impl TaskList {
                 unsafe { &mut *host_bytes(to)? }.fill(*byte);
                 Ok(())
             }
-            Op::Host(_) => Self::new([command.clone()])?.replay(threads),
+            Op::Host(_) => Self::new([command.clone()])?.replay(by),
             Op::Gemm(gemm) => Err(Error::Execution(format!("{}: the CPU has no BLAS", gemm.label))),
             #[cfg(all(feature = "dist", not(target_family = "wasm")))]
             Op::Collective(it) => Err(Error::Execution(format!("{}: it needs a card", it.label))),
-            Op::Replay(recording) => recording.downcast::<Self>()?.replay(threads),
-            Op::Dispatch(dispatch) => Bytecode::of(&dispatch.shader)
+            Op::Replay(recording) => recording.downcast::<Self>()?.replay(by),
+            Op::Dispatch(dispatch) => Executable::of(&dispatch.shader)
                 .and_then(|program| BoundKernel::new(dispatch, program))
-                .and_then(|launch| launch.run(threads))
+                .and_then(|launch| launch.run(by))
                 .map_err(|error| error.within(&dispatch.shader.name)),
         }
     }
@@ -163,30 +179,31 @@ impl TaskList {
         Ok(())
     }
 
-    fn replay(&self, threads: &Threads) -> Result<()> {
+    fn replay(&self, by: Runner<'_>) -> Result<()> {
         let Some((original, replaced)) = &self.original else {
-            return self.run(0..self.tasks.len(), threads);
+            return self.run(0..self.tasks.len(), by);
         };
         let mut next = 0;
         for (own, &index) in replaced.iter().enumerate() {
-            original.run(next..index, threads)?;
-            self.run(own..own + 1, threads)?;
+            original.run(next..index, by)?;
+            self.run(own..own + 1, by)?;
             next = index + 1;
         }
-        original.run(next..original.tasks.len(), threads)
+        original.run(next..original.tasks.len(), by)
     }
 
     #[inline]
-    fn run(&self, tasks: Range<usize>, threads: &Threads) -> Result<()> {
+    fn run(&self, tasks: Range<usize>, by: Runner<'_>) -> Result<()> {
         let mut done = tasks.start;
         let tasks = &self.tasks[tasks];
         let outcome = catch_panic(|| {
             for task in tasks {
+                AbortSignal::check(by.abort)?;
                 let inputs = &self.operands[task.inputs.clone()];
                 let outputs = &self.operands[task.inputs.end..task.outputs_end];
                 // SAFETY: the list keeps the memory alive, `push` found no overlap, and other streams
                 // that use it are ordered before or after the batch.
-                (task.run)(&mut unsafe { Args::new(inputs, outputs, threads) })?;
+                (task.run)(&mut unsafe { Args::new(inputs, outputs, by.threads, by.abort) })?;
                 done += 1;
             }
             Ok(())
@@ -207,9 +224,9 @@ impl TaskList {
         list.tasks[index].is_pure
     }
 
-    pub fn replay_some(&self, tasks: Range<usize>, threads: &Threads) -> Result<()> {
+    pub fn replay_some(&self, tasks: Range<usize>, by: Runner<'_>) -> Result<()> {
         let mut places = tasks.map(|index| self.locate(index));
-        places.try_for_each(|(list, index)| list.run(index..index + 1, threads))
+        places.try_for_each(|(list, index)| list.run(index..index + 1, by))
     }
 
     /// The list that has the task, and its index there.

@@ -14,7 +14,7 @@ pub trait Engine: Sync {
     /// How many threads can compute at once, or `None` if there can be no workers.
     fn processors(&self) -> Option<usize>;
 
-    /// `performance.now()`, on any thread.
+    /// The first thread's `performance.now()`, on any thread.
     fn now(&self) -> Duration;
 
     /// Starts a worker that shares the memory. It may begin much later, or never.
@@ -35,6 +35,16 @@ pub trait Engine: Sync {
 
     /// On a worker, has the page call [`resume`](super::resume).
     fn wake_page(&self);
+
+    /// Whether the memory is a shared one.
+    fn shares_memory(&self) -> bool;
+
+    /// On any thread, compiles a generated module unless it knows `id`, and calls it with `argument`
+    /// unless that is null. `help` is the function pointer that it imports. Says whether it compiled.
+    ///
+    /// # Safety
+    /// The module has all the memory, and must be safe to run.
+    unsafe fn run_generated(&self, id: u32, file: &[u8], help: usize, argument: *mut ()) -> bool;
 }
 
 static ENGINE: OnceLock<&dyn Engine> = OnceLock::new();
@@ -48,7 +58,7 @@ pub(super) fn engine() -> Option<&'static dyn Engine> {
     ENGINE.get().copied()
 }
 
-/// The time on a monotonic clock. Each thread has its own.
+/// The time on a monotonic clock.
 pub(crate) fn now() -> Duration {
     static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
     engine().map_or_else(|| EPOCH.elapsed(), Engine::now)

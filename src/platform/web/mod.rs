@@ -4,6 +4,7 @@
 
 mod agenda;
 mod engine;
+mod generated;
 mod leader;
 
 use std::cmp::Ordering;
@@ -16,6 +17,7 @@ pub use engine::{Engine, set_engine};
 pub(crate) use engine::{
     Helper, contain, has_helpers, is_page, logical_processors, now, resume_panic,
 };
+pub(crate) use generated::Generated;
 pub(crate) use leader::Leader;
 use wasm_bindgen_futures::js_sys::{self, Function, Reflect};
 use wasm_bindgen_futures::wasm_bindgen::{JsCast, JsValue};

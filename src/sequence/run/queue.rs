@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::caches::Caches;
 use super::dispatch::Dispatchers;
 use super::recorded::{Part, Recorded};
-use crate::backend::{Op, Region};
+use crate::backend::{AbortSignal, Op, Region};
 use crate::base::error::{Result, invalid};
 use crate::ir::{Site, SiteId};
 use crate::node::{Buffer, CompNode, ErrorSlot, Job, JobGroup, Marker};
@@ -26,6 +26,7 @@ pub(in crate::sequence) struct Request<'a> {
     pub inputs: &'a [Option<Input>],
     pub outputs: &'a [Destination],
     pub report_to: Option<&'a Arc<ErrorSlot>>,
+    pub abort: Option<&'a AbortSignal>,
 }
 
 /// A run that has been queued.
@@ -48,7 +49,10 @@ impl Run {
         {
             let (own, last) =
                 (request.own(), request.caches.opened_by(request.last_job_over(recorded)));
-            let end = request.submit(own, request.fill(own, last.timed(true), &only.parts)?)?;
+            let end = request.submit(
+                own,
+                request.fill(own, last.timed(true).until(request.abort), &only.parts)?,
+            )?;
             return Ok(Self { spans: vec![[end.clone(), end.clone()]], end });
         }
         Ok(Self::queue_legs(recorded, request)?.0)
@@ -115,7 +119,7 @@ impl<'a> Request<'a> {
 
     /// The beginnings of a job that does some of a site's tasks.
     pub fn job_on(&self, site: SiteId) -> Job<'a> {
-        let job = Job::default().timed(true);
+        let job = Job::default().timed(true).until(self.abort);
         if self.sites[site].is_stand_in { job.on_behalf_of(self.own()) } else { job }
     }
 

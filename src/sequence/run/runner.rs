@@ -11,7 +11,7 @@ use super::dispatch::Dispatchers;
 use super::flight::Flight;
 use super::queue::{Destination, Request, Run};
 use super::targets::{self, Target};
-use crate::backend::{Executes, Region, cpu};
+use crate::backend::{AbortSignal, Executes, Region, cpu};
 use crate::base::error::{Error, Result, invalid, listed};
 use crate::base::host_memory::Spare;
 use crate::base::tensor::Tensor;
@@ -55,6 +55,8 @@ pub(in crate::sequence) struct Runner {
     places: Places,
     pub states: States,
     pub flight: Flight,
+    /// What stops the run that is about to be queued.
+    pub abort: Option<AbortSignal>,
     latest: Option<Run>,
     /// Whether the host leads that run through stages, so that its jobs may not all be queued yet.
     is_leading: bool,
@@ -158,6 +160,7 @@ pub(in crate::sequence) struct Handover {
     pub node: CompNode,
     /// The end of the run before.
     pub previous: Option<Marker>,
+    pub abort: Option<AbortSignal>,
     outputs: Vec<(Arc<str>, Option<Callback>)>,
     pub states: States,
     unreported: Arc<ErrorSlot>,
@@ -168,6 +171,7 @@ impl Handover {
         Self {
             node: runner.node().clone(),
             previous: runner.latest.as_ref().map(|run| run.end.clone()),
+            abort: runner.abort.clone(),
             outputs: runner.outputs.clone(),
             states: runner.states.clone(),
             unreported: runner.unreported.clone(),
@@ -193,6 +197,7 @@ impl Runner {
             spares: vec![None; program.outputs.len()],
             places: Places::default(),
             flight: Flight::default(),
+            abort: None,
             latest: None,
             is_leading: false,
             unreported: Arc::default(),
@@ -246,6 +251,7 @@ impl Runner {
         if !T::IS_WATCHED {
             self.unreported.raise()?;
         }
+        AbortSignal::check(self.abort.as_ref())?;
         self.check_usable()?;
         self.states.check_defined()?;
         self.flight.check_room()
@@ -300,6 +306,7 @@ impl Runner {
             inputs,
             outputs: &destinations,
             report_to,
+            abort: self.abort.as_ref(),
         };
         states.upload_counter()?;
         let queued = queue(&request);

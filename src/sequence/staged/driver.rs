@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use super::{CompiledPiece, Shared, slices, succeeded};
+use crate::backend::AbortSignal;
 use crate::base::error::{Error, Result, ensure};
 use crate::base::tensor::Tensor;
 use crate::ir::ValueId;
@@ -148,6 +149,7 @@ impl Driver {
         targets: &[Target],
     ) -> Result<Outputs<T>> {
         let inputs = Vec::from_iter(piece.inputs.iter().map(|id| self.values.get(id).cloned()));
+        sequence.runner.abort.clone_from(&self.handover.abort);
         match &mut self.trace {
             Some(entries) => sequence.start_traced(&inputs, entries),
             None => sequence.start(&inputs, targets),
@@ -177,6 +179,7 @@ impl Driver {
             }
             self.count_iteration().await;
             node.check_usable()?;
+            AbortSignal::check(self.handover.abort.as_ref()).map_err(within)?;
             self.values.insert(parameters[0], Tensor::scalar(index).into());
             self.set(&parameters[1..], carried);
             for &[whole, slice] in &repetition.slices {

@@ -35,7 +35,7 @@ fn helper(given: u32) -> u32 {‹locals›
  data.words[id.x] = u + u32(i) + u32(f + v.x + m[1].y) + list[1] + s.n + u32(b);
 }",
     ),
-    ("size", "1 ¦ 3 ¦ 8 ¦ 20"),
+    ("size", "1 ¦ 3 ¦ 8 ¦ 16 ¦ 20"),
     (
         "locals",
         "var u = id.x; var i = i32(id.y) - 1; var f = floats[u]; var b = u > 1; var v = vec3f(id); \
@@ -49,7 +49,9 @@ fn helper(given: u32) -> u32 {‹locals›
          atomicStore(&tally, ‹u32›); ‖ workgroupBarrier(); ¦ u = workgroupUniformLoad(&tile)[‹index›]; ¦ \
          ‹statement› ‹statement› ¦ if ‹bool› { ‹statement› } ¦ \
          if ‹bool› { ‹statement› } else if ‹bool› { ‹statement› } else { ‹statement› } ¦ \
-         for (var k = 0u; k < ‹u32›; k++) { u ^= k; ‹pass› } ¦ while ‹bool› { ‹pass› } ¦ \
+         for (var k = 0u; k < ‹u32›; k++) { u ^= k; ‹pass› } ¦ \
+         for (var k = 0u; k < 3; k++) { list[k] += u; ‹pass› } ¦ \
+         if settings.x != 5 { ‹statement› workgroupBarrier(); ‹statement› } ¦ while ‹bool› { ‹pass› } ¦ \
          loop { ‹pass› continuing { u += ‹u32›; break if ‹bool›; } } ¦ \
          switch ‹i32› { case 0, -1 { ‹statement› } case 2 { if ‹bool› { break; } ‹statement› } default { ‹statement› } } ¦ \
          { let p = &‹word›; ‹statement› *p = ‹u32›; } ¦ { let old = ‹outer›; ‹statement› u = old.n; f = old.inner[‹index›].v.y; } ¦ \
@@ -63,7 +65,14 @@ fn helper(given: u32) -> u32 {‹locals›
     ("outer", "s ¦ own ¦ data.outer"),
     ("inner", "‹outer›.inner[1] ‖ ‹outer›.inner[‹index›]"),
     ("word", "u ¦ ‹outer›.n ‖ list[‹index›] ¦ tile[‹index›] ¦ data.words[‹index›]"),
-    ("index", "0 ¦ 1 ¦ u ¦ i ¦ id.x ‖ u + ‹u32› ¦ i - ‹i32›"),
+    ("index", "0 ¦ 1 ¦ u ¦ i ¦ ‹line› ‖ u + ‹u32› ¦ i - ‹i32›"),
+    (
+        "line",
+        "id.x ¦ (id.x + id.y) ‖ (‹line› + ‹bound›) ¦ (‹line› - ‹bound›) ¦ (‹line› * 2) ¦ (‹line› & ‹bound›) ¦ \
+         ‹pair›(‹line›, ‹bound›) ¦ (‹line› / ‹bound›) ¦ (‹line› % ‹bound›) ¦ (‹line› >> 4) ¦ \
+         u32(clamp(i32(‹line›) - 3, 0, i32(‹bound›)))",
+    ),
+    ("bound", "1u ¦ 31u ¦ 40u ¦ settings.z ¦ settings.w ¦ arrayLength(&floats)"),
     ("sum", "+ ¦ - ¦ * ¦ / ¦ %"),
     ("bits", "+ ¦ - ¦ * ¦ & ¦ | ¦ ^"),
     ("order", "== ¦ != ¦ <= ¦ >="),
@@ -85,7 +94,7 @@ fn helper(given: u32) -> u32 {‹locals›
     ("packing", "2x16float ¦ 2x16snorm ¦ 2x16unorm"),
     (
         "u32",
-        "u ¦ id.x ¦ settings.y ¦ 1u ¦ 33u ¦ 0xffffffffu ¦ arrayLength(&data.words) ¦ bump(&u) ‖ ‹word› ¦ \
+        "u ¦ ‹line› ¦ settings.y ¦ 1u ¦ 33u ¦ 0xffffffffu ¦ arrayLength(&data.words) ¦ bump(&u) ‖ ‹word› ¦ \
          (‹word› ‹sum› ‹u32›) ¦ (‹u32› ‹bits› ‹word›) ¦ (‹u32› << u) ¦ ~‹u32› ¦ ‹count›(‹u32›) ¦ \
          ‹pair›(‹u32›, ‹u32›) ¦ u32(‹f32›) ¦ u32(‹bool›) ¦ bitcast<u32>(‹i32›) ¦ \
          select(‹u32›, ‹u32›, ‹bool›) ¦ insertBits(‹u32›, ‹u32›, u, ‹word›) ¦ \
@@ -110,7 +119,7 @@ fn helper(given: u32) -> u32 {‹locals›
     ("f16", "1.5h ¦ f16(f) ‖ ‹inner›.h ¦ (‹f16› ‹sum› f16(i)) ¦ ‹curve›(‹inner›.h) ¦ vec3h(‹vec›).z"),
     (
         "bool",
-        "b ¦ true ¦ (settings.x == 0) ¦ (id.x % 2 == 0) ‖ !‹bool› ¦ (‹bool› && ‹bool›) ¦ \
+        "b ¦ true ¦ (settings.x == 0) ¦ (id.x % 2 == 0) ¦ (‹line› < ‹bound›) ‖ !‹bool› ¦ (‹bool› && ‹bool›) ¦ \
          (‹bool› || ‹bool›) ¦ (‹u32› ‹order› ‹u32›) ¦ (‹i32› ‹order› ‹i32›) ¦ (‹f32› ‹order› ‹f32›) ¦ \
          any(‹vec› ‹order› v) ¦ all(vec2(‹bool›, b)) ¦ bool(‹f32›)",
     ),

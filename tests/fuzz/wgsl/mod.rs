@@ -1,4 +1,4 @@
-//! WGSL, through the checks, the C++ writer and the CPU executor.
+//! WGSL, through the checks, the C++ writer, and the CPU's generated code beside its interpreter.
 
 mod grammar;
 
@@ -9,7 +9,7 @@ use fastrand::Rng;
 
 use super::{Target, accepted, bytes, files, one_of};
 use crate::kernel::cpp::{self, Dialect};
-use crate::kernel::cpu::{Buffer, Bytecode, Grid, Scratch};
+use crate::kernel::cpu::{Buffer, Executable, Grid, Scratch};
 use crate::kernel::source::without_comments;
 use crate::kernel::{Kernel, Limits, Module, Shader, Space};
 
@@ -75,11 +75,20 @@ fn check(input: &[u8]) -> bool {
     }
 
     let shader = Shader { source: with_fuel(&shader.source).into(), ..shader.clone() };
-    if let Some(program) = accepted(Bytecode::of(&shader)) {
-        // The second run finds what the first has left in the registers.
+    let Some(module) = accepted(Module::of_shader(&shader)) else { return true };
+    if let [Some(compiled), Some(interpreted)] =
+        [true, false].map(|generates| accepted(Executable::new(&module, generates)).map(Arc::new))
+    {
+        assert!(
+            compiled.is_compiled() || !cfg!(feature = "jit") || input.len() > 2000,
+            "it is not compiled"
+        );
+        // Each run finds what the one before has left in the scratch memory.
         let mut scratch = Scratch::default();
-        let [alone, contended] = [true, false].map(|alone| run(&program, &mut scratch, alone));
-        assert!(alone == contended, "two runs differ");
+        let expected = run(&interpreted, &mut scratch, true);
+        for alone in [true, false] {
+            assert!(run(&compiled, &mut scratch, alone) == expected, "the interpreter disagrees");
+        }
     }
     true
 }
@@ -99,7 +108,7 @@ fn with_fuel(source: &str) -> String {
 }
 
 /// Gives each buffer's words afterwards. Nothing else may have changed.
-fn run(program: &Arc<Bytecode>, scratch: &mut Scratch, alone: bool) -> Option<Vec<Vec<u32>>> {
+fn run(program: &Arc<Executable>, scratch: &mut Scratch, alone: bool) -> Option<Vec<Vec<u32>>> {
     const GUARD: usize = 64;
     const INSIDE: std::ops::Range<usize> = GUARD..GUARD + 101;
     let before = Vec::from_iter((0..(INSIDE.end + GUARD) as u32).map(|it| match it % 3 {
@@ -115,11 +124,15 @@ fn run(program: &Arc<Bytecode>, scratch: &mut Scratch, alone: bool) -> Option<Ve
     let grid = accepted(Grid::new(program.clone(), buffers.collect(), WORKGROUPS))?;
     accepted(grid.reserve(scratch))?;
     // SAFETY: the buffers are distinct, outlive the call, and are not used meanwhile.
-    unsafe { grid.run(0..grid.batches(), scratch, alone) };
+    assert!(unsafe { grid.run(0..grid.batches(), scratch, alone, &|| false) }.is_ok());
     for (words, binding) in memory.iter().zip(program.bindings()) {
         let may_change = |at| binding.space == Space::ReadWrite && INSIDE.contains(&at);
         let stray = (0..words.len()).find(|&at| words[at] != before[at] && !may_change(at));
         assert_eq!(stray, None, "a word of {binding:?} is overwritten");
     }
+    // Which of two NaNs a sum passes on is up to the processor and the compiler.
+    // Small negative integers look like NaNs too, and are spared.
+    let nans = memory.iter_mut().flatten().filter(|word| f32::from_bits(**word).is_nan());
+    nans.for_each(|word| *word = if *word >= 0xffff_0000 { *word } else { f32::NAN.to_bits() });
     Some(memory)
 }

@@ -1,5 +1,6 @@
 //! Users' kernels.
 
+mod aborting;
 mod checks;
 mod expressions;
 mod graphs;

@@ -3,8 +3,9 @@
 import { builtIn, isNode } from "../host.js";
 import { ALL_PARTS, type Part } from "../parts.js";
 import { loaded, parts, running } from "../runtime.js";
+import { runGeneratedIn } from "./generated.js";
 import { isShared } from "./memory.js";
-import { printFrom, returns } from "./protocol.js";
+import { clockEpoch, printFrom, returns } from "./protocol.js";
 import { hasLastedLong } from "./turns.js";
 import { areRefused, startWorker } from "./workers.js";
 
@@ -32,7 +33,18 @@ export function wakePage(): void {
 /** @internal */
 export function spawn(main: number): void {
   const [{ module, memory }, { shelf }] = [running(), parts()];
-  if (shelf) startWorker({ module, memory, shelf: shelf.buffer, main }, wakePage);
+  const epoch = clockEpoch();
+  if (shelf) startWorker({ module, memory, shelf: shelf.buffer, main, epoch }, wakePage);
+}
+
+/** @internal */
+export function sharesMemory(): boolean {
+  return isShared(running().memory);
+}
+
+/** @internal */
+export function runGenerated(...call: [number, number, number, number, number]): boolean {
+  return runGeneratedIn(running().exports, ...call);
 }
 
 /** @internal */

@@ -8,6 +8,17 @@ export interface Start {
   shelf: SharedArrayBuffer;
   /** What to call `threadMain` with. */
   main: number;
+  /** The first thread's {@link clockEpoch}. */
+  epoch: number;
+}
+
+/**
+ * The date at which this thread's `performance.now()` would have been 0. `timeOrigin` is not that,
+ * once the machine has slept.
+ * @internal
+ */
+export function clockEpoch(): number {
+  return Date.now() - performance.now();
 }
 
 /** @internal */

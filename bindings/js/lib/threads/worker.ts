@@ -2,7 +2,15 @@
 
 import { builtIn } from "../host.js";
 import { type Core, importsOf } from "../linking.js";
-import { type Exports, printFrom, type Report, returns, type Start } from "./protocol.js";
+import { runGeneratedIn } from "./generated.js";
+import {
+  clockEpoch,
+  type Exports,
+  printFrom,
+  type Report,
+  returns,
+  type Start,
+} from "./protocol.js";
 import { Shelf } from "./shelf.js";
 
 const parent = builtIn("node:worker_threads")?.parentPort;
@@ -10,11 +18,14 @@ const report = (what: Report): void => {
   (parent ?? globalThis).postMessage(what);
 };
 
-function run({ module, memory, shelf, main }: Start): void {
+function run({ module, memory, shelf, main, epoch }: Start): void {
   const parts = new Shelf(shelf);
+  const lateness = clockEpoch() - epoch;
   const own: WebAssembly.ModuleImports = {
     memory,
-    now: () => performance.now(),
+    now: () => performance.now() + lateness,
+    runGenerated: (...call: [number, number, number, number, number]) =>
+      runGeneratedIn(exports, ...call),
     print: printFrom.bind(undefined, memory),
     // All work comes this way, and may be in any part that the first thread has loaded by now.
     contain: (work: number) => {

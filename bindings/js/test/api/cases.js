@@ -20,6 +20,7 @@ export async function cases(environment) {
     "scalars",
     "caches",
     "control",
+    "aborting",
     "options",
     "state",
     "training",

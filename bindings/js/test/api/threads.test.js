@@ -92,6 +92,16 @@ async function withoutWaiting({ CompNode, DeviceTensor, Graph, Tensor }) {
   return [x.toHostSync().data.at(-1), order];
 }
 
+/** The error of an endless kernel, which a timer of the page's aborts. */
+async function abortedByTimer({ CompNode, Kernel }) {
+  const node = await CompNode.load("multithread2");
+  const kernel = await Kernel.fromWgsl(`
+    @group(0) @binding(0) var<storage, read_write> flag: atomic<u32>;
+    @compute @workgroup_size(64) fn main() { while atomicLoad(&flag) == 0 {} }`);
+  node.launch(kernel, [8], { flag: node.alloc(4) }, { signal: AbortSignal.timeout(200) });
+  return node.sync().catch((it) => [it.name, it.message.includes("by its signal")]);
+}
+
 let browser, servers;
 before(async () => {
   const routes = { "/": `<link rel="icon" href="data:,">` };
@@ -192,6 +202,10 @@ test("a page has its turns during a run, and with workers during one operator", 
     ["isolated", 1],
   ])
     assert.ok((await inPage(server, turnsDuringRun, steps)) >= 5, server);
+});
+
+test("an isolated page can abort an endless kernel by a signal", async () => {
+  assert.deepEqual(await inPage("isolated", abortedByTimer), ["AbortedError", true]);
 });
 
 test("work that is never awaited is done in order, and never refused", async () => {

@@ -1,20 +1,20 @@
-//! WGSL's numeric and bit functions, in terms of the machine's few.
+//! WGSL's numeric and bit functions, in terms of a program's few.
 
 use naga::{MathFunction as F, ScalarKind, TypeInner};
 
 use super::builder::Builder;
-use super::expression::{SIGN_BIT, by_kind, component};
+use super::expression::{by_kind, component};
 use super::packing;
 use crate::base::error::{Result, unsupported};
-use crate::kernel::cpu::bytecode::{Library, Op, Reg};
+use crate::kernel::cpu::program::{Op, SIGN_BIT, Value};
 
 /// `ty` is the type of the first argument.
 pub(super) fn call(
     code: &mut Builder,
     function: F,
     ty: &TypeInner,
-    arguments: &[Vec<Reg>],
-) -> Result<Vec<Reg>> {
+    arguments: &[Vec<Value>],
+) -> Result<Vec<Value>> {
     let kind = ty.scalar_kind().unwrap_or(ScalarKind::Float);
     let [a, b, c, d] = [0, 1, 2, 3].map(|n| &arguments.get(n).unwrap_or(&arguments[0])[..]);
     let componentwise = |code: &mut Builder| {
@@ -31,8 +31,8 @@ fn of_vectors(
     code: &mut Builder,
     function: F,
     ty: &TypeInner,
-    [a, b, c]: [&[Reg]; 3],
-) -> Option<Vec<Reg>> {
+    [a, b, c]: [&[Value]; 3],
+) -> Option<Vec<Value>> {
     let kind = ty.scalar_kind()?;
     let rows = if let TypeInner::Matrix { rows, .. } = *ty { rows as usize } else { a.len() };
     Some(match function {
@@ -69,14 +69,14 @@ fn of_vectors(
             let whole = code.each(a, |code, a| code.unary(Op::Trunc, a));
             [code.pairwise(Op::FSub, a, &whole), whole].concat()
         }
-        F::Frexp => [Library::FrexpFraction, Library::FrexpExponent]
-            .map(|part| code.each(a, |code, a| code.unary(Op::Library(part), a)))
+        F::Frexp => [Op::FrexpFraction, Op::FrexpExponent]
+            .map(|part| code.each(a, |code, a| code.unary(part, a)))
             .concat(),
         _ => return None,
     })
 }
 
-fn length(code: &mut Builder, vector: &[Reg]) -> Reg {
+fn length(code: &mut Builder, vector: &[Value]) -> Value {
     if let [scalar] = *vector {
         return code.with_word(Op::And, scalar, !SIGN_BIT);
     }
@@ -85,7 +85,7 @@ fn length(code: &mut Builder, vector: &[Reg]) -> Reg {
 }
 
 /// By expansion along the first column. The minors that recur are computed once.
-fn determinant(code: &mut Builder, matrix: &[Reg], size: usize) -> Reg {
+fn determinant(code: &mut Builder, matrix: &[Value], size: usize) -> Value {
     let mut sum = matrix[0];
     for row in (0..size).filter(|_| size > 1) {
         let others = (size..matrix.len()).filter(|n| n % size != row);
@@ -96,7 +96,7 @@ fn determinant(code: &mut Builder, matrix: &[Reg], size: usize) -> Reg {
     sum
 }
 
-fn refract(code: &mut Builder, incident: &[Reg], normal: &[Reg], ratio: Reg) -> Vec<Reg> {
+fn refract(code: &mut Builder, incident: &[Value], normal: &[Value], ratio: Value) -> Vec<Value> {
     let cosine = code.dot(ScalarKind::Float, normal, incident);
     let cosine_squared = code.binary(Op::FMul, cosine, cosine);
     let sine_squared = one_minus(code, cosine_squared);
@@ -117,17 +117,17 @@ fn of_scalars(
     code: &mut Builder,
     function: F,
     kind: ScalarKind,
-    operands: [Reg; 4],
-) -> Option<Reg> {
+    operands: [Value; 4],
+) -> Option<Value> {
     let [a, b, c, d] = operands;
     let min = by_kind(kind, Op::UMin, Op::SMin, Op::FMin);
     let max = by_kind(kind, Op::UMax, Op::SMax, Op::FMax);
     Some(match (function, kind) {
-        (F::Min, _) => code.binary(min, a, b),
-        (F::Max, _) => code.binary(max, a, b),
+        (F::Min, _) => code.extreme(min, a, b),
+        (F::Max, _) => code.extreme(max, a, b),
         (F::Clamp, _) => {
-            let raised = code.binary(max, a, b);
-            code.binary(min, raised, c)
+            let raised = code.extreme(max, a, b);
+            code.extreme(min, raised, c)
         }
         (F::Saturate, _) => code.clamp(a, 0.0, 1.0),
         (F::Abs, ScalarKind::Float) => code.with_word(Op::And, a, !SIGN_BIT),
@@ -177,10 +177,10 @@ fn of_scalars(
             let rest = code.word_with(Op::FSub, 3f32.to_bits(), twice);
             code.fold(Op::FMul, &[t, t, rest])
         }
-        (F::QuantizeToF16, _) => code.round_to_half(a),
-        (F::CountTrailingZeros, _) => trailing_zeros(code, a),
+        (F::QuantizeToF16, _) => code.unary(Op::RoundToHalf, a),
         (F::FirstTrailingBit, _) => {
-            let (position, none) = (trailing_zeros(code, a), code.with_word(Op::IEq, a, 0));
+            let (position, none) =
+                (code.unary(Op::TrailingZeros, a), code.with_word(Op::IEq, a, 0));
             code.binary(Op::Or, position, none)
         }
         (F::FirstLeadingBit, _) => {
@@ -222,42 +222,43 @@ fn native(function: F) -> Option<Op> {
         F::Trunc => Op::Trunc,
         F::Sqrt => Op::Sqrt,
         F::CountLeadingZeros => Op::LeadingZeros,
+        F::CountTrailingZeros => Op::TrailingZeros,
         F::CountOneBits => Op::CountOnes,
         F::ReverseBits => Op::ReverseBits,
-        F::Sin => Op::Library(Library::Sin),
-        F::Cos => Op::Library(Library::Cos),
-        F::Tan => Op::Library(Library::Tan),
-        F::Asin => Op::Library(Library::Asin),
-        F::Acos => Op::Library(Library::Acos),
-        F::Atan => Op::Library(Library::Atan),
-        F::Atan2 => Op::Library(Library::Atan2),
-        F::Sinh => Op::Library(Library::Sinh),
-        F::Cosh => Op::Library(Library::Cosh),
-        F::Tanh => Op::Library(Library::Tanh),
-        F::Asinh => Op::Library(Library::Asinh),
-        F::Acosh => Op::Library(Library::Acosh),
-        F::Atanh => Op::Library(Library::Atanh),
-        F::Exp => Op::Library(Library::Exp),
-        F::Exp2 => Op::Library(Library::Exp2),
-        F::Log => Op::Library(Library::Log),
-        F::Log2 => Op::Library(Library::Log2),
-        F::Pow => Op::Library(Library::Pow),
-        F::Ldexp => Op::Library(Library::Ldexp),
+        F::Sin => Op::Sin,
+        F::Cos => Op::Cos,
+        F::Tan => Op::Tan,
+        F::Asin => Op::Asin,
+        F::Acos => Op::Acos,
+        F::Atan => Op::Atan,
+        F::Atan2 => Op::Atan2,
+        F::Sinh => Op::Sinh,
+        F::Cosh => Op::Cosh,
+        F::Tanh => Op::Tanh,
+        F::Asinh => Op::Asinh,
+        F::Acosh => Op::Acosh,
+        F::Atanh => Op::Atanh,
+        F::Exp => Op::Exp,
+        F::Exp2 => Op::Exp2,
+        F::Log => Op::Log,
+        F::Log2 => Op::Log2,
+        F::Pow => Op::Pow,
+        F::Ldexp => Op::Ldexp,
         _ => return None,
     })
 }
 
 /// A range of bits, cut to fit in a word.
 struct BitField {
-    offset: Reg,
+    offset: Value,
     /// How many bits are outside it.
-    others: Reg,
+    others: Value,
     /// False if it is empty, which shifts cannot express: they count modulo 32.
-    exists: Reg,
+    exists: Value,
 }
 
 impl BitField {
-    fn new(code: &mut Builder, offset: Reg, count: Reg) -> Self {
+    fn new(code: &mut Builder, offset: Value, count: Value) -> Self {
         let offset = code.with_word(Op::UMin, offset, 32);
         let room = code.word_with(Op::ISub, 32, offset);
         let count = code.binary(Op::UMin, count, room);
@@ -266,18 +267,27 @@ impl BitField {
     }
 }
 
-fn trailing_zeros(code: &mut Builder, a: Reg) -> Reg {
-    let reversed = code.unary(Op::ReverseBits, a);
-    code.unary(Op::LeadingZeros, reversed)
-}
-
-fn one_minus(code: &mut Builder, a: Reg) -> Reg {
+fn one_minus(code: &mut Builder, a: Value) -> Value {
     code.word_with(Op::FSub, 1f32.to_bits(), a)
 }
 
 impl Builder {
-    pub(super) fn clamp(&mut self, a: Reg, low: f32, high: f32) -> Reg {
-        let raised = self.with_float(Op::FMax, a, low);
-        self.with_float(Op::FMin, raised, high)
+    /// A minimum or a maximum. Of floats, it passes over a NaN.
+    pub(super) fn extreme(&mut self, op: Op, a: Value, b: Value) -> Value {
+        let is_number =
+            |it| self.program.as_constant(it).is_some_and(|it| !f32::from_bits(it).is_nan());
+        if !matches!(op, Op::FMin | Op::FMax) || is_number(a) {
+            return self.binary(op, a, b);
+        }
+        if is_number(b) {
+            return self.binary(op, b, a);
+        }
+        let (is_nan, otherwise) = (self.binary(Op::FNe, a, a), self.binary(op, a, b));
+        self.select(is_nan, b, otherwise)
+    }
+
+    pub(super) fn clamp(&mut self, a: Value, low: f32, high: f32) -> Value {
+        let raised = self.word_with(Op::FMax, low.to_bits(), a);
+        self.word_with(Op::FMin, high.to_bits(), raised)
     }
 }

@@ -3,9 +3,14 @@
 use naga::{MathFunction as F, ScalarKind};
 
 use super::builder::Builder;
-use crate::kernel::cpu::bytecode::{Op, Reg};
+use crate::kernel::cpu::program::{Op, Value};
 
-pub(super) fn call(code: &mut Builder, function: F, a: &[Reg], b: &[Reg]) -> Option<Vec<Reg>> {
+pub(super) fn call(
+    code: &mut Builder,
+    function: F,
+    a: &[Value],
+    b: &[Value],
+) -> Option<Vec<Value>> {
     use ScalarKind::{Sint, Uint};
     Some(match function {
         F::Pack4x8snorm => vec![code.pack_normalised(a, -1.0, 127.0)],
@@ -42,17 +47,17 @@ pub(super) fn call(code: &mut Builder, function: F, a: &[Reg], b: &[Reg]) -> Opt
 }
 
 impl Builder {
-    pub(super) fn pack_halves(&mut self, pair: &[Reg]) -> Reg {
+    pub(super) fn pack_halves(&mut self, pair: &[Value]) -> Value {
         let fields = self.each(pair, |code, a| code.unary(Op::ToHalfBits, a));
         self.pack(&fields)
     }
 
-    pub(super) fn unpack_halves(&mut self, word: Reg) -> Vec<Reg> {
+    pub(super) fn unpack_halves(&mut self, word: Value) -> Vec<Value> {
         let fields = self.unpack(word, 2, ScalarKind::Uint);
         self.each(&fields, |code, a| code.unary(Op::FromHalfBits, a))
     }
 
-    fn pack_normalised(&mut self, values: &[Reg], low: f32, scale: f32) -> Reg {
+    fn pack_normalised(&mut self, values: &[Value], low: f32, scale: f32) -> Value {
         let fields = self.each(values, |code, a| {
             let clamped = code.clamp(a, low, 1.0);
             let scaled = code.with_float(Op::FMul, clamped, scale);
@@ -65,11 +70,11 @@ impl Builder {
 
     fn unpack_normalised(
         &mut self,
-        word: Reg,
+        word: Value,
         count: u32,
         kind: ScalarKind,
         scale: f32,
-    ) -> Vec<Reg> {
+    ) -> Vec<Value> {
         let fields = self.unpack(word, count, kind);
         self.each(&fields, |code, a| {
             let whole = code.unary(Op::SToF, a);
@@ -79,7 +84,7 @@ impl Builder {
     }
 
     /// Joins the low bits of `fields`, with the first lowest.
-    fn pack(&mut self, fields: &[Reg]) -> Reg {
+    fn pack(&mut self, fields: &[Value]) -> Value {
         let bits = 32 / fields.len() as u32;
         let placed = fields.iter().zip(0..).map(|(&field, n)| {
             let low = self.with_word(Op::And, field, u32::MAX >> (32 - bits));
@@ -89,7 +94,7 @@ impl Builder {
         self.fold(Op::Or, &placed)
     }
 
-    fn unpack(&mut self, word: Reg, count: u32, kind: ScalarKind) -> Vec<Reg> {
+    fn unpack(&mut self, word: Value, count: u32, kind: ScalarKind) -> Vec<Value> {
         let bits = 32 / count;
         let shift = if kind == ScalarKind::Sint { Op::SShr } else { Op::UShr };
         let field = |n| {

@@ -6,69 +6,67 @@ use naga::{
 };
 
 use super::builder::Builder;
-use super::place::{Elements, Place, misused};
-use super::{Compiler, Value, builtins};
+use super::place::{Place, misused};
+use super::{Meaning, Translator, builtins};
 use crate::base::error::{Result, unsupported};
-use crate::kernel::cpu::bytecode::{Index, Instruction, Op, Reg, TRUE};
+use crate::kernel::cpu::program::{Op, SIGN_BIT, TRUE, Value};
 
-pub(super) const SIGN_BIT: u32 = 1 << 31;
-
-impl Compiler<'_> {
+impl Translator<'_> {
     pub(super) fn evaluate(&mut self, handle: Handle<Expression>) -> Result<()> {
         let value = self.compute(handle)?;
-        self.frame.values[handle.index()] = Some(value);
+        self.call.meanings[handle.index()] = Some(value);
         Ok(())
     }
 
-    pub(super) fn value(&mut self, handle: Handle<Expression>) -> Result<Value> {
+    pub(super) fn meaning(&mut self, handle: Handle<Expression>) -> Result<Meaning> {
         // Constants, arguments and variables' names have no statement that evaluates them.
-        let known = self.frame.values[handle.index()].clone();
+        let known = self.call.meanings[handle.index()].clone();
         let value = known.map_or_else(|| self.compute(handle), Ok)?;
-        if let Value::Scalars(scalars) = &value {
+        if let Meaning::Scalars(scalars) = &value {
             // Naming a value costs far less than an instruction for each scalar would.
             self.spend(scalars.len() / 64)?;
         }
         Ok(value)
     }
 
-    pub(super) fn scalars(&mut self, handle: Handle<Expression>) -> Result<Vec<Reg>> {
-        match self.value(handle)? {
-            Value::Scalars(scalars) => Ok(scalars),
-            Value::Pointer(_) => Err(misused()),
+    pub(super) fn scalars(&mut self, handle: Handle<Expression>) -> Result<Vec<Value>> {
+        match self.meaning(handle)? {
+            Meaning::Scalars(scalars) => Ok(scalars),
+            Meaning::Pointer(_) => Err(misused()),
         }
     }
 
-    pub(super) fn scalar(&mut self, handle: Handle<Expression>) -> Result<Reg> {
+    pub(super) fn scalar(&mut self, handle: Handle<Expression>) -> Result<Value> {
         Ok(self.scalars(handle)?[0])
     }
 
     pub(super) fn pointer(&mut self, handle: Handle<Expression>) -> Result<Place> {
-        match self.value(handle)? {
-            Value::Pointer(place) => Ok(place),
-            Value::Scalars(_) => Err(misused()),
+        match self.meaning(handle)? {
+            Meaning::Pointer(place) => Ok(place),
+            Meaning::Scalars(_) => Err(misused()),
         }
     }
 
-    fn compute(&mut self, handle: Handle<Expression>) -> Result<Value> {
+    fn compute(&mut self, handle: Handle<Expression>) -> Result<Meaning> {
         let is_pointer = self.type_of(handle).pointer_space().is_some();
-        Ok(Value::Pointer(match self.frame.function.expressions[handle] {
-            Expression::FunctionArgument(n) => return Ok(self.frame.arguments[n as usize].clone()),
+        Ok(Meaning::Pointer(match self.call.function.expressions[handle] {
+            Expression::FunctionArgument(n) => return Ok(self.call.arguments[n as usize].clone()),
             Expression::GlobalVariable(variable) => self.globals[variable.index()],
-            Expression::LocalVariable(variable) => self.frame.locals[variable.index()],
+            Expression::LocalVariable(variable) => self.call.locals[variable.index()],
             Expression::AccessIndex { base, index } if is_pointer => self.part(base, index)?,
             Expression::Access { base, index } if is_pointer => {
                 let index = self.scalar(index)?;
                 self.element(base, index)?
             }
-            _ => return self.compute_scalars(handle).map(Value::Scalars),
+            _ => return self.compute_scalars(handle).map(Meaning::Scalars),
         }))
     }
 
-    fn compute_scalars(&mut self, handle: Handle<Expression>) -> Result<Vec<Reg>> {
+    fn compute_scalars(&mut self, handle: Handle<Expression>) -> Result<Vec<Value>> {
         let ty = self.type_of(handle);
         let len = self.words(ty) as usize;
         self.spend(len)?;
-        Ok(match self.frame.function.expressions[handle] {
+        Ok(match self.call.function.expressions[handle] {
             Expression::Literal(literal) => vec![self.literal(literal)?],
             Expression::Constant(it) => self.constant(self.module.ir.constants[it].init)?,
             Expression::ZeroValue(ty) => self.zero(ty)?,
@@ -149,20 +147,20 @@ impl Compiler<'_> {
         })
     }
 
-    fn scalar_type(&self, handle: Handle<Expression>) -> Result<Scalar> {
+    pub(super) fn scalar_type(&self, handle: Handle<Expression>) -> Result<Scalar> {
         self.type_of(handle).scalar().ok_or_else(misused)
     }
 
     /// Rounds the result of arithmetic in `f32`, if it is meant to be `f16`.
-    fn rounded(&mut self, exact: Vec<Reg>, ty: &TypeInner) -> Vec<Reg> {
+    pub(super) fn rounded(&mut self, exact: Vec<Value>, ty: &TypeInner) -> Vec<Value> {
         match ty.scalar() {
-            Some(Scalar::F16) => self.code.each(&exact, Builder::round_to_half),
+            Some(Scalar::F16) => self.code.each(&exact, |code, it| code.unary(Op::RoundToHalf, it)),
             _ => exact,
         }
     }
 
     /// Evaluates one of the module's own expressions, which naga has reduced to literals.
-    pub(super) fn constant(&mut self, handle: Handle<Expression>) -> Result<Vec<Reg>> {
+    pub(super) fn constant(&mut self, handle: Handle<Expression>) -> Result<Vec<Value>> {
         let ir = &self.module.ir;
         self.spend(1)?;
         Ok(match ir.global_expressions[handle] {
@@ -180,13 +178,17 @@ impl Compiler<'_> {
         })
     }
 
-    pub(super) fn zero(&mut self, ty: Handle<naga::Type>) -> Result<Vec<Reg>> {
+    pub(super) fn zero(&mut self, ty: Handle<naga::Type>) -> Result<Vec<Value>> {
         let len = self.type_words[ty.index()] as usize;
         self.spend(len)?;
         Ok(vec![self.code.word(0); len])
     }
 
-    fn literal(&mut self, literal: Literal) -> Result<Reg> {
+    pub(super) fn is_zero(&self, handle: Handle<Expression>) -> bool {
+        matches!(self.call.function.expressions[handle], Expression::ZeroValue(_))
+    }
+
+    fn literal(&mut self, literal: Literal) -> Result<Value> {
         Ok(self.code.word(match literal {
             Literal::F32(value) => value.to_bits(),
             Literal::F16(value) => value.to_f32().to_bits(),
@@ -197,27 +199,12 @@ impl Compiler<'_> {
         }))
     }
 
-    /// Indexes a value, as opposed to a variable.
-    fn pick(&mut self, base: Handle<Expression>, index: Handle<Expression>) -> Result<Vec<Reg>> {
-        let Some(Elements { stride, count: Some(count), .. }) =
-            self.elements(self.type_of(base), false)
-        else {
-            return Err(misused());
-        };
-        let (whole, value) = (self.scalars(base)?, self.scalar(index)?);
-        let table = self.code.table(&whole);
-        self.code.arrays.push(table.0..table.0 + whole.len() as u32);
-        let index = Index { value, scale: stride, limit: self.code.word(count) };
-        let pick = |n| self.code.define(|to| Instruction::Pick { to, first: table.plus(n), index });
-        Ok((0..stride).map(pick).collect())
-    }
-
     fn binary(
         &mut self,
         operator: BinaryOperator,
         left: Handle<Expression>,
         right: Handle<Expression>,
-    ) -> Result<Vec<Reg>> {
+    ) -> Result<Vec<Value>> {
         use TypeInner::{Matrix, Vector};
         let (a, b) = (self.scalars(left)?, self.scalars(right)?);
         let kind = self.scalar_type(left)?.kind;
@@ -243,32 +230,36 @@ impl Compiler<'_> {
 }
 
 impl Builder {
-    pub(super) fn each(&mut self, a: &[Reg], f: impl Fn(&mut Self, Reg) -> Reg) -> Vec<Reg> {
+    pub(super) fn each(
+        &mut self,
+        a: &[Value],
+        f: impl Fn(&mut Self, Value) -> Value,
+    ) -> Vec<Value> {
         a.iter().map(|&a| f(self, a)).collect()
     }
 
     /// Pairs the components of `a` and `b`, either of which may be a scalar.
     pub(super) fn zip(
         &mut self,
-        a: &[Reg],
-        b: &[Reg],
-        f: impl Fn(&mut Self, Reg, Reg) -> Reg,
-    ) -> Vec<Reg> {
+        a: &[Value],
+        b: &[Value],
+        f: impl Fn(&mut Self, Value, Value) -> Value,
+    ) -> Vec<Value> {
         (0..a.len().max(b.len())).map(|n| f(self, component(a, n), component(b, n))).collect()
     }
 
-    pub(super) fn pairwise(&mut self, op: Op, a: &[Reg], b: &[Reg]) -> Vec<Reg> {
+    pub(super) fn pairwise(&mut self, op: Op, a: &[Value], b: &[Value]) -> Vec<Value> {
         self.zip(a, b, |code, a, b| code.binary(op, a, b))
     }
 
-    pub(super) fn dot(&mut self, kind: ScalarKind, a: &[Reg], b: &[Reg]) -> Reg {
+    pub(super) fn dot(&mut self, kind: ScalarKind, a: &[Value], b: &[Value]) -> Value {
         let products = self.pairwise(by_kind(kind, Op::IMul, Op::IMul, Op::FMul), a, b);
         self.fold(by_kind(kind, Op::IAdd, Op::IAdd, Op::FAdd), &products)
     }
 }
 
 /// Component `n` of a vector, or a scalar that stands for all of them.
-pub(super) fn component(value: &[Reg], n: usize) -> Reg {
+pub(super) fn component(value: &[Value], n: usize) -> Value {
     value[n.min(value.len() - 1)]
 }
 
@@ -280,7 +271,13 @@ pub(super) fn by_kind(kind: ScalarKind, unsigned: Op, signed: Op, float: Op) -> 
     }
 }
 
-fn operate(code: &mut Builder, operator: BinaryOperator, kind: ScalarKind, a: Reg, b: Reg) -> Reg {
+fn operate(
+    code: &mut Builder,
+    operator: BinaryOperator,
+    kind: ScalarKind,
+    a: Value,
+    b: Value,
+) -> Value {
     use BinaryOperator as B;
     let op = match operator {
         B::Add => by_kind(kind, Op::IAdd, Op::IAdd, Op::FAdd),
@@ -311,7 +308,7 @@ fn operate(code: &mut Builder, operator: BinaryOperator, kind: ScalarKind, a: Re
     code.binary(op, a, b)
 }
 
-fn convert(code: &mut Builder, a: Reg, from: Scalar, to: Scalar) -> Reg {
+fn convert(code: &mut Builder, a: Value, from: Scalar, to: Scalar) -> Value {
     use ScalarKind::{Bool, Float, Sint, Uint};
     match (from.kind, to.kind) {
         (Float, Bool) => code.with_float(Op::FNe, a, 0.0),
@@ -320,8 +317,13 @@ fn convert(code: &mut Builder, a: Reg, from: Scalar, to: Scalar) -> Reg {
         (Bool, Sint | Uint) => code.with_word(Op::And, a, 1),
         (Uint, Float) => code.unary(Op::UToF, a),
         (Sint, Float) => code.unary(Op::SToF, a),
-        (Float, Uint) => code.unary(Op::FToU, a),
-        (Float, Sint) => code.unary(Op::FToS, a),
+        // WGSL saturates to the last integers that are also floats.
+        (Float, Uint | Sint) => {
+            let (op, end) =
+                if to.kind == Uint { (Op::FToU, 1u64 << 32) } else { (Op::FToS, 1 << 31) };
+            let lowered = code.with_float(Op::FMin, a, (end as f32).next_down());
+            code.unary(op, lowered)
+        }
         _ => a,
     }
 }

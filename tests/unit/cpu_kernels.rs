@@ -1,16 +1,32 @@
+//! Kernels on the CPU, each both compiled and interpreted.
+
 use std::ptr;
 use std::sync::Arc;
 
-use super::{Buffer, Bytecode, Grid, Scratch, compile};
+use super::{Buffer, Executable, Grid, Scratch};
 use crate::base::error::{Error, Result};
 use crate::kernel::Module;
+
+#[cfg(target_family = "wasm")]
+use wasm_bindgen_test::wasm_bindgen_test as test;
 
 const GUARD: u32 = 0xdead_beef;
 const GUARD_WORDS: usize = 64;
 
+type Both = [Arc<Executable>; 2];
+
+fn both(source: &str) -> Result<Both> {
+    let module = Module::parse(source, "main", &[])?;
+    let [compiled, interpreted] =
+        [true, false].map(|it| Executable::new(&module, it).map(Arc::new));
+    let can_generate = cfg!(any(feature = "jit", target_family = "wasm"));
+    assert!(compiled.iter().all(|it| it.is_compiled() == can_generate));
+    Ok([compiled?, interpreted?])
+}
+
 /// `body` sees its global index as `i`, and its index within the workgroup as `lane`.
-fn program(size: u32, declarations: &str, body: &str) -> Result<Bytecode> {
-    let source = format!(
+fn program(size: u32, declarations: &str, body: &str) -> Result<Both> {
+    both(&format!(
         "{declarations}
         @group(0) @binding(0) var<storage, read_write> out: array<u32>;
         @compute @workgroup_size({size})
@@ -18,28 +34,26 @@ fn program(size: u32, declarations: &str, body: &str) -> Result<Bytecode> {
             let i = id.x;
             {body}
         }}"
-    );
-    compile::compile(&Module::parse(&source, "main", &[])?)
+    ))
 }
 
-/// Runs a program over `len` zeros between guards, both as if alone and as if not.
-fn run(program: Bytecode, workgroups: [u32; 3], len: usize) -> Vec<u32> {
-    let program = Arc::new(program);
+/// Runs a program over `len` zeros between guards, in each way. All must agree.
+fn run(both: Both, workgroups: [u32; 3], len: usize) -> Vec<u32> {
     let mut scratch = Scratch::default();
-    let [alone, contended] = [true, false].map(|alone| {
+    let [first, others @ ..] = [(0, true), (0, false), (1, true)].map(|(which, is_alone)| {
         let mut words = [vec![GUARD; GUARD_WORDS], vec![0; len], vec![GUARD; GUARD_WORDS]].concat();
         let bytes = ptr::from_mut(bytemuck::cast_slice_mut(&mut words[GUARD_WORDS..][..len]));
         let buffers = vec![Buffer { bytes, bound_size: (len * 4).max(8) }];
-        let grid = Grid::new(program.clone(), buffers, workgroups).unwrap();
+        let grid = Grid::new(both[which].clone(), buffers, workgroups).unwrap();
         grid.reserve(&mut scratch).unwrap();
         // SAFETY: `words` outlives the call, and nothing else uses it meanwhile.
-        unsafe { grid.run(0..grid.batches(), &mut scratch, alone) };
+        assert!(unsafe { grid.run(0..grid.batches(), &mut scratch, is_alone, &|| false) }.is_ok());
         let inside = words.drain(GUARD_WORDS..GUARD_WORDS + len).collect::<Vec<_>>();
         assert_eq!(words, [GUARD; 2 * GUARD_WORDS]);
         inside
     });
-    assert_eq!(alone, contended);
-    alone
+    others.iter().for_each(|other| assert_eq!(*other, first));
+    first
 }
 
 /// Checks `out[i]` for batches that are whole, that overhang, and that leave lanes over.
@@ -201,7 +215,7 @@ fn batched_workgroups_know_where_they_are() {
             let group = (ids.group.z * ids.groups.y + ids.group.y) * ids.groups.x + ids.group.x;
             out[group * 24 + lane] += dot(id, vec3(1, 100, 10000));
         }";
-    let program = compile::compile(&Module::parse(source, "main", &[]).unwrap()).unwrap();
+    let program = both(source).unwrap();
     let expected = (0..13 * 2 * 3 * 24).map(|n| {
         let (group, lane) = (n / 24, n % 24);
         let (x, y) = (group % 13 * 3 + lane % 3, group / 13 % 2 * 2 + lane / 3 % 2);
@@ -262,6 +276,180 @@ fn integer_division_is_exact_and_total() {
     });
 }
 
+/// An index is taken to count up unless a guard says otherwise, so each is tried across its every edge.
+#[test]
+fn speculated_values_are_right_at_their_edges() {
+    type Formula = fn(u32, u32) -> u32;
+    let signed = |it: u32| it as i32;
+    let formulas: [(&str, Formula); 14] = [
+        ("min(a, b)", u32::min),
+        ("max(b, a)", u32::max),
+        ("u32(min(i32(a), i32(b)))", |a, b| (a as i32).min(b as i32) as u32),
+        ("u32(max(i32(a), i32(b)))", |a, b| (a as i32).max(b as i32) as u32),
+        ("a & b", |a, b| a & b),
+        ("a >> b", u32::wrapping_shr),
+        ("u32(i32(a) >> b)", |a, b| (a as i32).wrapping_shr(b) as u32),
+        ("a / b", |a, b| a.checked_div(b).unwrap_or(a)),
+        ("a % b", |a, b| a.checked_rem(b).unwrap_or(0)),
+        ("u32(i32(a) / i32(b))", |a, b| {
+            (a as i32).checked_div(b as i32).unwrap_or(a as i32) as u32
+        }),
+        ("u32(i32(a) % i32(b))", |a, b| (a as i32).checked_rem(b as i32).unwrap_or(0) as u32),
+        ("a", |a, _| a),
+        ("a * 3 - a", |a, _| a.wrapping_mul(2)),
+        ("a / b * b + a % b", |a, b| if b == 0 { 0 } else { a }),
+    ];
+    const EDGES: [u32; 14] = [
+        0,
+        1,
+        5,
+        15,
+        16,
+        17,
+        31,
+        47,
+        63,
+        0x7fff_fffc,
+        0x8000_0000,
+        0x8000_0009,
+        0xffff_fff7,
+        0xffff_ffff,
+    ];
+    const SIDE: u32 = EDGES.len() as u32;
+    for ((text, formula), stride) in formulas.into_iter().flat_map(|it| [(it, 1), (it, 3)]) {
+        // A comparison goes by the speculated value, and so does an index.
+        let source = format!(
+            "const EDGES = array<u32, {SIDE}>({});
+            const SQUARES = array<u32, 64>({});
+            @group(0) @binding(0) var<storage, read_write> out: array<u32>;
+            @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) {{
+                let a = EDGES[id.y] - 20 + id.x * {stride};
+                let b = EDGES[id.z];
+                let v = {text};
+                let sides = u32(v < b) + 2 * u32(i32(v) <= 20) + 4 * u32(v == 33) + 8 * u32(v > 0x7ffffff0);
+                out[(id.z * {SIDE} + id.y) * 64 + id.x] = sides + 16 * (SQUARES[v] + SQUARES[v - EDGES[id.y] + 20]);
+            }}",
+            crate::base::error::listed(EDGES),
+            crate::base::error::listed((0..64).map(|it| it * it + 1)),
+        );
+        let expected = Vec::from_iter((0..SIDE * SIDE * 64).map(|n| {
+            let (edge, b) = (EDGES[(n / 64 % SIDE) as usize], EDGES[(n / 64 / SIDE) as usize]);
+            let start = edge.wrapping_sub(20);
+            let v = formula(start.wrapping_add(n % 64 * stride), b);
+            let sides = [v < b, signed(v) <= 20, v == 33, v > 0x7fff_fff0];
+            let square = |it: u32| if it < 64 { it * it + 1 } else { 0 };
+            sides.iter().rfold(square(v) + square(v.wrapping_sub(start)), |sum, &it| {
+                2 * sum + u32::from(it)
+            })
+        }));
+        let found = run(both(&source).unwrap(), [1, SIDE, SIDE], expected.len());
+        assert!(found == expected, "{text}, with a stride of {stride}");
+    }
+}
+
+#[test]
+fn values_and_variables_outlive_barriers_in_branches_loops_and_calls() {
+    let declarations = "
+        var<workgroup> ring: array<u32, 256>;
+        var<workgroup> last: u32;
+        fn from_next(value: u32, lane: u32, size: u32) -> u32 {
+            ring[lane] = value;
+            workgroupBarrier();
+            let next = ring[(lane + 1) % size];
+            workgroupBarrier();
+            return next;
+        }";
+    let body = "
+        if i % 2 == 0 || lane > 0 { last = 0; }
+        var history: array<u32, 3>;
+        var value = lane;
+        let odd = lane % 2 == 1;
+        let start = lane * lane + 1;
+        for (var round = workgroupUniformLoad(&last); round < 100; round++) {
+            if round == 4 { break; }
+            if round % 2 == 0 { value = from_next(value, lane, SIZE); }
+            else if round == 1 { continue; }
+            else { value += from_next(start, lane, SIZE); }
+            for (var k = 0u; k < lane % 3; k++) { history[k] += value; }
+        }
+        if odd { out[i] = value + start; return; }
+        out[i] = history[0] + 2 * history[lane % 2 + 1];";
+    for size in [1, 5, 16, 24, 100, 256] {
+        let program = program(size, &format!("const SIZE = {size}; {declarations}"), body).unwrap();
+        let expected = Vec::from_iter((0..3 * size).map(|i| {
+            let (lane, start) = (i % size, |lane: u32| lane * lane + 1);
+            let [first, second] = [1, 2].map(|it| (lane + it) % size);
+            let value = second + start(first);
+            let total = |k| if k < lane % 3 { first + second + value } else { 0 };
+            if lane % 2 == 1 { value + start(lane) } else { total(0) + 2 * total(1) }
+        }));
+        assert_eq!(run(program, [3, 1, 1], expected.len()), expected, "in groups of {size}");
+    }
+}
+
+#[test]
+fn an_unrolled_loop_may_change_its_own_counter() {
+    let body = "
+        var sums: array<u32, 4>;
+        for (var k = 0u; k < 4; k++) {
+            sums[k] += k + 1;
+            if k == 1 && sums[1] < 2 * (i % 3) { k = 0; }
+            if k == i % 5 + 1 { break; }
+        }
+        out[i] = sums[0] + 10 * sums[1] + 100 * sums[2] + 1000 * sums[3];";
+    check("", body, |i| {
+        let (mut sums, mut k) = ([0; 4], 0);
+        while k < 4 {
+            sums[k as usize] += k + 1;
+            k = if k == 1 && sums[1] < 2 * (i % 3) { 0 } else { k };
+            k = if k == i % 5 + 1 { 4 } else { k + 1 };
+        }
+        sums[0] + 10 * sums[1] + 100 * sums[2] + 1000 * sums[3]
+    });
+}
+
+#[test]
+fn a_kernel_too_large_to_compile_is_interpreted() {
+    let link = |n| format!("fn f{n}(a: u32) -> u32 {{ return f{0}(f{0}(a)); }}", n - 1);
+    let source = format!(
+        "fn f0(a: u32) -> u32 {{ return (a ^ 5) + 1; }} {}
+        @group(0) @binding(0) var<storage, read_write> out: array<u32>;
+        @compute @workgroup_size(20) fn main(@builtin(global_invocation_id) id: vec3u) {{
+            out[id.x] = f13(id.x);
+        }}",
+        (1..=13).map(link).collect::<String>()
+    );
+    let module = Module::parse(&source, "main", &[]).unwrap();
+    let executable = Arc::new(Executable::new(&module, true).unwrap());
+    assert!(!executable.is_compiled());
+    let expected = Vec::from_iter((0..20).map(|i| (0..1 << 13).fold(i, |a, _| (a ^ 5) + 1)));
+    assert_eq!(run([executable.clone(), executable], [1; 3], 20), expected);
+}
+
+#[test]
+fn every_endless_loop_is_asked_whether_to_stop() {
+    for body in [
+        "while out[0] == 0 {}",
+        "loop { if out[i] == 1 { break; } if i % 2 == 0 { continue; } out[i] += 2; }",
+        "for (var k = 0u; k != 1; k += 2) { workgroupBarrier(); out[i] = k; }",
+    ] {
+        for executable in program(64, "", body).unwrap() {
+            let mut words = [0u32; 64];
+            let bytes = ptr::from_mut(bytemuck::cast_slice_mut(&mut words));
+            let grid =
+                Grid::new(executable, vec![Buffer { bytes, bound_size: 256 }], [1; 3]).unwrap();
+            let (mut scratch, asked) = (Scratch::default(), std::cell::Cell::new(0));
+            grid.reserve(&mut scratch).unwrap();
+            let should_stop = || asked.replace(asked.get() + 1) == 2;
+            // SAFETY: `words` outlives the call, and nothing else uses it meanwhile.
+            assert!(
+                unsafe { grid.run(0..grid.batches(), &mut scratch, true, &should_stop) }.is_err()
+            );
+            assert_eq!(asked.get(), 3, "{body}");
+        }
+    }
+}
+
 #[test]
 fn unreasonable_kernels_are_refused() {
     let chain = |count, calls: usize| {
@@ -269,8 +457,12 @@ fn unreasonable_kernels_are_refused() {
         format!("fn f0() {{ out[0]++; }} {}", (1..=count).map(link).collect::<String>())
     };
     let cases = [
-        (String::new(), "var a: array<u32, 100000000>; out[i] = a[i];", "too large"),
-        (String::new(), "var a: array<u32, 100000>; out[i] = a[i];", "for its variables"),
+        (String::new(), "var a: array<u32, 100000000>; out[i] = a[i];", "for its variables"),
+        (
+            String::new(),
+            "var a: array<u32, 100000>; workgroupBarrier(); out[i] = a[i];",
+            "for its variables",
+        ),
         ("var<workgroup> a: array<u32, 100000000>;".into(), "out[i] = a[i];", "workgroup"),
         (chain(40, 2), "f40();", "too large"),
         (chain(450, 1), "f450();", "nest"),
