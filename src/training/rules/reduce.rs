@@ -41,8 +41,12 @@ pub(super) fn reduce(operator: &Reduce, step: &Step<'_>) -> Shares {
             let others = factors.product(axes.clone(), true)?.div(&factors)?;
             // A lone zero among the others is written as itself, so that it has a slope in turn.
             let (count, own) = (total(&zeros)?.sub(&zeros)?, is_zero.select(x, 0.0)?);
-            let lone = count.equal(1.0)?.select(&total(&own)?.sub(&own)?, 0.0)?;
-            g.mul(&others.mul(&count.equal(0.0)?.select(1.0, &lone)?)?)
+            let (lone, are_several) = (total(&own)?.sub(&own)?, count.greater(1.0)?);
+            // The product of several is 0 and has no slope, and so is this power. Its curvature, which
+            // we have no formula for, comes out as infinite or NaN, and not as a plausible 0.
+            let several = are_several.select(&lone, 1.0)?.pow(1.5)?;
+            let of_zeros = are_several.select(&several, &count.equal(0.0)?.select(1.0, &lone)?)?;
+            g.mul(&others.mul(&of_zeros)?)
         }
     })
 }

@@ -86,6 +86,13 @@ async fn a_product_has_second_derivatives_at_zeros() -> Result<()> {
         let actual = results(second.clone(), &[("x", vector(&[a, b, c]))]).await?;
         assert_eq!(actual, [[b + c, a + c, a + b].map(f64::from)]);
     }
+    // The third are all 2. Beside two zeros they are not known, and must not pass for numbers.
+    let third = graph.gradients(&second[0].sum([0], false)?, [&x])?;
+    let at = async |x: [f32; 3]| results(third.clone(), &[("x", vector(&x))]).await;
+    assert_eq!(at([0.0, 2.0, 4.0]).await?, [[2.0; 3]]);
+    for x in [[0.0, 0.0, 4.0], [0.0; 3]] {
+        assert!(at(x).await?[0].iter().all(|it| *it == 2.0 || !it.is_finite()));
+    }
     Ok(())
 }
 
