@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use prost::Message;
 
+use super::descriptors::Descriptors;
 use super::rounds::{Callers, Rounds, Waiter};
 use super::wire::{self, Outcome, Reply, Request, Verb, io_error};
 use crate::base::error::{Error, Result};
@@ -81,14 +82,20 @@ pub struct Server {
 }
 
 impl Server {
-    /// Binds the address, and starts serving.
+    /// Binds the address, and starts serving. Each rank takes a file descriptor, so this raises the
+    /// process's soft limit on those to its hard one. Running out of them is logged as an error.
     pub fn start(options: ServerOptions) -> Result<Self> {
+        let descriptors = Descriptors::claim_all();
         let refused = |error: Error| error.within(format!("cannot listen on {}", options.listen));
         let (socket, address) = bind(wire::resolve(&options.listen)?).map_err(refused)?;
         let is_dropped = Arc::new(AtomicBool::new(false));
         let router = Router { socket, options, is_dropped: is_dropped.clone() };
         let thread = thread::Builder::new().name("rendezvous".into());
-        Ok(Self { address, thread: Some(thread.spawn(move || router.serve())?), is_dropped })
+        Ok(Self {
+            address,
+            thread: Some(thread.spawn(move || router.serve(descriptors))?),
+            is_dropped,
+        })
     }
 
     /// The address that was bound, with its port.
@@ -146,7 +153,7 @@ struct Router {
 }
 
 impl Router {
-    fn serve(self) -> Result<()> {
+    fn serve(self, mut descriptors: Descriptors) -> Result<()> {
         let mut rounds = Rounds::default();
         while !self.is_dropped.load(Relaxed) {
             let until_next =
@@ -154,6 +161,7 @@ impl Router {
             let has_mail =
                 wire::poll(&self.socket, zmq::POLLIN, until_next.unwrap_or(TICK).min(TICK))?;
             rounds.expire(Instant::now(), &self);
+            descriptors.check(Instant::now());
             if !has_mail {
                 continue;
             }

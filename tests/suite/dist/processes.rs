@@ -2,6 +2,7 @@
 
 use std::env;
 use std::io::{BufRead, BufReader, ErrorKind, Read};
+use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::Duration;
@@ -16,6 +17,7 @@ tests!(
     the_command_passes_a_barrier_or_says_why_not,
     a_killed_rank_no_longer_counts,
     a_killed_server_fails_those_who_wait,
+    the_server_takes_all_the_descriptors_and_says_when_they_are_gone,
 );
 
 /// It is killed when it is dropped.
@@ -128,5 +130,27 @@ async fn a_killed_server_fails_those_who_wait() -> Result<()> {
     let waiting = first_of_two(&address);
     drop(server);
     waiting.assert_ends(1, "the server has gone");
+    Ok(())
+}
+
+async fn the_server_takes_all_the_descriptors_and_says_when_they_are_gone() -> Result<()> {
+    let moved = env::var_os("CARGO_BIN_EXE_compnode");
+    let mut command = Command::new("sh");
+    command.args(["-c", "ulimit -Sn 32 && ulimit -Hn 96 && exec \"$0\" rendezvous serve"]);
+    let mut server =
+        Process::start(command.arg(moved.unwrap_or(env!("CARGO_BIN_EXE_compnode").into())));
+    let (mut address, mut complaint) = (String::new(), String::new());
+    BufReader::new(server.0.stdout.as_mut().unwrap()).read_line(&mut address)?;
+    let connect = |_| TcpStream::connect(address.trim());
+
+    // ZeroMQ greets each connection that it has accepted.
+    let accepted = (0..50).map(connect).collect::<Result<Vec<_>, _>>()?;
+    for mut stream in &accepted {
+        stream.set_read_timeout(Some(LONG))?;
+        stream.read_exact(&mut [0])?;
+    }
+    let _too_many = (0..50).map(connect).collect::<Result<Vec<_>, _>>()?;
+    BufReader::new(server.0.stderr.as_mut().unwrap()).read_line(&mut complaint)?;
+    assert!(complaint.contains("has used its 96 file descriptors"), "{complaint}");
     Ok(())
 }
