@@ -71,8 +71,7 @@ impl Error {
         Self::OutOfMemory { requested: requested as u64, message }
     }
 
-    /// Says where the error arose, keeping its kind.
-    pub(crate) fn within(mut self, place: impl Display) -> Self {
+    pub(crate) fn message_mut(&mut self) -> &mut String {
         let (Self::Invalid(message)
         | Self::Unsupported(message)
         | Self::DeviceNotFound(message)
@@ -82,8 +81,13 @@ impl Error {
         | Self::Aborted(message)
         | Self::DeviceLost(message)
         | Self::Finalized(message)
-        | Self::Io { message, .. }) = &mut self;
-        let place = place.to_string();
+        | Self::Io { message, .. }) = self;
+        message
+    }
+
+    /// Says where the error arose, keeping its kind.
+    pub(crate) fn within(mut self, place: impl Display) -> Self {
+        let (message, place) = (self.message_mut(), place.to_string());
         // An operator's label begins with its kind, which then need not be said again.
         let kind = place.split(' ').next().unwrap_or_default();
         let rest = message.strip_prefix(kind).and_then(|rest| rest.strip_prefix(": "));

@@ -144,26 +144,53 @@ impl Fences {
     }
 }
 
-/// Keeps the first failure until somebody is told of it.
+/// Keeps the first failure until somebody is told of it, and counts those that come meanwhile.
 #[derive(Default)]
-pub(crate) struct ErrorSlot(Mutex<Option<Failure>>);
+pub(crate) struct ErrorSlot(Mutex<Option<Unreported>>);
+
+struct Unreported {
+    first: Failure,
+    /// Work that follows a failure reports that one again, which does not count.
+    latest: Failure,
+    later: usize,
+}
 
 impl ErrorSlot {
     pub fn report(&self, failure: &Failure) {
-        self.0.lock().get_or_insert_with(|| failure.clone());
+        let new = || Unreported { first: failure.clone(), latest: failure.clone(), later: 0 };
+        let mut kept = self.0.lock();
+        let kept = kept.get_or_insert_with(new);
+        if !Arc::ptr_eq(&kept.first, failure) && !Arc::ptr_eq(&kept.latest, failure) {
+            (kept.latest, kept.later) = (failure.clone(), kept.later + 1);
+        }
     }
 
     pub fn peek(&self) -> Option<Failure> {
-        self.0.lock().clone()
+        self.0.lock().as_ref().map(|kept| kept.first.clone())
     }
 
     /// Returns the failure, if there is one, and forgets it.
     pub fn raise(&self) -> Result<()> {
-        self.0.lock().take().map_or(Ok(()), |failure| Err((*failure).clone()))
+        let Some(kept) = self.0.lock().take() else { return Ok(()) };
+        let mut error = (*kept.first).clone();
+        error.message_mut().extend(kept.others().map(|it| format!(" ({it})")));
+        Err(error)
     }
 
     /// Forgets `failure`, which has reached the user some other way.
     pub fn acknowledge(&self, failure: &Failure) {
-        self.0.lock().take_if(|kept| Arc::ptr_eq(kept, failure));
+        let kept = self.0.lock().take_if(|kept| Arc::ptr_eq(&kept.first, failure));
+        if let Some(others) = kept.and_then(|it| it.others()) {
+            log::warn!("{failure} ({others})");
+        }
+    }
+}
+
+impl Unreported {
+    /// A lost device fails everything, which is no news.
+    fn others(&self) -> Option<String> {
+        let Self { first, latest, later } = self;
+        let is_news = *later > 0 && !matches!(**first, Error::DeviceLost(_));
+        is_news.then(|| format!("{later} more failed after it; the last: {latest}"))
     }
 }

@@ -78,7 +78,11 @@ async fn the_first_reported_error_is_returned_once(node: CompNode) -> Result<()>
     }
     elsewhere.sync().await?;
     other.wait().await?;
-    assert_fails!(sequence.wait().await, Execution, "first");
+    assert_fails!(
+        sequence.wait().await,
+        Execution,
+        "first (1 more failed after it; the last: second)"
+    );
     sequence.wait().await?;
 
     reporter.report(Error::Invalid("third".into()));
