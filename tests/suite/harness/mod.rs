@@ -174,6 +174,26 @@ pub fn assert_close(actual: &Tensor, expected: &[f64], tolerance: f64, what: imp
     }
 }
 
+/// As [`assert_close`], but each value must be within `tolerance` of its own size. That suits results
+/// in which nothing cancels, such as a softmax's, whose small values the other bound would not check.
+#[track_caller]
+pub fn assert_relatively_close(
+    actual: &Tensor,
+    expected: &[f64],
+    tolerance: f64,
+    what: impl Debug,
+) {
+    let actual = floats(actual);
+    assert_eq!(actual.len(), expected.len(), "{what:?}");
+    for (index, (&a, &e)) in actual.iter().zip(expected).enumerate() {
+        // A GPU may flush what is subnormal to zero.
+        let bound = (tolerance * e.abs()).max(f32::MIN_POSITIVE.into());
+        let agree =
+            a == e || (e.is_finite() && (a - e).abs() <= bound) || (a.is_nan() && e.is_nan());
+        assert!(agree, "{what:?}: element {index} is {a:e}, not {e:e}");
+    }
+}
+
 /// The first element that [`assert_close`] would fail for.
 pub fn disagreement(actual: &Tensor, expected: &[f64], tolerance: f64) -> Option<String> {
     let finite = expected.iter().filter(|x| x.is_finite());

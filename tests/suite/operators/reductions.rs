@@ -293,12 +293,13 @@ async fn softmax_along_any_axis(node: CompNode) -> Result<()> {
     ];
     for (shape, axis) in cases {
         let x = random(shape, 1);
-        assert_close(
-            &compute(&node, &[&x], |v| v[0].softmax(axis)).await?,
-            &softmax(&x, axis),
-            1e-5,
-            shape,
-        );
+        // The second spreads the results over more than twenty powers of ten.
+        for scale in [1.0, 32.0] {
+            let x = tensor(shape, &Vec::from_iter(floats(&x).iter().map(|it| (it * scale) as f32)));
+            let y = compute(&node, &[&x], |v| v[0].softmax(axis)).await?;
+            assert_close(&y, &softmax(&x, axis), 1e-5, shape);
+            assert_relatively_close(&y, &softmax(&x, axis), 2e-5, shape);
+        }
         let logs = Vec::from_iter(softmax(&x, axis).into_iter().map(f64::ln));
         assert_close(&compute(&node, &[&x], |v| v[0].log_softmax(axis)).await?, &logs, 1e-6, shape);
     }
@@ -317,7 +318,7 @@ async fn softmax_of_extreme_values(node: CompNode) -> Result<()> {
         [f32::NAN, 0.0, 1.0],
     ];
     let x = tensor(&[rows.len(), 3], rows.as_flattened());
-    assert_close(
+    assert_relatively_close(
         &compute(&node, &[&x], |v| v[0].softmax(1)).await?,
         &softmax(&x, 1),
         1e-6,
