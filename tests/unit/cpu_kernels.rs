@@ -426,6 +426,65 @@ fn a_kernel_too_large_to_compile_is_interpreted() {
     assert_eq!(run([executable.clone(), executable], [1; 3], 20), expected);
 }
 
+/// Each of these would take gigabytes or minutes, or be refused, if it were treated as others are.
+#[test]
+fn awkward_kernels_still_run() {
+    let each = |count: u32, part: &dyn Fn(u32) -> String| (1..count).map(part).collect::<String>();
+    let calls = each(13, &|n| format!("fn f{n}() {{ f{0}(); f{0}(); }}", n - 1));
+    let nests = each(12, &|n| {
+        let (opened, closed) = ("while out[1] < 1 {".repeat(15), "break; }".repeat(15));
+        format!("fn g{n}() {{ {opened} g{}(); {closed} }}", n - 1)
+    });
+    let cases = [
+        // Unrolled, each call would have an array of its own.
+        (
+            "fn f(x: u32) -> u32 { var a: array<u32, 20000>; a[x] = 1; return a[x + out[1]]; }".into(),
+            "var s = 0u; for (var k = 0u; k < 16; k++) { s += f(k + i); } workgroupBarrier(); out[0] = s;".into(),
+            16,
+        ),
+        // Each array is seen to be indexed only once the one before is in memory.
+        (
+            String::new(),
+            "var a0: array<u32, 2>; a0[min(i, 0)] = 1;".to_owned()
+                + &each(400, &|n| format!("var a{n}: array<u32, 2>; a{n}[a{}[0] - 1] = 1;", n - 1))
+                + "out[0] = a399[0];",
+            1,
+        ),
+        // Many variables are live across many branches.
+        (
+            format!("fn f0() {{ if out[1] == 1 {{ out[1] = 2; }} }} {calls}"),
+            each(12, &|n| format!("var a{n}: array<u32, 256>; a{n}[7] = out[1] + {n};"))
+                + "f12(); while out[0] == 0 { out[0] = 0"
+                + &each(12, &|n| format!("+ (a{n})[7]"))
+                + "; let which = out[1];"
+                + &each(12, &|n| format!("let b{n} = a{n}; out[1] += b{n}[which];"))
+                + "}",
+            66,
+        ),
+        (format!("fn g0() {{ out[0] = 5; }} {nests}"), "g11();".into(), 5),
+    ];
+    for (declarations, body, expected) in cases {
+        let source = format!(
+            "{declarations} @group(0) @binding(0) var<storage, read_write> out: array<u32>;
+            @compute @workgroup_size(64) fn main(@builtin(local_invocation_index) i: u32) {{ {body} }}"
+        );
+        let module = Module::parse(&source, "main", &[]).unwrap();
+        let both = [true, false].map(|it| Arc::new(Executable::new(&module, it).unwrap()));
+        assert_eq!(run(both, [1; 3], 2), [expected, 0], "{body:.60}");
+    }
+}
+
+#[test]
+fn an_outer_index_out_of_range_reaches_no_element() {
+    let declarations =
+        "struct S { p: u32, m: array<array<u32, 4>, 2> } var<workgroup> s: array<S, 2>;";
+    let body = "
+        s[2 + i % 2].m[i % 2][i % 4] = 7;
+        workgroupBarrier();
+        out[i] = 1 + s[1].m[i / 4 % 2][i % 4];";
+    check(declarations, body, |_| 1);
+}
+
 #[test]
 fn every_endless_loop_is_asked_whether_to_stop() {
     for body in [

@@ -11,8 +11,8 @@ use super::program::{Address, Program, Row, Source};
 /// More than [`Limits::WIDEST`](crate::kernel::Limits::WIDEST) has buffers, with the other three.
 pub(super) const MAX_SOURCES: usize = 48;
 
-/// How many passes of its loops a kernel makes between asking whether it should stop.
-pub(super) const PASSES_PER_POLL: u32 = 1 << 14;
+/// Roughly how many statements a kernel's loops run between asking whether it should stop.
+pub(super) const FUEL: u32 = 1 << 17;
 
 /// Generated code reads and writes the fields, by their offsets.
 #[repr(C, align(64))]

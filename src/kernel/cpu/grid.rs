@@ -111,7 +111,7 @@ impl Grid {
         grow(&mut scratch.registers, compiled.as_ref().map_or(interpret::registers(program), |_| 0))
     }
 
-    /// Runs some of the batches, and asks `should_stop` every few microseconds.
+    /// Runs some of the batches, and asks `should_stop` every millisecond or so.
     ///
     /// # Safety
     /// The buffers must be valid, and one that the kernel can write must overlap no other. Nothing
@@ -154,6 +154,9 @@ impl Grid {
         }
 
         while !batches.is_empty() {
+            if should_stop() {
+                return Err(Stopped);
+            }
             batches.start += self.aim(&mut frame, &batches);
             // SAFETY: it is borrowed from `scratch`, and no code is running.
             unsafe { (*workgroup).fill(0) };
@@ -162,7 +165,7 @@ impl Grid {
                 Some(function) => unsafe { function.call(&mut frame) },
                 None => interpret::run(&mut frame, &self.inputs, &mut scratch.registers),
             }
-            if frame.is_stopped != 0 || (!batches.is_empty() && should_stop()) {
+            if frame.is_stopped != 0 {
                 return Err(Stopped);
             }
         }

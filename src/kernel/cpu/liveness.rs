@@ -14,8 +14,11 @@ pub(super) struct Liveness {
     pub at_barriers: Variables,
 }
 
-/// Removes dead code.
-pub(super) fn prune(program: &mut Program) -> Liveness {
+/// The most statements that an analysis may visit, and variables that it may list, in all its passes.
+pub(super) const MAX_WORK: usize = 1 << 23;
+
+/// Removes dead code. Gives up, and changes nothing, if that would take too much time or memory.
+pub(super) fn prune(program: &mut Program) -> Option<Liveness> {
     let resuming = vec![Variables::new(); program.labels as usize];
     let mut walk = Walk {
         values: &program.values,
@@ -23,9 +26,13 @@ pub(super) fn prune(program: &mut Program) -> Liveness {
         is_used: vec![false; program.values.len()],
         is_settled: false,
         removes: false,
+        work: 0,
     };
     while !std::mem::replace(&mut walk.is_settled, true) {
         walk.list(&mut program.body, &mut Variables::new());
+        if walk.work > MAX_WORK {
+            return None;
+        }
     }
     walk.removes = true;
     walk.list(&mut program.body, &mut Variables::new());
@@ -33,7 +40,7 @@ pub(super) fn prune(program: &mut Program) -> Liveness {
         walk.define(value, &mut Variables::new());
     }
     program.prologue.retain(|value| walk.is_used[value.index()]);
-    walk.found
+    Some(walk.found)
 }
 
 struct Walk<'a> {
@@ -43,6 +50,7 @@ struct Walk<'a> {
     /// Whether no loop's head has gained a variable in this pass.
     is_settled: bool,
     removes: bool,
+    work: usize,
 }
 
 impl Walk<'_> {
@@ -57,6 +65,13 @@ impl Walk<'_> {
     }
 
     fn statement(&mut self, statement: &mut Statement, live: &mut Variables) -> bool {
+        let is_plain =
+            matches!(statement, Statement::Define(_) | Statement::Set(..) | Statement::Store(..));
+        self.work += if is_plain { 1 } else { 1 + live.len() };
+        if self.work > MAX_WORK && !self.removes {
+            live.clear();
+            return true;
+        }
         match statement {
             Statement::Define(value) => self.define(*value, live),
             Statement::Set(variable, value) => live.remove(variable) && self.uses([*value]),
@@ -84,6 +99,7 @@ impl Walk<'_> {
             }
             Statement::Exit(label) => {
                 live.clone_from(&self.found.resuming[label.index()]);
+                self.work += live.len();
                 true
             }
             Statement::Barrier(_) => {

@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 pub(crate) use grid::{Buffer, Grid, Scratch};
 use parking_lot::Mutex;
-use program::Program;
+use program::{Program, Variable};
 
 use super::{Binding, Limits, Module, Shader, compiling};
 use crate::base::error::{Error, Result};
@@ -71,7 +71,9 @@ impl Executable {
             scopes::confine_values(&mut program);
             let mut liveness = liveness::prune(&mut program);
             if program.has_barrier {
-                barriers::split(&mut program, &liveness.at_barriers);
+                let all = (0..program.variables.len() as u32).map(Variable);
+                let kept = liveness.map_or_else(|| all.collect(), |it| it.at_barriers);
+                barriers::split(&mut program, &kept);
                 liveness = liveness::prune(&mut program);
             }
             program.check_private_memory()?;
@@ -80,7 +82,7 @@ impl Executable {
             program.body.iter().for_each(|it| it.visit(&mut |_| statements += 1));
             let name = &module.entry().name;
             let explain = |why: &Error| log::info!("the kernel `{name}` is interpreted: {why}");
-            let compiled = may_generate.then(|| generate::compile(&program, &liveness));
+            let compiled = may_generate.then(|| generate::compile(&program, liveness));
             let compiled = compiled.and_then(|it| it.inspect_err(explain).ok());
             Ok(Self { program, statements, compiled })
         })

@@ -15,6 +15,6 @@ impl Function {
     }
 }
 
-pub(super) fn compile(_program: &Program, _liveness: &Liveness) -> Result<Function> {
+pub(super) fn compile(_program: &Program, _liveness: Option<Liveness>) -> Result<Function> {
     Err(unsupported!("this build lacks the feature `jit`"))
 }

@@ -2,8 +2,8 @@
 
 import { type Core, tableOf } from "../linking.js";
 
-/** As many as the module itself keeps. One that has been dropped is compiled again. */
-const KEPT = 64;
+/** No thread hears when a kernel is dropped, so the oldest go. They can be compiled again. */
+const KEPT = 1024;
 
 type Run = (argument: number) => void;
 const instances = new Map<number, Run>();

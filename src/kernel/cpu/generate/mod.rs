@@ -19,7 +19,7 @@ pub(super) use output::Function;
 use shapes::Shapes;
 use values::Form;
 
-use super::frame::{Frame, PASSES_PER_POLL};
+use super::frame::{FUEL, Frame};
 use super::interpret::evaluate;
 use super::liveness::Liveness;
 use super::program::{Block, Label, Op, Program, Statement, Value};
@@ -31,12 +31,11 @@ const MAX_LOCALS: usize = 49_000;
 /// As a [`Frame::request`], asks whether to stop.
 const POLL: u32 = u32::MAX;
 
-pub(super) fn compile(program: &Program, liveness: &Liveness) -> Result<Function> {
+pub(super) fn compile(program: &Program, liveness: Option<Liveness>) -> Result<Function> {
     let too_large = || unsupported!("it is too large to compile");
-    if program.values.len() > MAX_LOCALS {
-        return Err(too_large());
-    }
-    let listing = Generator::new(program, &Shapes::of(program, liveness)).function();
+    let liveness = liveness.filter(|_| program.values.len() <= MAX_LOCALS);
+    let shapes = liveness.and_then(|it| Shapes::of(program, &it)).ok_or_else(too_large)?;
+    let listing = Generator::new(program, &shapes).function();
     if listing.locals.len() + listing.cells.len() > MAX_LOCALS {
         return Err(too_large());
     }
@@ -119,7 +118,7 @@ impl<'a> Generator<'a> {
     fn function(mut self) -> code::Listing {
         let (program, zero) = (self.program, Operand::Word(0));
         program.prologue.iter().for_each(|&value| self.define(value));
-        self.code.write(self.fuel, Operand::Word(PASSES_PER_POLL));
+        self.code.write(self.fuel, Operand::Word(FUEL));
         if program.has_barrier {
             self.code.write(self.next_phase, zero);
             let phases = self.code.open_loop();
@@ -258,9 +257,10 @@ impl<'a> Generator<'a> {
     }
 
     fn repeat(&mut self, pass: &Block) {
-        let mut can_lose_lanes = false;
+        let (mut can_lose_lanes, mut cost) = (false, 1);
         for statement in &pass.body {
             statement.visit(&mut |it| {
+                cost += 1;
                 can_lose_lanes |=
                     matches!(it, Statement::Exit(_)) && self.shapes.join(it).is_some();
             });
@@ -272,11 +272,11 @@ impl<'a> Generator<'a> {
         self.list(&pass.body);
 
         let fuel = self.code.read(self.fuel);
-        let fuel = self.code.with_word(Op::ISub, fuel, 1);
+        let fuel = self.code.with_word(Op::ISub, fuel, cost);
         self.code.write(self.fuel, fuel);
-        self.code.jump_if(Test(Op::INe, fuel, Operand::Word(0)), again);
+        self.code.jump_if(Test(Op::SLt, Operand::Word(0), fuel), again);
         self.code.cold();
-        self.code.write(self.fuel, Operand::Word(PASSES_PER_POLL));
+        self.code.write(self.fuel, Operand::Word(FUEL));
         self.ask(POLL);
         let is_stopped = Rvalue::Load(Type::Word, field(offset_of!(Frame, is_stopped)));
         let is_stopped = self.code.define(is_stopped);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ptr;
 
 use super::code::has_scalar;
-use crate::kernel::cpu::liveness::Liveness;
+use crate::kernel::cpu::liveness::{Liveness, MAX_WORK};
 use crate::kernel::cpu::program::{
     Block, Collective, Expr, Label, Leaf, Op, Program, Statement, TRUE, Value, Variable,
 };
@@ -80,7 +80,8 @@ pub(super) struct Shapes {
 }
 
 impl Shapes {
-    pub fn of(program: &Program, liveness: &Liveness) -> Self {
+    /// Gives up if that takes too many passes.
+    pub fn of(program: &Program, liveness: &Liveness) -> Option<Self> {
         let labels = program.labels as usize;
         let leaves = program.values.iter().map(|expr| match expr {
             Expr::Leaf(Leaf::Constant(0 | TRUE)) => Shape::Flag,
@@ -96,11 +97,15 @@ impl Shapes {
         let (open, joins_of_loops) = (Vec::new(), vec![Vec::new(); labels]);
         let mut walk = Walk { program, liveness, shapes, open, joins_of_loops, is_settled: false };
         program.prologue.iter().for_each(|&value| walk.define(value));
-        while !std::mem::replace(&mut walk.is_settled, true) {
+        for _ in 0..MAX_WORK / program.values.len().max(1) {
+            walk.is_settled = true;
             walk.shapes.joins.clear();
             walk.list(&program.body);
+            if walk.is_settled {
+                return Some(walk.shapes);
+            }
         }
-        walk.shapes
+        None
     }
 
     pub fn value(&self, value: Value) -> Shape {

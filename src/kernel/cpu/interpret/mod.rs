@@ -9,7 +9,7 @@ use std::ptr;
 
 pub(super) use arithmetic::compute_word;
 
-use super::frame::{Frame, PASSES_PER_POLL};
+use super::frame::{FUEL, Frame, Window};
 use super::program::{
     Address, AtomicOp, Block, Expr, LANES, Leaf, Program, Row, Source, Statement, Value, Variable,
 };
@@ -27,7 +27,7 @@ pub(super) fn run(frame: &mut Frame<'_>, inputs: &[u32], registers: &mut [Row]) 
     let waiting = waiting.as_flattened_mut();
     let private = Source::Private.index();
     let private = ptr::slice_from_raw_parts_mut(frame.starts[private], frame.lens[private]);
-    let (start, phase, fuel) = (0, 0, PASSES_PER_POLL);
+    let (start, phase, fuel) = (0, 0, FUEL);
     let mut strip = Strip { frame, inputs, values, variables, waiting, start, phase, fuel };
 
     for &value in &program.prologue {
@@ -77,28 +77,15 @@ impl Strip<'_, '_> {
     /// Gives the lanes that reach the end. Masks have a bit for each lane.
     #[cfg_attr(for_size, optimize(speed))]
     fn list(&mut self, list: &[Statement], mut active: u32) -> Result<u32, Left> {
+        self.fuel = self.fuel.saturating_sub(1 + list.len() as u32);
         for statement in list {
             if active == 0 {
                 break;
             }
             match statement {
                 Statement::Define(value) => self.define(*value, active),
-                Statement::Set(variable, value) => match self.kept(*variable) {
-                    Some(at) => self.store(
-                        &at,
-                        from_fn(|it| it as u32),
-                        self.frame.program.width,
-                        *value,
-                        active,
-                    ),
-                    None => {
-                        let (new, old) = (self.row(*value), &mut self.variables[variable.index()]);
-                        *old = from_fn(|it| if active >> it & 1 != 0 { new[it] } else { old[it] });
-                    }
-                },
-                Statement::Store(at, value) => {
-                    self.store(at, self.row(at.index), self.row(at.limit)[0], *value, active);
-                }
+                Statement::Set(variable, value) => self.set(*variable, *value, active),
+                Statement::Store(at, value) => self.store(at, *value, active),
                 Statement::If(condition, [accept, reject]) => {
                     let accepted = active & mask_of(&self.row(*condition));
                     active = self.list(&accept.body, accepted)?
@@ -124,8 +111,11 @@ impl Strip<'_, '_> {
     }
 
     fn poll(&mut self) -> Result<(), Left> {
-        self.fuel = self.fuel.checked_sub(1).unwrap_or(PASSES_PER_POLL);
-        if self.fuel == 0 && (self.frame.should_stop)() { Err(Left::Stopped) } else { Ok(()) }
+        if self.fuel > 0 {
+            return Ok(());
+        }
+        self.fuel = FUEL;
+        if (self.frame.should_stop)() { Err(Left::Stopped) } else { Ok(()) }
     }
 
     #[inline(always)]
@@ -143,15 +133,13 @@ impl Strip<'_, '_> {
         }; LANES]
     }
 
-    #[inline(always)]
+    // These are kept out of `list`, which recurses as deeply as the kernel nests.
+    #[inline(never)]
     fn define(&mut self, value: Value, active: u32) {
         let program = self.frame.program;
         self.values[value.index()] = match program.expr(value) {
             Expr::Get(variable) => match self.kept(variable) {
-                Some(at) => {
-                    let window = self.frame.window(&at, program.width);
-                    from_fn(|lane| window.read(lane as u32))
-                }
+                Some(window) => from_fn(|lane| window.read(lane as u32)),
                 None => self.variables[variable.index()],
             },
             Expr::Compute(op, [a, b]) => {
@@ -166,15 +154,28 @@ impl Strip<'_, '_> {
     }
 
     /// Where a variable is, if it is in memory.
-    fn kept(&self, variable: Variable) -> Option<Address> {
+    fn kept(&self, variable: Variable) -> Option<Window> {
         let program = self.frame.program;
         let offset = program.variables[variable.index()]? * program.width * 4;
         let (source, index, limit) = (Source::Private, Value(0), Value(0));
-        Some(Address { source, offset, scale: 4, index, limit, is_half: false })
+        let at = Address { source, offset, scale: 4, index, limit, is_half: false };
+        Some(self.frame.window(&at, program.width))
     }
 
-    fn store(&self, at: &Address, indices: Row, limit: u32, value: Value, active: u32) {
-        let (window, words) = (self.frame.window(at, limit), self.row(value));
+    #[inline(never)]
+    fn set(&mut self, variable: Variable, value: Value, active: u32) {
+        let new = self.row(value);
+        if let Some(window) = self.kept(variable) {
+            return lanes_of(active).for_each(|lane| window.write(lane as u32, new[lane]));
+        }
+        let old = &mut self.variables[variable.index()];
+        *old = from_fn(|lane| if active >> lane & 1 != 0 { new[lane] } else { old[lane] });
+    }
+
+    #[inline(never)]
+    fn store(&self, at: &Address, value: Value, active: u32) {
+        let window = self.frame.window(at, self.row(at.limit)[0]);
+        let (indices, words) = (self.row(at.index), self.row(value));
         lanes_of(active).for_each(|lane| window.write(indices[lane], words[lane]));
     }
 }

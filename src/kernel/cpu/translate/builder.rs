@@ -15,9 +15,9 @@ pub(super) struct Builder {
     /// How many branches and loops are around that list.
     pub nesting: usize,
     /// What variables are known to hold at this point.
-    pub contents: Contents,
-    /// Every variable that has been set, in order.
-    assigned: Vec<Variable>,
+    contents: Contents,
+    /// Every variable that has been set, in order, with what it was known to hold before.
+    assigned: Vec<(Variable, Option<Value>)>,
     known: HashMap<Expr, Value>,
     /// The keys of `known` that hold only until the end of some block.
     scoped: Vec<Expr>,
@@ -109,8 +109,7 @@ impl Builder {
     }
 
     pub fn set(&mut self, variable: Variable, value: Value) {
-        self.contents.insert(variable, value);
-        self.assigned.push(variable);
+        self.assigned.push((variable, self.contents.insert(variable, value)));
         self.emit(Statement::Set(variable, value));
     }
 
@@ -272,6 +271,17 @@ impl Builder {
         self.program.block(body)
     }
 
+    /// As [`leave`](Self::leave), as if the list had never been made.
+    pub fn discard(&mut self, outer: Outer) {
+        for (variable, before) in self.assigned.split_off(outer.0.assigned).into_iter().rev() {
+            match before {
+                Some(value) => self.contents.insert(variable, value),
+                None => self.contents.remove(&variable),
+            };
+        }
+        self.leave(outer);
+    }
+
     pub fn exit_if(&mut self, condition: Value, label: Label) {
         let outer = self.enter();
         self.exit(label);
@@ -292,7 +302,7 @@ impl Builder {
 
     /// The code since `mark` may not have run.
     fn forget(&mut self, mark: Mark) {
-        for variable in &self.assigned[mark.assigned..] {
+        for (variable, _) in &self.assigned[mark.assigned..] {
             self.contents.remove(variable);
         }
         for expr in self.scoped.drain(mark.scoped..) {

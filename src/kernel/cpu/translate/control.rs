@@ -165,9 +165,8 @@ impl Translator<'_> {
             }
             Ok(())
         };
-        let peeled = self.passes_to_peel(body, continuing);
         self.leavable(Exit::Break, |this| {
-            (0..peeled).try_for_each(|_| pass(this))?;
+            this.peel(body, continuing, pass)?;
             if !this.code.has_ended() {
                 this.code.program.has_loop = true;
                 let outer = this.code.enter_loop();

@@ -23,7 +23,9 @@ impl Translator<'_> {
         initial: Option<Vec<Value>>,
     ) -> Result<Place> {
         let words = self.type_words[ty.index()];
-        let place = match words > MAX_VARIABLES || self.indexed.contains(&declaration) {
+        let is_scalar = matches!(self.module.ir.types[ty].inner, naga::TypeInner::Scalar(_));
+        let is_indexed = self.indexed.as_ref().map_or(!is_scalar, |it| it.contains(&declaration));
+        let place = match words > MAX_VARIABLES || is_indexed {
             true => self.allocate(words)?,
             false => Place::new(Home::Variables(self.code.variables(words), declaration), 0),
         };
@@ -61,7 +63,7 @@ impl Translator<'_> {
         let (mark, label, outer) =
             (self.code.mark(), self.code.program.label(), self.code.enter_loop());
         let value = self.code.get(counter);
-        let index = Some(Index { value, scale: 1, limit });
+        let index = Some(Index::new(value, 1, limit));
         self.store_scalar(Place { index, ..place }, Scalar::U32, zero);
         let next = self.code.with_word(Op::IAdd, value, 1);
         self.code.set(counter, next);
@@ -102,7 +104,7 @@ impl Translator<'_> {
                 place
             }
         };
-        let index = Some(Index { value, scale: stride, limit: self.code.word(count) });
+        let index = Some(Index::new(value, stride, self.code.word(count)));
         Ok((0..stride)
             .map(|n| self.load_scalar(Place { index, ..place }.plus(n), Scalar::U32))
             .collect())
@@ -193,8 +195,8 @@ impl Translator<'_> {
 
     fn address(&mut self, source: Source, place: Place, scalar: Scalar) -> Address {
         let code = &mut self.code;
-        let only = Index { value: code.word(0), scale: 4, limit: code.word(1) };
-        let Index { value: mut index, mut scale, mut limit } = place.index.unwrap_or(only);
+        let only = Index::new(code.word(0), 4, code.word(1));
+        let Index { value: mut index, mut scale, mut limit, .. } = place.index.unwrap_or(only);
         let mut offset = place.offset;
         if let Source::Buffer(buffer) = source {
             // The real length has the last word, whatever the buffer's type says.

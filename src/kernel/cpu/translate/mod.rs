@@ -26,19 +26,29 @@ use crate::kernel::Module;
 /// Bounds the time and memory that compiling takes: roughly, the scalar operations in a kernel.
 const MAX_STEPS: usize = 1 << 20;
 
+/// After so many attempts, every variable that could be indexed is put in memory.
+const MAX_ATTEMPTS: usize = 4;
+
 pub(super) fn translate(module: &Module) -> Result<Program> {
-    // A variable that is indexed at run time must be in memory, which shows only once it has been
-    // declared, and perhaps passed to other functions. The second attempt knows them all.
-    let mut indexed = HashSet::new();
+    // Unrolling can make a kernel too large.
+    attempt(module, true).or_else(|_| attempt(module, false))
+}
+
+fn attempt(module: &Module, unrolls: bool) -> Result<Program> {
+    // A variable that is indexed at run time must be in memory, which shows only after it has been
+    // declared, and perhaps passed to other functions. Then the translation starts again.
+    let (mut indexed, mut attempts) = (HashSet::new(), 0);
     loop {
+        attempts += 1;
         let mut translator = Translator {
             module,
             code: Builder::default(),
             call: Call::new(&module.entry().function, module.info.get_entry_point(0), None),
             globals: Vec::new(),
             type_words: Vec::new(),
-            indexed: &mut indexed,
+            indexed: (attempts < MAX_ATTEMPTS).then_some(&mut indexed),
             must_retry: false,
+            unrolls,
             steps: 0,
             depth: 0,
         };
@@ -56,8 +66,10 @@ struct Translator<'a> {
     globals: Vec<Place>,
     /// The scalars in each type.
     type_words: Vec<u32>,
-    indexed: &'a mut HashSet<Declaration>,
+    /// Absent if any variable may be.
+    indexed: Option<&'a mut HashSet<Declaration>>,
     must_retry: bool,
+    unrolls: bool,
     steps: usize,
     depth: usize,
 }

@@ -38,6 +38,14 @@ pub(super) struct Index {
     pub value: Value,
     pub scale: u32,
     pub limit: Value,
+    /// A value that was out of range at its outermost level is at least this, which is at least `limit`.
+    beyond: Value,
+}
+
+impl Index {
+    pub fn new(value: Value, scale: u32, limit: Value) -> Self {
+        Self { value, scale, limit, beyond: limit }
+    }
 }
 
 impl Place {
@@ -158,7 +166,7 @@ impl Translator<'_> {
             return Ok(place.plus(n * stride));
         }
         if let Home::Variables(_, declaration) = place.home {
-            self.indexed.insert(declaration);
+            self.indexed.iter_mut().for_each(|it| _ = it.insert(declaration));
             self.must_retry = true;
             return Ok(place);
         }
@@ -167,13 +175,13 @@ impl Translator<'_> {
             None => self.array_length(base)?,
         };
         let Some(outer) = place.index else {
-            return Ok(Place { index: Some(Index { value, scale: stride, limit }), ..place });
+            return Ok(Place { index: Some(Index::new(value, stride, limit)), ..place });
         };
 
         // Clamping keeps the sum from wrapping. An outer index that was out of range stays so.
         let code = &mut self.code;
         let scale = greatest_common_divisor(outer.scale, stride);
-        let row = code.binary(Op::UMin, outer.value, outer.limit);
+        let row = code.binary(Op::UMin, outer.value, outer.beyond);
         let row = code.with_word(Op::IMul, row, outer.scale / scale);
         let last = code.with_word(Op::ISub, limit, 1);
         let column = code.binary(Op::UMin, value, last);
@@ -183,7 +191,8 @@ impl Translator<'_> {
         let one = code.word(1);
         let end_of_row = code.scale_and_add(last, stride / scale, one);
         let limit = code.scale_and_add(last_row, outer.scale / scale, end_of_row);
-        Ok(Place { index: Some(Index { value, scale, limit }), ..place })
+        let beyond = code.with_word(Op::IMul, outer.beyond, outer.scale / scale);
+        Ok(Place { index: Some(Index { value, scale, limit, beyond }), ..place })
     }
 
     pub(super) fn array_length(&mut self, array: Handle<Expression>) -> Result<Value> {

@@ -6,15 +6,36 @@
 use naga::{Block, Statement};
 
 use super::Translator;
+use crate::base::error::Result;
 
 const MAX_PASSES: usize = 16;
 /// In all the passes, as [`weight`] counts.
 const MAX_WEIGHT: usize = 512;
 
+/// A pass with more steps than this gains little, whatever its weight.
+const MAX_STEPS_IN_A_PASS: usize = 2048;
+
 impl Translator<'_> {
+    /// Translates a loop's first passes, as many as are worth it.
+    pub(super) fn peel(
+        &mut self,
+        body: &Block,
+        continuing: &Block,
+        pass: impl Fn(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        for _ in 0..self.passes_to_peel(body, continuing) {
+            let (steps, words) = (self.steps, self.code.program.private_words);
+            pass(self)?;
+            if self.steps > steps + MAX_STEPS_IN_A_PASS || self.code.program.private_words > words {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// How many times the body starts, the last being when its test fails; or 0 if that is unknown or
     /// too much.
-    pub(super) fn passes_to_peel(&mut self, body: &Block, continuing: &Block) -> usize {
+    fn passes_to_peel(&mut self, body: &Block, continuing: &Block) -> usize {
         // `for` and `while` begin in this way.
         let (first, rest) =
             body.split_at(body.iter().take_while(|it| matches!(it, Statement::Emit(_))).count());
@@ -22,7 +43,8 @@ impl Translator<'_> {
             return 0;
         };
         let is_simple = |it: &Statement| matches!(it, Statement::Emit(_) | Statement::Store { .. });
-        if !accept.is_empty()
+        if !self.unrolls
+            || !accept.is_empty()
             || !matches!(reject[..], [Statement::Break])
             || !continuing.iter().all(is_simple)
         {
@@ -30,7 +52,7 @@ impl Translator<'_> {
         }
         let Some(weight) = weight(&self.module.ir, body, MAX_WEIGHT) else { return 0 };
 
-        let (trial, contents) = (self.code.enter(), self.code.contents.clone());
+        let trial = self.code.enter();
         let mut count = || {
             for passes in 0..=MAX_PASSES.min(MAX_WEIGHT / weight.max(1)) {
                 self.statements(first).ok()?;
@@ -43,8 +65,7 @@ impl Translator<'_> {
             None
         };
         let count = count();
-        self.code.leave(trial);
-        self.code.contents = contents;
+        self.code.discard(trial);
         count.unwrap_or(0)
     }
 }
