@@ -1,4 +1,4 @@
-//! The operator `compnode::Extern`. Its attributes are a stored format; see `docs/saving.md`.
+//! The operator `compnode::Extern`. Its attributes are a stored format; see `docs/onnx.md`.
 
 use super::node::{Node, required};
 use crate::base::error::{Result, ensure};

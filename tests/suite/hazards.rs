@@ -1,4 +1,4 @@
-//! Those of the faults in `docs/hazards.md` that no test of a single subject covers.
+//! Those of the hazards in `docs/development.md` that no test of a single subject covers.
 
 use crate::frozen::used_memory;
 use crate::harness::*;

@@ -113,7 +113,7 @@ impl Npu {
 
 /// The blocks of code in one language in the manual's page.
 fn samples(language: &str) -> Vec<&'static str> {
-    let blocks = include_str!("../../../docs/npus.md").split("```");
+    let blocks = include_str!("../../../docs/backends.md").split("```");
     blocks.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
 }
 
