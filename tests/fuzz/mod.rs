@@ -96,6 +96,7 @@ mod tests {
 
     /// Runs short chains of mutations. An input that fails is left for the fuzzer to run again.
     fn try_briefly(target: &Target, runs: usize) {
+        let runs = std::env::var("COMPNODE_FUZZ_RUNS").map_or(runs, |it| it.parse().unwrap());
         let (mut rng, seeds) = (Rng::with_seed(1), (target.seeds)());
         let (mut input, mut passed) = (Vec::new(), 0);
         for run in 0..runs {
