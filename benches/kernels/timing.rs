@@ -1,4 +1,4 @@
-#![expect(clippy::disallowed_methods, reason = "this is native")]
+//! Taking turns, and printing the ratios.
 
 use std::hint::black_box;
 use std::process::ExitCode;

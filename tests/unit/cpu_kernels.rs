@@ -501,9 +501,8 @@ fn every_endless_loop_is_asked_whether_to_stop() {
             grid.reserve(&mut scratch).unwrap();
             let should_stop = || asked.replace(asked.get() + 1) == 2;
             // SAFETY: `words` outlives the call, and nothing else uses it meanwhile.
-            assert!(
-                unsafe { grid.run(0..grid.batches(), &mut scratch, true, &should_stop) }.is_err()
-            );
+            let outcome = unsafe { grid.run(0..grid.batches(), &mut scratch, true, &should_stop) };
+            assert!(outcome.is_err());
             assert_eq!(asked.get(), 3, "{body}");
         }
     }
