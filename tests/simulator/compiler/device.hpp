@@ -1,7 +1,7 @@
 // As much of CUDA C++ as simple kernels use, for g++. This comes before a kernel's source, and
 // `launch.hpp` after it. Like NVRTC it includes no standard header, which also keeps it quick.
 //
-// Not modelled: parts of warps, memory ordering, and blocks that run at the same time.
+// Not modelled: how a compiler brings the lanes of a wavefront together, memory ordering, and blocks that run at the same time.
 
 #define __global__
 #define __device__
@@ -35,24 +35,60 @@ namespace simulator {
 // Ends the launch from inside a thread.
 static void fail(const char* message);
 
-// Waits for the whole warp to come to this line, and gives each lane's value. It has at most 32 bytes.
-struct alignas(32) Lane { unsigned char bytes[32]; };
-static const Lane* exchange(const void* value, size_t size, int line);
+#ifdef warpSize
+constexpr unsigned WARP_SIZE = warpSize;
+#else
+constexpr unsigned WARP_SIZE = 32;
+#endif
+using Mask = unsigned long long;
 
-inline unsigned lane() { return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32; }
+// Waits for the lanes of `mask` to come to this line with the same mask, and gives each one's value. That has
+// at most 32 bytes. The other lanes' values are garbage.
+struct alignas(32) Lane { unsigned char bytes[32]; };
+static const Lane* exchange(const void* value, size_t size, int line, Mask mask = ~0u);
+
+inline unsigned lane() {
+    return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % WARP_SIZE;
+}
+
+template <class T> T shuffle(Mask mask, T value, unsigned from, int line) {
+    __builtin_memcpy(&value, exchange(&value, sizeof value, line, mask) + from % WARP_SIZE, sizeof value);
+    return value;
+}
+
+inline Mask ballot(Mask mask, bool test, int line) {
+    const Lane* votes = exchange(&test, sizeof test, line, mask);
+    Mask set = 0;
+    for (unsigned i = 0; i < WARP_SIZE; i++) set |= Mask(votes[i].bytes[0] & 1) << i;
+    return set & mask;
+}
 }  // namespace simulator
 
 #define WGSL_EXPECT(condition) \
     if (!(condition)) simulator::fail("a kernel without bounds checks has an index out of range")
 
+#ifdef __HIPCC_RTC__
+// HIP's functions involve whichever lanes the hardware is running. Fibers have no lockstep, so the kernel
+// says which it expects, and each of those must then come and expect the same.
+static simulator::Mask sim_expected_lanes;
+#define WGSL_EXPECT_LANES(mask) sim_expected_lanes = mask
+template <class T> T __shfl(T value, int from, int line = __builtin_LINE()) {
+    return simulator::shuffle(sim_expected_lanes, value, from, line);
+}
+inline unsigned long long __ballot(int test, int line = __builtin_LINE()) {
+    return simulator::ballot(sim_expected_lanes, test, line);
+}
+#else
 template <class T> T __shfl_sync(unsigned mask, T value, unsigned from, int line = __builtin_LINE()) {
-    if (mask != ~0u) simulator::fail("only whole warps are modelled");
-    __builtin_memcpy(&value, simulator::exchange(&value, sizeof value, line) + from % 32, sizeof value);
-    return value;
+    return simulator::shuffle(mask, value, from, line);
 }
 template <class T> T __shfl_xor_sync(unsigned mask, T value, unsigned gap, int line = __builtin_LINE()) {
     return __shfl_sync(mask, value, simulator::lane() ^ gap, line);
 }
+inline unsigned __ballot_sync(unsigned mask, int test, int line = __builtin_LINE()) {
+    return simulator::ballot(mask, test, line);
+}
+#endif
 inline size_t __cvta_generic_to_shared(const void* address) { return size_t(address); }
 
 inline void __threadfence() {}

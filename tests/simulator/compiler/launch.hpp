@@ -47,10 +47,9 @@ struct Fiber {
     void* stack_pointer;
     uint3 thread;
     unsigned index;
-    // The line at which it waits, and whether that is for its warp.
+    // The line at which it waits, and unless that is a barrier, the lanes that it waits for.
     int barrier;
-    bool waits_for_warp;
-    unsigned exchanges;
+    Mask awaited;
 };
 
 // The launch in progress.
@@ -61,8 +60,11 @@ void* scheduler;
 Fiber fibers[MAX_THREADS];
 Fiber* current;
 unsigned threads, started, finished;
-// No lane gets two exchanges ahead of another, so two sets of places will do.
-Lane exchanged[2][MAX_THREADS];
+// By thread: its fiber while it waits for other lanes, and the value that it has for them.
+Fiber* waiting[MAX_THREADS];
+Lane offered[MAX_THREADS];
+// What the lanes that are being resumed have exchanged.
+Lane delivered[WARP_SIZE];
 
 template <class... T> constexpr unsigned count_parameters(void (*)(T...)) { return sizeof...(T); }
 
@@ -103,28 +105,43 @@ void run_threads() {
         const unsigned index = started++, row = index / blockDim.x;
         threadIdx = current->thread = {index % blockDim.x, row % blockDim.y, row / blockDim.y};
         current->index = index;
-        current->exchanges = 0;
         call_kernel<ARGUMENT_COUNT>();
         finished++;
     }
     yield();
 }
 
+// Resumes the lanes that `lanes[own]` waits for, if all of them wait for the same.
+bool release(Fiber** lanes, const Lane* values, unsigned own) {
+    const Mask mask = lanes[own]->awaited;
+    for (unsigned i = 0; i < WARP_SIZE; i++) {
+        if (!(mask >> i & 1)) continue;
+        if (!lanes[i] || lanes[i]->awaited != mask || lanes[i]->barrier != lanes[own]->barrier) return false;
+    }
+    memset(delivered, 0xcd, sizeof delivered);
+    for (unsigned i = 0; i < WARP_SIZE; i++) {
+        if (mask >> i & 1) delivered[i] = values[i];
+    }
+    for (unsigned i = 0; i < WARP_SIZE && !failure; i++) {
+        if (!(mask >> i & 1)) continue;
+        Fiber& fiber = *lanes[i];
+        lanes[i] = nullptr;
+        resume(fiber);
+    }
+    return true;
+}
+
 // Takes each warp as far as it can go without the others.
-void run_warps(unsigned count) {
-    for (unsigned first = 0; first < count && !failure; first++) {
-        while (fibers[first].waits_for_warp && !failure) {
-            Fiber* lanes = fibers + first;
-            for (unsigned i = 0; i < 32 && !failure; i++) {
-                if (first + i >= count || !lanes[i].waits_for_warp || lanes[i].index % 32 != i ||
-                    lanes[i].index != lanes->index + i || lanes[i].barrier != lanes->barrier) {
-                    failure = "a lane is missing from an instruction that its whole warp must execute";
-                }
+void run_warps() {
+    for (unsigned first = 0; first < threads && !failure; first += WARP_SIZE) {
+        for (bool is_waiting = true; is_waiting && !failure;) {
+            bool has_moved = is_waiting = false;
+            for (unsigned i = 0; i < WARP_SIZE && !has_moved; i++) {
+                if (!waiting[first + i]) continue;
+                is_waiting = true;
+                has_moved = release(waiting + first, offered + first, i);
             }
-            for (unsigned i = 0; i < 32 && !failure; i++) {
-                lanes[i].waits_for_warp = false;
-                resume(lanes[i]);
-            }
+            if (is_waiting && !has_moved) failure = "a lane is missing from an instruction whose mask names it";
         }
     }
 }
@@ -139,7 +156,7 @@ void run_block(char* stacks) {
         resume(fibers[count]);
     }
     // The order alternates, so that a missing barrier shows whichever way its data flows.
-    for (bool backward = true; run_warps(count), finished < threads && !failure; backward = !backward) {
+    for (bool backward = true; run_warps(), finished < threads && !failure; backward = !backward) {
         if (finished > 0) failure = "divergent barrier: some threads of a block never reach it";
         for (unsigned i = 1; i < count && !failure; i++) {
             if (fibers[i].barrier != fibers[0].barrier) {
@@ -198,6 +215,7 @@ const char* run_grid(unsigned shared_bytes) {
     madvise(stacks, bytes, MADV_NOHUGEPAGE);
 
     const SharedMemory shared;
+    memset(waiting, 0, sizeof waiting);
     failure = nullptr;
     for (blockIdx.z = 0; blockIdx.z < gridDim.z && !failure; blockIdx.z++) {
         for (blockIdx.y = 0; blockIdx.y < gridDim.y && !failure; blockIdx.y++) {
@@ -219,13 +237,14 @@ static void fail(const char* message) {
     yield();
 }
 
-static const Lane* exchange(const void* value, size_t size, int line) {
-    Lane* places = exchanged[current->exchanges++ % 2];
-    memcpy(places + current->index, value, size);
+static const Lane* exchange(const void* value, size_t size, int line, Mask mask) {
+    if (!(mask >> lane() & 1)) fail("a lane executes an instruction whose mask leaves it out");
+    memcpy(offered + current->index, value, size);
     current->barrier = line;
-    current->waits_for_warp = true;
+    current->awaited = mask;
+    waiting[current->index] = current;
     yield();
-    return places + current->index / 32 * 32;
+    return delivered;
 }
 
 }  // namespace simulator
