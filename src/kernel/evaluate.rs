@@ -10,23 +10,32 @@ use std::ops::Range;
 
 use half::f16;
 use naga::common::wgsl::TypeContext;
+use naga::front::wgsl::ParseError;
 use naga::{Scalar, Span, TypeInner};
 
-use super::Module;
 use super::cpu::run_once;
 use super::module::{located, parse};
-use super::source::{blanked, declarations, find_outermost, is_name_part, without_comments, words};
+use super::source::{
+    blanked, declarations, find_outermost, is_name_part, offset, without_comments, words,
+};
+use super::{Module, messages};
 use crate::base::error::{Result, listed, unsupported};
 use crate::base::limits::wgsl::MAX_REPARSED_BYTES;
 
-/// `source` with a constant in place of each such call. All else keeps its line and column, and a
-/// source with another error is left for the checks to refuse.
-pub(super) fn builtin_calls(source: &str) -> Result<String> {
-    let taken: HashMap<_, _> = words(source).map(|word| (word, word)).collect();
+/// `source` with a constant in place of each such call, and its module. All else keeps its line and
+/// column.
+pub(super) fn builtin_calls(source: &str) -> Result<(String, naga::Module)> {
+    let taken = words(source).filter(|word| word.starts_with("value"));
+    let taken: HashMap<_, _> = taken.map(|word| (word, word)).collect();
     let mut names = (0..).map(|n| format!("value{n}")).filter(|it| !taken.contains_key(&**it));
     let (mut source, mut callees) = (source.to_owned(), Vec::new());
     let (mut round, mut parsed) = (0usize, 0);
-    while let Some(callee) = unevaluated_callee(&source)? {
+    let error = loop {
+        let error = match parse(&source)? {
+            Ok(module) => return Ok((source, module)),
+            Err(error) => error,
+        };
+        let Some(callee) = unevaluated_callee(&error) else { break error };
         (round, parsed) = (round + 1, parsed + source.len());
         if parsed > MAX_REPARSED_BYTES {
             return Err(unsupported!(
@@ -35,10 +44,10 @@ pub(super) fn builtin_calls(source: &str) -> Result<String> {
             ));
         }
         let code = without_comments(&source);
-        let Some(call) = call_at(&code, callee) else { break };
+        let Some(call) = call_at(&code, callee) else { break error };
         let (text, globals) = (&code[call.clone()], global_declarations(&code));
         let scope = Scope::new(&globals, local_constants(&code[..call.start]), text);
-        let Some(value) = scope.evaluate(text) else { break };
+        let Some(value) = scope.evaluate(text) else { break error };
         let value = value.write().ok_or_else(|| {
             let span = Span::new(call.start as u32, call.end as u32);
             located(&source, span, "a constant cannot be infinite or NaN")
@@ -62,8 +71,8 @@ pub(super) fn builtin_calls(source: &str) -> Result<String> {
             done = call.end;
         }
         source = replaced + &source[done..] + &constants;
-    }
-    Ok(source)
+    };
+    Err(messages::of_parsing(&source, &error))
 }
 
 /// The place and the value of each innermost call of `callees` in a constant expression, in order.
@@ -95,16 +104,10 @@ fn evaluate_all(
     values
 }
 
-/// Where `part`, which is a slice of `whole`, begins in it.
-fn offset(whole: &str, part: &str) -> usize {
-    part.as_ptr().addr() - whole.as_ptr().addr()
-}
-
-/// Where the name of the first function is that naga stops at.
-fn unevaluated_callee(source: &str) -> Result<Option<usize>> {
-    let error = parse(source)?.err();
-    let error = error.filter(|it| it.message().starts_with("Not implemented as constant"));
-    Ok(error.and_then(|it| Some(it.labels().next()?.0.to_range()?.start)))
+/// Where the name of the function is that naga has stopped at, if that is its error.
+fn unevaluated_callee(error: &ParseError) -> Option<usize> {
+    let is_unevaluated = error.message().starts_with("Not implemented as constant");
+    Some(error.labels().next().filter(|_| is_unevaluated)?.0.to_range()?.start)
 }
 
 /// The call that begins at `start`. It takes in a member that follows, since the structures that
@@ -205,7 +208,7 @@ impl Scope {
             "enable f16; {globals} {buffer}
             @compute @workgroup_size(1) fn compnode_main() {{ {locals} {statement} {ends} }}"
         );
-        Module::parse(&source, "compnode_main", &[]).ok()
+        Module::new(&source, parse(&source).ok()?.ok()?, "compnode_main", &[], false).ok()
     }
 }
 

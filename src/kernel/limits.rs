@@ -18,6 +18,7 @@ pub(crate) struct Limits {
     pub uniform_buffers: u32,
     pub uniform_bytes: usize,
     pub f16: bool,
+    pub subgroups: bool,
     /// Whether the driver compiles the WGSL itself, and so must be given core WGSL.
     pub takes_wgsl: bool,
     /// Whether the driver may silently end a long loop, as Mesa's software driver does.
@@ -36,6 +37,7 @@ impl Limits {
         uniform_buffers: 12,
         uniform_bytes: 64 << 10,
         f16: true,
+        subgroups: true,
         takes_wgsl: false,
         cuts_loops_short: false,
     };
@@ -99,6 +101,9 @@ impl Limits {
         }
         if module.enables_f16 && !self.f16 {
             return Err(unsupported!("it needs f16, which this device's shaders lack"));
+        }
+        if module.has_subgroups && !self.subgroups {
+            return Err(unsupported!("it needs subgroups, which this device's shaders lack"));
         }
         Ok(())
     }

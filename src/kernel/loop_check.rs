@@ -3,7 +3,7 @@
 //! The entry point's body becomes an ordinary function. The entry point calls that, and then makes
 //! the check that the built-in kernels end with.
 
-use super::source::{declarations, without_attributes, without_comments, words};
+use super::source::{declarations, declared_name, without_attributes, without_comments, words};
 use super::{Shader, Space, wgsl};
 use crate::base::error::listed;
 
@@ -28,10 +28,7 @@ pub(super) fn with_loop_check(original: &Shader) -> Shader {
 /// has to be rewritten first, which renames what it declares.
 pub(super) fn hides_names(source: &str) -> bool {
     const NEEDED: [&str; 6] = ["atomic", "atomicAdd", "atomicLoad", "read_write", "storage", "u32"];
-    declarations(&without_attributes(&without_comments(source))).any(|declaration| {
-        let head = declaration.split([':', '=', '(', '{']).next().unwrap_or_default();
-        words(head).last().is_some_and(|name| NEEDED.contains(&name))
-    })
+    declarations(&without_comments(source)).filter_map(declared_name).any(|it| NEEDED.contains(&it))
 }
 
 /// `header` and `body` are what an entry point has before and after its opening brace.

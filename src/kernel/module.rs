@@ -1,5 +1,7 @@
 //! WGSL, parsed and checked: what the C++ writer and the CPU executor start from.
 
+use std::sync::Arc;
+
 use naga::back::pipeline_constants::process_overrides;
 use naga::compact::{KeepUnused, compact};
 use naga::front::wgsl::ParseError;
@@ -10,14 +12,18 @@ use naga::{
     StorageAccess, TypeInner,
 };
 
-use super::{Binding, Shader, Space, compiling, layout, messages, pointers, returns};
+use super::visit::functions;
+use super::{
+    Binding, Shader, Space, compiling, layout, long_functions, messages, pointers, returns,
+    subgroups,
+};
 use crate::base::error::{Error, Result, catch_panic, ensure, invalid, listed, unsupported};
 use crate::platform::sort_by_key;
 
 /// One compute entry point and what it uses, with every override replaced by its value.
 ///
-/// It has only core WGSL and `f16`, with no texture, sampler or 64-bit type. Only a
-/// [trusted](Shader::is_trusted) one may also have subgroups and cooperative matrices.
+/// It has only core WGSL, `f16` and subgroups, with no texture, sampler or 64-bit type. Only a
+/// [trusted](Shader::is_trusted) one may also have cooperative matrices.
 pub(crate) struct Module {
     /// Has exactly one entry point.
     pub ir: naga::Module,
@@ -26,6 +32,8 @@ pub(crate) struct Module {
     pub resources: Vec<Resource>,
     /// Whether any of the source uses `f16`, which a driver then insists on having.
     pub enables_f16: bool,
+    /// The same for subgroups. The second argument of a shuffle or a broadcast is always a `u32`.
+    pub has_subgroups: bool,
     pub has_loop: bool,
     #[allow(dead_code, reason = "only the C++ writer asks")]
     pub is_trusted: bool,
@@ -34,6 +42,8 @@ pub(crate) struct Module {
     pub params: Option<Binding>,
     /// Whether naga cannot compile the source for a device, but only WGSL that is written from `ir`.
     pub needs_rewriting: bool,
+    /// Whether naga takes the entry point's subgroup ids only if its workgroup is made one-dimensional.
+    pub needs_flattening: bool,
 }
 
 pub(crate) struct Resource {
@@ -46,43 +56,62 @@ pub(crate) struct Resource {
 }
 
 impl Module {
-    /// `overrides` are as in a [`Shader`].
+    #[cfg(any(test, compnode_fuzz))]
     pub fn parse(source: &str, entry: &str, overrides: &[(String, u64)]) -> Result<Self> {
-        compiling(|| Self::parse_here(source, entry, overrides, false))
+        compiling(|| Self::new(source, read(source)?, entry, overrides, false))
     }
 
-    pub fn of_shader(shader: &Shader) -> Result<Self> {
+    /// Parses the shader, unless it is a user's kernel that has its module already.
+    pub fn of_shader(shader: &Shader) -> Result<Arc<Self>> {
         let Shader { source, entry, overrides, is_trusted, .. } = shader;
-        let module = compiling(|| Self::parse_here(source, entry, overrides, *is_trusted))?;
-        Ok(Self { params: shader.params(), ..module })
+        if let Some(module) = shader.parsed.get(source) {
+            return Ok(module);
+        }
+        let module = compiling(|| Self::new(source, read(source)?, entry, overrides, *is_trusted))?;
+        Ok(Arc::new(Self { params: shader.params(), ..module }))
     }
 
-    fn parse_here(
+    /// `whole` is what naga has made of `source`, and `overrides` are as in a [`Shader`]. This needs a
+    /// deep stack.
+    pub(super) fn new(
         source: &str,
+        mut whole: naga::Module,
         entry: &str,
         overrides: &[(String, u64)],
         is_trusted: bool,
     ) -> Result<Self> {
-        let mut whole = read(source)?;
         layout::check_depth(source, &whole)?;
         let compute = || whole.entry_points.iter().filter(|it| it.stage == ShaderStage::Compute);
         if compute().all(|it| it.name != entry) {
             let names = listed(compute().map(|it| &it.name));
             return Err(invalid!("there is no compute entry point {entry:?}, only [{names}]"));
         }
+        let has_subgroups = subgroups::first_use(&whole).is_some();
+        let flattened = subgroups::flatten_workgroups(&mut whole);
         let has_changed = returns::complete(source, &mut whole)?
+            | (has_subgroups && subgroups::convert_ids(source, &mut whole)?)
             | pointers::specialise(source, &mut whole, entry)?;
         let info = validate(source, &whole, is_trusted)?;
         layout::check_nested_alignment(source, &whole)?;
 
-        let constants = overrides.iter().map(|(key, bits)| (key.clone(), f64::from_bits(*bits)));
-        let chosen = Some((ShaderStage::Compute, entry));
-        let (ir, _) =
-            evaluating(|| process_overrides(&whole, &info, chosen, &constants.collect()))?
-                .map_err(|error| invalid!("{}", messages::causes(&error)))?;
-        let mut ir = ir.into_owned();
+        let flattened_entry = flattened.iter().find(|it| it.entry == entry);
+        let mut size = flattened_entry.map(|it| it.size);
+        for (axis, expression) in flattened_entry.iter().flat_map(|it| it.overrides).enumerate() {
+            if let (Some(size), Some(_)) = (&mut size, expression) {
+                // naga evaluates it only as the size along x.
+                let mut turned = whole.clone();
+                let entries = turned.entry_points.iter_mut().filter(|it| it.name == entry);
+                entries.for_each(|it| it.workgroup_size_overrides = Some([expression, None, None]));
+                let ir = with_overrides(source, &turned, &info, entry, overrides)?;
+                size[axis] = ir.entry_points[0].workgroup_size[0];
+            }
+        }
+        let mut ir = with_overrides(source, &whole, &info, entry, overrides)?;
         compact(&mut ir, KeepUnused::No);
         let info = validate(source, &ir, is_trusted)?;
+        if let Some(size) = size {
+            ir.entry_points[0].workgroup_size[1..].copy_from_slice(&size[1..]);
+        }
         if let Some((handle, _)) =
             ir.global_variables.iter().find(|(_, it)| it.space == AddressSpace::Handle)
         {
@@ -95,21 +124,22 @@ impl Module {
         let is_half = |ty: &naga::Type| ty.inner.scalar() == Some(naga::Scalar::F16);
         let enables_f16 =
             whole.types.iter().any(|(_, ty)| is_half(ty)) || source.contains("enable f16");
-        let functions =
-            || ir.functions.iter().map(|(_, it)| it).chain([&ir.entry_points[0].function]);
-        let has_loop = functions().any(|function| {
+        let has_loop = functions(&ir).any(|function| {
             any_statement(&function.body, &mut |it| matches!(it, Statement::Loop { .. }))
         });
-        let needs_rewriting = has_changed || functions().any(has_unevaluated_initializer);
+        let needs_rewriting =
+            has_changed || !flattened.is_empty() || functions(&ir).any(has_unevaluated_initializer);
         Ok(Self {
             ir,
             info,
             resources,
             enables_f16,
+            has_subgroups,
             has_loop,
             is_trusted,
             params: None,
             needs_rewriting,
+            needs_flattening: size.is_some(),
         })
     }
 
@@ -125,6 +155,23 @@ impl Module {
 
     pub fn used_resources(&self) -> impl Iterator<Item = &Resource> {
         self.resources.iter().filter(|resource| resource.variable.is_some())
+    }
+}
+
+/// `whole` with only the entry point `entry`, and with the values of its overrides in their place.
+fn with_overrides(
+    source: &str,
+    whole: &naga::Module,
+    info: &ModuleInfo,
+    entry: &str,
+    overrides: &[(String, u64)],
+) -> Result<naga::Module> {
+    let values = overrides.iter().map(|(key, bits)| (key.clone(), f64::from_bits(*bits))).collect();
+    let chosen = Some((ShaderStage::Compute, entry));
+    let fails = |module: &_, info: &_| process_overrides(module, info, chosen, &values).is_err();
+    match evaluating(|| process_overrides(whole, info, chosen, &values))? {
+        Ok((ir, _)) => Ok(ir.into_owned()),
+        Err(error) => Err(messages::of_overriding(source, whole, &error, &fails)),
     }
 }
 
@@ -144,11 +191,10 @@ fn has_unevaluated_initializer(function: &naga::Function) -> bool {
 }
 
 /// Checks values for overrides, given by name, and keys them as a [`Shader`] does.
-pub(super) fn override_keys(source: &str, values: &[(String, f64)]) -> Result<Vec<(String, u64)>> {
-    if values.is_empty() {
-        return Ok(Vec::new());
-    }
-    let module = compiling(|| read(source))?;
+pub(super) fn override_keys(
+    module: &naga::Module,
+    values: &[(String, f64)],
+) -> Result<Vec<(String, u64)>> {
     let declared = || module.overrides.iter().map(|(_, declaration)| declaration);
     let key = |(name, value): &(String, f64)| {
         let declaration =
@@ -176,14 +222,19 @@ fn evaluating<T>(call: impl FnOnce() -> T) -> Result<T> {
 
 /// The outer error is a panic, and the inner one is naga's own.
 pub(super) fn parse(source: &str) -> Result<Result<naga::Module, ParseError>> {
-    evaluating(|| naga::front::wgsl::parse_str(source))
+    let whole = || naga::front::wgsl::parse_str(source);
+    evaluating(|| long_functions::parse(source).map_or_else(whole, Ok))
 }
 
 fn read(source: &str) -> Result<naga::Module> {
-    parse(source)?.map_err(|error| {
-        let span = error.labels().map(|(span, _)| span).find(Span::is_defined).unwrap_or_default();
-        located(source, span, &messages::of_parsing(&error))
-    })
+    parse(source)?.map_err(|error| messages::of_parsing(source, &error))
+}
+
+pub(super) fn validator(is_trusted: bool) -> Validator {
+    let mut capabilities =
+        Capabilities::default() | Capabilities::SHADER_FLOAT16 | Capabilities::SUBGROUP;
+    capabilities.set(Capabilities::COOPERATIVE_MATRIX, is_trusted);
+    Validator::new(ValidationFlags::all(), capabilities)
 }
 
 pub(super) fn validate(
@@ -192,20 +243,13 @@ pub(super) fn validate(
     is_trusted: bool,
 ) -> Result<ModuleInfo> {
     check_halves(source, module)?;
-    let mut capabilities = Capabilities::default() | Capabilities::SHADER_FLOAT16;
-    capabilities.set(Capabilities::SUBGROUP | Capabilities::COOPERATIVE_MATRIX, is_trusted);
-    Validator::new(ValidationFlags::all(), capabilities).validate(module).map_err(|error| {
-        // The spans run from the enclosing function to the very expression.
-        let span = error.spans().last().map(|&(span, _)| span).unwrap_or_default();
-        located(source, span, &messages::of_validation(error.as_inner(), &module.types))
-    })
+    let result = validator(is_trusted).validate(module);
+    result.map_err(|error| messages::of_validation(source, module, &error))
 }
 
 /// WGSL has no infinite constants. Naga refuses those of `f32`, but lets an `f16` overflow.
 fn check_halves(source: &str, module: &naga::Module) -> Result<()> {
-    let entries = module.entry_points.iter().map(|it| &it.function);
-    let functions = module.functions.iter().map(|(_, it)| it).chain(entries);
-    for arena in functions.map(|it| &it.expressions).chain([&module.global_expressions]) {
+    for arena in functions(module).map(|it| &it.expressions).chain([&module.global_expressions]) {
         for (handle, expression) in arena.iter() {
             if matches!(expression, Expression::Literal(Literal::F16(it)) if !it.is_finite()) {
                 return Err(located(source, arena.get_span(handle), "this is too large for f16"));

@@ -22,27 +22,9 @@ use naga::{
 };
 
 use super::module::{located, position};
-use super::source::{blanked, declarations, without_comments, words};
-use super::visit::{Renumbering, for_each_block};
+use super::visit::{Renumbering, for_each_block, functions};
 use crate::base::error::{Result, unsupported};
 use crate::base::limits::wgsl::{MAX_CALL_DEPTH, MAX_FUNCTION_COPIES, MAX_WORDS};
-
-/// `source` without any directive that asks for the extension, which naga would refuse.
-pub(super) fn without_requirement(source: &str) -> String {
-    let (mut kept, mut rest) = (String::new(), source);
-    for declaration in declarations(&without_comments(source)) {
-        let text;
-        (text, rest) = rest.split_at(declaration.len());
-        let mut words = words(declaration);
-        match words.next() {
-            Some("requires") if words.any(|it| it == "unrestricted_pointer_parameters") => {
-                kept.push_str(&blanked(text));
-            }
-            _ => kept.push_str(text),
-        }
-    }
-    kept
-}
 
 /// Rewrites the module if it needs that, and says whether it did. Only the entry point `entry` and
 /// the functions that it calls are then left.
@@ -77,9 +59,7 @@ fn is_core(module: &naga::Module) -> bool {
             })
         })
     };
-    let entries = module.entry_points.iter().map(|it| &it.function);
-    let mut functions = module.functions.iter().map(|(_, it)| it).chain(entries);
-    !functions.any(|it| takes_shared_memory(it) || passes_a_part(it))
+    !functions(module).any(|it| takes_shared_memory(it) || passes_a_part(it))
 }
 
 /// How a pointer is formed.

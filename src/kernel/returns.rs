@@ -3,6 +3,7 @@
 //! WGSL lets such a function end with anything, such as a loop that only `return` leaves. naga puts
 //! a bare `return` after it, and then refuses that for lacking a value.
 
+use naga::common::wgsl::TypeContext;
 use naga::{Block, Expression, Span, Statement};
 
 use super::module::located;
@@ -18,8 +19,12 @@ pub(super) fn complete(source: &str, module: &mut naga::Module) -> Result<bool> 
         for_each_block(&mut function.body, &mut |block| {
             if block.span_iter().last().is_some_and(is_added) {
                 if reaches_end {
-                    let message = "this function can end without returning a value";
-                    return Err(located(source, *span, message));
+                    let name = function.name.as_deref().unwrap_or_default();
+                    let ty = module.types.type_to_string(result.ty);
+                    let message = format!(
+                        "`{name}` must return `{ty}`, but can end without returning a value"
+                    );
+                    return Err(located(source, *span, &message));
                 }
                 let zero = function.expressions.append(Expression::ZeroValue(result.ty), *span);
                 let last = block.len() - 1;

@@ -1,8 +1,9 @@
 //! A compute shader as a backend is given it.
 
-use std::sync::Arc;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, Weak};
 
-use super::NativeVariants;
+use super::{Module, NativeVariants};
 
 /// One entry point of some WGSL, with all that a pipeline for it depends on.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -21,11 +22,43 @@ pub(crate) struct Shader {
     /// Whether it is a user's kernel with a loop, whose time its operands' sizes do not tell.
     pub may_run_long: bool,
     /// Whether it is a built-in kernel that needs no bounds checks and no zeroing of workgroup memory.
-    /// Only such a one may use subgroups and cooperative matrices.
+    /// Only such a one may use cooperative matrices.
     pub is_trusted: bool,
+    /// Whether a browser must be given [`subgroups::DIRECTIVES`](super::subgroups::DIRECTIVES) before
+    /// the source, which has none since naga refuses them.
+    pub has_subgroups: bool,
     /// Whether its operands are bound in whole pieces of 16 bytes, and not just of 4.
     pub binds_quads: bool,
     pub native: Arc<NativeVariants>,
+    pub parsed: Parsed,
+}
+
+/// The module of a shader's source, for as long as its kernel lives, so that no backend parses it again.
+/// It does not tell shaders apart.
+#[derive(Clone, Default)]
+pub(crate) struct Parsed(Option<Arc<(Arc<str>, Weak<Module>)>>);
+
+impl Parsed {
+    pub(super) fn new(source: &Arc<str>, module: &Arc<Module>) -> Self {
+        Self(Some(Arc::new((source.clone(), Arc::downgrade(module)))))
+    }
+
+    /// A copy of the shader that has been given another `source` gets nothing.
+    pub(super) fn get(&self, source: &Arc<str>) -> Option<Arc<Module>> {
+        self.0.as_ref().filter(|it| Arc::ptr_eq(&it.0, source))?.1.upgrade()
+    }
+}
+
+impl PartialEq for Parsed {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Parsed {}
+
+impl Hash for Parsed {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 impl Shader {

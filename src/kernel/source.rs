@@ -1,17 +1,20 @@
 //! What has to be done to a user's WGSL as text.
 
+use std::ops::Range;
+
 use naga::Span;
 
 use super::module::{LINE_BREAKS, position};
+use super::visit::functions;
 use super::{Module, constants};
 use crate::base::error::{Result, unsupported};
 use crate::base::limits::wgsl::{
     MAX_BRACKET_DEPTH, MAX_BRANCH_DEPTH, MAX_BYTES, MAX_CHAINED_OPERATORS, MAX_DECLARATIONS,
 };
-use crate::platform::{sort_by_key, with_deep_stack};
+use crate::platform::sort_by_key;
 
 /// Refuses text that is too large or too deep. naga recurses on chains of operators, of `else if`
-/// and of declarations, and has no limit for any.
+/// and of declarations, and has no limit for any. This needs a deep stack itself.
 pub(super) fn check_size(source: &str) -> Result<()> {
     if source.len() > MAX_BYTES {
         let len = source.len();
@@ -70,7 +73,7 @@ pub(super) fn check_size(source: &str) -> Result<()> {
             "a kernel has {declarations} declarations and arrays; the limit is {MAX_DECLARATIONS}"
         ));
     }
-    with_deep_stack(|| constants::check(&code))
+    constants::check(&code)
 }
 
 /// Names, keywords and numbers.
@@ -90,6 +93,39 @@ pub(super) fn declarations(code: &str) -> impl Iterator<Item = &str> {
         depth += isize::from(c == '{') - isize::from(c == '}');
         depth == 0 && matches!(c, ';' | '}')
     })
+}
+
+/// The name that a declaration gives, whether at module scope or in a function.
+pub(super) fn declared_name(declaration: &str) -> Option<&str> {
+    let is_keyword =
+        |word: &&str| ["alias", "const", "fn", "let", "override", "struct", "var"].contains(word);
+    let rest = &declaration[offset(declaration, words(declaration).find(is_keyword)?)..];
+    words(rest.split([':', '=', '(', '{', ';']).next()?).last()
+}
+
+/// What is between the braces of a declaration at module scope, if it is a function.
+pub(super) fn function_body(declaration: &str) -> Option<&str> {
+    let (header, rest) = declaration.split_once('{')?;
+    rest.strip_suffix('}').filter(|_| words(header).any(|word| word == "fn"))
+}
+
+/// The `body` of a function, cut after each brace and each semicolon but those in the header of a `for`.
+pub(super) fn statements(body: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0;
+    body.split_inclusive(move |c| {
+        depth += isize::from(c == '(') - isize::from(c == ')');
+        matches!(c, '{' | '}') || (c == ';' && depth == 0)
+    })
+}
+
+/// Where `part`, which is a slice of `whole`, begins in it.
+pub(super) fn offset(whole: &str, part: &str) -> usize {
+    part.as_ptr().addr() - whole.as_ptr().addr()
+}
+
+/// The same, with where it ends.
+pub(super) fn range(whole: &str, part: &str) -> Range<usize> {
+    offset(whole, part)..offset(whole, part) + part.len()
 }
 
 /// Spaces that take up the same lines and columns as `text`.
@@ -124,8 +160,7 @@ pub(super) fn without_attributes(code: &str) -> String {
 /// declared in a loop keep its contents from the pass before.
 pub(super) fn with_explicit_zeros(source: &str, module: &Module) -> String {
     let code = without_comments(source);
-    let functions = module.ir.functions.iter().map(|(_, it)| it).chain([&module.entry().function]);
-    let spans = functions.flat_map(|function| {
+    let spans = functions(&module.ir).flat_map(|function| {
         let named = function.local_variables.iter().filter(|(_, local)| local.name.is_some());
         named.map(|(local, _)| function.local_variables.get_span(local))
     });
@@ -162,7 +197,8 @@ pub(crate) fn without_comments(source: &str) -> String {
         } else if rest.starts_with("//") {
             rest.find(LINE_BREAKS).unwrap_or(rest.len())
         } else {
-            code.push(next);
+            let first = next.len_utf8();
+            code.push_str(&rest[..rest[first..].find('/').map_or(rest.len(), |at| first + at)]);
             0
         };
         code.extend(std::iter::repeat_n(' ', blank));

@@ -21,6 +21,7 @@ pub(crate) struct Template {
     extensions: &'static [&'static str],
     body: String,
     is_trusted: bool,
+    has_subgroups: bool,
     raises_faults: bool,
     is_atomic: bool,
     has_quads: bool,
@@ -38,6 +39,7 @@ impl Template {
             extensions: &[],
             body: String::new(),
             is_trusted: false,
+            has_subgroups: false,
             raises_faults: false,
             is_atomic: false,
             has_quads: false,
@@ -70,10 +72,9 @@ impl Template {
         Self { is_trusted: true, ..self }
     }
 
-    /// Only for a trusted kernel.
+    /// In a trusted kernel, every invocation must take part in each subgroup operation.
     pub fn with_subgroups(self) -> Self {
-        // A browser needs this said, and naga refuses it.
-        Self { extensions: if cfg!(target_family = "wasm") { &["subgroups"] } else { &[] }, ..self }
+        Self { has_subgroups: true, ..self }
     }
 
     /// Only for a trusted kernel.
@@ -183,8 +184,10 @@ impl Template {
             raises_faults: self.raises_faults,
             may_run_long: false,
             is_trusted: self.is_trusted,
+            has_subgroups: self.has_subgroups,
             binds_quads: self.has_quads,
             native: Default::default(),
+            parsed: Default::default(),
         }
     }
 }

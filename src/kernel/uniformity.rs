@@ -6,6 +6,7 @@
 //! a statement only if that statement cannot be left by `return`, `break` or `continue`.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use naga::{
     AddressSpace, Binding, Block, BuiltIn, Expression, Function, Handle, Span, Statement,
@@ -35,7 +36,12 @@ fn input_varies(module: &naga::Module, binding: Option<&Binding>, ty: Handle<Typ
         }
         _ => !matches!(
             binding,
-            Some(Binding::BuiltIn(BuiltIn::WorkGroupId | BuiltIn::NumWorkGroups))
+            Some(Binding::BuiltIn(
+                BuiltIn::WorkGroupId
+                    | BuiltIn::NumWorkGroups
+                    | BuiltIn::SubgroupSize
+                    | BuiltIn::NumSubgroups
+            ))
         ),
     }
 }
@@ -73,14 +79,15 @@ impl<'a> Analysis<'a> {
                 values[handle.index()] = call.arguments[index as usize];
             }
         }
-        let mut variables = call.pointees.clone();
-        variables.resize(variables.len() + function.local_variables.len(), false);
+        let mut variables = Bits::new(call.pointees.len() + function.local_variables.len());
+        call.pointees.iter().enumerate().for_each(|(index, &varies)| variables.set(index, varies));
         let mut body =
             Body { analysis: self, function, values, result: false, loop_heads: HashMap::new() };
         let exits = body.block(&function.body, State { divergent: call.divergent, variables })?;
-        let mut pointees = join(exits.next, exits.returns)
-            .map_or_else(|| call.pointees.clone(), |it| it.variables);
-        pointees.truncate(call.pointees.len());
+        let pointees = match join(exits.next, exits.returns) {
+            Some(last) => (0..call.pointees.len()).map(|it| last.variables.get(it)).collect(),
+            None => call.pointees.clone(),
+        };
         Ok(Return { value: body.result, pointees })
     }
 
@@ -110,7 +117,41 @@ impl<'a> Analysis<'a> {
 struct State {
     divergent: bool,
     /// The arguments' pointees, then the local variables.
-    variables: Vec<bool>,
+    variables: Bits,
+}
+
+/// A state is copied at every branch, and a long function has thousands of variables and branches. So
+/// states share their bits, in chunks, until one of them is changed.
+#[derive(Clone, PartialEq)]
+struct Bits(Rc<Vec<Rc<[u64; Bits::CHUNK / 64]>>>);
+
+impl Bits {
+    const CHUNK: usize = 2048;
+
+    fn new(len: usize) -> Self {
+        let zeros = Rc::new([0; Self::CHUNK / 64]);
+        Self(Rc::new(vec![zeros; len.div_ceil(Self::CHUNK)]))
+    }
+
+    fn get(&self, index: usize) -> bool {
+        self.0[index / Self::CHUNK][index % Self::CHUNK / 64] >> (index % 64) & 1 == 1
+    }
+
+    fn set(&mut self, index: usize, value: bool) {
+        if self.get(index) != value {
+            let chunk = Rc::make_mut(&mut Rc::make_mut(&mut self.0)[index / Self::CHUNK]);
+            chunk[index % Self::CHUNK / 64] ^= 1 << (index % 64);
+        }
+    }
+
+    fn include(&mut self, other: &Self) {
+        for (index, theirs) in other.0.iter().enumerate() {
+            if !Rc::ptr_eq(&self.0[index], theirs) {
+                let ours = Rc::make_mut(&mut Rc::make_mut(&mut self.0)[index]);
+                ours.iter_mut().zip(**theirs).for_each(|(ours, theirs)| *ours |= theirs);
+            }
+        }
+    }
 }
 
 /// Where two paths meet. `None` is a path that is never taken.
@@ -120,7 +161,7 @@ fn join(a: Option<State>, b: Option<State>) -> Option<State> {
         (a, b) => return a.or(b),
     };
     a.divergent |= b.divergent;
-    a.variables.iter_mut().zip(b.variables).for_each(|(a, b)| *a |= b);
+    a.variables.include(&b.variables);
     Some(a)
 }
 
@@ -245,7 +286,11 @@ impl Body<'_, '_> {
             Statement::Store { pointer, value } => {
                 self.store(*pointer, self.varies(*value), &mut state)
             }
-            Statement::Atomic { result: Some(result), .. } => self.values[result.index()] = true,
+            // What is the same within each subgroup may still differ between them.
+            Statement::SubgroupBallot { result, .. }
+            | Statement::SubgroupCollectiveOperation { result, .. }
+            | Statement::SubgroupGather { result, .. }
+            | Statement::Atomic { result: Some(result), .. } => self.values[result.index()] = true,
             Statement::Call { function, arguments, result } => {
                 let call = Call {
                     divergent: before,
@@ -258,8 +303,8 @@ impl Body<'_, '_> {
                 let returned = self.analysis.call(*function, call, span)?;
                 for (&argument, varies) in arguments.iter().zip(returned.pointees) {
                     if let Some(Root::Variable(index)) = self.root(argument) {
-                        state.variables[index] =
-                            varies || (!self.is_whole(argument) && state.variables[index]);
+                        let rest_varies = !self.is_whole(argument) && state.variables.get(index);
+                        state.variables.set(index, varies || rest_varies);
                     }
                 }
                 result.iter().for_each(|result| self.values[result.index()] = returned.value);
@@ -329,7 +374,7 @@ impl Body<'_, '_> {
     /// Any memory that an invocation could have written counts as varying, private memory too.
     fn pointee_varies(&self, pointer: Handle<Expression>, state: &State) -> bool {
         match self.root(pointer) {
-            Some(Root::Variable(index)) => state.variables[index],
+            Some(Root::Variable(index)) => state.variables.get(index),
             Some(Root::Global(space)) => space.access().contains(StorageAccess::STORE),
             None => false,
         }
@@ -337,9 +382,9 @@ impl Body<'_, '_> {
 
     fn store(&self, pointer: Handle<Expression>, varies: bool, state: &mut State) {
         if let Some(Root::Variable(index)) = self.root(pointer) {
-            let rest_varies = !self.is_whole(pointer) && state.variables[index];
-            state.variables[index] =
-                varies || state.divergent || self.varies(pointer) || rest_varies;
+            let rest_varies = !self.is_whole(pointer) && state.variables.get(index);
+            let varies = varies || state.divergent || self.varies(pointer) || rest_varies;
+            state.variables.set(index, varies);
         }
     }
 

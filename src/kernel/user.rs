@@ -3,13 +3,15 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use super::directives::{self, Stripped};
 use super::host::HostVariant;
 use super::loop_check::{hides_names, with_loop_check};
 use super::module::{located, override_keys};
+use super::shader::Parsed;
 use super::source::{check_size, with_explicit_zeros};
 use super::{
     HostLaunch, Limits, Module, NativeVariants, Resource, Shader, Space, Variant, compiling,
-    evaluate, grid, large_grid, pointers, uniformity, writer,
+    evaluate, grid, large_grid, subgroups, uniformity, writer,
 };
 use crate::base::error::{Result, ensure};
 use crate::base::locator::DeviceType;
@@ -43,7 +45,7 @@ pub struct Kernel(Arc<Inner>);
 struct Inner {
     /// The WGSL and its overrides, as they were given.
     given: (Arc<str>, Vec<(String, f64)>),
-    module: Module,
+    module: Arc<Module>,
     shader: Shader,
     /// What devices are given that cannot take `shader`, each made when it is first needed. The
     /// indices are whether the launch is folded, and whether loops are checked.
@@ -91,22 +93,13 @@ impl KernelBuilder {
 
     /// Checks the WGSL. An error in it comes with its line and column.
     pub fn build(self) -> Result<Kernel> {
+        self.native.check()?;
+        let Checked { source, module, overrides } =
+            compiling(|| check(&self.source, &self.entry, &self.constants))?;
         let Self { source: given, entry, constants, native, host } = self;
-        native.check()?;
-        check_size(&given)?;
-        let source = compiling(|| evaluate::builtin_calls(&pointers::without_requirement(&given)))?;
-        let overrides = override_keys(&source, &constants)?;
-        let module = Module::parse(&source, &entry, &overrides)?;
-        Limits::WIDEST
-            .admit(&module)
-            .map_err(|error| error.within(format_args!("the kernel `{entry}`")))?;
-        compiling(|| {
-            uniformity::check(&module.ir)
-                .map_err(|(span, message)| located(&source, span, &message))
-        })?;
-
-        let given = (given, constants);
+        let (given, module) = ((given, constants), Arc::new(module));
         let source = with_explicit_zeros(&source, &module).into();
+        let parsed = Parsed::new(&source, &module);
         let bindings = operands(&module).map(|resource| resource.binding).collect();
         let shader = Shader {
             name: entry.clone(),
@@ -118,8 +111,10 @@ impl KernelBuilder {
             raises_faults: false,
             may_run_long: module.has_loop,
             is_trusted: false,
+            has_subgroups: module.has_subgroups,
             binds_quads: false,
             native: Arc::new(native),
+            parsed,
         };
         let inner = Inner { given, module, shader, adapted: Default::default(), host };
         let kernel = Kernel(Arc::new(inner));
@@ -127,6 +122,31 @@ impl KernelBuilder {
         kernel.fit(&Limits { takes_wgsl: true, ..Limits::WIDEST }, [1; 3])?;
         Ok(kernel)
     }
+}
+
+/// A source that has passed the checks.
+struct Checked {
+    /// As naga takes it.
+    source: String,
+    module: Module,
+    /// As a [`Shader`] has them.
+    overrides: Vec<(String, u64)>,
+}
+
+/// An ordinary source is parsed only once.
+fn check(given: &str, entry: &str, constants: &[(String, f64)]) -> Result<Checked> {
+    check_size(given)?;
+    let Stripped { source, enables_subgroups } = directives::strip(given);
+    let source = subgroups::with_elect(source, enables_subgroups)?;
+    let (source, whole) = evaluate::builtin_calls(&source)?;
+    subgroups::check(&source, &whole, enables_subgroups)?;
+    let overrides = override_keys(&whole, constants)?;
+    let module = Module::new(&source, whole, entry, &overrides, false)?;
+    Limits::WIDEST
+        .admit(&module)
+        .map_err(|error| error.within(format_args!("the kernel `{entry}`")))?;
+    uniformity::check(&module.ir).map_err(|(span, message)| located(&source, span, &message))?;
+    Ok(Checked { source, module, overrides })
 }
 
 /// A launch that a device can take: the shader, its parameters and its grid.
@@ -220,7 +240,8 @@ impl Kernel {
     pub(crate) fn fit(&self, limits: &Limits, workgroups: [u32; 3]) -> Result<Fitted<'_>> {
         let Inner { module, shader, adapted, .. } = &*self.0;
         limits.admit(module)?;
-        let is_folded = workgroups.into_iter().zip(limits.workgroups).any(|(it, limit)| it > limit);
+        let is_folded = workgroups.into_iter().zip(limits.workgroups).any(|(it, limit)| it > limit)
+            || large_grid::is_always_needed(module, limits);
         let is_checked = limits.cuts_loops_short && module.has_loop;
         let is_rewritten = limits.takes_wgsl && module.needs_rewriting;
         let adapt = || {

@@ -1,8 +1,61 @@
 //! Walking the parts of naga's IR that a compute kernel can have.
 
-use naga::{AtomicFunction, Block, Expression, Handle, Range, Statement};
+use naga::proc::{ResolveContext, TypeResolution};
+use naga::{AtomicFunction, Block, Expression, Function, Handle, Range, Span, Statement};
 
+use super::subgroups::id_of;
 use crate::base::error::{Error, Result, unsupported};
+
+/// Every function, with the entry points last.
+pub(super) fn functions(module: &naga::Module) -> impl Iterator<Item = &Function> {
+    let entries = module.entry_points.iter().map(|it| &it.function);
+    module.functions.iter().map(|(_, it)| it).chain(entries)
+}
+
+/// The blocks that are directly within `statement`.
+pub(super) fn blocks(statement: &Statement) -> impl Iterator<Item = &Block> {
+    let (blocks, cases) = match statement {
+        Statement::Block(inner) => ([Some(inner), None], &[][..]),
+        Statement::If { accept: first, reject: second, .. }
+        | Statement::Loop { body: first, continuing: second, .. } => {
+            ([Some(first), Some(second)], &[][..])
+        }
+        Statement::Switch { cases, .. } => ([None, None], &cases[..]),
+        _ => ([None, None], &[][..]),
+    };
+    blocks.into_iter().flatten().chain(cases.iter().map(|case| &case.body))
+}
+
+/// The place of the first statement within `block` that `is_wanted`.
+pub(super) fn find_statement(
+    block: &Block,
+    is_wanted: &dyn Fn(&Statement) -> bool,
+) -> Option<Span> {
+    block.span_iter().find_map(|(statement, &span)| match is_wanted(statement) {
+        true => Some(span),
+        false => blocks(statement).find_map(|inner| find_statement(inner, is_wanted)),
+    })
+}
+
+/// The types of a function's expressions, up to the first that has none. The function need not be valid.
+pub(super) struct Types(Vec<TypeResolution>);
+
+impl Types {
+    pub fn of(module: &naga::Module, function: &Function) -> Self {
+        let context =
+            ResolveContext::with_locals(module, &function.local_variables, &function.arguments);
+        let mut types: Vec<TypeResolution> = Vec::new();
+        for (_, expression) in function.expressions.iter() {
+            let Ok(ty) = context.resolve(expression, |it| Ok(&types[it.index()])) else { break };
+            types.push(ty);
+        }
+        Self(types)
+    }
+
+    pub fn get(&self, expression: Handle<Expression>) -> Option<&TypeResolution> {
+        self.0.get(expression.index())
+    }
+}
 
 /// Calls `visit` on `body` and then on every block within it. This does not recurse, so `visit` may.
 pub(super) fn for_each_block(
@@ -56,6 +109,8 @@ impl Renumbering {
             | E::LocalVariable(_)
             | E::CallResult(_)
             | E::AtomicResult { .. }
+            | E::SubgroupBallotResult
+            | E::SubgroupOperationResult { .. }
             | E::WorkGroupUniformLoadResult { .. } => {}
             E::AccessIndex { base: a, .. }
             | E::Splat { value: a, .. }
@@ -85,7 +140,8 @@ impl Renumbering {
     pub fn statement(&self, statement: &mut Statement) -> Result<()> {
         use Statement as S;
         match statement {
-            S::Block(_) | S::Break | S::Continue | S::ControlBarrier(_) | S::MemoryBarrier(_) => {}
+            S::Block(_) | S::Break | S::Continue | S::Kill => {}
+            S::ControlBarrier(_) | S::MemoryBarrier(_) => {}
             S::Emit(range) => {
                 if let Some((first, last)) = range.first_and_last() {
                     *range = Range::new_from_bounds(self.0[first.index()], self.0[last.index()]);
@@ -105,6 +161,15 @@ impl Renumbering {
                 };
                 self.apply_to_all(&mut [Some(pointer), compared, Some(value), result.as_mut()]);
             }
+            S::SubgroupBallot { predicate, result } => {
+                self.apply_to_all(&mut [predicate.as_mut(), Some(result)]);
+            }
+            S::SubgroupCollectiveOperation { argument, result, .. } => {
+                self.apply_to_all(&mut [Some(argument), Some(result)]);
+            }
+            S::SubgroupGather { mode, argument, result } => {
+                self.apply_to_all(&mut [id_of(mode), Some(argument), Some(result)]);
+            }
             S::Call { arguments, result, .. } => {
                 arguments.iter_mut().chain(result).for_each(|it| self.apply(it));
             }
@@ -115,5 +180,5 @@ impl Renumbering {
 }
 
 fn foreign() -> Error {
-    unsupported!("textures, samplers, subgroups and graphics are not supported")
+    unsupported!("textures, samplers and graphics are not supported")
 }

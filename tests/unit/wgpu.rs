@@ -97,7 +97,9 @@ impl Counter {
             raises_faults: false,
             may_run_long,
             is_trusted: false,
+            has_subgroups: false,
             binds_quads: false,
+            parsed: Default::default(),
             native: Default::default(),
         };
         Op::Dispatch(Dispatch {

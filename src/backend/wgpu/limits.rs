@@ -36,6 +36,7 @@ pub(super) fn kernel_limits(limits: &wgpu::Limits, features: wgpu::Features) -> 
         uniform_buffers: limits.max_uniform_buffers_per_shader_stage - 1,
         uniform_bytes: limits.max_uniform_buffer_binding_size as usize,
         f16: features.contains(wgpu::Features::SHADER_F16),
+        subgroups: features.contains(wgpu::Features::SUBGROUP),
         takes_wgsl: true,
         cuts_loops_short: false,
     }

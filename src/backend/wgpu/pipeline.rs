@@ -3,7 +3,7 @@
 use wgpu::BufferUsages as Usage;
 
 use super::device::create_buffer;
-use crate::kernel::{Binding, Shader, Space};
+use crate::kernel::{Binding, Shader, Space, subgroups};
 
 #[derive(Clone)]
 pub(super) struct Pipeline {
@@ -24,7 +24,12 @@ impl Pipeline {
         let groups = shader.bindings.iter().map(|binding| binding.group + 1).max().unwrap_or(0);
         let layouts: Vec<_> =
             (0..groups).map(|group| group_layout(device, shader, group)).collect();
-        let source = wgpu::ShaderSource::Wgsl((*shader.source).into());
+        let source = wgpu::ShaderSource::Wgsl(match shader.has_subgroups {
+            true if cfg!(target_family = "wasm") => {
+                [subgroups::DIRECTIVES, &shader.source].concat().into()
+            }
+            _ => (*shader.source).into(),
+        });
         let constants: Vec<_> =
             shader.overrides.iter().map(|(key, bits)| (&**key, f64::from_bits(*bits))).collect();
         // Tests keep the checks, unless they are optimised.
@@ -106,7 +111,9 @@ impl FixedKernel {
             raises_faults: false,
             may_run_long: false,
             is_trusted: false,
+            has_subgroups: false,
             binds_quads: false,
+            parsed: Default::default(),
             native: Default::default(),
         };
         let buffer = create_buffer(device, len, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST);

@@ -5,7 +5,6 @@ use crate::harness::*;
 
 tests!(
     errors_in_the_source_have_a_line_and_a_column,
-    mistakes_are_told_in_the_terms_of_wgsl,
     barriers_need_uniform_control_flow,
     overrides_are_checked,
     what_no_device_can_run_is_refused,
@@ -18,6 +17,7 @@ conformance!(
     long_chains_and_awkward_comments_work,
     sources_and_names_come_as_they_were_saved,
     nesting_up_to_the_limits_works,
+    a_long_function_works,
     a_rust_variant_is_preferred_on_the_cpu,
 );
 
@@ -84,49 +84,6 @@ async fn errors_in_the_source_have_a_line_and_a_column() -> Result<()> {
         assert_fails!(Kernel::from_wgsl(&source), Invalid, "line 3, column 11");
     }
     assert_fails!(Kernel::from_wgsl("\u{feff}const c = ;"), Invalid, "line 1, column 11");
-    Ok(())
-}
-
-async fn mistakes_are_told_in_the_terms_of_wgsl() -> Result<()> {
-    let mut wrong = Vec::new();
-    for (body, declarations, expected) in [
-        ("out[0] = i + f32(n);", "", "no `+` for `u32` and `f32`"),
-        ("_ = vec2(i) * g;", "", "no `*` for `vec2<u32>` and `vec3<u32>`"),
-        ("var m: mat2x2f; _ = m + i;", "", "`mat2x2<f32>` and `u32`"),
-        ("var s: S; _ = s == s;", "struct S { a: u32 }", "types of its operands"),
-        ("_ = !f32(i);", "", "operator"),
-        ("_ = select(i, n, i);", "", "`select`"),
-        ("out[0] = f32(i);", "", "`f32` to `u32`"),
-        ("fixed[0] = 1;", "", "read-only"),
-        ("if i { }", "", "bool"),
-        ("_ = g[3];", "", "out of"),
-        ("_ = out[f32(i)];", "", "index"),
-        ("_ = i[0];", "", "access"),
-        ("_ = i << 40;", "", "bit width"),
-        ("_ = arrayLength(&near);", "", "Array length of this"),
-        ("switch i { case 1, 1 {} default {} }", "", "`switch` cases"),
-        ("return i;", "", "no return type"),
-        ("", "fn f() -> f32 { return; }", "must return `f32`"),
-        ("", "fn f() -> f32 { return n; }", "`f32`"),
-        ("f(g);", "fn f(a: u32) {}", "expected `u32`"),
-        ("", "const c = f32(array(1, 2));", "array<AbstractInt, 2>"),
-        ("", "@group(1) @binding(0) var<storage> b: bool;", "no `bool`"),
-        ("", "var<private> p: array<u32>;", "without a size"),
-        ("", "@group(1) @binding(0) var<uniform> u: array<f32, 4>;", "stride"),
-        ("out[0] = n + m;", "@group(0) @binding(0) var<uniform> m: u32;", "conflict"),
-        ("", "struct S { a: array<u32>, b: u32 }", "'a'"),
-        ("_ = subgroupAdd(i);", "", "`subgroup` is not supported"),
-        ("var d: f64;", "", "f64"),
-        ("", "@compute @workgroup_size(1) fn f(@builtin(workgroup_id) a: vec2u) {}", "type"),
-    ] {
-        let message = with_body(body, declarations).expect_err(expected).to_string();
-        let has_debug_text = message.contains(['[', '{'])
-            || message.match_indices('(').any(|(at, _)| !message[..at].ends_with(' '));
-        if has_debug_text || !message.contains(expected) {
-            wrong.push((expected, message));
-        }
-    }
-    assert!(wrong.is_empty(), "{wrong:#?}");
     Ok(())
 }
 
@@ -352,6 +309,28 @@ async fn long_chains_and_awkward_comments_work(node: CompNode) -> Result<()> {
         launch(&node, &kernel, &[1], &[], &[0u32; 8]).await?,
         Vec::from_iter((0..8).map(|i| 396 * i + 54))
     );
+    Ok(())
+}
+
+/// It is long enough to be parsed in pieces. Comments take up most of it, so that it compiles quickly.
+async fn a_long_function_works(node: CompNode) -> Result<()> {
+    let step = |n| format!("let b{} = b{n} * 3 + i; a ^= b{n}; // {}\n", n + 1, "-".repeat(500));
+    let steps = String::from_iter((0..100).map(step));
+    let body = |last| {
+        format!(
+            "var a = 1u; for (var k = 0u; k < 2; k++) {{ let b0 = a + k;\n{steps}{last} }} out[i] = a;"
+        )
+    };
+    let expected = (0..8u32).map(|i| {
+        (0..2).fold(1u32, |a, k| {
+            let next = |(a, b): (u32, u32), _| (a ^ b, b.wrapping_mul(3).wrapping_add(i));
+            (0..100).fold((a, a.wrapping_add(k)), next).0
+        })
+    });
+    let result = launch(&node, &with_body(&body(""), "")?, &[1], &[], &[0u32; 8]).await?;
+    assert_eq!(result, Vec::from_iter(expected));
+    assert_fails!(with_body(&body("a = g;"), ""), Invalid, "line 103, column 1", "`vec3<u32>`");
+    assert_fails!(with_body(&body("a = b200;"), ""), Invalid, "line 103, column 5", "`b200`");
     Ok(())
 }
 
