@@ -1,19 +1,16 @@
 // Subgroups are warps, and cooperative matrices are the fragments of `wmma`. NVRTC has no `mma.h`
-// unless the toolkit is installed. Every lane of a warp must take part in each of these.
+// unless the toolkit is installed. Every lane of a warp must take part in what is done to a fragment.
 
 namespace wgsl {
 
-constexpr u32 subgroup_size = 32;
+using Lanes = u32;
 
-template <class T> WGSL_FN T subgroupShuffle(T value, u32 lane) {
-    return __shfl_sync(~0u, value, lane);
-}
+WGSL_FN constexpr u32 warp_size() { return 32; }
 
-template <class T> WGSL_FN T subgroupAdd(T value) {
-    for (u32 gap = 1; gap < subgroup_size; gap *= 2) {
-        value = add(value, __shfl_xor_sync(~0u, value, gap));
-    }
-    return value;
+WGSL_FN Lanes ballot(Lanes mask, bool test) { return __ballot_sync(mask, test) & mask; }
+
+template <class T> WGSL_FN T shuffle(Lanes mask, T value, u32 lane) {
+    return __shfl_sync(mask, value, lane);
 }
 
 #if __CUDA_ARCH__ >= 700

@@ -10,7 +10,7 @@ use crate::kernel::cpp;
 
 pub(super) const DIALECT: cpp::Dialect = cpp::Dialect {
     prelude: include_str!("hip.hpp"),
-    subgroups: "",
+    subgroups: include_str!("wavefronts.hpp"),
     without_contraction: "-ffp-contract=off",
     most_static_shared: u32::MAX,
 };

@@ -205,6 +205,8 @@ impl<'a> Body<'a> {
             // naga lets this through, though WGSL does not.
             Expression::CallResult(_)
             | Expression::AtomicResult { .. }
+            | Expression::SubgroupBallotResult
+            | Expression::SubgroupOperationResult { .. }
             | Expression::WorkGroupUniformLoadResult { .. } => {
                 return Err(invalid!("a `continue` skips a value that `continuing` uses"));
             }
@@ -223,12 +225,12 @@ impl<'a> Body<'a> {
 
     /// An operand of arithmetic. `f16` is computed in `f32`, which has enough bits for the basic
     /// operations to round as they would in `f16`.
-    fn widened(&mut self, handle: Handle<Expression>) -> Result<String> {
+    pub(super) fn widened(&mut self, handle: Handle<Expression>) -> Result<String> {
         let value = self.value(handle)?;
         Ok(if self.is_f16(handle) { format!("to_f32({})", bare(&value)) } else { value })
     }
 
-    fn narrowed(&self, handle: Handle<Expression>, value: String) -> String {
+    pub(super) fn narrowed(&self, handle: Handle<Expression>, value: String) -> String {
         if self.is_f16(handle) { format!("to_f16({})", bare(&value)) } else { value }
     }
 

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
+use indexmap::IndexMap;
 use naga::valid::FunctionInfo;
 use naga::{
-    AtomicFunction, Block, CollectiveOperation, Expression, Function, GatherMode, Handle,
-    LocalVariable, Statement, SubgroupOperation, SwitchCase, SwitchValue,
+    AtomicFunction, Block, Expression, Function, Handle, LocalVariable, Statement, SwitchCase,
+    SwitchValue,
 };
 
 use super::expression::bare;
@@ -27,14 +28,18 @@ pub(super) struct Body<'a> {
     pub arguments: Vec<String>,
     pub locals: HashMap<Handle<LocalVariable>, String>,
     /// The expressions that C++ variables hold. The rest are written where they are used.
-    pub held: HashMap<Handle<Expression>, String>,
+    pub held: IndexMap<Handle<Expression>, String>,
     /// Loads that are yet to be written, and must be before memory can change.
     pub due: Vec<Handle<Expression>>,
     /// The statement that `continue` is in the innermost loop.
     next_pass: String,
-    labels: usize,
+    pub labels: usize,
+    /// Whether the mask of active lanes is [kept](super::convergence) here.
+    pub is_tracked: bool,
+    /// The labels where lanes that have parted meet again, from the outermost.
+    pub meetings: Vec<usize>,
     scope: Scope,
-    out: &'a mut Text,
+    pub out: &'a mut Text,
 }
 
 impl<'a> Body<'a> {
@@ -55,10 +60,12 @@ impl<'a> Body<'a> {
             info,
             arguments,
             locals: locals.collect(),
-            held: HashMap::new(),
+            held: IndexMap::new(),
             due: Vec::new(),
             next_pass: String::new(),
             labels: 0,
+            is_tracked: false,
+            meetings: Vec::new(),
             scope,
             out,
         }
@@ -70,9 +77,15 @@ impl<'a> Body<'a> {
         let result = result.map_or(Ok("void".into()), |it| writer.type_name(it.ty))?;
         let arguments = function.arguments.iter().zip(&self.arguments);
         let arguments = arguments.map(|(it, name)| Ok(writer.type_name(it.ty)? + " " + name));
-        let arguments = listed(arguments.collect::<Result<Vec<_>>>()?);
+        let is_collective = writer.collectives.is_in(&function.body);
+        let mask = is_collective.then(|| Ok("subgroup active".into()));
+        let arguments = listed(mask.into_iter().chain(arguments).collect::<Result<Vec<_>>>()?);
         self.out.gap();
         self.out.open(format_args!("WGSL_FN {result} {name}({arguments})"));
+        // In a trusted kernel the whole subgroup takes part in every operation.
+        if is_collective && !writer.module.is_trusted {
+            self.begin_tracking(&result);
+        }
         for (handle, local) in function.local_variables.iter() {
             let value = local.init.map_or(Ok("{}".into()), |init| self.whole(init))?;
             emit!(self.out, "{} {} = {value};", writer.type_name(local.ty)?, self.locals[&handle]);
@@ -83,36 +96,43 @@ impl<'a> Body<'a> {
             }
             all => self.block(all)?,
         }
+        if self.is_tracked && function.result.is_some() {
+            // No lane gets here, but C++ cannot tell.
+            emit!(self.out, "return result;");
+        }
         self.out.close("");
         Ok(())
     }
 
-    fn block(&mut self, statements: &[Statement]) -> Result<()> {
-        statements.iter().try_for_each(|statement| self.statement(statement))
+    pub fn block(&mut self, statements: &[Statement]) -> Result<()> {
+        statements.iter().try_for_each(|statement| match self.is_tracked {
+            true => self.tracked(statement),
+            false => self.plain(statement),
+        })
     }
 
     /// Finishes a block that has been opened.
-    fn rest_of_block(&mut self, statements: &[Statement]) -> Result<()> {
+    pub fn rest_of_block(&mut self, statements: &[Statement]) -> Result<()> {
         self.block(statements)?;
         self.settle()?;
         self.out.close("");
         Ok(())
     }
 
-    fn open(&mut self, head: &str) -> Result<()> {
+    pub fn open(&mut self, head: &str) -> Result<()> {
         self.settle()?;
         self.out.open(head);
         Ok(())
     }
 
     /// Writes a statement that may change memory or leave the block.
-    fn effect(&mut self, statement: impl AsRef<str>) -> Result<()> {
+    pub fn effect(&mut self, statement: impl AsRef<str>) -> Result<()> {
         self.settle()?;
         emit!(self.out, "{};", statement.as_ref());
         Ok(())
     }
 
-    fn statement(&mut self, statement: &Statement) -> Result<()> {
+    pub fn plain(&mut self, statement: &Statement) -> Result<()> {
         match statement {
             Statement::Emit(range) => range.clone().try_for_each(|it| self.evaluate(it)),
             Statement::Block(block) => {
@@ -154,26 +174,18 @@ impl<'a> Body<'a> {
             }
             Statement::Call { function, arguments, result } => {
                 let name = &self.writer.names.functions[function];
-                let call = format!("{name}({})", listed(self.wholes(arguments)?));
+                let mask = self.writer.collectives.contains(*function).then(|| "active".into());
+                let call =
+                    format!("{name}({})", listed(mask.into_iter().chain(self.wholes(arguments)?)));
                 self.settle()?;
                 match result {
                     Some(result) => self.hold(*result, &call),
                     None => self.effect(call),
                 }
             }
-            Statement::SubgroupGather { mode: GatherMode::Shuffle(lane), argument, result } => {
-                let arguments = listed(self.wholes(&[*argument, *lane])?);
-                self.hold(*result, &format!("subgroupShuffle({arguments})"))
-            }
-            Statement::SubgroupCollectiveOperation {
-                op: SubgroupOperation::Add,
-                collective_op: CollectiveOperation::Reduce,
-                argument,
-                result,
-            } => {
-                let argument = self.whole(*argument)?;
-                self.hold(*result, &format!("subgroupAdd({argument})"))
-            }
+            Statement::SubgroupBallot { .. }
+            | Statement::SubgroupCollectiveOperation { .. }
+            | Statement::SubgroupGather { .. } => self.subgroup_operation(statement),
             Statement::CooperativeStore { target, data } => {
                 let (matrix, place) = (self.value(*target)?, self.matrix_in_memory(*data)?);
                 self.effect(format!("{matrix}.store({place})"))
@@ -203,11 +215,7 @@ impl<'a> Body<'a> {
         let selector = self.whole(selector)?;
         self.open(&format!("switch ({selector})"))?;
         for case in cases {
-            let label = match case.value {
-                SwitchValue::I32(value) => format!("case {}:", literal(naga::Literal::I32(value))?),
-                SwitchValue::U32(value) => format!("case {value}u:"),
-                SwitchValue::Default => "default:".into(),
-            };
+            let label = Self::case_label(case)?;
             if case.fall_through && case.body.is_empty() {
                 self.out.line(label);
                 continue;
@@ -218,6 +226,14 @@ impl<'a> Body<'a> {
             self.rest_of_block(if ends { &[] } else { &[Statement::Break] })?;
         }
         self.rest_of_block(&[])
+    }
+
+    pub fn case_label(case: &SwitchCase) -> Result<String> {
+        Ok(match case.value {
+            SwitchValue::I32(value) => format!("case {}:", literal(naga::Literal::I32(value))?),
+            SwitchValue::U32(value) => format!("case {value}u:"),
+            SwitchValue::Default => "default:".into(),
+        })
     }
 
     fn repeat(
@@ -238,9 +254,9 @@ impl<'a> Body<'a> {
                 self.next_pass = format!("goto {label}");
                 self.block(&body[..first])?;
                 self.open("")?;
-                let visible = self.held.clone();
+                let visible = self.held.len();
                 self.rest_of_block(&body[first..])?;
-                self.held = visible;
+                self.held.truncate(visible);
                 emit!(self.out, "{label}:;");
             }
             None => self.block(body)?,
@@ -324,7 +340,7 @@ impl<'a> Body<'a> {
     }
 
     /// Performs the loads that are due.
-    fn settle(&mut self) -> Result<()> {
+    pub fn settle(&mut self) -> Result<()> {
         while let Some(load) = self.due.pop() {
             let value = self.value(load)?;
             self.hold(load, &value)?;
@@ -332,7 +348,7 @@ impl<'a> Body<'a> {
         Ok(())
     }
 
-    fn hold(&mut self, handle: Handle<Expression>, value: &str) -> Result<()> {
+    pub fn hold(&mut self, handle: Handle<Expression>, value: &str) -> Result<()> {
         let name = match self.function.named_expressions.get(&handle) {
             Some(name) => self.scope.declare(Some(name)),
             None => format!("t{}", handle.index()),
@@ -344,7 +360,7 @@ impl<'a> Body<'a> {
 }
 
 /// Whether a statement can continue the loop that it is in.
-fn continues(statement: &Statement) -> bool {
+pub(super) fn continues(statement: &Statement) -> bool {
     let within = |block: &Block| block.iter().any(continues);
     match statement {
         Statement::Continue => true,

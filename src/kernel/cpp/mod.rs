@@ -7,6 +7,7 @@
 //! Past the end of a run-time array, loads give zero and stores are dropped. Any other index is
 //! clamped. A trusted module has neither check, and its workgroup memory is not zeroed.
 
+mod convergence;
 mod expression;
 mod function;
 mod names;
@@ -17,8 +18,9 @@ mod text;
 mod types;
 mod variables;
 
-use naga::{Binding, BuiltIn, Expression, Handle, Type, TypeInner};
+use naga::{Binding, BuiltIn, Handle, Type, TypeInner};
 
+use self::convergence::Collectives;
 use self::function::Body;
 use self::names::Names;
 use self::text::{Text, emit};
@@ -37,7 +39,8 @@ pub(crate) struct Dialect {
     /// the functions `from_half_bits` and `to_half_bits`, and `WGSL_HAS_DP4A` if the device has that
     /// instruction.
     pub prelude: &'static str,
-    /// What a module with subgroups needs after the prelude, if the vendor's cards are given any.
+    /// What a module with subgroups needs after the prelude: the type `Lanes`, which is a mask, the
+    /// functions `warp_size`, `ballot` and `shuffle`, and any cooperative matrices.
     pub subgroups: &'static str,
     /// The option that generated code needs. A compiler otherwise fuses a multiply into the add that
     /// follows it, and `x * x - y * y` is then not zero for equal operands.
@@ -70,8 +73,13 @@ pub(crate) fn dynamic_shared_bytes(module: &Module, dialect: &Dialect) -> u32 {
 
 fn write_here(module: &Module, dialect: &Dialect) -> Result<String> {
     let is_shared_dynamic = dynamic_shared_bytes(module, dialect) > 0;
-    let writer =
-        Writer { module, ir: &module.ir, names: Names::new(&module.ir), is_shared_dynamic };
+    let writer = Writer {
+        module,
+        ir: &module.ir,
+        names: Names::new(&module.ir),
+        collectives: Collectives::of(&module.ir),
+        is_shared_dynamic,
+    };
     let mut out = Text::default();
     emit!(out, "namespace wgsl {{");
     out.gap();
@@ -82,7 +90,10 @@ fn write_here(module: &Module, dialect: &Dialect) -> Result<String> {
     writer.write_kernel(&mut out)?;
     emit!(out, "}}  // namespace wgsl");
     let trust = if module.is_trusted { "#define WGSL_TRUSTED\n" } else { "" };
-    let subgroups = if writer.has_subgroups() { dialect.subgroups } else { "" };
+    let subgroups = match module.has_subgroups || writer.has_matrices() {
+        true => [dialect.subgroups, include_str!("prelude/subgroups.hpp")].join("\n"),
+        false => String::new(),
+    };
     Ok(format!("{trust}{}\n{}\n{subgroups}{out}", dialect.prelude, PRELUDE.join("\n")))
 }
 
@@ -90,19 +101,13 @@ struct Writer<'a> {
     module: &'a Module,
     ir: &'a naga::Module,
     names: Names,
+    collectives: Collectives,
     is_shared_dynamic: bool,
 }
 
 impl Writer<'_> {
-    fn has_subgroups(&self) -> bool {
-        let functions =
-            self.ir.functions.iter().map(|(_, it)| it).chain([&self.module.entry().function]);
-        functions.flat_map(|it| it.expressions.iter()).any(|(_, it)| {
-            matches!(
-                it,
-                Expression::SubgroupOperationResult { .. } | Expression::CooperativeLoad { .. }
-            )
-        })
+    fn has_matrices(&self) -> bool {
+        self.ir.types.iter().any(|(_, ty)| matches!(ty.inner, TypeInner::CooperativeMatrix { .. }))
     }
 
     fn write_invocation(&self, out: &mut Text) -> Result<()> {
@@ -138,7 +143,10 @@ impl Writer<'_> {
         }
         emit!(out, "}};");
         let inputs = entry.function.arguments.iter().map(|it| self.input(it.ty, &it.binding));
-        emit!(out, "invocation.run({});", listed(inputs.collect::<Result<Vec<_>>>()?));
+        let is_collective = self.collectives.is_in(&entry.function.body);
+        let mask = is_collective.then(|| Ok("subgroup::whole<Group>()".into()));
+        let arguments = mask.into_iter().chain(inputs).collect::<Result<Vec<_>>>()?;
+        emit!(out, "invocation.run({});", listed(arguments));
         out.close("");
         out.gap();
         Ok(())
@@ -157,10 +165,14 @@ impl Writer<'_> {
             Some(Binding::BuiltIn(BuiltIn::WorkGroupId)) => "workgroup_id",
             Some(Binding::BuiltIn(BuiltIn::NumWorkGroups)) => "num_workgroups",
             Some(Binding::BuiltIn(BuiltIn::SubgroupId)) => {
-                return Ok("Group::local_invocation_index() / subgroup_size".into());
+                return Ok("Group::local_invocation_index() / warp_size()".into());
             }
+            Some(Binding::BuiltIn(BuiltIn::SubgroupInvocationId)) => {
+                return Ok("Group::local_invocation_index() % warp_size()".into());
+            }
+            Some(Binding::BuiltIn(BuiltIn::SubgroupSize)) => return Ok("warp_size()".into()),
             Some(Binding::BuiltIn(BuiltIn::NumSubgroups)) => {
-                return Ok("(Group::size + subgroup_size - 1) / subgroup_size".into());
+                return Ok("(Group::size + warp_size() - 1) / warp_size()".into());
             }
             other => return Err(inexpressible(other)),
         };

@@ -3,13 +3,14 @@
 //! Each begins with a letter and ends with one underscore. No keyword, vendor macro or name of the
 //! prelude looks like that, so there is no list of reserved words to keep up to date.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use naga::{Constant, Function, GlobalVariable, Handle, Type, TypeInner};
 
-/// The identifiers that are taken at some place in the text.
+/// The identifiers that are taken at some place in the text. Each has the last number that was tried
+/// after it, so that the thousandth `i` does not try them all again.
 #[derive(Clone, Default)]
-pub(super) struct Scope(HashSet<String>);
+pub(super) struct Scope(HashMap<String, usize>);
 
 impl Scope {
     pub fn declare(&mut self, name: Option<&str>) -> String {
@@ -18,11 +19,13 @@ impl Scope {
         if !stem.starts_with(|c: char| c.is_ascii_alphabetic()) {
             stem.insert(0, 'v');
         }
-        let (mut identifier, mut count) = (format!("{stem}_"), 1);
-        while !self.0.insert(identifier.clone()) {
+        let plain = format!("{stem}_");
+        let (mut identifier, mut count) = (plain.clone(), self.0.get(&plain).map_or(1, |&it| it));
+        while self.0.contains_key(&identifier) {
             count += 1;
             identifier = format!("{stem}_{count}_");
         }
+        self.0.extend([(identifier.clone(), 1), (plain, count)]);
         identifier
     }
 }

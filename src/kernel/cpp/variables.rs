@@ -120,7 +120,7 @@ impl Writer<'_> {
             self.variables_in(AddressSpace::WorkGroup).filter(|_| !self.is_shared_dynamic)
         {
             // Cooperative matrices are loaded from addresses that are aligned so.
-            let alignment = if self.has_subgroups() { "alignas(32) " } else { "" };
+            let alignment = if self.has_matrices() { "alignas(32) " } else { "" };
             emit!(out, "{alignment}__shared__ {} {name};", self.type_name(variable.ty)?);
         }
         out.gap();

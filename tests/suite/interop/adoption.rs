@@ -156,6 +156,10 @@ async fn limits_and_features_are_the_devices() -> Result<()> {
 
     for (source, lack) in [
         ("enable f16; @compute @workgroup_size(1) fn main() {}", "f16"),
+        (
+            "enable subgroups; @compute @workgroup_size(1) fn main() { _ = subgroupAdd(1); }",
+            "needs subgroups",
+        ),
         ("@compute @workgroup_size(512) fn main() {}", "the limit is 256"),
     ] {
         let launched = node.launch(&Kernel::from_wgsl(source)?, [1], [] as [(&str, Argument); 0]);
