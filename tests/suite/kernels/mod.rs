@@ -5,8 +5,10 @@ mod checks;
 mod expressions;
 mod graphs;
 mod language;
+mod mistakes;
 mod pitfalls;
 mod programs;
+mod subgroups;
 
 use bytemuck::Pod;
 
