@@ -9,6 +9,7 @@ pub(crate) mod narrow;
 pub(crate) mod nibbles;
 pub(crate) mod packing;
 pub(crate) mod product;
+mod read_ahead;
 pub(crate) mod row;
 pub(crate) mod tile;
 pub(crate) mod vector;

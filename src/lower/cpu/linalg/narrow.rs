@@ -114,6 +114,14 @@ impl Panel<'_> {
         self.elements.as_ptr().wrapping_add(self.bytes_to(depth))
     }
 
+    /// The bytes that follow the elements at some depths: as many again, unless the operand ends.
+    pub fn after(&self, depths: Range<usize>) -> &[u8] {
+        let [start, end] = [depths.start, depths.end].map(|it| self.bytes_to(it));
+        let rest =
+            &self.memory[self.elements.as_ptr().addr() - self.memory.as_ptr().addr() + end..];
+        &rest[..rest.len().min(end - start)]
+    }
+
     /// Of 4-bit elements.
     #[inline(always)]
     pub(super) fn row_of_words(&self, index: usize) -> *const i32 {

@@ -95,13 +95,12 @@ impl Product {
         epilogue: &Epilogue,
     ) {
         self.narrow = NarrowPanels::of(&cx.inputs[1], self.right);
-        let usual = match panel_width() {
-            // WebAssembly cannot prefetch, and the processor does that best through a long slice.
-            _ if cfg!(target_family = "wasm") => 512,
-            33.. => 128,
-            _ => 256,
+        let slices @ [usual, ..] = match panel_width() {
+            // WebAssembly relies on the hardware's prefetcher, which does best through a long slice.
+            _ if cfg!(target_family = "wasm") => [512, 1024, 2048],
+            33.. => [128, 64, 256],
+            _ => [256, 128, 512],
         };
-        let slices = [usual, usual / 2, usual * 2];
         let choice = (self.depth.len() > usual && self.work() >= TIMED_WORK)
             .then(|| cx.tuning.choice(cx.label, self.work(), cx.device.threads));
         let memory = TaskMemory { inputs, bias, columns: self.row_len(), workspace: 0 };
@@ -177,6 +176,7 @@ impl Product {
     ) {
         let (terms, deepest) = self.depth_offsets().expect("the task has listed them");
         let (depth, lanes, full_width) = (terms.len(), lanes(), panel_width());
+        let step = if self.narrow.is_some() { step.min(LARGEST_SLICE / full_width) } else { step };
         let [start, matrix] = self.batches.offsets(batch).map(|offset| offset as usize);
         let (top, shift) = match self.is_side_by_side {
             true => (rows.start, batch * self.right.columns),
@@ -221,7 +221,8 @@ impl Product {
                         Some(narrow) => {
                             slices.of_narrow(&narrow.panel(sink.bytes(1), matrix, column))
                         }
-                        None => slices.of_floats(&sink.input(1)[self.right.panel(matrix, column)]),
+                        None => slices
+                            .of_floats(&sink.input(1)[self.right.panel(matrix, column).start..]),
                     }
                 }
             };
@@ -247,14 +248,18 @@ struct Slices<'a> {
 }
 
 impl Slices<'_> {
+    /// The panel is the first of `panels`.
+    ///
     /// # Safety
     /// The left operand's offsets must be in bounds, and both destinations must be for its rows.
     #[inline(always)]
-    unsafe fn of_floats(&self, panel: &[f32]) {
+    unsafe fn of_floats(&self, panels: &[f32]) {
         for depths in self.depths() {
-            let slice = panel[depths.start * self.width..depths.end * self.width].as_ptr_range();
+            let len = depths.len() * self.width;
+            let (slice, rest) = panels[depths.start * self.width..].split_at(len);
+            let upcoming = bytemuck::cast_slice(&rest[..len.min(rest.len())]);
             // SAFETY: the slice has a row for each depth.
-            unsafe { self.add(depths, slice.start, slice.end.cast()) };
+            unsafe { self.add(depths, slice.as_ptr(), upcoming) };
         }
     }
 
@@ -271,7 +276,7 @@ impl Slices<'_> {
             // SAFETY: the assertion leaves room for a row at each depth.
             unsafe {
                 panel.widen(depths.clone(), slice);
-                self.add(depths.clone(), slice, panel.row(depths.end));
+                self.add(depths.clone(), slice, panel.after(depths));
             }
         }
     }
@@ -286,7 +291,7 @@ impl Slices<'_> {
     /// # Safety
     /// `right` must have a row for each of `depths`, and the earlier depths must have been added.
     #[inline(always)]
-    unsafe fn add(&self, depths: Range<usize>, right: *const f32, upcoming: *const u8) {
+    unsafe fn add(&self, depths: Range<usize>, right: *const f32, upcoming: &[u8]) {
         let tiles = Tiles {
             left: self.left,
             rows: self.in_left,
@@ -294,7 +299,8 @@ impl Slices<'_> {
             target: if depths.end == self.terms.len() { self.target } else { self.partial },
             depth: &self.terms[depths],
             right,
-            upcoming,
+            upcoming: upcoming.as_ptr(),
+            readable: upcoming,
         };
         // SAFETY: the caller vouches for all that the tiles read.
         unsafe { tiles.run(self.width / lanes()) };

@@ -3,6 +3,7 @@
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
+use super::read_ahead::ReadAhead;
 use crate::lower::cpu::epilogue::registers::Destination;
 use crate::platform::simd::{self, is_wasm_on_x86, lanes, prefetch};
 
@@ -43,6 +44,8 @@ pub(crate) struct Tiles<'a> {
     pub target: &'a Destination<'a>,
     /// What to fetch while computing: as many bytes as `right` has.
     pub upcoming: *const u8,
+    /// As much of that as may be read, where there is no instruction to prefetch.
+    pub readable: &'a [u8],
 }
 
 impl Tiles<'_> {
@@ -98,6 +101,9 @@ impl<const R: usize, const V: usize> SimdOp for Unrolled<'_, R, V> {
         // Each tile fetches its share.
         let upcoming_step =
             (V * lanes * size_of::<f32>()).div_ceil(tiles.rows.len().div_ceil(ROWS));
+        let count = (tiles.rows.len() - first) / R;
+        let readable = if IS_WASM && first == 0 { tiles.readable } else { &[] };
+        let mut ahead = ReadAhead::new(readable, count, tiles.depth.len());
 
         while let Some(rows) = tiles.rows[first..].first_chunk::<R>() {
             let (mut starts, mut totals) = ([tiles.left; R], [[ops.zero(); V]; R]);
@@ -117,21 +123,24 @@ impl<const R: usize, const V: usize> SimdOp for Unrolled<'_, R, V> {
                     }
                 }
                 tiles.target.prefetch::<R>([first, 0], V * lanes);
-                for &offset in tiles.depth {
-                    let mut row = [ops.zero(); V];
-                    for v in 0..V {
-                        row[v] = ops.load_ptr(right.add(v * lanes));
-                    }
-                    right = right.add(V * lanes);
-                    prefetch(upcoming);
-                    if V * lanes > 32 {
-                        prefetch(upcoming.wrapping_add(64));
-                    }
-                    upcoming = upcoming.wrapping_add(upcoming_step);
-                    for r in 0..R {
-                        let x = ops.splat(*starts[r].byte_add(offset));
+                for depths in tiles.depth.chunks(ahead.interval) {
+                    ahead.read();
+                    for &offset in depths {
+                        let mut row = [ops.zero(); V];
                         for v in 0..V {
-                            totals[r][v] = ops.mul_add(x, row[v], totals[r][v]);
+                            row[v] = ops.load_ptr(right.add(v * lanes));
+                        }
+                        right = right.add(V * lanes);
+                        prefetch(upcoming);
+                        if V * lanes > 32 {
+                            prefetch(upcoming.wrapping_add(64));
+                        }
+                        upcoming = upcoming.wrapping_add(upcoming_step);
+                        for r in 0..R {
+                            let x = ops.splat(*starts[r].byte_add(offset));
+                            for v in 0..V {
+                                totals[r][v] = ops.mul_add(x, row[v], totals[r][v]);
+                            }
                         }
                     }
                 }

@@ -89,8 +89,16 @@ impl Left {
         starts.iter_mut().zip((0..).step_by(width)).for_each(|(start, at)| *start = at);
         let (left, right, target) =
             (left.as_ptr(), panel.as_ptr(), &Destination::plain(sums, starts));
-        let tiles =
-            Tiles { left, rows, depth, right, earlier: sums, target, upcoming: right.cast() };
+        let tiles = Tiles {
+            left,
+            rows,
+            depth,
+            right,
+            earlier: sums,
+            target,
+            upcoming: right.cast(),
+            readable: &[],
+        };
         // SAFETY: the assertion bounds `left` and `sums`, and the panel gave the width.
         unsafe { tiles.run(vectors) };
     }

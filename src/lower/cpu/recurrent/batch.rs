@@ -73,6 +73,7 @@ impl Panels<'_> {
                     earlier: null(),
                     target: &Destination { residual: gates, ..Destination::plain(gates, rows) },
                     upcoming: panel.end.cast(),
+                    readable: &[],
                 };
                 // SAFETY: each row is a record, which starts with a state as long as the panel is
                 // deep. Its gates follow the two states, and are a whole number of vectors.

@@ -83,6 +83,7 @@ impl Work<'_> {
                             .end
                             .wrapping_add(point / 4 * slice.len() / 9)
                             .cast(),
+                        readable: &[],
                     };
                     // SAFETY: the transforms have filled both operands, and the room has the sums.
                     unsafe { product.run(width / lanes()) };
