@@ -34,9 +34,9 @@ use crate::base::dtype::DType;
 use crate::ops::external::Extern;
 use crate::ops::{
     Append, ArgExtreme, Attention, BatchNorm, Col2Im, Concat, Conv, ConvInteger, ConvTranspose,
-    Cumulative, Determinant, Dft, Gather, GridSample, MatMul, MatMulInteger, Normalisation, Pool,
-    Random, Range, Recurrent, Relaid, ReplaceSlice, RoiAlign, Scatter, Softmax, Stft, Trilu,
-    Unpack, WithEpilogue,
+    Cumulative, Determinant, Dft, DynamicQuantize, Gather, GridSample, MatMul, MatMulInteger,
+    Normalisation, Pool, Random, Range, Recurrent, Relaid, ReplaceSlice, RoiAlign, Scatter,
+    Softmax, Stft, Trilu, Unpack, WithEpilogue,
 };
 use crate::ops::{NonZero, Rotary, Suppression, TopK, Unique};
 
@@ -64,6 +64,7 @@ static CANDIDATES: &[Candidate] = candidates! {
     MatMul => linalg::row::row_by_packed if linalg::row::is_row_by_packed,
     MatMul => linalg::packed_matmul,
     MatMulInteger => quant::matmul::matmul_integer,
+    DynamicQuantize => quant::dynamic::dynamic_quantize if quant::dynamic::has_elements,
     Unpack => quant::linear::unpack,
 
     // Convolutions have their candidates among those that keep the channels last.

@@ -82,8 +82,10 @@ async fn dynamic_ranges(node: CompNode) -> Result<()> {
         let expected = x.iter().map(|x| quantized(x / scale, zero, DType::U8));
         assert!(integers(&outputs["y"]).into_iter().eq(expected), "{}", x.len());
     }
-    let outputs = sequence.run([("x", &vector(&[1.0, f32::NAN, -1.0]))]).await?;
-    assert!(outputs["scale"].as_slice::<f32>()?[0].is_nan());
+    for nan in [f32::NAN, -f32::NAN] {
+        let outputs = sequence.run([("x", &vector(&[1.0, nan, -1.0]))]).await?;
+        assert!(outputs["scale"].as_slice::<f32>()?[0].is_nan());
+    }
     Ok(())
 }
 

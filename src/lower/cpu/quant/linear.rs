@@ -42,9 +42,7 @@ impl Linear {
     fn on_bytes_with_one_scale(self, dtype: DType) -> Loop {
         let flip = flip(dtype, DType::U8);
         let step = move |byte: u8| i32::from(byte ^ flip);
-        let quantize = move |x: f32, scale: f32, zero| {
-            (nearest(x / scale) + step(zero)).clamp(0, 255) as u8 ^ flip
-        };
+        let quantize = move |x, scale, zero: u8| to_byte(x, scale, zero ^ flip) ^ flip;
         match self.quantizes {
             true => Loop::with_scalars(quantize).weighing(4),
             false => {
@@ -88,15 +86,25 @@ fn dequantizing<T: Pod + Into<i32>>() -> Loop {
 impl CpuArithmetic for FromRange {
     fn on_cpu(&self, _: &[Operand]) -> Loop {
         match self {
-            Self::Scale => Loop::of_calls(|lowest: f32, highest| {
-                let range = highest.clamp(0.0, f32::INFINITY) - lowest.min(0.0);
-                Ok(if range == 0.0 { 1.0 } else { range / 255.0 })
-            }),
-            Self::Zero => {
-                Loop::binary(|lowest: f32, scale| nearest(-lowest / scale).clamp(0, 255) as u8)
-            }
+            Self::Scale => Loop::of_calls(|lowest, highest| Ok(scale_of(lowest, highest))),
+            Self::Zero => Loop::binary(zero_of),
         }
     }
+}
+
+pub(super) fn scale_of(lowest: f32, highest: f32) -> f32 {
+    let range = highest.clamp(0.0, f32::INFINITY) - lowest.clamp(f32::NEG_INFINITY, 0.0);
+    if range == 0.0 { 1.0 } else { range / 255.0 }
+}
+
+#[inline(always)]
+pub(super) fn zero_of(lowest: f32, scale: f32) -> u8 {
+    to_byte(-lowest, scale, 0)
+}
+
+#[inline(always)]
+pub(super) fn to_byte(x: f32, scale: f32, zero: u8) -> u8 {
+    (nearest(x / scale) + i32::from(zero)).clamp(0, 255) as u8
 }
 
 pub(crate) fn unpack(Unpack(ty): &Unpack, cx: &mut Lowering<'_>) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Quantized tensors, and their matrix product.
 
 pub(crate) mod conv;
+pub(crate) mod dynamic;
 mod finish;
 pub(crate) mod kernels;
 pub(crate) mod linear;
