@@ -188,9 +188,17 @@ impl Shared {
         }
     }
 
-    /// Works through this thread's own share, which tends to be the data in its cache, and then
-    /// through what is left of the others'. It never unwinds.
+    /// Works until every index has been claimed. It never unwinds.
     fn take_part(&self, task: &Task<'_>, thread: usize) {
+        // In WebAssembly, containing a panic is a call through JavaScript: too slow for each index.
+        while let Err(message) = platform::contain(|| self.work_through(task, thread)) {
+            _ = task.panic.set(message);
+        }
+    }
+
+    /// Takes this thread's own share, which tends to be the data in its cache, and then what is left
+    /// of the others'.
+    fn work_through(&self, task: &Task<'_>, thread: usize) {
         let threads = self.shares.len();
         let size = task.count.div_ceil(threads);
         for owner in (thread..threads).chain(0..thread) {
@@ -199,9 +207,7 @@ impl Shared {
             while let claimed = self.shares[owner].0.fetch_add(1, Relaxed)
                 && claimed < len
             {
-                if let Err(message) = platform::contain(|| (task.work)(start + claimed, thread)) {
-                    _ = task.panic.set(message);
-                }
+                (task.work)(start + claimed, thread);
             }
         }
     }

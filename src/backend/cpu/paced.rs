@@ -61,9 +61,11 @@ impl Execution {
                 list.replay_some(start..next, self.runner())?;
                 continue;
             }
-            let before = platform::now();
-            platform::pause().await;
-            self.paused += platform::now() - before;
+            if !Leader::get().is_some_and(Leader::expects_long_job) {
+                let before = platform::now();
+                platform::pause().await;
+                self.paused += platform::now() - before;
+            }
 
             let leader = Leader::get();
             while leader.is_some() && next < list.len() && list.is_pure(next) {

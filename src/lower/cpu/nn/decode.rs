@@ -93,7 +93,7 @@ impl Decoder {
             if self.reads_halves { Self::attend_to::<AnyF16> } else { Self::attend_to::<f32> };
         let (inputs, threads, shares) = (args.inputs(), args.threads, args.output::<f32>(0));
         let (len, stretches) = (self.rows() * self.share_len(), self.stretches());
-        threads.split_weighted(shares, len, STRETCH / 4, |start, shares| {
+        threads.split_weighted(shares, len, STRETCH * 4 / lanes(), |start, shares| {
             for (index, shares) in (start / len..).zip(shares.chunks_exact_mut(len)) {
                 attend_to(self, inputs, index / stretches, index % stretches * STRETCH, shares);
             }
