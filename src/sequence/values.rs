@@ -285,7 +285,7 @@ impl Signature {
     }
 
     fn is_folded(&self, name: &str) -> bool {
-        self.index_of(name).is_none() && self.folded.iter().any(|info| info.name == name)
+        self.folded.iter().any(|info| info.name == name) && self.index_of(name).is_none()
     }
 
     /// Adds to a failure to plan its likely cause, if the inputs disagree on a named dimension.

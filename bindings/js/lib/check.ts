@@ -62,11 +62,13 @@ export function list<T>(
   check: (what: string, item: unknown) => T,
 ): T[] {
   if (!Array.isArray(value)) throw wrong(what, "an array", value);
-  return Array.from(value, (item) => check(`each of ${what}`, item));
+  const each = `each of ${what}`;
+  // Spreading fills a sparse array's holes, which `map` would skip.
+  return [...(value as unknown[])].map((item) => check(each, item));
 }
 
 export function sizes(what: string, value: unknown): Uint32Array {
-  return Uint32Array.from(list(what, value, size));
+  return new Uint32Array(list(what, value, size));
 }
 
 export function integers(what: string, value: unknown): Int32Array {

@@ -9,6 +9,7 @@ import {
   checkedDType,
   checkedShape,
   type DType,
+  DTYPES,
   fromParts,
   parts,
   type OwnedTensor,
@@ -59,6 +60,21 @@ export class DeviceTensor extends Handle {
       dtype as DType,
       shape,
     );
+  }
+
+  /**
+   * The outputs of a run on `node`, as `device_outputs` in `src/sequence.rs` describes them.
+   * @internal
+   */
+  static wrapAll(node: CompNode, numbers: Uint32Array, ...buffers: raw.Buffer[]): DeviceTensor[] {
+    let at = 0;
+    const next = (): number => numbers[at++] as number;
+    return buffers.map((buffer) => {
+      const own = next() ? node : CompNode.wrap(buffer.node());
+      const [dtype, rank, shape] = [DTYPES[next()] as DType, next(), [] as number[]];
+      while (shape.length < rank) shape.push(next());
+      return new DeviceTensor(new DeviceBuffer(own, buffer), dtype, shape);
+    });
   }
 
   /** Queues a copy of `tensor` to `node`. */

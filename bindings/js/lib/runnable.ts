@@ -7,7 +7,14 @@ import { disposedBy, filled, Handle } from "./handle.js";
 import type { CompNode } from "./node.js";
 import { loaded } from "./runtime.js";
 import type { InputInfo, Inputs } from "./sequence.js";
-import { fromParts, type OwnedTensor, parts, type TensorLike } from "./tensor.js";
+import {
+  checkedDType,
+  DTYPES,
+  fromParts,
+  type OwnedTensor,
+  parts,
+  type TensorLike,
+} from "./tensor.js";
 
 /** @internal */
 export type Raw = raw.Sequence | raw.FrozenSequence;
@@ -83,12 +90,12 @@ export abstract class Runnable extends Handle {
     }
     const targets = gathered([...given]);
     try {
-      const written = this.queue(inputs, (sequence, all) =>
-        sequence.execute(all, targets, abort()),
-      ).map(([name, dtype, shape, buffer]) => {
+      const all = this.queue(inputs, (sequence, all) => sequence.execute(all, targets, abort()));
+      const written = DeviceTensor.wrapAll(this.node, ...all).map((tensor, index) => {
+        const name = this.outputNames[index] as string;
         const own = given.get(name);
-        if (own) buffer.free();
-        return [name, own ?? DeviceTensor.wrap(buffer, dtype, shape)] as const;
+        if (own) tensor.dispose();
+        return [name, own ?? tensor] as const;
       });
       return disposedBy(Object.fromEntries(written), () => {
         for (const [name, tensor] of written) if (!given.has(name)) tensor.dispose();
@@ -178,10 +185,10 @@ export abstract class Runnable extends Handle {
 export function gathered(inputs: [string, unknown][]): raw.Inputs {
   return filled(new (loaded().Inputs)(), (all) => {
     for (const [name, input] of inputs) {
-      const what = `the input ${JSON.stringify(name)}`;
-      if (input instanceof DeviceTensor)
-        all.device(name, input.dtype, check.sizes(what, input.shape), input.buffer.raw);
-      else all.host(name, ...parts(what, input));
+      if (input instanceof DeviceTensor) {
+        const [dtype, shape] = [DTYPES.indexOf(checkedDType(input.dtype)), input.shape];
+        all.device(name, dtype, check.sizes("a shape's sizes", shape), input.buffer.raw);
+      } else all.host(name, ...parts(`the input ${JSON.stringify(name)}`, input));
     }
   });
 }

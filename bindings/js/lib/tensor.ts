@@ -54,6 +54,12 @@ const ARRAYS = {
   bool: Uint8Array,
 };
 
+/**
+ * In the order by which the module numbers them.
+ * @internal
+ */
+export const DTYPES = Object.keys(ARRAYS) as readonly DType[];
+
 /** The dtypes that each kind of array can hold, and the one that it is taken for. */
 const HOLDS: Partial<Record<string, { dtypes: DType[]; usual?: DType }>> = {
   Float32Array: { dtypes: ["f32"], usual: "f32" },
@@ -163,7 +169,7 @@ export class Tensor<T extends TensorData = TensorData> {
 
 /** @internal */
 export function checkedDType(dtype: unknown): DType {
-  return check.oneOf("a dtype", dtype, Object.keys(ARRAYS) as DType[]);
+  return check.oneOf("a dtype", dtype, DTYPES);
 }
 
 /** @internal */

@@ -1,7 +1,7 @@
 //! Sequences and their inputs.
 
-use compnode::{DType, DeviceTensor, Dim, Error, Input, InputInfo, Tensor};
-use js_sys::{Array, Function, Object, Promise, Uint8Array};
+use compnode::{DType, DeviceTensor, Dim, Error, Input, InputInfo, Outputs, Tensor};
+use js_sys::{Array, Function, Object, Promise, Uint8Array, Uint32Array};
 use wasm_bindgen::prelude::*;
 
 use crate::abort::Abort;
@@ -10,7 +10,7 @@ use crate::convert::{array, completion, milliseconds, object, promise};
 use crate::error::Result;
 use crate::frozen::{FrozenSequence, Shapes};
 use crate::node::CompNode;
-use crate::tensor::{self, array_buffer};
+use crate::tensor::{self, DTYPES, array_buffer};
 use crate::tools::summary;
 
 #[wasm_bindgen]
@@ -116,14 +116,14 @@ macro_rules! runnable {
                 })
             }
 
-            #[wasm_bindgen(unchecked_return_type = "[string, string, number[], Buffer][]")]
+            #[wasm_bindgen(unchecked_return_type = "[Uint32Array, ...Buffer[]]")]
             pub fn execute(&mut self, inputs: Inputs, targets: &Inputs, abort: Option<Abort>) -> Result<Array> {
                 let (inputs, targets) = (inputs.0, targets.on_device());
                 let outputs = match abort {
                     Some(Abort(signal)) => self.0.until(&signal).execute_into(inputs, targets)?,
                     None => self.0.execute_into(inputs, targets)?,
                 };
-                Ok(array(outputs.iter().map(|(name, it)| device_output(name, it))))
+                Ok(device_outputs(self.0.node(), &outputs))
             }
 
             #[wasm_bindgen(unchecked_return_type = "Promise<void>")]
@@ -198,6 +198,23 @@ pub fn host_output(name: &str, tensor: &Tensor) -> Array {
     output(name, tensor.dtype(), tensor.shape(), array_buffer(tensor.as_bytes()).into())
 }
 
+/// Their description, and then their buffers. A decoder has many, and text is slow to cross.
+///
+/// The description has, for each: whether it is of `node`, its place in [`DTYPES`], its rank and its sizes.
+fn device_outputs(node: &compnode::CompNode, outputs: &Outputs<DeviceTensor>) -> Array {
+    let (all, mut numbers) = (Array::of1(&JsValue::UNDEFINED), Vec::new());
+    for (_, tensor) in outputs.iter() {
+        let dtype = DTYPES.iter().position(|&it| it == tensor.dtype()).expect("each is listed");
+        let own = tensor.buffer().node();
+        let is_of_node = own == node && own.logical_locator() == node.logical_locator();
+        numbers.extend([is_of_node.into(), dtype as u32, tensor.shape().len() as u32]);
+        numbers.extend(tensor.shape().iter().map(|&size| size as u32));
+        all.push(&Buffer(tensor.buffer().clone()).into());
+    }
+    all.set(0, Uint32Array::from(&numbers[..]).into());
+    all
+}
+
 fn device_output(name: &str, tensor: &DeviceTensor) -> Array {
     output(name, tensor.dtype(), tensor.shape(), Buffer(tensor.buffer().clone()).into())
 }
@@ -231,11 +248,11 @@ impl Inputs {
     pub fn device(
         &mut self,
         name: String,
-        dtype: &str,
+        dtype: usize,
         shape: &[usize],
         buffer: &Buffer,
     ) -> Result<()> {
-        let tensor = DeviceTensor::new(buffer.0.clone(), dtype.parse()?, shape)?;
+        let tensor = DeviceTensor::new(buffer.0.clone(), DTYPES[dtype], shape)?;
         self.0.push((name, tensor.into()));
         Ok(())
     }

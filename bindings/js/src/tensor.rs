@@ -7,6 +7,12 @@ use js_sys::{ArrayBuffer, Uint8Array};
 
 use crate::error::{Result, invalid, out_of_memory};
 
+/// In the order of `DTYPES` in `../lib/tensor.ts`.
+pub const DTYPES: [DType; 10] = {
+    use DType::*;
+    [F32, F16, BF16, I64, I32, U32, I16, I8, U8, Bool]
+};
+
 pub fn tensor(dtype: &str, shape: &[usize], bytes: &Uint8Array) -> Result<Tensor> {
     fn of<T: Element + Pod>(shape: &[usize], bytes: &Uint8Array) -> Result<Tensor> {
         Ok(Tensor::from_vec(shape, copied::<T>(bytes)?)?)
