@@ -72,6 +72,9 @@ unsafe impl Send for HostMemory {}
 unsafe impl Sync for HostMemory {}
 
 impl HostMemory {
+    /// From this size on, a second copy of one weight shows in a process's peak memory.
+    pub const GROWN_FROM: usize = 4 << 20;
+
     fn new(start: NonNull<u8>, len: usize, owner: Owner) -> Self {
         Self { start, len, owner, fingerprint: OnceLock::new(), spare: Weak::new() }
     }
@@ -182,6 +185,14 @@ impl HostMemory {
             }
             _ => Err(self),
         }
+    }
+
+    /// The capacity for a vector of `len` bytes that may be [`grown`](Self::grown) by some padding, or
+    /// by a scale for each row. WebAssembly's allocator would have to copy it, and could never give the
+    /// old block back to the system. The spare pages cost nothing until they are touched.
+    pub fn with_room_to_grow(len: usize) -> usize {
+        let is_worth_it = cfg!(target_family = "wasm") && len >= Self::GROWN_FROM;
+        len.saturating_add(if is_worth_it { len / 64 } else { 0 })
     }
 
     /// Lengthens memory that nothing else holds, and that was a vector of bytes, and aligns it to

@@ -21,9 +21,6 @@ use crate::ops::{
     Conv, ConvInteger, ConvTranspose, Gather, MatMul, MatMulInteger, Recurrent, Scales, Weight,
 };
 
-/// From this size on, a second copy of one weight shows in a process's peak memory.
-const PACKED_IN_PLACE: usize = 4 << 20;
-
 /// A weight, and the form that it is to take.
 pub(crate) struct Packing {
     /// If it has a format, its elements are that format's matrix.
@@ -189,7 +186,7 @@ impl Packing {
         drop(elements);
         let has_columns_together =
             |it: MatrixStack| if unpacked.is_some() { it.is_in_words() } else { it.transposed };
-        let may_reuse = len >= PACKED_IN_PLACE && panels.is_none_or(has_columns_together);
+        let may_reuse = len >= HostMemory::GROWN_FROM && panels.is_none_or(has_columns_together);
         let (mut memory, source) =
             match if may_reuse { HostMemory::grown(source, bytes) } else { Err(source) } {
                 Ok(grown) => (Arc::new(grown), None),

@@ -1,6 +1,6 @@
 //! Tensors whose data is in a separate file.
 
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom};
 
 use super::reader::read_onto;
 use super::{foreign, proto, tensor};
@@ -40,8 +40,9 @@ pub(super) fn check_file(file: &mut dyn Source) -> Result<()> {
     }
 }
 
-/// Makes it an ordinary tensor, by reading its data from the file at its location.
-pub(super) fn read(tensor: &mut proto::Tensor, file: &mut dyn Source) -> Result<()> {
+/// Makes it an ordinary tensor, by reading its data from the file at its location. Later
+/// tensors start no earlier than `next`.
+pub(super) fn read(tensor: &mut proto::Tensor, file: &mut dyn Source, next: u64) -> Result<()> {
     let ty = match tensor::layout(tensor) {
         // Importing refuses it again, but only if the model needs it.
         Err(Error::Unsupported(_)) => {
@@ -61,9 +62,29 @@ pub(super) fn read(tensor: &mut proto::Tensor, file: &mut dyn Source) -> Result<
         location(tensor)?
     );
     file.seek(SeekFrom::Start(offset))?;
-    tensor.raw_data = Some(read_onto(&[], file, ty.bytes())?.into());
+    let reader = &mut Advancing { file, position: offset, next };
+    tensor.raw_data = Some(read_onto(&[], reader, ty.bytes())?.into());
     tensor.data_location = 0;
     Ok(())
+}
+
+/// Seeks to where it has got to, until that is past the `next` tensor's start. The npm package frees
+/// a download up to each seek, and so does not hold a large tensor twice.
+struct Advancing<'a> {
+    file: &'a mut dyn Source,
+    position: u64,
+    next: u64,
+}
+
+impl Read for Advancing<'_> {
+    fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read(to)?;
+        self.position += count as u64;
+        if self.position <= self.next {
+            self.file.seek(SeekFrom::Start(self.position))?;
+        }
+        Ok(count)
+    }
 }
 
 pub(super) fn offset(tensor: &proto::Tensor) -> Result<u64> {

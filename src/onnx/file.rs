@@ -60,11 +60,15 @@ impl OnnxFile {
         let mut tensors = self.external_tensors();
         tensors.retain(|(_, it)| external_data::location(it).is_ok_and(|it| it == location));
         ensure!(!tensors.is_empty(), "no tensor lacks data from {location:?}");
-        platform::sort_by_key(&mut tensors, |(_, it)| external_data::offset(it).unwrap_or(0));
+        let offset = |it: &proto::Tensor| external_data::offset(it).unwrap_or(0);
+        platform::sort_by_key(&mut tensors, |(_, it)| offset(it));
         external_data::check_file(&mut file).map_err(|it| it.within(location))?;
-        tensors.into_iter().try_for_each(|(name, tensor)| {
-            external_data::read(tensor, &mut file).map_err(|it| tensor::within(it, &name))
-        })
+        let mut tensors = tensors.into_iter().peekable();
+        while let Some((name, tensor)) = tensors.next() {
+            let next = tensors.peek().map_or(u64::MAX, |(_, it)| offset(it));
+            external_data::read(tensor, &mut file, next).map_err(|it| tensor::within(it, &name))?;
+        }
+        Ok(())
     }
 
     /// Makes it a graph for `node`. Fails if a separate file is still missing.

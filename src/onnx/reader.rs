@@ -8,6 +8,7 @@ use prost::bytes::{Buf, Bytes};
 use super::census::{Census, Holder};
 use super::foreign;
 use crate::base::error::{Error, Result, invalid, unsupported};
+use crate::base::host_memory::HostMemory;
 use crate::platform::prefer_huge_pages;
 
 /// Decodes the `len` bytes of `source`, which should be `what`.
@@ -84,7 +85,9 @@ impl<R: Read> Stream<R> {
 pub(super) fn read_onto(start: &[u8], source: &mut dyn Read, rest: usize) -> Result<Vec<u8>> {
     let len = start.len() + rest;
     let mut bytes = Vec::new();
-    bytes.try_reserve_exact(len).map_err(|_| Error::out_of_memory(len, "the system refused"))?;
+    bytes
+        .try_reserve_exact(HostMemory::with_room_to_grow(len))
+        .map_err(|_| Error::out_of_memory(len, "the system refused"))?;
     prefer_huge_pages(bytes.as_mut_ptr(), len);
     bytes.extend_from_slice(start);
     if source.take(rest as u64).read_to_end(&mut bytes)? < rest {

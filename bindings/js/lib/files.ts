@@ -4,25 +4,40 @@ import { InvalidError, IoError, UnsupportedError } from "./errors.js";
 import { builtIn } from "./host.js";
 
 function localFiles() {
-  const [files, streams] = [builtIn("node:fs/promises"), builtIn("node:fs")];
-  if (!files || !streams) throw new Error("local files can be read only in Node 20.16 or later");
-  return { files, streams };
+  const files = builtIn("node:fs/promises");
+  if (!files) throw new Error("local files can be read only in Node 20.16 or later");
+  return files;
 }
 
 /** The contents of a `file:` URL. */
 export function readBytes(url: URL): Promise<Uint8Array> {
-  return localFiles().files.readFile(url);
+  return localFiles().readFile(url);
 }
 
-/** A file by a `file:` URL, or by a path that is absolute or from the working directory. */
+/**
+ * A file by a `file:` URL, or by a path that is absolute or from the working directory. Each chunk
+ * is overwritten by the next, since chunks that await collection would add to the peak of memory.
+ */
 export async function openFile(
   file: string | URL,
 ): Promise<{ stream: ReadableStream<Uint8Array>; size: number }> {
-  const { files, streams } = localFiles();
-  const { size } = await files.stat(file);
-  const chunks = streams.createReadStream(file, { highWaterMark: 2 ** 20 });
-  const Stream = ReadableStream as unknown as { from(chunks: unknown): ReadableStream<Uint8Array> };
-  return { stream: Stream.from(chunks), size };
+  const { size } = await localFiles().stat(file);
+  const [handle, chunk] = [await localFiles().open(file), new Uint8Array(2 ** 20)];
+  const source: UnderlyingDefaultSource<Uint8Array> = {
+    async pull(controller) {
+      let bytesRead = 0;
+      try {
+        ({ bytesRead } = await handle.read(chunk));
+      } finally {
+        if (bytesRead === 0) await handle.close();
+      }
+      if (bytesRead === 0) controller.close();
+      else controller.enqueue(chunk.subarray(0, bytesRead));
+    },
+    cancel: () => handle.close(),
+  };
+  // With no room in its queue, the stream reads a chunk only when that is asked for.
+  return { stream: new ReadableStream(source, { highWaterMark: 0 }), size };
 }
 
 /**

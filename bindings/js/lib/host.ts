@@ -9,6 +9,10 @@ interface NodeWorker {
 interface NodeModules {
   "node:fs/promises": {
     readFile(file: string | URL): Promise<Uint8Array>;
+    open(file: string | URL): Promise<{
+      read(to: Uint8Array): Promise<{ bytesRead: number }>;
+      close(): Promise<void>;
+    }>;
     writeFile(
       file: string,
       data: Uint8Array,
@@ -19,10 +23,7 @@ interface NodeModules {
     unlink(file: string): Promise<void>;
     realpath(file: string): Promise<string>;
   };
-  "node:fs": {
-    readFileSync(file: URL): Uint8Array;
-    createReadStream(file: string | URL, options: { highWaterMark: number }): unknown;
-  };
+  "node:fs": { readFileSync(file: URL): Uint8Array };
   "node:os": { availableParallelism(): number };
   "node:path": {
     sep: string;
