@@ -2,12 +2,23 @@
 
 import { type CompNode, InvalidError, IoError, type ModelSource, Sequence } from "compnode";
 import type { ExternalDataFileType } from "onnxruntime-common";
-import { readSignature, type Signature } from "./signature.js";
+import { type Signature, signatureOf } from "./signature.js";
+import { Skimmer } from "./skimmer.js";
 
 interface NodeProcess {
   getBuiltinModule?(name: "node:fs/promises"): {
-    readFile(file: string | URL): Promise<Uint8Array>;
+    open(file: string | URL): Promise<FileHandle>;
   };
+}
+
+interface FileHandle {
+  read(
+    to: Uint8Array,
+    at: number,
+    length: number,
+    position: number,
+  ): Promise<{ bytesRead: number }>;
+  close(): Promise<void>;
 }
 
 // A bundler would try to follow an `import`, or replace a bare `process`, for the browser too.
@@ -22,12 +33,15 @@ export async function load(
   external: readonly ExternalDataFileType[] = [],
 ): Promise<{ sequence: Sequence; signature: Signature }> {
   const externalData = Object.fromEntries(external.flatMap(locations));
+  const skimmer = new Skimmer();
   // compnode gets a file by its name, so that it finds the weights beside it.
-  const source = typeof model === "string" && !isFile(model) ? await download(model) : model;
+  const source =
+    typeof model === "string" && !isFile(model) ? await download(model, skimmer) : model;
   const sequence = await Sequence.fromOnnx(node, source, { externalData });
   try {
-    const bytes = typeof source === "string" ? await read(source) : source;
-    return { sequence, signature: readSignature(bytes) };
+    if (typeof source === "string") await skimFile(source, skimmer);
+    else if (!(source instanceof Response)) skimmer.push(source, 0);
+    return { sequence, signature: signatureOf(skimmer) };
   } catch (error) {
     sequence.dispose();
     throw error;
@@ -51,17 +65,42 @@ function isFile(address: string): boolean {
   return files !== undefined && !/^(https?|blob|data):/i.test(address);
 }
 
-async function read(file: string): Promise<Uint8Array> {
+/** Seeks past the weights. */
+async function skimFile(file: string, skimmer: Skimmer): Promise<void> {
   if (!files) throw new IoError(`cannot read ${file}: there are no files here`);
-  return files.readFile(file.startsWith("file:") ? new URL(file) : file);
+  const handle = await files.open(file.startsWith("file:") ? new URL(file) : file);
+  try {
+    const chunk = new Uint8Array(2 ** 16);
+    while (!skimmer.isLost) {
+      const { bytesRead } = await handle.read(chunk, 0, chunk.length, skimmer.position);
+      if (bytesRead === 0) return;
+      skimmer.push(chunk.subarray(0, bytesRead), skimmer.position);
+    }
+  } finally {
+    await handle.close();
+  }
 }
 
-async function download(url: string): Promise<Uint8Array> {
-  try {
-    const response = await fetch(url);
-    if (!response.ok) throw new Error(`the server answered ${String(response.status)}`);
-    return new Uint8Array(await response.arrayBuffer());
-  } catch (cause) {
-    throw new IoError(`cannot read ${url}: ${(cause as Error).message}`, { cause });
-  }
+/** The response, whose body passes through the skimmer as it is read. */
+async function download(url: string, skimmer: Skimmer): Promise<Response> {
+  const attempt = <T>(work: Promise<T>): Promise<T> =>
+    work.catch((cause: unknown) => {
+      throw new IoError(`cannot read ${url}: ${(cause as Error).message}`, { cause });
+    });
+  const { ok, status, body } = await attempt(fetch(url));
+  if (!ok) throw new IoError(`cannot read ${url}: the server answered ${String(status)}`);
+  const reader = (body ?? new Blob([]).stream()).getReader();
+  let start = 0;
+  const skimmed = new ReadableStream<Uint8Array>({
+    async pull(controller) {
+      const { value } = await attempt(reader.read());
+      if (value) {
+        skimmer.push(value, start);
+        start += value.length;
+        controller.enqueue(value);
+      } else controller.close();
+    },
+    cancel: (reason) => reader.cancel(reason),
+  });
+  return new Response(skimmed);
 }

@@ -29,7 +29,7 @@ function node([output, operator, inputs, integers = {}]) {
   return message(...each(1, inputs), [2, output], [4, operator], ...each(5, attributes));
 }
 
-/** Two floats, which are in the model or in the file at a location. */
+/** Floats that are in the model, or two that are in the file at a location. */
 function weight([name, source]) {
   const data =
     typeof source === "string"
@@ -37,8 +37,9 @@ function weight([name, source]) {
           [13, message([1, "location"], [2, source])],
           [14, 1],
         ]
-      : [[9, new Uint8Array(Float32Array.from(source).buffer)]];
-  return message([1, 2], [2, CODES.float32], [8, name], ...data);
+      : [[9, new Uint8Array(new Float32Array(source).buffer)]];
+  const length = typeof source === "string" ? 2 : source.length;
+  return message([1, length], [2, CODES.float32], [8, name], ...data);
 }
 
 /** A value is `[type, ...shape]`, and a node `[output, operator, inputs, attributes]`. */
@@ -74,13 +75,18 @@ export const identity = (type) =>
     outputs: { y: [type, "n"] },
   });
 
+const gather = (table) =>
+  model({
+    inputs: { index: ["int64", 1] },
+    weights: { table },
+    nodes: [["y", "Gather", ["table", "index"]]],
+    outputs: { y: ["float32", 1] },
+  });
+
 /** Fails while it runs, for an index that is out of range. */
-export const GATHER = model({
-  inputs: { index: ["int64", 1] },
-  weights: { table: [10, 20] },
-  nodes: [["y", "Gather", ["table", "index"]]],
-  outputs: { y: ["float32", 1] },
-});
+export const GATHER = gather([10, 20]);
+
+export const table = (length) => gather(new Float32Array(length).fill(1));
 
 /** The size of its result depends on what the device computes, so it runs in stages. */
 export const NON_ZERO = model({

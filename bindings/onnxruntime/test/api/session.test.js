@@ -1,17 +1,20 @@
 // The API on the CPU, through both of the package's builds.
 
 import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { createRequire } from "node:module";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { describe, test } from "node:test";
 import { pathToFileURL } from "node:url";
+import { promisify } from "node:util";
 import * as ort from "compnode-onnxruntime";
 import { serve } from "../../../js/test/support/browser.js";
-import { ARITHMETIC, GATHER, identity, model, weighted } from "./models.js";
+import { ARITHMETIC, GATHER, identity, model, table, weighted } from "./models.js";
 
 const require = createRequire(import.meta.url);
+const run = promisify(execFile);
 const { InferenceSession, Tensor } = ort;
 const x = new Tensor("float32", [1, 2, 3, 4], [2, 2]);
 const SUM = Float32Array.of(11, 22, 13, 24);
@@ -192,6 +195,56 @@ describe("loading", () => {
     assert.deepEqual(await sumOf(`${url}model.onnx`, { externalData }), SUM);
     await assert.rejects(sumOf(`${url}absent.onnx`), /absent\.onnx: the server answered 404/);
     await assert.rejects(sumOf(join(folder, "absent.onnx")), /absent\.onnx/);
+  });
+
+  test("finds the inputs and outputs however a download is cut", async (t) => {
+    const file = model({
+      inputs: { x: ["float32", "rows", 2], w: ["float32", 2] },
+      weights: { w: [10, 20] },
+      nodes: [["sum", "Add", ["x", "w"]]],
+      outputs: { sum: ["float32", "rows", 2] },
+    });
+    const chunks = Array.from(file, (byte) => Uint8Array.of(byte));
+    t.mock.method(globalThis, "fetch", async () => new Response(ReadableStream.from(chunks)));
+    const session = await InferenceSession.create("http://localhost/model.onnx");
+    const type = { isTensor: true, type: "float32", shape: ["rows", 2] };
+    assert.deepEqual(session.inputMetadata, [{ name: "x", ...type }]);
+    assert.deepEqual(session.outputMetadata, [{ name: "sum", ...type }]);
+  });
+
+  test("refuses a download that breaks off, or is no model", async (t) => {
+    const { url, close } = await serve(tmpdir(), {
+      "/page.onnx": "<!doctype html><title>Not found</title>",
+      "/cut.onnx": (_, response) =>
+        response.write(ARITHMETIC.subarray(0, 20), () => response.destroy()),
+    });
+    t.after(close);
+    await assert.rejects(sumOf(`${url}page.onnx`), { code: "invalid" });
+    await assert.rejects(sumOf(`${url}cut.onnx`), { code: "io", message: /cut\.onnx/ });
+  });
+
+  const isLinux = process.platform === "linux";
+  test("never has a file in memory twice", { skip: !isLinux }, async (t) => {
+    const folder = await mkdtemp(join(tmpdir(), "compnode-"));
+    const { url, close } = await serve(folder);
+    t.after(() => Promise.all([close(), rm(folder, { recursive: true })]));
+    const [path, file] = [join(folder, "model.onnx"), table(2 ** 26)];
+    await writeFile(path, file);
+    const program = `
+      import { readFileSync } from "node:fs";
+      import { InferenceSession } from "compnode-onnxruntime";
+      const peak = () => 1024 * /VmHWM:\\s*(\\d+)/.exec(readFileSync("/proc/self/status"))[1];
+      await InferenceSession.create(Uint8Array.of(${GATHER.join()}));
+      const before = peak();
+      await InferenceSession.create(process.argv[1]);
+      console.log(peak() - before);`;
+    for (const source of [path, `${url}model.onnx`]) {
+      const args = ["--input-type=module", "--eval", program, source];
+      const { stdout } = await run(process.execPath, args, { cwd: import.meta.dirname });
+      const ratio = Number(stdout) / file.length;
+      t.diagnostic(`${source}: ${ratio.toFixed(2)} times the file`);
+      assert.ok(ratio > 0.9 && ratio < 1.3, `${source}: ${ratio}`);
+    }
   });
 
   test("says what is not supported", async () => {
