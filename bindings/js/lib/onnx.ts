@@ -77,7 +77,7 @@ export async function withModel<T>(
   const model = file.load(target);
   try {
     const needed: Part[] = model.mayHaveStages() ? ["stages"] : [];
-    if (model.pads()) needed.push("resizing");
+    if (model.pads()) needed.push("padding");
     if (node.gpuDevice && model.computesHeavilyOnHost()) needed.push("cpu");
     await parts().load(needed);
   } catch (error) {

@@ -109,6 +109,7 @@ export class Parts {
       const { needs } = PARTS[part];
       if (needs.some((it) => parts.includes(it)) && needs.every((it) => this.#wanted.has(it)))
         for (const it of [part, ...needs]) asked.add(it);
+      if (asked.has(part)) this.#wanted.add(part);
     }
     return ALL_PARTS.filter((it) => asked.has(it) && !this.has(it));
   }
