@@ -13,7 +13,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from .binary import (
+    BLOCK,
     CALL,
+    CALL_INDIRECT,
     CODE,
     DATA,
     ELEMENTS,
@@ -24,7 +26,9 @@ from .binary import (
     FUNCTIONS,
     GLOBAL,
     GLOBALS,
+    IF,
     IMPORTS,
+    LOOP,
     MEMORY,
     REF_FUNC,
     TABLE,
@@ -51,6 +55,8 @@ from .parts import PARTS
 STATE, SLOTS = b"core", b"slots"
 # It is shorter to write so many bytes again than to say where the next constant starts.
 SHORT_GAP = 4
+# A function with no parameters and no results.
+BLANK_TYPE = bytes([0x60, 0, 0])
 
 
 @dataclass
@@ -184,12 +190,27 @@ def code_sections(
         for run in runs(fills)
     ]
     return {
-        TYPES: module.sections[TYPES],
+        TYPES: types_for(module, imported, functions.values()),
         IMPORTS: listed(state + [it.encode() for it in imported]),
         FUNCTIONS: listed([number(functions[it].signature) for it in order]),
         ELEMENTS: listed(elements),
         CODE: listed([sized(functions[it].encode()) for it in order]),
     }
+
+
+def types_for(module: Module, imports: list[Import], functions: Iterable[Function]) -> bytes:
+    """The module's types at their own indices, with those that a part does not use left blank."""
+    used = {it.signature for it in imports}
+    for function in functions:
+        used.add(function.signature)
+        # A block's type may be no index, and then keeps one more than is needed.
+        used.update(
+            index_in(it) for it in function.code if it[0] in (BLOCK, LOOP, IF, CALL_INDIRECT)
+        )
+    types = Reader(module.sections[TYPES]).listed(
+        lambda it: it.take(1) + sized(it.sized()) + sized(it.sized())
+    )
+    return listed([it if index in used else BLANK_TYPE for index, it in enumerate(types)])
 
 
 def data_sections(segment: Segment, address: int, offsets: set[int]) -> dict[bytes, bytes]:
