@@ -11,7 +11,7 @@ use crate::fuzz::pick;
 const RULES: &[(&str, &str)] = &[
     (
         "kernel",
-        "enable f16;
+        "enable f16; enable subgroups;
 struct Inner { v: vec3f, h: f16, m: mat2x2f }
 struct Outer { n: u32, inner: array<Inner, 2> }
 struct Data { count: atomic<u32>, low: atomic<i32>, outer: Outer, words: array<u32> }
@@ -91,6 +91,7 @@ fn helper(given: u32) -> u32 {‹locals›
     ("two", "min ¦ max ¦ pow ¦ step ¦ atan2"),
     ("three", "clamp ¦ mix ¦ fma ¦ smoothstep"),
     ("atomic", "Add ¦ Sub ¦ Min ¦ Max ¦ And ¦ Or ¦ Xor ¦ Exchange"),
+    ("across", "Add ¦ Max ¦ Xor ¦ InclusiveAdd ¦ ExclusiveMul ¦ BroadcastFirst"),
     ("packing", "2x16float ¦ 2x16snorm ¦ 2x16unorm"),
     (
         "u32",
@@ -100,6 +101,7 @@ fn helper(given: u32) -> u32 {‹locals›
          select(‹u32›, ‹u32›, ‹bool›) ¦ insertBits(‹u32›, ‹u32›, u, ‹word›) ¦ \
          atomic‹atomic›(&data.count, ‹u32›) ¦ atomicCompareExchangeWeak(&tally, ‹u32›, u).old_value ¦ \
          pack‹packing›(‹vec›.xy) ¦ pack4x8snorm(‹vec›.xyzx) ¦ pack4xI8Clamp(vec4(‹i32›)) ¦ \
+         subgroup‹across›(‹u32›) ¦ subgroupShuffle(‹u32›, u) ¦ subgroupBallot(‹bool›).x ¦ \
          dot4U8Packed(‹u32›, u) ¦ vec3u(‹vec›)[‹index›]",
     ),
     (

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use naga::{Barrier, Expression, Handle, Statement as Wgsl, SwitchCase, SwitchValue};
+use naga::{Expression, Handle, Statement as Wgsl, SwitchCase, SwitchValue};
 
 use super::place::Declaration;
 use super::{Call, Exit, Meaning, Returned, Translator};
@@ -61,9 +61,8 @@ impl Translator<'_> {
             Wgsl::Continue => self.code.exit(self.innermost(Exit::Continue)),
             Wgsl::Return { value } => self.return_from_call(value)?,
             Wgsl::Store { pointer, value } => self.store(pointer, value)?,
-            // A strip runs in lockstep, and a workgroup on one thread.
+            // A workgroup runs on one thread.
             Wgsl::MemoryBarrier(_) => {}
-            Wgsl::ControlBarrier(scope) if scope == Barrier::SUB_GROUP => {}
             Wgsl::ControlBarrier(_) => self.barrier(),
             _ => {
                 if let (Some(result), scalars) = self.statement_with_result(statement)? {
