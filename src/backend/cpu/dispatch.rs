@@ -10,7 +10,9 @@ use crate::kernel::cpu::{Buffer, Executable, Grid};
 use crate::kernel::{Binding, Space};
 
 /// Roughly the work that pays for starting the executor on another core.
-const GRAIN: u64 = 1 << 19;
+const GRAIN: u64 = 1 << 20;
+/// About a millisecond of plain arithmetic.
+const BRIEF: u64 = 1 << 26;
 /// More parts than threads, in case some workgroups take longer than others.
 const PARTS_PER_THREAD: usize = 8;
 
@@ -18,6 +20,7 @@ pub(super) struct BoundKernel {
     grid: Grid,
     /// How many parts there is enough work for.
     parts: u64,
+    pub is_brief: bool,
     _memory: Vec<Region>,
 }
 
@@ -52,7 +55,9 @@ impl BoundKernel {
         let grid = Grid::new(program, buffers, dispatch.workgroups)?;
         let cost = grid.batch_cost().map_or(GRAIN, |cost| GRAIN.min(cost as u64));
         let parts = (grid.batches().saturating_mul(cost) / GRAIN).max(1);
-        Ok(Self { grid, parts, _memory: memory })
+        let is_brief =
+            grid.batch_cost().is_some_and(|it| grid.batches().saturating_mul(it as u64) <= BRIEF);
+        Ok(Self { grid, parts, is_brief, _memory: memory })
     }
 
     pub fn run(&self, Runner { threads, abort }: Runner<'_>) -> Result<()> {

@@ -61,13 +61,16 @@ impl Execution {
                 list.replay_some(start..next, self.runner())?;
                 continue;
             }
-            if !Leader::get().is_some_and(Leader::expects_long_job) {
+            // Handing a brief kernel over takes longer than running it, unless that brings in helpers.
+            let stays = list.is_brief(start) && self.threads.count() == 1;
+            let leader = || Leader::get().filter(|_| !stays);
+            if !leader().is_some_and(Leader::expects_long_job) {
                 let before = platform::now();
                 platform::pause().await;
                 self.paused += platform::now() - before;
             }
 
-            let leader = Leader::get();
+            let leader = leader();
             while leader.is_some() && next < list.len() && list.is_pure(next) {
                 next += 1;
             }

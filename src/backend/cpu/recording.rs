@@ -49,10 +49,12 @@ unsafe impl Send for TaskList {}
 // memory that it writes.
 unsafe impl Sync for TaskList {}
 
+#[cfg_attr(not(target_family = "wasm"), allow(dead_code, reason = "only a page asks about it"))]
 struct Task {
     run: Arc<HostFn>,
-    #[cfg_attr(not(target_family = "wasm"), allow(dead_code, reason = "only a page asks"))]
     is_pure: bool,
+    /// Whether it is known to take no more than a few milliseconds.
+    is_brief: bool,
     inputs: Range<usize>,
     outputs_end: usize,
 }
@@ -94,6 +96,7 @@ impl TaskList {
             inputs: Vec::new(),
             outputs: Vec::new(),
         };
+        let mut is_brief = false;
         let task = match command {
             Op::Host(task) => task,
             Op::Dispatch(dispatch) => {
@@ -103,6 +106,7 @@ impl TaskList {
                 self.programs.push((self.tasks.len(), program.clone()));
                 let launch =
                     BoundKernel::new(&dispatch, program).map_err(|error| error.within(name))?;
+                is_brief = launch.is_brief;
                 pure(
                     name.clone(),
                     Arc::new(move |args: &mut Args<'_>| launch.run(Runner::of(args))),
@@ -114,7 +118,7 @@ impl TaskList {
                 HostTask { is_pure, ..pure("a transfer".into(), Arc::new(run)) }
             }
         };
-        self.push(task)
+        self.push(task, is_brief)
     }
 
     /// Executes commands that are not worth recording, stopping at the first failure. Each lets go
@@ -158,7 +162,7 @@ impl TaskList {
         }
     }
 
-    fn push(&mut self, task: HostTask) -> Result<()> {
+    fn push(&mut self, task: HostTask, is_brief: bool) -> Result<()> {
         let HostTask { label, run, is_pure, inputs, outputs } = task;
         let start = self.operands.len();
         let split = start + inputs.len();
@@ -174,7 +178,7 @@ impl TaskList {
                 return Err(Error::Execution(format!("{label} would overwrite its own operand")));
             }
         }
-        self.tasks.push(Task { run, is_pure, inputs: start..split, outputs_end: end });
+        self.tasks.push(Task { run, is_pure, is_brief, inputs: start..split, outputs_end: end });
         self.labels.push(label);
         Ok(())
     }
@@ -222,6 +226,11 @@ impl TaskList {
     pub fn is_pure(&self, index: usize) -> bool {
         let (list, index) = self.locate(index);
         list.tasks[index].is_pure
+    }
+
+    pub fn is_brief(&self, index: usize) -> bool {
+        let (list, index) = self.locate(index);
+        list.tasks[index].is_brief
     }
 
     pub fn replay_some(&self, tasks: Range<usize>, by: Runner<'_>) -> Result<()> {

@@ -91,9 +91,9 @@ impl Grid {
 
     /// Roughly the simple operations in a batch. There is no telling for one that loops.
     pub fn batch_cost(&self) -> Option<usize> {
-        let Executable { program, statements, .. } = &*self.executable;
+        let Executable { program, cost, .. } = &*self.executable;
         let lanes = if program.is_grouped { program.invocations() } else { program.width };
-        (!program.has_loop).then_some(statements.max(&1) * lanes as usize)
+        (!program.has_loop).then_some(cost.saturating_mul(lanes as usize))
     }
 
     /// Makes `scratch` large enough for [`run`](Self::run).

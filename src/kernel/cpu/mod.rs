@@ -31,7 +31,8 @@ use crate::base::error::{Error, Result};
 /// A kernel, ready to run on the CPU.
 pub(crate) struct Executable {
     program: Program,
-    statements: usize,
+    /// Roughly the simple operations of an invocation, if it does not loop.
+    cost: usize,
     /// Absent if the program is interpreted.
     compiled: Option<generate::Function>,
 }
@@ -78,13 +79,12 @@ impl Executable {
             }
             program.check_private_memory()?;
 
-            let mut statements = 0;
-            program.body.iter().for_each(|it| it.visit(&mut |_| statements += 1));
             let name = &module.entry().name;
             let explain = |why: &Error| log::info!("the kernel `{name}` is interpreted: {why}");
             let compiled = may_generate.then(|| generate::compile(&program, liveness));
             let compiled = compiled.and_then(|it| it.inspect_err(explain).ok());
-            Ok(Self { program, statements, compiled })
+            let cost = program.cost() * if compiled.is_some() { 1 } else { 16 };
+            Ok(Self { program, cost, compiled })
         })
     }
 

@@ -157,6 +157,7 @@ pub(super) enum Op {
     FMin, FMax,
     /// Conversions to integers saturate.
     UToF, SToF, FToU, FToS, ToHalfBits, FromHalfBits, RoundToHalf,
+    /// From here on they are a mathematical library's, and slow.
     Sin, Cos, Tan, Asin, Acos, Atan, Atan2, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh,
     Exp, Exp2, Log, Log2, Pow, Ldexp, FrexpFraction, FrexpExponent,
 }
@@ -235,6 +236,23 @@ impl Program {
              the CPU allows {}",
             MAX_PRIVATE_BYTES / lanes
         ))
+    }
+
+    /// Roughly the simple operations in all its statements.
+    pub fn cost(&self) -> usize {
+        let of = |statement: &Statement| match statement {
+            Statement::Define(value) => match self.expr(*value) {
+                Expr::Compute(op, _) if op as u8 >= Op::Sin as u8 => 128,
+                Expr::Atomic(..) | Expr::Subgroup(..) => 64,
+                Expr::Load(_) => 4,
+                _ => 1,
+            },
+            Statement::Store(..) => 4,
+            _ => 1,
+        };
+        let mut cost = 1;
+        self.body.iter().for_each(|it| it.visit(&mut |it| cost += of(it)));
+        cost
     }
 
     pub fn is_read_only(&self, source: Source) -> bool {
