@@ -288,13 +288,16 @@ impl Pool {
             true => state.prealloc.chunk_size(size, state.reserved).min(self.device.max_allocation),
             false => size,
         };
-        let chunk = state
-            .add_chunk(backend, generous.next_multiple_of(self.device.alignment).max(size), false)
-            .or_else(|_| state.add_chunk(backend, size, false))
-            .or_else(|_| {
-                state.trim(|_, _| true);
-                state.add_chunk(backend, size, false)
-            });
+        let generous = generous.next_multiple_of(self.device.alignment).max(size);
+        let is_short = |chunk: &Result<Span>| matches!(chunk, Err(Error::OutOfMemory { .. }));
+        let mut chunk = state.add_chunk(backend, generous, false);
+        if is_short(&chunk) {
+            chunk = state.add_chunk(backend, size, false);
+        }
+        if is_short(&chunk) {
+            state.trim(|_, _| true);
+            chunk = state.add_chunk(backend, size, false);
+        }
         match chunk {
             Ok(chunk) => {
                 state.idle.insert(chunk);

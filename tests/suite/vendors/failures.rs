@@ -105,9 +105,10 @@ async fn each_call_fails_in_turn(vendor: DeviceType) -> Result<()> {
     };
     assert!(functions.len() >= 15 && functions.contains(seldom_called), "{functions:?}");
 
-    let mut ignored = Vec::new();
+    // Each call that fails must fail the tour, or be logged if the work could go on without it.
+    let (log, mut ignored) = (Log::start(), Vec::new());
     for function in functions {
-        let (refusal, mut was_reported) = (refusal(function), false);
+        let refusal = refusal(function);
         // A poll is made any number of times, and only after one does the waiter sleep.
         let is_wait = function.contains("Query")
             || ["EventSynchronize", "SynchronizeEvent", "WaitNotifier"]
@@ -115,18 +116,17 @@ async fn each_call_fails_in_turn(vendor: DeviceType) -> Result<()> {
                 .any(|it| function.contains(it));
         for skip in 0..if is_wait { 10 } else { i32::MAX } {
             let failure = (function, skip, refusal.status);
+            log.take();
             match tour_with_failure(vendor, &simulator, failure).await {
                 None => break,
-                Some(Ok(())) => {}
+                Some(Ok(())) if is_wait || may_go_unreported(function) => {}
+                Some(Ok(())) if log.take().contains(function) => {}
+                Some(Ok(())) => ignored.push((function, skip)),
                 Some(Err(error @ (Error::Execution(_) | Error::DeviceNotFound(_)))) => {
                     assert_describes(&error, function, &refusal);
-                    was_reported = true;
                 }
                 Some(Err(other)) => panic!("{function} gave {other:?}"),
             }
-        }
-        if !(was_reported || is_wait || may_go_unreported(function)) {
-            ignored.push(function);
         }
 
         let failure = (function, 0, refusal.out_of_memory);
@@ -136,7 +136,7 @@ async fn each_call_fails_in_turn(vendor: DeviceType) -> Result<()> {
             "{outcome:?}"
         );
     }
-    assert!(ignored.is_empty(), "nobody hears of a failure of {ignored:?}");
+    assert!(ignored.is_empty(), "nobody hears if these calls fail: {ignored:?}");
     tour(vendor).await
 }
 
