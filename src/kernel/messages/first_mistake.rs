@@ -29,7 +29,9 @@ pub(super) fn find(source: &str, error: &ParseError) -> Mistake {
     let mut reported = parsing::describe(source, error);
     let start = reported.0.to_range().map(|it| it.start);
     let mut failed = all.iter().find(|it| start.is_some_and(|at| it.contains(&at)));
-    if failed.is_none() && can_search && failure(&code, 0).is_none() {
+    // An unexpected token is where naga says, and a source that is cut off would have other tokens there.
+    let is_of_syntax = error.message().contains(", found \"");
+    if failed.is_none() && can_search && !is_of_syntax && failure(&code, 0).is_none() {
         failed = all.get(all.partition_point(|it| failure(&code, it.end).is_none()));
         if let Some(statement) = failed
             && let Some((_, message)) = failure(&code, statement.end)

@@ -148,6 +148,7 @@ async fn wrong_declarations_are_explained() -> Result<()> {
     check(&[
         ("|§fn h(c: bool) -> f32 {\nif c { return 1.0; }\n}", "`h` must return `f32`, but can end"),
         ("|fn h() -> f32 {\n§return; }", "`h` must return `f32`"),
+        ("|fn h() { n §}", "found \"}\""),
         ("|fn h() -> f32 {\nreturn §n; }", "expected `f32`, found `u32`"),
         ("|§fn h(b: array<f32>) { }", "`b` cannot be `array<f32>`"),
         ("|@group(1) @binding(0) §var<storage> b: bool;", "no `bool`"),
