@@ -121,3 +121,14 @@ fn what_is_wrong_whole_is_wrong_in_pieces() {
         assert!(parse_str(&source).is_err() && parse_in_pieces(&source, 0, 1).is_none(), "{body}");
     }
 }
+
+#[test]
+fn a_long_function_may_copy_an_array_of_an_alias() {
+    let source = format!(
+        "alias V = vec4f;
+        @group(0) @binding(0) var<storage, read_write> out: vec4f;
+        @compute @workgroup_size(1) fn main() {{ var a: array<V, 4>; {} var b = a; out = b[0]; }}",
+        "a[0].x += 1.0;".repeat(3000)
+    );
+    crate::Kernel::from_wgsl(&source).unwrap();
+}

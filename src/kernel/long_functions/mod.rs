@@ -27,13 +27,13 @@ use std::ops::Range;
 use naga::front::wgsl::parse_str;
 use naga::{Block, Expression, Handle, Statement};
 
-use super::source::{declarations, declared_name, function_body, offset, without_comments};
+use super::source::{declarations, declared_name, function_body, offset, without_comments, words};
 
 /// Cutting means parsing twice, which pays only in a function longer than this.
 const LONGEST_WHOLE: usize = 32 << 10;
 const PIECE_BYTES: usize = 8 << 10;
 
-/// The module of `source`. It gives none if no function is long, if the source has an error, or if
+/// The module of `source`. It gives none if no function is long, if the source has an error or an alias, or if
 /// a local that crosses a cut has a type that WGSL cannot spell. naga must then parse the source itself.
 pub(super) fn parse(source: &str) -> Option<naga::Module> {
     (source.len() > LONGEST_WHOLE).then(|| parse_in_pieces(source, LONGEST_WHOLE, PIECE_BYTES))?
@@ -41,6 +41,10 @@ pub(super) fn parse(source: &str) -> Option<naga::Module> {
 
 fn parse_in_pieces(source: &str, longest_whole: usize, piece_bytes: usize) -> Option<naga::Module> {
     let code = without_comments(source);
+    // naga tells `array<Alias, 4>` from the array that a later piece would spell in its place.
+    if words(&code).any(|word| word == "alias") {
+        return None;
+    }
     let globals = cut::Globals::new(&code);
     // The pieces come after the source, so that the rest of it keeps its offsets.
     let (mut text, mut functions) = (code.clone(), Vec::new());
