@@ -199,6 +199,7 @@ impl Builder {
     }
 
     /// Arms that only choose a variable's value, as those of `&&` and `||` do, become a select.
+    #[inline(never)]
     pub fn branch(&mut self, condition: Value, arms: [Block; 2]) {
         const MAX_SPECULATED: usize = 6;
         let is_cheap = |statement: &Statement| {
@@ -248,6 +249,7 @@ impl Builder {
     }
 
     /// Makes the statements since `mark` a block, unless they never leave it early.
+    #[inline(never)]
     pub fn close(&mut self, mark: Mark, label: Label) {
         let is_last = |it: &mut _| matches!(it, Statement::Exit(it) if *it == label);
         let needless = usize::from(self.program.body.pop_if(is_last).is_some());

@@ -1,4 +1,7 @@
 //! Statements. Whatever can be left by `break`, `continue` or `return` becomes a labelled block.
+//!
+//! This recurses as deeply as the kernel nests, and a browser's stack is small. So what it calls, here and in
+//! the other files, is not inlined into it.
 
 use std::mem;
 
@@ -101,12 +104,14 @@ impl Translator<'_> {
         })
     }
 
+    #[inline(never)]
     fn barrier(&mut self) {
         if self.code.program.invocations() > self.code.program.width {
             self.code.barrier();
         }
     }
 
+    #[inline(never)]
     fn branch(
         &mut self,
         condition: Value,
@@ -122,6 +127,7 @@ impl Translator<'_> {
         Ok(())
     }
 
+    #[inline(never)]
     fn switch(&mut self, selector: Handle<Expression>, cases: &[SwitchCase]) -> Result<()> {
         self.spend(cases.len())?;
         let selector = self.scalar(selector)?;
@@ -149,6 +155,7 @@ impl Translator<'_> {
         })
     }
 
+    #[inline(never)]
     fn repeat(
         &mut self,
         body: &naga::Block,
@@ -176,6 +183,7 @@ impl Translator<'_> {
         })
     }
 
+    #[inline(never)]
     fn inline(
         &mut self,
         handle: Handle<naga::Function>,
@@ -200,6 +208,7 @@ impl Translator<'_> {
         }
     }
 
+    #[inline(never)]
     fn return_from_call(&mut self, value: Option<Handle<Expression>>) -> Result<()> {
         if let Some(value) = value {
             let scalars = self.scalars(value)?;

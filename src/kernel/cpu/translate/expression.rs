@@ -12,6 +12,7 @@ use crate::base::error::{Result, unsupported};
 use crate::kernel::cpu::program::{Op, SIGN_BIT, TRUE, Value};
 
 impl Translator<'_> {
+    #[inline(never)]
     pub(super) fn evaluate(&mut self, handle: Handle<Expression>) -> Result<()> {
         let value = self.compute(handle)?;
         self.call.meanings[handle.index()] = Some(value);
@@ -29,6 +30,7 @@ impl Translator<'_> {
         Ok(value)
     }
 
+    #[inline(never)]
     pub(super) fn scalars(&mut self, handle: Handle<Expression>) -> Result<Vec<Value>> {
         match self.meaning(handle)? {
             Meaning::Scalars(scalars) => Ok(scalars),
@@ -178,6 +180,7 @@ impl Translator<'_> {
         })
     }
 
+    #[inline(never)]
     pub(super) fn zero(&mut self, ty: Handle<naga::Type>) -> Result<Vec<Value>> {
         let len = self.type_words[ty.index()] as usize;
         self.spend(len)?;

@@ -16,6 +16,7 @@ const MAX_UNROLLED: u32 = 8;
 
 impl Translator<'_> {
     /// It starts as zero if there is no `initial`.
+    #[inline(never)]
     pub(super) fn declare(
         &mut self,
         declaration: Declaration,
@@ -110,6 +111,7 @@ impl Translator<'_> {
             .collect())
     }
 
+    #[inline(never)]
     pub(super) fn load(&mut self, pointer: Handle<Expression>) -> Result<Vec<Value>> {
         let leaves = self.pointee_leaves(pointer)?;
         Ok(leaves.into_iter().map(|(place, scalar)| self.load_scalar(place, scalar)).collect())
@@ -128,6 +130,7 @@ impl Translator<'_> {
         if at.is_half { self.code.unary(Op::FromHalfBits, word) } else { word }
     }
 
+    #[inline(never)]
     pub(super) fn store(
         &mut self,
         pointer: Handle<Expression>,
@@ -158,6 +161,7 @@ impl Translator<'_> {
     }
 
     /// Returns the old value and, for a compare-and-exchange, whether it was replaced.
+    #[inline(never)]
     pub(super) fn atomic(
         &mut self,
         pointer: Handle<Expression>,

@@ -10,6 +10,7 @@ use crate::base::error::Result;
 use crate::kernel::cpu::program::{Collective, Expr, Leaf, Op, TRUE, Value};
 
 impl Translator<'_> {
+    #[inline(never)]
     pub(super) fn ballot(&mut self, predicate: Option<Handle<Expression>>) -> Result<Vec<Value>> {
         let predicate = match predicate {
             Some(predicate) => self.scalar(predicate)?,
@@ -20,6 +21,7 @@ impl Translator<'_> {
         Ok(vec![bits, zero, zero, zero])
     }
 
+    #[inline(never)]
     pub(super) fn gather(
         &mut self,
         mode: GatherMode,
@@ -48,6 +50,7 @@ impl Translator<'_> {
         self.across(Collective::Shuffle, argument, source)
     }
 
+    #[inline(never)]
     pub(super) fn collective(
         &mut self,
         operation: SubgroupOperation,

@@ -35,6 +35,7 @@ impl Translator<'_> {
 
     /// How many times the body starts, the last being when its test fails; or 0 if that is unknown or
     /// too much.
+    #[inline(never)]
     fn passes_to_peel(&mut self, body: &Block, continuing: &Block) -> usize {
         // `for` and `while` begin in this way.
         let (first, rest) =
