@@ -178,7 +178,8 @@ impl Rocm {
             let set = self.check(self.api.hipSetDeviceFlags(SCHEDULE_SPIN | KEEP_LOCAL_MEMORY));
             // What the thread does next would go to the wrong card.
             let restore = || self.check(self.api.hipSetDevice(former));
-            set.and(restore().or_else(|_| restore()))
+            let warn = |failure: &Failure| log::warn!("{failure}; trying once more");
+            set.and(restore().inspect_err(warn).or_else(|_| restore()))
         }
     }
 
