@@ -59,6 +59,8 @@ mod pool;
 mod process;
 mod protobuf;
 mod random_graphs;
+#[cfg(not(target_family = "wasm"))]
+mod random_models;
 #[cfg(all(feature = "wgpu-31", not(target_family = "wasm")))]
 mod recovery;
 #[cfg(all(feature = "rocm", target_os = "linux"))]

@@ -152,6 +152,36 @@ fn grow(node: &CompNode) -> Result<()> {
     Ok(())
 }
 
+/// Feeds a decoder its own cache for over ten thousand tokens. Only the cache's capacity may grow.
+fn generate(node: &CompNode) -> Result<()> {
+    const WIDTH: usize = 8;
+    let graph = Graph::new(node);
+    let (token, past) = (
+        graph.input("token", DType::F32, [1, 1, 1, WIDTH])?,
+        graph.input("past", DType::F32, dims![1, 1, "past", WIDTH])?,
+    );
+    let present = Var::concat([&past, &token.neg()?], 2)?;
+    let weights = token.matmul(&present.transpose([0, 1, 3, 2])?)?.softmax(-1)?;
+    let mut sequence = graph.compile([("y", weights.matmul(&present)?), ("present", present)])?;
+    let mut cache = DeviceTensor::from_host(node, &Tensor::zeros(DType::F32, [1, 1, 0, WIDTH])?)?;
+    let mut tokens = |count: usize| {
+        (0..count).try_for_each(|_| {
+            let token = tensor(&[1, 1, 1, WIDTH], &[0.5f32; WIDTH]);
+            let mut outputs = sequence.execute([("token", token.into()), ("past", Input::from(&cache))])?;
+            cache = outputs.take("present").unwrap();
+            simulator_of(node).iter().for_each(|it| drop(it.take_calls()));
+            assert_close(&outputs["y"].to_host_blocking()?, &[-0.5; WIDTH], 1e-3, cache.shape());
+            Ok::<_, Error>(())
+        })
+    };
+    // The capacity doubles at each power of two, and the first tokens fill the cache of bound sizes.
+    tokens(8192 + 300)?;
+    assert!(stays_flat(node, || tokens(7000))?);
+    let most = 4 * 16384 * WIDTH * size_of::<f32>();
+    assert!(node.memory_status().used < most as u64, "{:?}", node.memory_status());
+    Ok(())
+}
+
 async fn replays_leave_everything_flat(node: CompNode) -> Result<()> {
     if delegated().is_none() { replay(&node, 3000) } else { Ok(()) }
 }
@@ -186,3 +216,4 @@ macro_rules! at_length {
 at_length!(a_million_replays, |node| replay(node, 1_000_000));
 at_length!(three_thousand_threads, |node| cycle(node, 3000));
 at_length!(two_thousand_lengths, grow);
+at_length!(fifteen_thousand_tokens, generate);

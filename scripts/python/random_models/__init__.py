@@ -1,0 +1,1 @@
+"""Seeded random models with branches, narrow weights, symbolic shapes and KV caches."""
