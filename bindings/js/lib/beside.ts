@@ -18,10 +18,11 @@ export async function beside(
   if (typeof model === "string" && isPath(model)) return localFile(model, location, place);
   const base = requestedUrl(model);
   if (!base) {
-    throw new InvalidError(
+    const error = new InvalidError(
       `${place}: its data is in the separate file "${location}", and the URL that the model was ` +
         "requested from is not known; pass the model as a URL, or give that file in externalData",
     );
+    throw Object.assign(error, { missingFile: location });
   }
   if (isNode && base.protocol === "file:") return localFile(base, location, place);
 

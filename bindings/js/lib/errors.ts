@@ -23,6 +23,8 @@ export abstract class CompnodeError extends Error {
 export class InvalidError extends CompnodeError {
   override readonly name = "InvalidError";
   override readonly code = "invalid";
+  /** If a model did not load because `externalData` must give a file, that file's location. */
+  declare readonly missingFile?: string;
 }
 
 /** A kernel's source is wrong, or beyond what compnode runs, at a known place. */

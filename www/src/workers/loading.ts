@@ -8,9 +8,8 @@ export async function load(node: CompNode, { model, weights }: ModelFiles): Prom
     try {
       return await Sequence.fromOnnx(node, model, { externalData: Object.fromEntries(found) });
     } catch (error) {
-      const message = error instanceof InvalidError ? error.message : "";
-      const [, location] = /its data is in the separate file "(.*)", and/s.exec(message) ?? [];
-      if (location === undefined || found.has(location)) throw error;
+      const location = error instanceof InvalidError ? error.missingFile : undefined;
+      if (location === undefined) throw error;
       const name = location.replace(/^.*[/\\]/s, "");
       const file = found.get(name);
       // Two locations that differ only in their folders must not get the same bytes.

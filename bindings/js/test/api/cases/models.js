@@ -77,7 +77,8 @@ export const once = {
       await check(model, { externalData: { [location]: data } });
 
     const given = (data) => Model.fromOnnx(node, model, { externalData: { [location]: data } });
-    await fails(() => Model.fromOnnx(node, model), "invalid", /"w".*data\/w.bin.*externalData/);
+    const alone = () => Model.fromOnnx(node, model);
+    equal((await fails(alone, "invalid", /"w".*data\/w.bin.*externalData/)).missingFile, location);
     await fails(() => given(weights.subarray(1)), "invalid", /"w".*has only 11/);
     await fails(() => given(`${folder}absent`), "io", /"w".*absent.*404/);
     const at = String.fromCharCode(...model).indexOf(location);
