@@ -37,7 +37,7 @@ export async function load(
   // compnode gets a file by its name, so that it finds the weights beside it.
   const source =
     typeof model === "string" && !isFile(model) ? await download(model, skimmer) : model;
-  const sequence = await Sequence.fromOnnx(node, source, { externalData });
+  const sequence = await Sequence.fromOnnx(node, source, { externalData }).catch(explain);
   try {
     if (typeof source === "string") await skimFile(source, skimmer);
     else if (!(source instanceof Response)) skimmer.push(source, 0);
@@ -46,6 +46,13 @@ export async function load(
     sequence.dispose();
     throw error;
   }
+}
+
+/** compnode's advice for missing weights is to pass a URL, which does not find them here. */
+function explain(cause: unknown): never {
+  if (!(cause instanceof InvalidError) || cause.missingFile === undefined) throw cause;
+  const message = `the model has weights in the separate file "${cause.missingFile}"; give it in externalData`;
+  throw new InvalidError(message, { cause });
 }
 
 /** The names by which a model may refer to a file of weights, each with the file. */

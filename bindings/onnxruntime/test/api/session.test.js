@@ -193,6 +193,7 @@ describe("loading", () => {
     assert.deepEqual(await sumOf(pathToFileURL(path).href), SUM);
     const externalData = [{ path: "w.bin", data: `${url}w.bin` }];
     assert.deepEqual(await sumOf(`${url}model.onnx`, { externalData }), SUM);
+    await assert.rejects(sumOf(`${url}model.onnx`), /"w\.bin"; give it in externalData$/);
     await assert.rejects(sumOf(`${url}absent.onnx`), /absent\.onnx: the server answered 404/);
     await assert.rejects(sumOf(join(folder, "absent.onnx")), /absent\.onnx/);
   });
