@@ -101,7 +101,11 @@ async function open(
   signal: AbortSignal | undefined,
   entry?: CacheEntry,
 ): Promise<Body> {
-  if (source instanceof Promise) return open(await source, signal);
+  if (source instanceof Promise) {
+    const settled = await source;
+    // A promise of bytes is refused below, as the promise that it is.
+    if (!check.isBinary(settled)) return open(settled, signal);
+  }
   if (source instanceof Blob) return { reader: source.stream().getReader(), total: source.size };
   if (source instanceof Response) return bodyOf(source);
   if (!isAddress(source))

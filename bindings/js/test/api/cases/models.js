@@ -117,6 +117,8 @@ export const once = {
     await fails(() => Sequence.fromOnnx(node, `${server}cut-short`), "io", /cut-short/);
     await fails(() => Model.fromOnnx(node, `${server}README.md`), "invalid", /not an ONNX model/);
     await fails(() => Sequence.fromOnnx(node, new Uint8Array()), "invalid", /not an ONNX model/);
+    const unawaited = fetchBytes(`${server}assets/digits.onnx`);
+    await fails(() => Sequence.fromOnnx(node, unawaited), "invalid", /`await` missing/);
     const used = await fetch(`${server}assets/digits.onnx`);
     await used.arrayBuffer();
     await fails(() => Sequence.fromOnnx(node, used), "io");
