@@ -213,7 +213,9 @@ export class CompNode {
 
   /** Caps the bytes that the device's pool takes, or lifts the cap. Returns the former one. */
   setMemoryLimit(bytes: number | undefined): number | undefined {
-    return this.raw.setMemoryLimit(bytes === undefined ? bytes : check.size("the limit", bytes));
+    // A GPU can have more memory than the module can address.
+    if (bytes !== undefined) check.integer("the limit", bytes, 0, Number.MAX_SAFE_INTEGER);
+    return this.raw.setMemoryLimit(bytes);
   }
 
   /** Takes `bytes` from the device now, and keeps them in the pool. */

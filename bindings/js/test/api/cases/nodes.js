@@ -185,7 +185,8 @@ export const perNode = {
     node.reserveMemory(8 << 20);
     ok(node.memoryStatus().reserved >= before.reserved + (8 << 20));
     ok((await node.coalesceMemory()) >= 8 << 20);
-    node.setMemoryLimit(0);
+    node.setMemoryLimit(2 ** 33);
+    equal(node.setMemoryLimit(0), 2 ** 33);
     await fails(() => node.alloc(64 << 20), "out-of-memory");
     equal(node.setMemoryLimit(undefined), 0);
     await fails(() => node.alloc(2 ** 32 - 1), "out-of-memory");
