@@ -12,7 +12,7 @@ function describe(value: unknown): string {
     case "string":
       return JSON.stringify(value);
     case "bigint":
-      return `${String(value)}n`;
+      return `${value}n`;
     case "function":
       return "a function";
     case "object":
@@ -47,7 +47,7 @@ export function integer(
   most = 2 ** 31 - 1,
 ): number {
   if (typeof value !== "number" || !Number.isInteger(value) || value < least || value > most) {
-    throw wrong(what, `an integer from ${String(least)} to ${String(most)}`, value);
+    throw wrong(what, `an integer from ${least} to ${most}`, value);
   }
   return value;
 }

@@ -38,7 +38,7 @@ export function listOf(optional: unknown): unknown[] {
 
 /** @internal */
 export function kept(graph: Graph, vars: raw.Vars): Var[] {
-  return Array.from(graph.raw.keepAll(vars), (index) => Var.at(graph, index));
+  return Var.allAt(graph, graph.raw.keepAll(vars));
 }
 
 /**

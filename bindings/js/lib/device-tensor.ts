@@ -48,7 +48,7 @@ export class DeviceTensor extends Handle {
     const bytes = byteCount(this.dtype, this.shape);
     if (bytes !== buffer.byteLength) {
       throw new InvalidError(
-        `${dtype}[${shape.join(", ")}] takes ${String(bytes)} bytes, not ${String(buffer.byteLength)}`,
+        `${dtype}[${shape.join(", ")}] takes ${bytes} bytes, not ${buffer.byteLength}`,
       );
     }
   }

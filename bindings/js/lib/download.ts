@@ -3,7 +3,7 @@
 import { CacheEntry } from "./cache.js";
 import * as check from "./check.js";
 import { borrowed, type Contents, Download } from "./contents.js";
-import { CompnodeError, InvalidError, IoError } from "./errors.js";
+import { CompnodeError, InvalidError, IoError, messageOf } from "./errors.js";
 import { openFile } from "./files.js";
 import { isNode } from "./host.js";
 
@@ -64,8 +64,7 @@ export async function withContents<T>(
     } catch (cause) {
       signal?.throwIfAborted();
       if (cause instanceof CompnodeError) throw cause;
-      const reason = cause instanceof Error ? cause.message : String(cause);
-      throw new IoError(`cannot read ${nameOf(source)}: ${reason}`, { cause });
+      throw new IoError(`cannot read ${nameOf(source)}: ${messageOf(cause)}`, { cause });
     }
   };
   const finish = (contents: Contents): T => {
@@ -132,7 +131,7 @@ export function isPath(address: string): boolean {
 }
 
 function bodyOf({ ok, status, statusText, headers, body }: Response): Body {
-  if (!ok) throw new Error(`the server answered ${String(status)} ${statusText}`.trim());
+  if (!ok) throw new Error(`the server answered ${status} ${statusText}`.trim());
   // The length of a compressed body is not the model's.
   const length = headers.has("content-encoding") ? 0 : Number(headers.get("content-length"));
   return {

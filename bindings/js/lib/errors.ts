@@ -111,6 +111,11 @@ export class InternalError extends CompnodeError {
   override readonly code = "internal";
 }
 
+/** @internal */
+export function messageOf(thrown: unknown): string {
+  return thrown instanceof Error ? thrown.message : String(thrown);
+}
+
 /**
  * Called by the WebAssembly module.
  * @internal

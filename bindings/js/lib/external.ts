@@ -1,5 +1,5 @@
 import * as check from "./check.js";
-import { InvalidError } from "./errors.js";
+import { InvalidError, messageOf } from "./errors.js";
 import { loadWith } from "./runtime.js";
 import { checkedDType, checkedShape, type DType, fromParts, type OwnedTensor } from "./tensor.js";
 
@@ -141,7 +141,7 @@ function answering<T>(work: () => T): T {
     return work();
   } catch (error) {
     // eslint-disable-next-line @typescript-eslint/only-throw-error
-    throw error instanceof Error ? error.message : String(error);
+    throw messageOf(error);
   }
 }
 

@@ -164,7 +164,7 @@ export class Graph extends Handle {
           whole.output(checkedDType(output["dtype"]), sizesOf("a shape's sizes", output["shape"]));
       }
     });
-    return Array.from(graph.kernel(whole, operands), (index) => Var.at(this, index));
+    return Var.allAt(this, graph.kernel(whole, operands));
   }
 
   /**
@@ -178,7 +178,7 @@ export class Graph extends Handle {
       check.bytes("the data", data),
       operands,
     );
-    return Array.from(outputs, (index) => Var.at(this, index));
+    return Var.allAt(this, outputs);
   }
 
   /**

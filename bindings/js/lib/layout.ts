@@ -114,7 +114,7 @@ class Writer {
     if (count !== undefined) checkCount(path, count, items.length, "elements");
     this.#reserve(offset + items.length * stride);
     for (const [index, item] of items.entries())
-      this.write(`${path}[${String(index)}]`, element, item, offset + index * stride);
+      this.write(`${path}[${index}]`, element, item, offset + index * stride);
   }
 
   #reserve(end: number): DataView {
@@ -160,7 +160,7 @@ function checkedFloat(what: string, dtype: "f32" | "f16", value: unknown): numbe
 
 function checkCount(path: string, expected: number, actual: number, unit: string): void {
   if (actual !== expected)
-    throw new InvalidError(`\`${path}\` takes ${String(expected)} ${unit}, not ${String(actual)}`);
+    throw new InvalidError(`\`${path}\` takes ${expected} ${unit}, not ${actual}`);
 }
 
 /** Splits the numbers of a matrix, in column-major order, into its columns. */

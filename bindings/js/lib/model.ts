@@ -52,16 +52,13 @@ export class Model extends Handle {
 
   /** The input, weight, intermediate value or output that the model calls `name`. */
   value(name: string): Var {
-    return Var.at(
-      this.graph,
-      (this.held as raw.Model).value(check.text("a value's name", name), this.graph.raw),
-    );
+    return Var.at(this.graph, this.#raw.value(check.text("a value's name", name), this.graph.raw));
   }
 
   /** Turns the weight `name` into a {@link Graph.state} of that name, so that it can be trained. */
   makeState(name: string): Var {
     const checked = check.text("a weight's name", name);
-    return Var.at(this.graph, (this.held as raw.Model).makeState(checked, this.graph.raw));
+    return Var.at(this.graph, this.#raw.makeState(checked, this.graph.raw));
   }
 
   /**
@@ -70,7 +67,7 @@ export class Model extends Handle {
    */
   async trained(sequence: Sequence): Promise<Model> {
     const { raw } = check.instance("the sequence", sequence, Sequence);
-    return new Model(this.graph.node, await (this.held as raw.Model).trained(raw));
+    return new Model(this.graph.node, await this.#raw.trained(raw));
   }
 
   /** Compiles the model's own outputs. */
@@ -80,7 +77,7 @@ export class Model extends Handle {
 
   /** As {@link Graph.toOnnx}, for the model's own outputs. Its values keep their names. */
   toOnnx(): Uint8Array<ArrayBuffer> {
-    return (this.held as raw.Model).toOnnx() as Uint8Array<ArrayBuffer>;
+    return this.#raw.toOnnx() as Uint8Array<ArrayBuffer>;
   }
 
   /** As {@link Graph.saveOnnx}, for the model's own outputs. Its values keep their names. */
@@ -95,6 +92,10 @@ export class Model extends Handle {
     options?: CompareOptions,
   ): Promise<Comparison> {
     return await this.graph.compare(this.#outputs(), reference, inputs, options);
+  }
+
+  get #raw(): raw.Model {
+    return this.held as raw.Model;
   }
 
   #outputs(): NamedVars {

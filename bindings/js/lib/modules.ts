@@ -1,6 +1,6 @@
 // The files of WebAssembly: which build fits this engine, and fetching one.
 
-import { IoError, UnsupportedError } from "./errors.js";
+import { IoError, messageOf, UnsupportedError } from "./errors.js";
 import { readBytes } from "./files.js";
 import { isNode } from "./host.js";
 import { fitted, isShared } from "./threads/memory.js";
@@ -67,6 +67,6 @@ export async function compile(url: URL, memory: WebAssembly.Memory): Promise<Com
 
 /** @internal */
 export function cannotLoad(url: URL, cause: unknown): IoError {
-  const reason = cause instanceof Error ? cause.message : String(cause);
-  return new IoError(`cannot load compnode's WebAssembly from ${url.href}: ${reason}`, { cause });
+  const message = `cannot load compnode's WebAssembly from ${url.href}: ${messageOf(cause)}`;
+  return new IoError(message, { cause });
 }

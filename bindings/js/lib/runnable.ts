@@ -57,7 +57,7 @@ export abstract class Runnable extends Handle {
   async run(inputs: Inputs, options: AbortOptions = {}): Promise<Record<string, OwnedTensor>> {
     const abort = abortBy(options);
     const outputs = await this.queue(inputs, (sequence, all) => sequence.run(all, abort()));
-    return Object.fromEntries(outputs.map(([name, ...tensor]) => [name, fromParts(tensor)]));
+    return byName(outputs);
   }
 
   /**
@@ -179,6 +179,16 @@ export abstract class Runnable extends Handle {
       this.#isQueueing = false;
     }
   }
+}
+
+/**
+ * A run's outputs on the host, from the lists in which the module gives them.
+ * @internal
+ */
+export function byName(
+  outputs: [string, string, number[], ArrayBuffer][],
+): Record<string, OwnedTensor> {
+  return Object.fromEntries(outputs.map(([name, ...tensor]) => [name, fromParts(tensor)]));
 }
 
 /** @internal */

@@ -19,7 +19,6 @@ interface Running {
 }
 
 let loading: Promise<Raw> | undefined;
-let instance: Raw | undefined;
 let first: Running | undefined;
 let ownMemory: WebAssembly.Memory | undefined;
 let further: Parts | undefined;
@@ -52,8 +51,8 @@ export async function loadWith(part: Part): Promise<Raw> {
  * @internal
  */
 export function loaded(): Raw {
-  if (!instance) throw new Error("compnode's WebAssembly module is not loaded yet");
-  return instance;
+  running();
+  return raw;
 }
 
 /**
@@ -79,11 +78,11 @@ async function instantiate(): Promise<Raw> {
   try {
     const { module } = await compile(url, memory());
     const options = { module_or_path: module, memory: memory() };
-    const exports = await raw.default(options);
-    first = { module, memory: exports.memory, exports: exports as unknown as Exports & Core };
-    parts().attachTo(exports as unknown as Core);
+    const exports = (await raw.default(options)) as unknown as Exports & Core;
+    first = { module, memory: exports.memory, exports };
+    parts().attachTo(exports);
   } catch (cause) {
     throw cannotLoad(url, cause);
   }
-  return (instance = raw);
+  return raw;
 }

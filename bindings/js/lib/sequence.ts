@@ -8,7 +8,7 @@ import { filled } from "./handle.js";
 import { checkedNode, CompNode } from "./node.js";
 import { withModel } from "./onnx.js";
 import { type Options, optionValue } from "./options.js";
-import { Runnable } from "./runnable.js";
+import { byName, Runnable } from "./runnable.js";
 import { type DType, fromParts, type OwnedTensor, type TensorLike } from "./tensor.js";
 import type { PlanReport, Trace, TraceSpan } from "./tools.js";
 
@@ -219,10 +219,7 @@ export class Sequence extends Runnable {
   async trace(inputs: Inputs): Promise<Trace> {
     const sequence = this.raw;
     const [outputs, spans] = await this.queue(inputs, (_, all) => sequence.trace(all));
-    return {
-      outputs: Object.fromEntries(outputs.map(([name, ...tensor]) => [name, fromParts(tensor)])),
-      spans: spans as TraceSpan[],
-    };
+    return { outputs: byName(outputs), spans: spans as TraceSpan[] };
   }
 
   /** What the plan of the latest run amounts to. */

@@ -115,7 +115,7 @@ export class Tensor<T extends TensorData = TensorData> {
     const count = elementCount(this.shape);
     if (count !== length) {
       throw new InvalidError(
-        `shape [${this.shape.join(", ")}] takes ${String(count)} values, not ${String(length)}`,
+        `shape [${this.shape.join(", ")}] takes ${count} values, not ${length}`,
       );
     }
   }

@@ -84,6 +84,11 @@ export class Var {
   }
 
   /** @internal */
+  static allAt(graph: Graph, indices: Uint32Array): Var[] {
+    return Array.from(indices, (index) => new Var(graph, index));
+  }
+
+  /** @internal */
   static indexIn(graph: Graph, value: unknown): number {
     const checked = check.instance("an operand", value, Var);
     if (checked.graph !== graph) throw new InvalidError("an operand is of another graph");
@@ -94,7 +99,7 @@ export class Var {
   static concat(parts: readonly Var[], axis: number): Var {
     const [first] = check.list("the parts", parts, (what, part) => check.instance(what, part, Var));
     if (!first) throw new InvalidError("Concat: there is nothing to join");
-    return first.#apply("concat", parts.slice(1), [check.integer("the axis", axis)]);
+    return first.#apply("concat", parts.slice(1), [checkedAxis(axis)]);
   }
 
   /** A vector from `start` up to `limit`, in steps of `step`. All three decide a shape. */
@@ -480,18 +485,18 @@ export class Var {
    * scale`. The two are single, or are vectors with one for each index of `axis`.
    */
   quantize(scale: Var, zeroPoint: Var, axis = 1): Var {
-    return this.#apply("quantize", [scale, zeroPoint], [check.integer("the axis", axis)]);
+    return this.#apply("quantize", [scale, zeroPoint], [checkedAxis(axis)]);
   }
 
   /** What quantized elements stand for, in the scale's dtype. */
   dequantize(scale: Var, zeroPoint: Var, axis = 1): Var {
-    return this.#apply("dequantize", [scale, zeroPoint], [check.integer("the axis", axis)]);
+    return this.#apply("dequantize", [scale, zeroPoint], [checkedAxis(axis)]);
   }
 
   /** Quantizes `f32` to `u8` by its own range. */
   quantizeDynamically(): [elements: Var, scale: Var, zeroPoint: Var] {
     const indices = this.graph.rawFor(1).quantizeDynamically(this.#index);
-    return Array.from(indices, (index) => new Var(this.graph, index)) as [Var, Var, Var];
+    return Var.allAt(this.graph, indices) as [Var, Var, Var];
   }
 
   /**
@@ -550,7 +555,7 @@ export class Var {
     check.options(options, WINDOW_OPTIONS);
     const sizes = check.sizes("the window's sizes", size);
     const both = this.graph.rawFor(1).maxPoolWithIndices(this.#index, sizes, windowOf(options));
-    return Array.from(both, (index) => new Var(this.graph, index)) as [Var, Var];
+    return Var.allAt(this.graph, both) as [Var, Var];
   }
 
   /** The mean under a window of `size`, for `[batch, channels, ...]`. */
@@ -595,7 +600,7 @@ export class Var {
    */
   layerNorm(scale: Var, bias?: Var, axis = -1, epsilon = 1e-5): Var {
     return this.#apply("layerNorm", bias === undefined ? [scale] : [scale, bias], [
-      check.integer("the axis", axis),
+      checkedAxis(axis),
       check.number("epsilon", epsilon),
     ]);
   }
@@ -647,17 +652,17 @@ export class Var {
 
   /** The sum of each element and those before it along `axis`. */
   cumsum(axis = -1): Var {
-    return this.#apply("cumsum", [], [check.integer("the axis", axis)]);
+    return this.#apply("cumsum", [], [checkedAxis(axis)]);
   }
 
   /** The logarithm of {@link softmax}, which stays finite where that is zero. */
   logSoftmax(axis = -1): Var {
-    return this.#apply("logSoftmax", [], [check.integer("the axis", axis)]);
+    return this.#apply("logSoftmax", [], [checkedAxis(axis)]);
   }
 
   /** Exponentials that sum to 1 along `axis`. */
   softmax(axis = -1): Var {
-    return this.#apply("softmax", [], [check.integer("the axis", axis)]);
+    return this.#apply("softmax", [], [checkedAxis(axis)]);
   }
 
   /** The shape, as a vector of `i64`. Arithmetic on it costs nothing at run time. */
@@ -677,7 +682,7 @@ export class Var {
 
   /** A matrix whose rows are the axes before `axis`, and whose columns are the rest. */
   flatten(axis = 1): Var {
-    return this.#apply("flatten", [], [check.integer("the axis", axis)]);
+    return this.#apply("flatten", [], [checkedAxis(axis)]);
   }
 
   /** Inserts axes of size 1, at these places in the result. */
@@ -705,7 +710,7 @@ export class Var {
   /** Cuts `axis` into parts of these sizes. */
   split(sizes: readonly number[], axis = 0): Var[] {
     const checked = check.sizes("the sizes", sizes);
-    return this.#applyAll("split", [], [check.integer("the axis", axis), ...checked]);
+    return this.#applyAll("split", [], [checkedAxis(axis), ...checked]);
   }
 
   /** Adds the `amounts` before each axis, then those after each. A negative one crops. */
@@ -743,18 +748,18 @@ export class Var {
     return this.#apply(
       "slice",
       [],
-      [check.integer("the axis", axis), ...bounds, check.integer("the step", step)],
+      [checkedAxis(axis), ...bounds, check.integer("the step", step)],
     );
   }
 
   /** Picks along `axis` by `i64` or `i32` indices. One that is out of range fails the run. */
   gather(indices: Var, axis = 0): Var {
-    return this.#apply("gather", [indices], [check.integer("the axis", axis)]);
+    return this.#apply("gather", [indices], [checkedAxis(axis)]);
   }
 
   /** Picks an element along `axis` for each index, at the index's own place on the other axes. */
   gatherElements(indices: Var, axis = 0): Var {
-    return this.#apply("gatherElements", [indices], [check.integer("the axis", axis)]);
+    return this.#apply("gatherElements", [indices], [checkedAxis(axis)]);
   }
 
   /**
@@ -778,7 +783,7 @@ export class Var {
    * `start` is one `i64` or `i32`. If it is negative, or the values do not fit, the run fails.
    */
   replaceSlice(axis: number, start: Var, values: Var): Var {
-    return this.#apply("replaceSlice", [start, values], [check.integer("the axis", axis)]);
+    return this.#apply("replaceSlice", [start, values], [checkedAxis(axis)]);
   }
 
   /** The coordinates of the elements that are not zero, as `i64` of `[rank, count]`. */
@@ -788,7 +793,7 @@ export class Var {
 
   /** The slices along `axis` for which `condition`, a list of `bool`, is true. */
   compress(condition: Var, axis = 0): Var {
-    return this.#apply("compress", [condition], [check.integer("the axis", axis)]);
+    return this.#apply("compress", [condition], [checkedAxis(axis)]);
   }
 
   /**
@@ -796,7 +801,7 @@ export class Var {
    * first, and a NaN is above every number.
    */
   topK(k: Var | number, axis = -1, largest = true): { values: Var; indices: Var } {
-    const settings = [check.integer("the axis", axis), Number(check.flag("largest", largest))];
+    const settings = [checkedAxis(axis), Number(check.flag("largest", largest))];
     const [values, indices] = this.#applyAll("topK", [this.#alike(k, "i64")], settings) as [
       Var,
       Var,
@@ -806,7 +811,7 @@ export class Var {
 
   /** The distinct slices along `axis`, ascending if `sorted`, or else as they first come. */
   unique(axis = 0, sorted = true): Distinct {
-    const settings = [check.integer("the axis", axis), Number(check.flag("sorted", sorted))];
+    const settings = [checkedAxis(axis), Number(check.flag("sorted", sorted))];
     const all = this.#applyAll("unique", [], settings) as [Var, Var, Var, Var];
     return { values: all[0], indices: all[1], inverse: all[2], counts: all[3] };
   }
@@ -836,7 +841,7 @@ export class Var {
    * far, and gives the whole of the new value. See {@link replaceSlice}.
    */
   assignSlice(axis: number, start: Var, values: Var): Var {
-    return this.#apply("assignSlice", [start, values], [check.integer("the axis", axis)]);
+    return this.#apply("assignSlice", [start, values], [checkedAxis(axis)]);
   }
 
   /** The same value, which {@link Graph.gradients} takes for a constant. A saved file does not keep that. */
@@ -876,7 +881,7 @@ export class Var {
   #applyAll(operator: string, others: readonly Var[], integers: Iterable<number>): Var[] {
     const graph = this.graph.rawFor(2);
     const all = graph.applyAll(operator, this.#operands(others), Float64Array.from(integers));
-    return Array.from(all, (index) => new Var(this.graph, index));
+    return Var.allAt(this.graph, all);
   }
 
   /** An operand of an elementwise method, as a value. */
@@ -894,6 +899,10 @@ export class Var {
 function dtypeOfScalars(scalars: readonly unknown[]): DType {
   if (scalars.some((it) => typeof it === "number")) return "f32";
   return typeof scalars[0] === "bigint" ? "i64" : "bool";
+}
+
+function checkedAxis(axis: number): number {
+  return check.integer("the axis", axis);
 }
 
 function reduced(axes: readonly number[], keepDims: boolean): number[] {

@@ -1,8 +1,8 @@
 //! The crate's API in the few types that cross into JavaScript.
 //!
 //! Users see `../lib`, which checks every argument's type and gives these classes their idiom.
-//! No method here is `async`: it would keep its object borrowed, and so undisposable, until it
-//! ended. Each queues its work and returns a promise that owns what it needs.
+//! Only `Sequence::recover` is `async`, since that keeps an object borrowed, and so undisposable,
+//! until it ends. Each other method queues its work and returns a promise that owns what it needs.
 
 #![cfg(target_family = "wasm")]
 

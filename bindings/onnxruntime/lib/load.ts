@@ -95,7 +95,7 @@ async function download(url: string, skimmer: Skimmer): Promise<Response> {
       throw new IoError(`cannot read ${url}: ${(cause as Error).message}`, { cause });
     });
   const { ok, status, body } = await attempt(fetch(url));
-  if (!ok) throw new IoError(`cannot read ${url}: the server answered ${String(status)}`);
+  if (!ok) throw new IoError(`cannot read ${url}: the server answered ${status}`);
   const reader = (body ?? new Blob([]).stream()).getReader();
   let start = 0;
   const skimmed = new ReadableStream<Uint8Array>({

@@ -9,7 +9,7 @@ const cpu: Backend = {
   init: () => Promise.resolve(),
   async createInferenceSessionHandler(model, options = {}) {
     const threads = options.intraOpNumThreads || env.wasm.numThreads;
-    const node = await CompNode.load(threads ? `multithread${String(threads)}` : "cpu");
+    const node = await CompNode.load(threads ? `multithread${threads}` : "cpu");
     return Session.create(node, model, options);
   },
 };

@@ -23,7 +23,7 @@ function lookUp<Key extends "code" | "type" | "dtype">(
 ) {
   const found = TYPES.find((it) => it[key] === value);
   if (found) return found;
-  const actual = key === "code" ? `ONNX's element type ${String(value)}` : `the type ${value}`;
+  const actual = key === "code" ? `ONNX's element type ${value}` : `the type ${value}`;
   const supported = TYPES.map((it) => it.type).join(", ");
   throw new UnsupportedError(`${what} has ${actual}; compnode takes and gives only ${supported}`);
 }

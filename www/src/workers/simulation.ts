@@ -33,7 +33,6 @@ class World {
     this.#cells = node.alloc(SIDE * SIDE * 8);
     this.#next = node.alloc(SIDE * SIDE * 8);
     this.#runaway = node.alloc(4);
-    this.#runaway.fill(0);
     this.pixels = new DeviceTensor(node.alloc(SIDE * SIDE * 16), "f32", [SIDE, SIDE, 4]);
   }
 

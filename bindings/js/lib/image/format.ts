@@ -51,7 +51,7 @@ const source = (pixels: string, values: string, body: string): string => `
     return select(pixel * format.channels + channel, channel * format.size.x * format.size.y + pixel, format.planar == 1);
   }
 
-  @compute @workgroup_size(${String(TILE)}, ${String(TILE)})
+  @compute @workgroup_size(${TILE}, ${TILE})
   fn main(@builtin(global_invocation_id) id: vec3u) {
     if any(id.xy >= format.size) { return; }
     ${body}
@@ -139,9 +139,7 @@ function perChannel(what: string, given: number | readonly number[], channels: n
       ? Array<number>(channels).fill(given)
       : check.list(what, given, check.number);
   if (values.length !== channels) {
-    throw new InvalidError(
-      `${what} has ${String(values.length)} values for ${String(channels)} channels`,
-    );
+    throw new InvalidError(`${what} has ${values.length} values for ${channels} channels`);
   }
   return [...values, 1, 1, 1].slice(0, 4);
 }

@@ -1,6 +1,6 @@
 // Copying the pixels of a decoded image into a buffer on a node.
 
-import { InvalidError } from "../errors.js";
+import { InvalidError, messageOf } from "../errors.js";
 import type { CompNode } from "../node.js";
 import { checked, context2d, scratchCanvas, TextureUsage } from "./canvas.js";
 import { allocatePixels, type ImageSize, type Pixels } from "./format.js";
@@ -77,8 +77,5 @@ async function copyOnGpu(
  * @internal
  */
 export function unreadable(cause: unknown): InvalidError {
-  return new InvalidError(
-    `the image cannot be read: ${cause instanceof Error ? cause.message : String(cause)}`,
-    { cause },
-  );
+  return new InvalidError(`the image cannot be read: ${messageOf(cause)}`, { cause });
 }

@@ -16,7 +16,7 @@ const source = (input: string, output: string, body: string): string => `
   @group(0) @binding(3) var<storage> input: array<${input}>;
   @group(0) @binding(4) var<storage, read_write> output: array<${output}>;
 
-  @compute @workgroup_size(${String(WORKGROUP)})
+  @compute @workgroup_size(${WORKGROUP})
   fn main(@builtin(global_invocation_id) id: vec3u) {
     if id.x >= step.width { return; }
     let at = id.y * step.output_row + step.output_left + id.x;
