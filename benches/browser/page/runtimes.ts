@@ -1,7 +1,7 @@
 // Loading the two runtimes from the benchmark's server.
 
 import type * as compnode from "compnode";
-import type { Data } from "./work.js";
+import type { Data, Work } from "./work.js";
 
 export type Build = "relaxed" | "simd";
 
@@ -14,6 +14,20 @@ export async function loadPeer(bundle: string, threads = 1): Promise<Peer> {
   const peer = (await import(`/peer/${bundle}.min.mjs`)) as Peer;
   peer.env.wasm.numThreads = threads;
   return peer;
+}
+
+/** A work's model, compiled by compnode with its default options. */
+export async function openOurs(work: Work, build: Build, locator: string) {
+  const { CompNode, Sequence, Tensor } = await loadOurs(build);
+  const sequence = await Sequence.fromOnnx(await CompNode.load(locator), `/models/${work.model}`);
+  return { sequence, Tensor };
+}
+
+/** A work's model, compiled by onnxruntime-web with all its optimisations. */
+export async function openPeer(work: Work, bundle: string, provider: string) {
+  const { InferenceSession, Tensor } = await loadPeer(bundle, work.threads);
+  const options = { executionProviders: [provider], graphOptimizationLevel: "all" };
+  return { session: await InferenceSession.create(`/models/${work.model}`, options), Tensor };
 }
 
 /** The part of onnxruntime-web that is used, declared so that linting need not install it. */

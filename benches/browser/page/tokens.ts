@@ -4,7 +4,7 @@
 // to the end of the prompt, and so every turn is at the same context.
 
 import type { DeviceTensor } from "compnode";
-import { type Build, type PeerTensors, loadOurs, loadPeer } from "./runtimes.js";
+import { type Build, type PeerTensors, openOurs, openPeer } from "./runtimes.js";
 import type { Data, Decoding, Side, Work } from "./work.js";
 
 export async function ours(
@@ -14,8 +14,7 @@ export async function ours(
   locator: string,
   label: string,
 ): Promise<Side> {
-  const { CompNode, Sequence, Tensor } = await loadOurs(build);
-  const sequence = await Sequence.fromOnnx(await CompNode.load(locator), `/models/${work.model}`);
+  const { sequence, Tensor } = await openOurs(work, build, locator);
   type Outputs = Record<string, DeviceTensor> & Disposable;
   return decoder<InstanceType<typeof Tensor>, Outputs>(work, decoding, label, {
     Tensor,
@@ -28,11 +27,7 @@ export async function ours(
 
 /** Its WebAssembly provider cannot keep an output inside the module, so the caches come and go. */
 export async function peer(work: Work, decoding: Decoding, label: string): Promise<Side> {
-  const { InferenceSession, Tensor } = await loadPeer("ort.wasm", work.threads);
-  const session = await InferenceSession.create(`/models/${work.model}`, {
-    executionProviders: ["wasm"],
-    graphOptimizationLevel: "all",
-  });
+  const { session, Tensor } = await openPeer(work, "ort.wasm", "wasm");
   return decoder<PeerTensors[string], PeerTensors>(work, decoding, label, {
     Tensor,
     inputNames: session.inputNames,

@@ -1,6 +1,6 @@
 // Each runtime running a model from host inputs to host outputs, with its default options.
 
-import { type Build, loadOurs, loadPeer } from "./runtimes.js";
+import { type Build, openOurs, openPeer } from "./runtimes.js";
 import { type Side, type Work, feed } from "./work.js";
 
 export async function ours(
@@ -9,8 +9,7 @@ export async function ours(
   locator: string,
   label: string,
 ): Promise<Side> {
-  const { CompNode, Sequence, Tensor } = await loadOurs(build);
-  const sequence = await Sequence.fromOnnx(await CompNode.load(locator), `/models/${work.model}`);
+  const { sequence, Tensor } = await openOurs(work, build, locator);
   const inputs = feed(work, Tensor);
   return side(label, async () => (await sequence.run(inputs))[work.output]?.data);
 }
@@ -21,9 +20,7 @@ export async function peer(
   provider: string,
   label: string,
 ): Promise<Side> {
-  const { InferenceSession, Tensor } = await loadPeer(bundle, work.threads);
-  const options = { executionProviders: [provider], graphOptimizationLevel: "all" };
-  const session = await InferenceSession.create(`/models/${work.model}`, options);
+  const { session, Tensor } = await openPeer(work, bundle, provider);
   const inputs = feed(work, Tensor);
   return side(label, async () => (await session.run(inputs))[work.output]?.data);
 }
