@@ -24,6 +24,8 @@ subprocess.run(sys.argv[1:], check=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
+# Each locator, with the threads that the peer gets beside it.
+NODES = [("cpu0", 1), ("multithread2", 2)]
 UNFUSED = ["--option", "graph_opt.jit=0"]
 FROZEN = ["--option", "comp_node_seq_record_level=2"]
 
@@ -91,11 +93,10 @@ def workloads(folder: Path) -> list[Work]:
         ("MobileNetV2", mobilenet, models.cat()),
     ]
     int8 = models.minilm("onnx/model_quantized.onnx")
-    nodes = [("cpu0", 1), ("multithread2", 2)]
     tiny = {"x": np.ones(4, np.float32)}
     return [
-        *(Work(*model, *node, target=0.95) for model in real for node in nodes),
-        *(Work("MiniLM int8 1x128", int8, models.tokens([128]), *it, target=1.2) for it in nodes),
+        *(Work(*model, *node, target=0.95) for model in real for node in NODES),
+        *(Work("MiniLM int8 1x128", int8, models.tokens([128]), *it, target=1.2) for it in NODES),
         Work("1,000 tiny Adds", chain, tiny, "cpu:default", 1, target=0.1, optimised=False),
         Work("Frozen tiny Adds", chain, tiny, "cpu:default", 1, 0.04, optimised=False, frozen=True),
     ]

@@ -11,10 +11,11 @@ import onnx
 from scipy import ndimage
 from sklearn.neural_network import MLPClassifier
 
-from models import Array, Builder
+from digits import CELLS, FULL_INK, as_onnx
+from models import Array
 
 ROOT = Path(__file__).parents[2]
-CELLS, SIDE, FULL_INK = 8, 32, 16
+SIDE = 32
 COPIES = 60
 
 
@@ -61,14 +62,7 @@ def main() -> None:
     network.fit(np.vstack([images, copies]), np.tile(labels, 1 + COPIES))
     print(f"{network.score(*digits('held-out')):.1%} of the held-out digits are right")
 
-    model = Builder()
-    x = model.add("Div", model.add("Flatten", "images"), np.array(FULL_INK, np.float32))
-    for layer, parameters in enumerate(zip(network.coefs_, network.intercepts_, strict=True)):
-        weights, bias = (it.astype(np.float32) for it in parameters)
-        x = model.add("Gemm", model.add("Relu", x) if layer else x, weights, bias)
-    model.add("Softmax", x)
-    finished = model.finish(("images", ["batch", CELLS, CELLS]), ("probabilities", ["batch", 10]))
-    onnx.save(finished, ROOT / "www/model/pad.onnx")
+    onnx.save(as_onnx(network), ROOT / "www/model/pad.onnx")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,18 @@ from sklearn.neural_network import MLPClassifier
 from models import Builder
 
 ASSETS = Path(__file__).parents[2] / "assets"
-FULL_INK = 16
+CELLS, FULL_INK = 8, 16
+
+
+def as_onnx(network: MLPClassifier) -> onnx.ModelProto:
+    """The network, from images with ink up to `FULL_INK` to the ten digits' probabilities."""
+    model = Builder()
+    x = model.add("Div", model.add("Flatten", "images"), np.array(FULL_INK, np.float32))
+    for layer, parameters in enumerate(zip(network.coefs_, network.intercepts_, strict=True)):
+        weights, bias = (it.astype(np.float32) for it in parameters)
+        x = model.add("Gemm", model.add("Relu", x) if layer else x, weights, bias)
+    model.add("Softmax", x)
+    return model.finish(("images", ["batch", CELLS, CELLS]), ("probabilities", ["batch", 10]))
 
 
 def main() -> None:
@@ -24,17 +35,11 @@ def main() -> None:
     accuracy = network.score(held_out / FULL_INK, held_out_labels)
     print(f"{accuracy:.1%} of {len(held_out)} held-out digits are right")
 
-    model = Builder()
-    x = model.add("Div", model.add("Flatten", "images"), np.array(FULL_INK, np.float32))
-    for layer, (weights, bias) in enumerate(zip(network.coefs_, network.intercepts_, strict=True)):
-        x = model.add("Gemm", model.add("Relu", x) if layer else x, weights, bias)
-    model.add("Softmax", x)
-    finished = model.finish(("images", ["batch", 8, 8]), ("probabilities", ["batch", 10]))
-    onnx.save(finished, ASSETS / "digits.onnx")
+    onnx.save(as_onnx(network), ASSETS / "digits.onnx")
 
     # The first held-out example of each digit, whether or not the network reads it right.
     _, first = np.unique(held_out_labels, return_index=True)
-    np.save(ASSETS / "digits-images.npy", held_out[first].reshape(-1, 8, 8))
+    np.save(ASSETS / "digits-images.npy", held_out[first].reshape(-1, CELLS, CELLS))
     np.save(ASSETS / "digits-labels.npy", held_out_labels[first].astype(np.int64))
 
     for name, rows in (

@@ -13,7 +13,7 @@ import onnx
 import onnxruntime
 
 import models
-from bench import argument_parser, peak_memory, report
+from bench import NODES, argument_parser, peak_memory, report
 
 TARGET = 0.7
 
@@ -55,7 +55,7 @@ def compare(binary: Path, name: str, model: Path, inputs: list[str], rounds: int
     # The peer is not charged for Python and NumPy, nor for the time that importing it takes.
     python = measure([sys.executable, "-c", PEER]).megabytes
     met = []
-    for locator, threads in [("cpu0", 1), ("multithread2", 2)]:
+    for locator, threads in NODES:
         bench = [str(binary), "bench", str(model), "--on", locator, "--json", "--runs", "1"]
         commands = (
             [*bench, "--input", *inputs],

@@ -13,6 +13,7 @@ import onnx
 
 import models
 from bench import (
+    NODES,
     Work,
     argument_parser,
     command,
@@ -24,7 +25,6 @@ from bench import (
 )
 from narrow_models import Store
 
-NODES = [("cpu0", 1), ("multithread2", 2)]
 LENGTHS = ["cargo", "bench", "--locked", "-q", "--bench", "lengths", "--"]
 MEMORY_TARGET = 1.25
 # A sentence of 128 tokens, and one token after 64.

@@ -4,8 +4,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from bench import Work, argument_parser, report, report_rounds, time_ours, time_peer
-from transformer_bench import NODES
+from bench import NODES, Work, argument_parser, report, report_rounds, time_ours, time_peer
 from zoo.recipes import RECIPES
 from zoo.store import Zoo
 
