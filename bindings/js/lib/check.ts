@@ -72,7 +72,7 @@ export function sizes(what: string, value: unknown): Uint32Array {
 }
 
 export function integers(what: string, value: unknown): Int32Array {
-  return Int32Array.from(list(what, value, (each, item) => integer(each, item)));
+  return Int32Array.from(list(what, value, integer));
 }
 
 export function oneOf<T>(what: string, value: unknown, choices: readonly T[]): T {

@@ -189,8 +189,8 @@ export class Graph extends Handle {
   branch(condition: Var, ifTrue: () => readonly Var[], ifFalse: () => readonly Var[]): Var[] {
     const index = indicesOf(this, "the condition", [condition]);
     const arm = (what: string, build: () => readonly Var[]): ReturnType<typeof bodyOf> => {
-      const checked = check.callable(what, build);
-      return bodyOf(this, () => ({ carried: checked() }));
+      check.callable(what, build);
+      return bodyOf(this, () => ({ carried: build() }));
     };
     const arms = [arm("ifTrue", ifTrue), arm("ifFalse", ifFalse)] as const;
     const graph = this.rawFor(1);
@@ -207,8 +207,8 @@ export class Graph extends Handle {
     const limit = indicesOf(this, "the limit", listOf(given.limit));
     const condition = indicesOf(this, "the condition", listOf(given.condition));
     const initial = indicesOf(this, "the initial values", given.initial ?? []);
-    const checked = check.callable("the body", body);
-    const each = bodyOf(this, ([index], carried) => checked(index as Var, carried));
+    check.callable("the body", body);
+    const each = bodyOf(this, ([index], carried) => body(index as Var, carried));
     const graph = this.rawFor(1);
     const lists = [graph.lend(limit), graph.lend(condition), graph.lend(initial)] as const;
     return kept(this, graph.control().repeat(...lists, each));

@@ -150,7 +150,7 @@ export class Sequence extends Runnable {
 
   /** Plans, allocates and records for each of these sets of shapes, given as for {@link freeze}. */
   prepare(shapes: readonly Shapes[]): void {
-    const all = check.list("the shapes", shapes, (what, set) => check.entries(what, set));
+    const all = check.list("the shapes", shapes, check.entries);
     this.raw.prepare(all.map(gatheredShapes));
   }
 

@@ -21,10 +21,6 @@ let scriptUrl: string | undefined;
  */
 export function startWorker(start: Start, wake: () => void): void {
   const started = new Promise<void>((resolve, reject) => {
-    const receive = (report: Report) => {
-      if (report === "started") resolve();
-      else wake();
-    };
     const NodeWorker = builtIn("node:worker_threads")?.Worker;
     if (NodeWorker) {
       // The program's own flags, such as `--input-type` and `--import`, are not for this script.
@@ -39,7 +35,8 @@ export function startWorker(start: Start, wake: () => void): void {
       scriptUrl ??= URL.createObjectURL(new Blob([WORKER_SCRIPT], { type: "text/javascript" }));
       const worker = new Worker(scriptUrl, { name: "compnode" });
       worker.onmessage = ({ data }: MessageEvent<Report>) => {
-        receive(data);
+        if (data === "started") resolve();
+        else wake();
       };
       worker.onerror = reject;
       worker.postMessage(start);
