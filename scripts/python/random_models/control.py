@@ -17,8 +17,9 @@ def condition(g: Graph, x: Value) -> str:
             limit = np.array(g.pick([1, 2, 3, 8, 16]))
             return g.op(g.pick(["Greater", "Equal"]), g.scalar_size(x, g.axis(x)), limit)
         case "data":
-            total = g.value([], "ReduceSum", x, keepdims=0)
-            return g.op("Greater", g.op("Sin", g.op("Mul", total, 3.0)), 0.1)
+            require(x.is_never_empty)
+            mean = g.value([], "ReduceMean", g.map("Tanh", x), keepdims=0)
+            return g.op("Greater", g.op("Sin", g.op("Mul", mean, 30.0)), 0.1)
     return g.operand(np.array(g.chance(0.5)))
 
 
