@@ -6,9 +6,7 @@
 fn main() {}
 
 #[cfg(target_os = "linux")]
-fn main() -> Result<std::process::ExitCode, Box<dyn std::error::Error>> {
-    linux::main()
-}
+use linux::main;
 
 #[cfg(target_os = "linux")]
 mod linux {

@@ -7,9 +7,7 @@
 fn main() {}
 
 #[cfg(not(target_family = "wasm"))]
-fn main() -> compnode::Result<()> {
-    native::main()
-}
+use native::main;
 
 #[cfg(not(target_family = "wasm"))]
 mod native {

@@ -6,9 +6,7 @@
 fn main() {}
 
 #[cfg(unix)]
-fn main() -> Result<std::process::ExitCode, Box<dyn std::error::Error>> {
-    unix::main()
-}
+use unix::main;
 
 #[cfg(unix)]
 mod unix {
