@@ -39,7 +39,7 @@ impl DeviceType {
         Self::Wgpu,
     ];
 
-    /// One for each kind of hardware, in the order of the listing.
+    /// One for each kind of hardware: the CPU, and then the others in the order that `auto` tries them.
     pub(crate) const WITH_DEVICES: [Self; 6] =
         [Self::Cpu, Self::Cuda, Self::Rocm, Self::Cambricon, Self::Atlas, Self::Wgpu];
 

@@ -51,7 +51,7 @@ pub(super) async fn resolve() -> Result<Resolution> {
     }
 
     let fixed_type = settings().xpu_type;
-    for device_type in ACCELERATORS {
+    for &device_type in ACCELERATORS {
         if fixed_type.is_some_and(|fixed| fixed != device_type) {
             continue;
         }

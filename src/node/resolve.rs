@@ -10,10 +10,7 @@ use crate::base::locator::{DeviceType, Locator};
 use crate::platform::{self, HAS_THREADS};
 
 /// The types of device that `xpu` and `auto` prefer to the CPU, best first.
-pub(super) const ACCELERATORS: [DeviceType; 5] = {
-    use DeviceType::{Atlas, Cambricon, Cuda, Rocm, Wgpu};
-    [Cuda, Rocm, Cambricon, Atlas, Wgpu]
-};
+pub(super) const ACCELERATORS: &[DeviceType] = DeviceType::WITH_DEVICES.split_at(1).1;
 
 /// The two locators of a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -85,7 +82,7 @@ pub(super) async fn xpu_type() -> DeviceType {
     if let Some(device_type) = configured {
         return device_type;
     }
-    for candidate in ACCELERATORS {
+    for &candidate in ACCELERATORS {
         if discover(candidate).await.is_ok_and(|devices| devices.iter().any(counts_as_hardware)) {
             return candidate;
         }

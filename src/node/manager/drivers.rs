@@ -70,9 +70,9 @@ pub async fn enable_peer_access(device_type: DeviceType) -> Result<Vec<(Locator,
 
 /// A vendor's backend and its number of devices. Other types have no `what`.
 fn vendor(device_type: DeviceType, what: &str) -> Result<(Entry, usize)> {
-    use DeviceType::{Atlas, Cambricon, Cuda, Rocm};
+    use DeviceType::{Cpu, Multithread, Unspecified, Wgpu};
     platform::check_not_forked()?;
-    if !matches!(device_type, Cuda | Rocm | Cambricon | Atlas) {
+    if matches!(device_type, Unspecified | Cpu | Multithread | Wgpu) {
         return Err(unsupported!("{device_type} has no {what}"));
     }
     discovery::registered(device_type)
