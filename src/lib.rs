@@ -146,7 +146,7 @@ pub mod engine {
     pub use crate::platform::{Engine, block_on, resume, set_engine};
 }
 
-pub use backend::AbortSignal;
+pub use backend::abort::AbortSignal;
 pub use backend::device_info::DeviceInfo;
 pub use backend::discovery::{AbsentBackend, Devices, devices};
 pub use backend::node_flags::NodeFlags;

@@ -38,5 +38,5 @@ pub(crate) mod wgpu;
 pub(crate) mod discovery;
 
 pub(crate) use contract::*;
-pub use contract::{AbortSignal, Batch, Command, CompNodeBackend, Memory, Properties, Recording};
+pub use contract::{Batch, Command, CompNodeBackend, Memory, Properties, Recording};
 pub(crate) use discovery::{discover, finish_releasing, open};

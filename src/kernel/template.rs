@@ -264,7 +264,7 @@ pub(crate) fn from_words(words: &str, dtype: DType) -> String {
 }
 
 /// The expression for the element at `position` among those in some `words`.
-pub(crate) fn unpack(words: &str, position: &str, dtype: DType) -> String {
+fn unpack(words: &str, position: &str, dtype: DType) -> String {
     let bits = dtype.size() * 8;
     let field = format!("{position} * {bits}u, {bits}u");
     match dtype {

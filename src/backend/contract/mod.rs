@@ -1,7 +1,7 @@
 //! The trait that every backend implements, and the types that it speaks in. The parent module gives
 //! the design. Nothing here knows any backend.
 
-mod abort;
+pub(crate) mod abort;
 #[cfg(all(feature = "dist", not(target_family = "wasm")))]
 pub(super) mod agreement;
 #[cfg(all(feature = "dist", not(target_family = "wasm")))]
@@ -24,7 +24,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-pub use abort::AbortSignal;
+pub(crate) use abort::AbortSignal;
 pub use command::{Batch, Command, Recording};
 pub(crate) use command::{Beacon, Completion, Dispatch, Gemm, HostFn, HostTask, Op, TimeSpan};
 pub(crate) use device_info::DeviceInfo;

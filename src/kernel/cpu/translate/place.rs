@@ -125,10 +125,7 @@ impl Translator<'_> {
     }
 
     /// The place that `pointer` names, and the type of what is there.
-    pub(super) fn pointee(
-        &mut self,
-        pointer: Handle<Expression>,
-    ) -> Result<(Place, TypeResolution)> {
+    fn pointee(&mut self, pointer: Handle<Expression>) -> Result<(Place, TypeResolution)> {
         let ty = self.type_of(pointer).pointer_base_type().ok_or_else(misused)?;
         Ok((self.pointer(pointer)?, ty))
     }
