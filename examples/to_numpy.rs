@@ -15,13 +15,10 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// The products of `0..rows` and `0..columns`, computed on the node.
 fn times_table(rows: usize, columns: usize, dtype: &str) -> Result<Export> {
-    use DType::{Bool, F16, F32, I8, I16, I32, I64, U8, U32};
-    let mut dtypes = [F32, F16, I64, I32, U32, I16, I8, U8, Bool].into_iter();
-    let dtype = dtypes.find(|it| it.to_string() == dtype).ok_or("there is no such dtype")?;
-
     let graph = Graph::new(&CompNode::load_blocking(NODE)?);
-    let (a, b) = (graph.input("a", I32, [rows, 1])?, graph.input("b", I32, [columns])?);
-    let mut sequence = graph.compile([("table", a.mul(&b)?.cast(dtype)?)])?;
+    let (a, b) =
+        (graph.input("a", DType::I32, [rows, 1])?, graph.input("b", DType::I32, [columns])?);
+    let mut sequence = graph.compile([("table", a.mul(&b)?.cast(dtype.parse()?)?)])?;
     let counting = |len: usize| Tensor::from_vec([len], (0..len as i32).collect());
     let inputs = [("a", counting(rows)?.reshape([rows, 1])?), ("b", counting(columns)?)];
     Ok(sequence.execute(inputs)?["table"].to_dlpack_blocking()?)

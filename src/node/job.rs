@@ -229,13 +229,7 @@ fn unless_failed(sources: Vec<Marker>) -> Op {
     let run = Arc::new(move |_: &mut Args<'_>| {
         sources.iter().find_map(Marker::failure).map_or(Ok(()), |failure| Err((**failure).clone()))
     });
-    Op::Host(HostTask {
-        label: "a job".into(),
-        run,
-        is_pure: false,
-        inputs: vec![],
-        outputs: vec![],
-    })
+    Op::Host(HostTask::without_operands("a job".into(), run))
 }
 
 /// The same for a card's collectives, which must tell the other ranks of such a failure. They can do

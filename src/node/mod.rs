@@ -225,13 +225,8 @@ impl CompNode {
         if self.properties().executes != Executes::HostTasks {
             return Err(unsupported!("{self} has no threads; only CPU nodes run Rust tasks"));
         }
-        let task = HostTask {
-            label: "a parallel task".into(),
-            run: Arc::new(move |args: &mut Args<'_>| task(args.threads)),
-            is_pure: false,
-            inputs: Vec::new(),
-            outputs: Vec::new(),
-        };
+        let run = Arc::new(move |args: &mut Args<'_>| task(args.threads));
+        let task = HostTask::without_operands("a parallel task".into(), run);
         self.queue(Job::default().then(Op::Host(task)))
     }
 

@@ -115,8 +115,7 @@ impl Stream {
             callback.lock().take().into_iter().for_each(|callback| callback());
             Ok(())
         });
-        let label = "a callback".into();
-        Some(Op::Host(HostTask { label, run, is_pure: false, inputs: vec![], outputs: vec![] }))
+        Some(Op::Host(HostTask::without_operands("a callback".into(), run)))
     }
 
     /// Appends `work`. A call of [`drain`](Self::drain) must follow.

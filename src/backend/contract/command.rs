@@ -89,6 +89,13 @@ pub(crate) struct HostTask<R = Region> {
     pub outputs: Vec<R>,
 }
 
+impl HostTask {
+    /// A task that is given no memory, and may do anything.
+    pub fn without_operands(label: Arc<str>, run: Arc<HostFn>) -> Self {
+        Self { label, run, is_pure: false, inputs: Vec::new(), outputs: Vec::new() }
+    }
+}
+
 impl<R> Op<R> {
     /// The memory that is read, and the memory that is written.
     pub fn operands(&self) -> (&[R], &[R]) {

@@ -89,13 +89,6 @@ impl TaskList {
 
     /// Appends one task. A dispatch's shader is compiled unless its `program` is given.
     fn add(&mut self, command: Op, program: Option<Arc<Executable>>) -> Result<()> {
-        let pure = |label, run| HostTask {
-            label,
-            run,
-            is_pure: true,
-            inputs: Vec::new(),
-            outputs: Vec::new(),
-        };
         let mut is_brief = false;
         let task = match command {
             Op::Host(task) => task,
@@ -107,15 +100,16 @@ impl TaskList {
                 let launch =
                     BoundKernel::new(&dispatch, program).map_err(|error| error.within(name))?;
                 is_brief = launch.is_brief;
-                pure(
-                    name.clone(),
-                    Arc::new(move |args: &mut Args<'_>| launch.run(Runner::of(args))),
-                )
+                let run = Arc::new(move |args: &mut Args<'_>| launch.run(Runner::of(args)));
+                HostTask { is_pure: true, ..HostTask::without_operands(name.clone(), run) }
             }
             other => {
                 let is_pure = !matches!(other, Op::Replay(_));
                 let run = move |args: &mut Args<'_>| Self::execute_one(&other, Runner::of(args));
-                HostTask { is_pure, ..pure("a transfer".into(), Arc::new(run)) }
+                HostTask {
+                    is_pure,
+                    ..HostTask::without_operands("a transfer".into(), Arc::new(run))
+                }
             }
         };
         self.push(task, is_brief)

@@ -5,8 +5,9 @@ use naga::{AddressSpace, Binding, BuiltIn, FunctionArgument, Statement, TypeInne
 
 use super::builder::Builder;
 use crate::base::error::{Result, unsupported};
-use crate::kernel::Module;
 use crate::kernel::cpu::program::{Input, LANES, Leaf, Op, Program, Value};
+use crate::kernel::visit::functions;
+use crate::kernel::{Module, subgroups};
 
 pub(super) fn choose_strips(module: &Module, program: &mut Program) {
     let size = module.entry().workgroup_size;
@@ -24,21 +25,14 @@ pub(super) fn choose_strips(module: &Module, program: &mut Program) {
 fn cooperates(module: &Module) -> bool {
     let (ir, entry) = (&module.ir, &module.entry().function);
     let is_joint = |statement: &Statement| {
-        matches!(
-            statement,
-            Statement::ControlBarrier(_)
-                | Statement::SubgroupBallot { .. }
-                | Statement::SubgroupGather { .. }
-                | Statement::SubgroupCollectiveOperation { .. }
-        )
+        matches!(statement, Statement::ControlBarrier(_)) || subgroups::is_operation(statement)
     };
     let is_of_subgroups = |binding| {
         use BuiltIn::{NumSubgroups, SubgroupId, SubgroupInvocationId};
         matches!(binding, Some(&Binding::BuiltIn(NumSubgroups | SubgroupId | SubgroupInvocationId)))
     };
-    let mut functions = ir.functions.iter().map(|(_, it)| it).chain([entry]);
     ir.global_variables.iter().any(|(_, it)| it.space == AddressSpace::WorkGroup)
-        || functions.any(|function| any_statement(&function.body, &mut |it| is_joint(it)))
+        || functions(ir).any(|function| any_statement(&function.body, &mut |it| is_joint(it)))
         || entry.arguments.iter().flat_map(|it| bindings(ir, it)).any(is_of_subgroups)
 }
 
