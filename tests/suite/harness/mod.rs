@@ -5,6 +5,10 @@
 mod environment;
 mod logging;
 #[cfg(target_os = "linux")]
+#[cfg_attr(
+    not(all(feature = "cuda", feature = "rocm", feature = "cambricon", feature = "atlas")),
+    allow(dead_code, reason = "no one vendor's tests need all of it")
+)]
 mod simulator;
 
 use std::fmt::Debug;

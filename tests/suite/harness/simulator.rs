@@ -1,8 +1,5 @@
 //! The levers of the simulated libraries, which `scripts/simulate` puts in place.
 
-// Which levers are pulled depends on the backends that are built.
-#![allow(dead_code)]
-
 use std::ffi::{CStr, CString, c_char, c_int, c_longlong, c_void};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;

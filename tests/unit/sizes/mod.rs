@@ -4,12 +4,13 @@
 //! which another test destroys. So each test runs in a process of its own.
 
 // The parts of the suite's harness that these tests share.
-#[allow(dead_code)]
+#[allow(dead_code, reason = "the suite uses the rest")]
 #[path = "../../suite/harness/native.rs"]
 mod environment;
-#[allow(dead_code)]
+#[allow(dead_code, reason = "the suite uses the rest")]
 #[path = "../../suite/harness/logging.rs"]
 mod logging;
+#[allow(dead_code, reason = "the suite uses the rest")]
 #[path = "../../suite/harness/simulator.rs"]
 mod simulator;
 
