@@ -35,6 +35,7 @@
 //! | `wgpu` | Yes | Vulkan, Metal and DX12; in a browser, WebGPU |
 //! | `cuda` | Yes | NVIDIA's cards |
 //! | `onnx` | Yes | Loading and saving models |
+//! | `jit` | Yes | Machine code for kernels on the CPU, which are otherwise interpreted |
 //! | `plugin` | With `cli` | Operators from C libraries |
 //! | `cli` | Yes | The command |
 //! | `dist` | No | The rendezvous, and collectives over NCCL. Building it takes a C++ compiler |

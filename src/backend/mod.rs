@@ -9,7 +9,7 @@
 //! - **It knows no operators.** They arrive as a handful of [`Command`]s.
 //! - **It trusts its caller.** Bounds, pooling, ordering between streams and memory planning are
 //!   settled once, above this trait. A batch arrives only when all that it depends on, in other
-//!   streams, has finished.
+//!   streams, has finished, unless the backend has offered to wait for that on the device.
 //! - **Nothing waits.** A browser cannot block, so progress is reported, never asked for.
 //! - **A failure belongs to its batch.** Later batches run regardless, unless the device is lost.
 //!

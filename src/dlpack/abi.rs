@@ -26,7 +26,7 @@ pub struct DLDevice {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DLDataType {
-    /// 0 for a signed integer, 1 for an unsigned one, 2 for a float, 6 for a truth value.
+    /// 0 for a signed integer, 1 for an unsigned one, 2 for a float, 4 for `bf16`, 6 for a truth value.
     pub code: u8,
     /// The size of one lane.
     pub bits: u8,
