@@ -342,13 +342,11 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn host_shared(&mut self, inputs: Vec<Slot>, output: Slot, run: Arc<HostFn>) {
-        let label = self.label.clone();
-        self.commands.list.push(Op::Host(HostTask {
-            label,
-            run,
-            is_pure: true,
-            inputs,
-            outputs: vec![output],
-        }));
+        self.host_task(inputs, vec![output], run);
+    }
+
+    pub fn host_task(&mut self, inputs: Vec<Slot>, outputs: Vec<Slot>, run: Arc<HostFn>) {
+        let task = HostTask { label: self.label.clone(), run, is_pure: true, inputs, outputs };
+        self.commands.list.push(Op::Host(task));
     }
 }

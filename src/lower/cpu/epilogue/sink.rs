@@ -8,7 +8,6 @@ use std::sync::OnceLock;
 use super::registers::{Destination, is_masked};
 use super::steps::{PIECE, Rest, Steps};
 use crate::backend::cpu::{Args, Inputs, Threads};
-use crate::backend::{HostTask, Op};
 use crate::base::error::{Error, Result};
 use crate::lower::common::elementwise::MAX_OPERANDS;
 use crate::lower::common::epilogue::{Epilogue, NO_EPILOGUE};
@@ -79,13 +78,7 @@ impl Epilogue<'_> {
             run(&sink, outputs.next().unwrap_or_default())?;
             sink.failure.into_inner().map_or(Ok(()), Err)
         });
-        cx.push(Op::Host(HostTask {
-            label: cx.label.clone(),
-            run,
-            is_pure: true,
-            inputs,
-            outputs,
-        }));
+        cx.host_task(inputs, outputs, run);
         if !is_fused {
             self.apply(cx);
         }

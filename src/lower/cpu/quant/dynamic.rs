@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::linear::{scale_of, to_byte, zero_of};
 use crate::backend::cpu::{Args, Threads};
-use crate::backend::{HostTask, Op};
 use crate::base::error::Result;
 use crate::lower::context::{Lowering, Slot};
 use crate::ops::DynamicQuantize;
@@ -33,8 +32,7 @@ pub(crate) fn dynamic_quantize(_: &DynamicQuantize, cx: &mut Lowering<'_>) -> Re
         });
         Ok(())
     });
-    let (inputs, outputs) = (vec![Slot::Input(0)], (0..3).map(Slot::Output).collect());
-    cx.push(Op::Host(HostTask { label: cx.label.clone(), run, is_pure: true, inputs, outputs }));
+    cx.host_task(vec![Slot::Input(0)], (0..3).map(Slot::Output).collect(), run);
     Ok(())
 }
 

@@ -10,7 +10,6 @@ use super::finish::Scaling;
 use super::kernels::{Left, Microkernel, Tile};
 use super::packing::flip;
 use crate::backend::cpu::{Args, Threads};
-use crate::backend::{HostTask, Op};
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::TensorType;
@@ -83,13 +82,7 @@ impl IntegerProduct {
             let written = [(); 2].map(|()| outputs.next().unwrap_or_default());
             self.run(kernel, &rows, operands, columns, written, threads)
         });
-        cx.push(Op::Host(HostTask {
-            label: cx.label.clone(),
-            run,
-            is_pure: true,
-            inputs,
-            outputs,
-        }));
+        cx.host_task(inputs, outputs, run);
         Ok(())
     }
 

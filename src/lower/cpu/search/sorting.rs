@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::rank;
 use crate::backend::cpu::Args;
-use crate::backend::{HostTask, Op};
 use crate::base::error::Result;
 use crate::lower::common::reduce::along;
 use crate::lower::common::search::widest_input;
@@ -94,6 +93,5 @@ fn emit(
     outputs: Vec<Slot>,
     run: impl Fn(&mut Args<'_>) -> Result<()> + Send + Sync + 'static,
 ) {
-    let (label, run) = (cx.label.clone(), Arc::new(run));
-    cx.push(Op::Host(HostTask { label, run, is_pure: true, inputs: vec![input], outputs }));
+    cx.host_task(vec![input], outputs, Arc::new(run));
 }
