@@ -163,7 +163,7 @@ impl Graph {
     /// Adds a constant. Its data is shared, not copied.
     pub fn constant(&self, value: Tensor) -> Result<Var> {
         self.node().check_usable()?;
-        Ok(self.var(self.0.program.lock().add_value(value.dtype(), Some(Operand::known(value)))))
+        Ok(self.var(self.0.program.lock().add_constant(value)))
     }
 
     /// Applies a kernel, and gives its outputs.

@@ -103,6 +103,10 @@ impl Program {
         self.values.len() - 1
     }
 
+    pub fn add_constant(&mut self, value: Tensor) -> ValueId {
+        self.add_value(value.dtype(), Some(Operand::known(value)))
+    }
+
     /// The types of an operator's outputs, or none if they may vary from run to run.
     pub fn static_types(
         &self,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::Tensor;
-use crate::ir::{Node, Operand, Program, ValueId};
+use crate::ir::{Node, Program, ValueId};
 use crate::ops::{Binary, Cast, Unary};
 
 pub(super) fn run(program: &mut Program) -> Result<()> {
@@ -88,8 +88,7 @@ fn multiply_by_reciprocal(program: &mut Program, node: &mut Node) {
         && divisor.recip().is_normal()
     {
         program.options.log(2, format_args!("{} becomes a product", node.label));
-        let reciprocal = Operand::known(Tensor::scalar(divisor.recip()));
-        node.inputs[1] = program.add_value(DType::F32, Some(reciprocal));
+        node.inputs[1] = program.add_constant(Tensor::scalar(divisor.recip()));
         node.operator = Arc::new(Binary::Mul);
     }
 }

@@ -6,7 +6,7 @@ use super::weights::{Weights, apply, multiplied};
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::Tensor;
-use crate::ir::{Node, Operand, Program};
+use crate::ir::{Node, Program};
 use crate::ops::{BatchNorm, Binary, Conv};
 
 pub(super) fn run(program: &mut Program) -> Result<()> {
@@ -27,7 +27,7 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
             let mut folded = Node { outputs: norm.outputs.clone(), ..conv.clone() };
             let replaced = folded.inputs.split_off(1);
             for weight in weights {
-                folded.inputs.push(program.add_value(DType::F32, Some(Operand::known(weight))));
+                folded.inputs.push(program.add_constant(weight));
             }
             // Narrow filters stay as they are. Packing makes the factors their scales.
             let is_narrow = program.constant(replaced[0]).is_none();

@@ -10,7 +10,7 @@ use crate::backend::Executes;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::Tensor;
-use crate::ir::{Node, Operand, Operator, Program, ValueId};
+use crate::ir::{Node, Operator, Program, ValueId};
 use crate::ops::{Conv, ConvInteger, Gather, Granularity, Linear, MatMul, MatMulInteger, Weight};
 
 /// So many products of two bytes' differences have a sum that fits an `i32`.
@@ -37,7 +37,7 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
         let Some(Integers { operator, data: [data, zero], weights, scaling }) = found else {
             continue;
         };
-        let mut constant = |it: Tensor| program.add_value(it.dtype(), Some(Operand::known(it)));
+        let mut constant = |it| program.add_constant(it);
         let ([elements, zeros], scaling) = (weights.map(&mut constant), scaling.map(constant));
         let node = &mut program.nodes[index];
         (node.operator, node.inputs) =

@@ -7,7 +7,7 @@ use crate::backend::Executes;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::Tensor;
-use crate::ir::{Node, Operand, Operator, Program, Role, ValueId};
+use crate::ir::{Node, Operator, Program, Role, ValueId};
 use crate::ops::{
     Binary, Cast, ConvInteger, Granularity, Linear, MatMulInteger, Pool, Pooling, Transpose,
 };
@@ -25,8 +25,7 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
         };
         program.options.log(2, format_args!("{} gives bytes", node.label));
         node.outputs = last.outputs.clone();
-        let constant = |it: Tensor| program.add_value(it.dtype(), Some(Operand::known(it)));
-        node.inputs.extend(lists.into_iter().map(constant));
+        node.inputs.extend(lists.into_iter().map(|it| program.add_constant(it)));
         program.nodes[index] = node;
     }
     Ok(())

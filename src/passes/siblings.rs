@@ -12,7 +12,7 @@ use crate::backend::Executes;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::{Tensor, TensorType};
-use crate::ir::{Node, Operand, Operator, Program, Role, ValueId};
+use crate::ir::{Node, Operator, Program, Role, ValueId};
 use crate::ops::{
     Binary, Concat, Fused, Gather, InParts, MatMul, Scales, Split, Weight, WithEpilogue, axis,
 };
@@ -109,22 +109,20 @@ fn joined(program: &mut Program, family: &[Sibling]) -> Option<Vec<Node>> {
     };
     let mut whole = program.add_value(DType::F32, None);
     let mut nodes = vec![node(first.operator.clone(), vec![first.inputs[0], weight], vec![whole])];
-    let constant =
-        |program: &mut Program, it: Tensor| program.add_value(it.dtype(), Some(Operand::known(it)));
     if family.iter().any(|it| it.bias.is_some()) {
         // Adding a negative zero changes no number.
         let bias = |(it, &width): (&Sibling, _)| {
             it.bias.clone().or_else(|| Tensor::from_vec([width], vec![-0f32; width]).ok())
         };
         let biases = family.iter().zip(&widths).map(bias).collect::<Option<Vec<_>>>()?;
-        let bias = constant(program, apply(&Concat { axis: 0 }, &biases)?);
+        let bias = program.add_constant(apply(&Concat { axis: 0 }, &biases)?);
         let product = std::mem::replace(&mut whole, program.add_value(DType::F32, None));
         nodes.push(node(Arc::new(Binary::Add), vec![product, bias], vec![whole]));
     }
     let sizes =
         Tensor::from_vec([widths.len()], widths.iter().map(|&it| it as i64).collect()).ok()?;
     let (split, inputs) =
-        (Split { axis: -1, parts: family.len() }, vec![whole, constant(program, sizes)]);
+        (Split { axis: -1, parts: family.len() }, vec![whole, program.add_constant(sizes)]);
     nodes.push(node(Arc::new(split), inputs, family.iter().map(|it| it.result).collect()));
     Some(nodes)
 }

@@ -14,7 +14,7 @@ use crate::base::dtype::DType;
 use crate::base::error::{Error, Result, unsupported};
 use crate::base::host_memory::HOST_ALIGNMENT;
 use crate::base::tensor::{Tensor, TensorType};
-use crate::ir::{Node, Operand, Operator, Program, ValueId};
+use crate::ir::{Node, Operator, Program, ValueId};
 use crate::lower::Packing;
 use crate::ops::{
     Binary, Cast, Comparison, Concat, Gather, Logic, MatMul, MatMulInteger, Scales, Slice, Weight,
@@ -228,7 +228,7 @@ impl Rewriter<'_> {
     }
 
     fn constant(&mut self, value: Tensor) -> ValueId {
-        self.program.add_value(value.dtype(), Some(Operand::known(value)))
+        self.program.add_constant(value)
     }
 
     /// Arithmetic on indices of `i32`.
