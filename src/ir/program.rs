@@ -84,6 +84,11 @@ impl Node {
         self.roles().filter(move |&(_, own)| own == role).map(|(id, _)| id)
     }
 
+    /// Whether the two have one site and one priority, without which a pass may not join them.
+    pub fn runs_with(&self, other: &Self) -> bool {
+        (self.site, self.priority) == (other.site, other.priority)
+    }
+
     /// Whether the operands are known well enough to compute the outputs on the host.
     pub fn can_evaluate(&self, operands: &[Operand]) -> bool {
         let needs_f32 = self.operator.precision() == Precision::Wide;

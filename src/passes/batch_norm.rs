@@ -14,11 +14,11 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
     let mut scalings = Vec::new();
     for index in 0..program.nodes.len() {
         let norm = &program.nodes[index];
-        if norm.operator.downcast::<BatchNorm>().is_some()
+        if norm.operator.is::<BatchNorm>()
             && let Some(earlier) = producers[norm.inputs[0]]
             && let conv = &program.nodes[earlier]
-            && conv.operator.downcast::<Conv>().is_some()
-            && (conv.site, conv.priority) == (norm.site, norm.priority)
+            && conv.operator.is::<Conv>()
+            && conv.runs_with(norm)
             && [norm.inputs[0], conv.inputs[1]].iter().all(|&id| uses[id] == 1)
             && let Some(weights) = normalised_weights(program, &producers, conv, norm)
         {

@@ -24,7 +24,7 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
             let product = &program.nodes[producers[id]?];
             let is_free = WithEpilogue::can_follow(&*product.operator)
                 && uses[id] == reader.inputs.iter().filter(|&&it| it == id).count()
-                && (product.site, product.priority) == (reader.site, reader.priority);
+                && product.runs_with(reader);
             producers[id].filter(|_| is_free)
         };
         // Of two, the later one would have the other's result waiting for it.

@@ -77,7 +77,7 @@ impl Group {
         let sources = with_data(others.collect(), node);
         let scalars = sources.iter().filter(|&&id| program.is_scalar_constant(id)).count();
         let device = program.sites[node.site].node.properties();
-        let fits = (node.site, node.priority) == (last.site, last.priority)
+        let fits = node.runs_with(last)
             && self.members.len() < Fused::MAX_MEMBERS
             && scalars <= Fused::MAX_SCALARS
             && sources.len() - scalars <= Fused::max_buffers(device);

@@ -141,7 +141,7 @@ impl<'a> Search<'a> {
 
     fn producer(&self, id: ValueId) -> Option<&'a Node> {
         let node = &self.program.nodes[(*self.producers.get(id)?)?];
-        Some(node).filter(|it| (it.site, it.priority) == (self.last.site, self.last.priority))
+        Some(node).filter(|it| it.runs_with(self.last))
     }
 }
 

@@ -17,7 +17,7 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
             && uses[whole] == 1
             && let Some(earlier) = producers[whole]
             && let source = &program.nodes[earlier]
-            && (source.site, source.priority) == (slice.site, slice.priority)
+            && source.runs_with(slice)
             && let Some(input) = input_with_rows(program, source)
         {
             program.options.log(2, format_args!("{} moves ahead of {}", slice.label, source.label));

@@ -72,7 +72,8 @@ fn families(program: &Program) -> Vec<Vec<Sibling>> {
             let add = &program.nodes[reader];
             let term = add.inputs.iter().copied().find(|&id| id != sibling.result)?;
             let is_bias = add.operator.downcast() == Some(&Binary::Add)
-                && (uses[sibling.result], add.site, add.priority) == (1, node.site, node.priority)
+                && uses[sibling.result] == 1
+                && add.runs_with(node)
                 && elementwise_reader[add.outputs[0]].is_none()
                 && program.values[term].known.as_ref()?.shape() == [*columns];
             sibling.bias = Some(is_bias.then(|| weights.elements(term))??);
@@ -191,8 +192,8 @@ pub(super) fn store_in_parts(program: &mut Program) -> Result<()> {
             let buffers = product.inputs_as(Role::Data).count() + split.outputs.len() - 1;
             let suits = bare.is::<MatMul>()
                 && site.executes() == Executes::Kernels
-                && (uses[split.inputs[0]], product.site, product.priority)
-                    == (1, split.site, split.priority)
+                && uses[split.inputs[0]] == 1
+                && product.runs_with(split)
                 && axis(along, rank).ok()? + 1 == rank
                 && buffers <= Fused::max_buffers(site.node.properties());
             let width = |&id: &ValueId| program.info(id)?.shape.last()?.size().filter(|&it| it > 0);

@@ -25,7 +25,7 @@ pub(super) fn forget(program: &mut Program) {
 
 /// Gives `program`, which is `former` compiled again, the parameters that were set in that.
 pub(super) fn carried_over(former: &Program, mut program: Program) -> Program {
-    for old in former.nodes.iter().filter(|node| node.operator.downcast::<Extern>().is_some()) {
+    for old in former.nodes.iter().filter(|node| node.operator.is::<Extern>()) {
         if let Some(new) = program.nodes.iter_mut().find(|new| new.outputs == old.outputs) {
             new.operator = old.operator.clone();
         }

@@ -66,7 +66,7 @@ impl<'a> Search<'a> {
     fn producer(&self, id: ValueId) -> Option<&'a Node> {
         let (node, last) =
             (&self.program.nodes[self.producers[id]?], &self.program.nodes[self.last]);
-        Some(node).filter(|_| (node.site, node.priority) == (last.site, last.priority))
+        Some(node).filter(|_| node.runs_with(last))
     }
 
     /// The operator that computes a value, if it is a `T`, and its inputs.

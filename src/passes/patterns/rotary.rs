@@ -59,8 +59,8 @@ pub(super) fn pair(program: &mut Program) {
         }
         let can_join = |&first: &usize| {
             let other = &program.nodes[first];
-            (other.site, other.priority, &other.inputs[..2])
-                == (node.site, node.priority, &node.inputs[..2])
+            other.runs_with(node)
+                && other.inputs[..2] == node.inputs[..2]
                 && producers[node.inputs[2]].is_none_or(|it| it < first)
         };
         let Some(first) = earlier.take().filter(can_join) else {
