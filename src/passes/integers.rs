@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 
-use super::weights::{Weights, untransposed};
+use super::weights::{Weights, is_tied, untransposed};
 use crate::backend::Executes;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::Tensor;
 use crate::ir::{Node, Operator, Program, ValueId};
-use crate::ops::{Conv, ConvInteger, Gather, Granularity, Linear, MatMul, MatMulInteger, Weight};
+use crate::ops::{Conv, ConvInteger, Granularity, Linear, MatMul, MatMulInteger, Weight};
 
 /// So many products of two bytes' differences have a sum that fits an `i32`.
 const DEEPEST: usize = i32::MAX as usize / (255 * 255);
@@ -29,9 +29,7 @@ struct Integers {
 
 pub(super) fn run(program: &mut Program) -> Result<()> {
     let producers = program.producers();
-    let constants = Weights::new(program, &producers);
-    let gathers = program.nodes.iter().filter(|it| it.operator.is::<Gather>());
-    let tables = Vec::from_iter(gathers.filter_map(|it| constants.find(it.inputs[0])));
+    let tables = Weights::new(program, &producers).tables();
     let found = program.nodes.iter().map(|it| recognise(program, &producers, &tables, it));
     for (index, found) in Vec::from_iter(found).into_iter().enumerate() {
         let Some(Integers { operator, data: [data, zero], weights, scaling }) = found else {
@@ -75,8 +73,7 @@ fn recognise(
     if !is_byte(program.values[data].dtype)
         || !is_byte(weight.elements.dtype())
         || weight.unpacked.is_some()
-        // A tied embedding table would be in memory twice.
-        || tables.iter().any(|it| Arc::ptr_eq(it.elements.memory(), weight.elements.memory()))
+        || is_tied(&weight, tables)
     {
         return None;
     }

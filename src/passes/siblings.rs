@@ -7,14 +7,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::fuse::label;
-use super::weights::{Weights, add_weight, apply};
+use super::weights::{Weights, add_weight, apply, is_tied};
 use crate::backend::Executes;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::tensor::{Tensor, TensorType};
 use crate::ir::{Node, Operator, Program, Role, ValueId};
 use crate::ops::{
-    Binary, Concat, Fused, Gather, InParts, MatMul, Scales, Split, Weight, WithEpilogue, axis,
+    Binary, Concat, Fused, InParts, MatMul, Scales, Split, Weight, WithEpilogue, axis,
 };
 
 /// One of the products that could be joined.
@@ -55,17 +55,16 @@ fn families(program: &Program) -> Vec<Vec<Sibling>> {
     {
         node.inputs.iter().for_each(|&id| elementwise_reader[id] = Some(index));
     }
-    let gathers = program.nodes.iter().filter(|it| it.operator.is::<Gather>());
-    let tables = Vec::from_iter(gathers.filter_map(|it| weights.find(it.inputs[0])));
+    let tables = weights.tables();
 
     let sibling = |index: usize, node: &Node| {
         let (MatMul::Stacked | MatMul::Coarse) = node.operator.downcast()? else { return None };
         // A weight that has another use would be in memory twice.
         let is_own = is_on_gpu(node) && uses[node.inputs[1]] == 1 && !by_host[node.outputs[0]];
         let weight = is_own.then(|| weights.find(node.inputs[1]))??;
-        let is_tied =
-            tables.iter().any(|it| Arc::ptr_eq(it.elements.memory(), weight.elements.memory()));
-        let ([_, columns], false) = (&weight.shape()[..], is_tied) else { return None };
+        let ([_, columns], false) = (&weight.shape()[..], is_tied(&weight, &tables)) else {
+            return None;
+        };
         let mut sibling =
             Sibling { nodes: vec![index], bias: None, result: node.outputs[0], weight };
         if let Some(reader) = elementwise_reader[sibling.result] {

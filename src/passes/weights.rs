@@ -13,8 +13,8 @@ use crate::base::tensor::{Tensor, TensorType};
 use crate::ir::{Node, Operand, Operator, Packed, Program, ValueId, infer};
 use crate::lower::{Packing, evaluate_once};
 use crate::ops::{
-    Binary, Cast, Flatten, Granularity, Linear, Repeat, Reshape, Scales, Squeeze, Transpose,
-    Unpack, Unsqueeze, Weight, axis,
+    Binary, Cast, Flatten, Gather, Granularity, Linear, Repeat, Reshape, Scales, Squeeze,
+    Transpose, Unpack, Unsqueeze, Weight, axis,
 };
 
 /// The most operators that are seen through. It bounds the recursion.
@@ -71,6 +71,12 @@ impl<'a> Weights<'a> {
         self.compute(id)
     }
 
+    /// The weights that the program gathers from.
+    pub fn tables(self) -> Vec<Weight> {
+        let gathers = self.program.nodes.iter().filter(|it| it.operator.is::<Gather>());
+        gathers.filter_map(|it| self.find(it.inputs[0])).collect()
+    }
+
     /// ONNX has one for each scale. If they are all the same, this gives only one.
     fn zero_points(self, id: ValueId) -> Option<Tensor> {
         let repeated = self.producer(id).filter(|it| it.operator.is::<Repeat>());
@@ -94,6 +100,12 @@ impl<'a> Weights<'a> {
     fn producer(self, id: ValueId) -> Option<&'a Node> {
         Some(&self.program.nodes[(*self.producers.get(id)?)?])
     }
+}
+
+/// Whether a weight is also one of the [tables](Weights::tables), so that a rearranged copy would put
+/// it in memory twice.
+pub(super) fn is_tied(weight: &Weight, tables: &[Weight]) -> bool {
+    tables.iter().any(|it| Arc::ptr_eq(it.elements.memory(), weight.elements.memory()))
 }
 
 fn is_reshape(operator: &dyn Operator) -> bool {
