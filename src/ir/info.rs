@@ -127,6 +127,11 @@ impl Assumptions {
         a.is_at_most(b).unwrap_or_else(|| self.the_rest())
     }
 
+    /// An exact quotient, which is unknown if it is only assumed that there is one.
+    pub fn quotient(&self, a: Expr, b: Expr) -> Option<Expr> {
+        a.exact_quotient(b).or_else(|| self.the_rest().then_some(Expr::Unknown))
+    }
+
     pub fn positive(&self, size: Expr) -> bool {
         self.at_most(Expr::ONE, size)
     }

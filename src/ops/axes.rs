@@ -72,6 +72,20 @@ pub(crate) fn check_single(input: &TensorInfo, assume: &Assumptions) -> Result<(
     Ok(())
 }
 
+/// The one integer that a parameter holds.
+pub(crate) fn single(input: &TensorInfo, assume: &Assumptions) -> Result<Expr> {
+    check_single(input, assume)?;
+    Ok(input.exprs()?.first().map_or(Expr::Unknown, |&it| it))
+}
+
+pub(crate) fn check_sizes(sizes: &[Expr], assume: &Assumptions) -> Result<()> {
+    ensure!(
+        sizes.iter().all(|&size| assume.at_most(Expr::ZERO, size)),
+        "the sizes {sizes:?} cannot be negative"
+    );
+    Ok(())
+}
+
 /// The inputs as a run has them, if their sizes are numbers and the parameters are constants.
 pub(crate) fn concrete(operator: &dyn Operator, inputs: &[TensorInfo]) -> Option<Vec<Operand>> {
     let operand = |(index, input): (usize, &TensorInfo)| match input.constant() {

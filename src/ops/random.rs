@@ -1,8 +1,9 @@
 //! Random numbers.
 
 use crate::base::dtype::DType;
-use crate::base::error::{Result, ensure};
-use crate::ir::{Assumptions, Expr, Kind, Operator, Role, Shapes, Source, Spelling, TensorInfo};
+use crate::base::error::Result;
+use crate::ir::{Assumptions, Kind, Operator, Role, Shapes, Source, Spelling, TensorInfo};
+use crate::ops::check_sizes;
 
 /// Takes a shape, and gives a tensor of `f32` with new numbers in each run.
 ///
@@ -53,10 +54,7 @@ impl Operator for Random {
 
     fn shapes(&self, inputs: &[TensorInfo], assume: &Assumptions) -> Result<Shapes> {
         let sizes = inputs[0].list()?;
-        ensure!(
-            sizes.iter().all(|&size| assume.at_most(Expr::ZERO, size)),
-            "the sizes {sizes:?} cannot be negative"
-        );
+        check_sizes(&sizes, assume)?;
         Ok(vec![sizes])
     }
 

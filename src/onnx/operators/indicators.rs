@@ -1,17 +1,12 @@
 //! Importers of OneHot and EyeLike, which mark the places where two indices are equal.
 
+use super::movement::counting;
 use super::random::dtype_or;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::graph::Var;
 use crate::onnx::node::Node;
 use crate::ops;
-
-/// The numbers from 0 to below `limit`, which is one `i64`.
-fn counting_to(limit: &Var) -> Result<Var> {
-    let number = |value: i64| limit.graph().scalar(DType::I64, value);
-    Var::range(&number(0)?, &limit.reshape([])?, &number(1)?)
-}
 
 pub(super) fn one_hot(n: &mut Node<'_>) -> Result<Var> {
     let axis = n.int("axis")?.unwrap_or(-1);
@@ -23,7 +18,7 @@ pub(super) fn one_hot(n: &mut Node<'_>) -> Result<Var> {
     let ones = indices.unary(ops::Shape { start: axis, end: i64::MAX })?.pow(0)?;
     let shape = Var::concat([&depth, &ones.slice(0, 1, i64::MAX, 1)?], 0)?;
     // Expanding changes nothing, but refuses a negative depth.
-    let classes = counting_to(&depth)?.expand_to(&depth)?;
+    let classes = counting(&depth)?.expand_to(&depth)?;
     let classes = classes.resized(&shape)?;
     let off_and_on = n.input(2)?.split([1, 1], 0)?;
     indices.equal(&classes)?.select(&off_and_on[1], &off_and_on[0])
@@ -32,8 +27,8 @@ pub(super) fn one_hot(n: &mut Node<'_>) -> Result<Var> {
 pub(super) fn eye_like(n: &mut Node<'_>) -> Result<Var> {
     let x = n.input(0)?;
     // Any rank but 2 leaves no single number for one of these.
-    let rows = counting_to(&x.unary(ops::Shape { start: 0, end: 1 })?)?;
-    let columns = counting_to(&x.unary(ops::Shape { start: 1, end: i64::MAX })?)?;
+    let rows = counting(&x.unary(ops::Shape { start: 0, end: 1 })?)?;
+    let columns = counting(&x.unary(ops::Shape { start: 1, end: i64::MAX })?)?;
     let diagonals = columns.sub(&rows.unsqueeze([1])?)?;
     diagonals.equal(n.int("k")?.unwrap_or(0))?.cast(dtype_or(n, x.dtype())?)
 }

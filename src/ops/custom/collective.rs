@@ -103,10 +103,8 @@ impl Operator for Collective {
             Pattern::AllReduce(_) | Pattern::Broadcast { .. } => {}
             Pattern::ReduceScatter(_) => {
                 let rows = shapes[0].first_mut().ok_or_else(no_axis)?;
-                let share = rows
-                    .exact_quotient(size)
-                    .or_else(|| assume.the_rest().then_some(Expr::Unknown));
-                *rows = share
+                *rows = assume
+                    .quotient(*rows, size)
                     .ok_or_else(|| invalid!("{rows:?} rows do not divide among {size:?} ranks"))?;
             }
             Pattern::AllGather => {

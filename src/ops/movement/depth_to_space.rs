@@ -46,9 +46,7 @@ impl Operator for DepthToSpace {
             || invalid!("{} cannot be spread over blocks of side {}", inputs[0], self.side);
         let side = Expr::from(self.side);
         let [images, depth, height, width] = *inputs[0].shape else { return Err(misfit()) };
-        let channels = depth
-            .exact_quotient(side * side)
-            .or_else(|| assume.the_rest().then_some(Expr::Unknown));
+        let channels = assume.quotient(depth, side * side);
         Ok(vec![vec![images, channels.ok_or_else(misfit)?, height * side, width * side]])
     }
 }

@@ -2,8 +2,8 @@
 
 use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure};
-use crate::ir::{Assumptions, Expr, Identity, Operator, Role, Shapes, Spelling, TensorInfo};
-use crate::ops::{broadcast, data_and_integers};
+use crate::ir::{Assumptions, Identity, Operator, Role, Shapes, Spelling, TensorInfo};
+use crate::ops::{broadcast, check_sizes, data_and_integers};
 
 /// Takes the data, and a size for each axis.
 #[derive(PartialEq, Eq, Hash)]
@@ -36,10 +36,7 @@ impl Operator for Repeat {
 
     fn shapes(&self, inputs: &[TensorInfo], assume: &Assumptions) -> Result<Shapes> {
         let (shape, sizes) = (&inputs[0].shape, inputs[1].list()?);
-        ensure!(
-            sizes.iter().all(|&size| assume.at_most(Expr::ZERO, size)),
-            "the sizes {sizes:?} cannot be negative"
-        );
+        check_sizes(&sizes, assume)?;
         if *self == Self::Expand {
             return Ok(vec![broadcast(shape, &sizes, assume)?]);
         }

@@ -156,10 +156,7 @@ impl Reshape {
         match inferred {
             None if assume.equal(given, total) => {}
             Some(axis) if assume.positive(given) => {
-                let rest = total.exact_quotient(given);
-                shape[axis] = rest
-                    .or_else(|| assume.the_rest().then_some(Expr::Unknown))
-                    .ok_or_else(mismatch)?;
+                shape[axis] = assume.quotient(total, given).ok_or_else(mismatch)?;
             }
             _ => return Err(mismatch()),
         }

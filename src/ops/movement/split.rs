@@ -3,7 +3,7 @@
 use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure};
 use crate::ir::{Assumptions, Expr, Identity, Operator, Role, Shapes, Spelling, TensorInfo};
-use crate::ops::{axis, data_and_integers};
+use crate::ops::{axis, check_sizes, data_and_integers};
 
 /// Takes the data, and optionally the parts' sizes. Without them the parts are equal, but that the
 /// last may be smaller.
@@ -48,10 +48,7 @@ impl Operator for Split {
             }
             (None, None) => vec![len.exact_quotient(parts.into()).unwrap_or(Expr::Unknown); parts],
         };
-        ensure!(
-            sizes.iter().all(|&size| assume.at_most(Expr::ZERO, size)),
-            "the sizes {sizes:?} cannot be negative"
-        );
+        check_sizes(&sizes, assume)?;
         ensure!(
             sizes.len() == parts
                 && assume.equal(sizes.iter().fold(Expr::ZERO, |sum, &it| sum + it), len),

@@ -14,13 +14,3 @@ pub(crate) use prefix::Prefix;
 pub(crate) use suppression::Suppression;
 pub(crate) use top_k::TopK;
 pub(crate) use unique::Unique;
-
-use crate::base::error::Result;
-use crate::ir::{Assumptions, Expr, TensorInfo};
-use crate::ops::check_single;
-
-/// The one integer that a parameter holds.
-fn single(input: &TensorInfo, assume: &Assumptions) -> Result<Expr> {
-    check_single(input, assume)?;
-    Ok(input.exprs()?[0])
-}

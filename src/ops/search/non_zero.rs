@@ -1,9 +1,9 @@
 //! Where the elements that are not zero are.
 
-use super::single;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::ir::{Assumptions, Identity, Operator, Role, Shapes, Spelling, TensorInfo};
+use crate::ops::single;
 
 /// Takes the tensor, the running count of such elements in it, and their total. Gives a row of
 /// coordinates for each axis.

@@ -1,9 +1,9 @@
 //! Dropping the padding from a result whose length depends on the data.
 
-use super::single;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::ir::{Assumptions, Identity, Operator, Role, Shapes, Spelling, TensorInfo};
+use crate::ops::single;
 
 /// Takes an output of [`Unique`](super::Unique) or [`Suppression`](super::Suppression), and how
 /// many of its rows are not padding.

@@ -1,10 +1,9 @@
 //! Non-maximum suppression: keeping the best of each group of boxes that overlap.
 
-use super::single;
 use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure, listed};
 use crate::ir::{Assumptions, Expr, Identity, Operator, Role, Shapes, Spelling, TensorInfo};
-use crate::ops::check_single;
+use crate::ops::{check_single, single};
 
 /// Takes boxes of `[batch, count, 4]`, scores of `[batch, classes, count]`, the most to keep of
 /// each class, the greatest overlap to allow, and optionally the score that a box must exceed.

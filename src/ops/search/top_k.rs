@@ -1,12 +1,11 @@
 //! Where the largest or the smallest few elements along an axis are.
 
-use super::single;
 use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure};
 use crate::ir::{
     Assumptions, Expr, Identity, Operator, Precision, Role, Shapes, Spelling, TensorInfo,
 };
-use crate::ops::{all_numbers, axis};
+use crate::ops::{all_numbers, axis, single};
 
 /// Takes the data and `k`, and gives the indices in order. Of equal elements the first comes first,
 /// and a NaN is above every number.

@@ -5,7 +5,7 @@ use crate::base::error::{Result, ensure, invalid};
 use crate::ir::{
     Assumptions, Expr, Identity, Operator, Precision, Role, Shapes, Spelling, TensorInfo,
 };
-use crate::ops::{all_floats, axis, check_single, data_and_integers};
+use crate::ops::{all_floats, axis, data_and_integers, single};
 
 const COMPLEX: Expr = Expr::Number(2);
 
@@ -153,12 +153,6 @@ impl Operator for Stft {
     fn precision(&self) -> Precision {
         Precision::Wide
     }
-}
-
-/// The integer in a parameter.
-pub(super) fn single(input: &TensorInfo, assume: &Assumptions) -> Result<Expr> {
-    check_single(input, assume)?;
-    Ok(input.exprs()?.first().map_or(Expr::Unknown, |&it| it))
 }
 
 /// The length of the spectrum of so many samples.

@@ -1,10 +1,10 @@
 //! The matrix that turns a spectrogram into a mel spectrogram.
 
-use super::fourier::{bins, single};
+use super::fourier::bins;
 use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure};
 use crate::ir::{Assumptions, Identity, Operator, Precision, Role, Shapes, Spelling, TensorInfo};
-use crate::ops::{all_floats, check_single, data_and_integers};
+use crate::ops::{all_floats, check_single, data_and_integers, single};
 
 /// Takes the number of bands, the transform's length, the sample rate, and the lowest and the
 /// highest frequency. Gives a triangular filter for each band, as `[bins, bands]` in `f32`.

@@ -47,8 +47,7 @@ impl Operator for Col2Im {
             None => Expr::Unknown,
         };
         ensure!(assume.equal(positions, expected), "{}", misfit());
-        let channels = depth.exact_quotient(patch.iter().product());
-        let channels = channels.or_else(|| assume.the_rest().then_some(Expr::Unknown));
+        let channels = assume.quotient(depth, patch.iter().product());
         Ok(vec![[&[batch, channels.ok_or_else(misfit)?], &image[..]].concat()])
     }
 
