@@ -114,8 +114,8 @@ impl Var {
 
     /// A list of the size of one axis.
     pub(super) fn size_along(&self, axis: usize) -> Result<Var> {
-        match self.static_shape() {
-            Some(shape) => self.integers(vec![shape[axis] as i64]),
+        match self.static_shape().and_then(|shape| shape.get(axis).copied()) {
+            Some(len) => self.integers(vec![len as i64]),
             None => self.sizes(axis as i64, axis as i64 + 1),
         }
     }

@@ -51,11 +51,19 @@ pub(super) fn transpose(operator: &Transpose, step: &Step<'_>) -> Shares {
 }
 
 pub(super) fn concat(operator: &Concat, step: &Step<'_>) -> Shares {
-    let along = axis(operator.axis, step.shape(0)?.len())?;
-    let sizes = step.inputs.iter().map(|it| it.size_along(along)).collect::<Result<Vec<_>>>()?;
+    // An input that adds nothing may have any other sizes, or be an empty list.
+    let is_empty = |x: &Var| x.static_shape().is_some_and(|it| it.contains(&0));
+    let is_empty_list = |x: &Var| x.static_shape().is_some_and(|it| it == [0]);
+    let widest = step.inputs.iter().position(|it| !is_empty_list(it)).unwrap_or(0);
+    let along = axis(operator.axis, step.shape(widest)?.len())?;
+    let size = |x: &Var| x.size_along(if is_empty_list(x) { 0 } else { along });
+    let sizes = step.inputs.iter().map(size).collect::<Result<Vec<_>>>()?;
     let split = Split { axis: operator.axis, parts: sizes.len() };
     let parts = step.graph.apply_all(split, &[step.parts().2, &Var::concat(&sizes, 0)?])?;
-    step.each(|input| Ok(parts[input].clone()))
+    step.each(|input| match &step.inputs[input] {
+        x if is_empty(x) => x.filled(0),
+        _ => Ok(parts[input].clone()),
+    })
 }
 
 pub(super) fn split(operator: &Split, step: &Step<'_>) -> Shares {

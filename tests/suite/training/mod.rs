@@ -9,6 +9,7 @@ tests!(
     any_kind_of_value_has_a_gradient,
     a_size_that_is_one_only_in_some_runs_is_summed_over,
     a_wrong_prediction_fails_the_run,
+    an_empty_list_in_a_concat_has_an_empty_gradient,
     a_product_has_second_derivatives_at_zeros,
     what_has_no_gradient_is_named,
     a_kernel_takes_a_rule_of_its_own,
@@ -63,6 +64,19 @@ async fn a_size_that_is_one_only_in_some_runs_is_summed_over() -> Result<()> {
     for [a, b, by_a, by_b] in runs {
         let outputs = sequence.run([("a", vector(a)), ("b", vector(b))]).await?;
         assert_eq!([&outputs["0"], &outputs["1"]], [&vector(by_a), &vector(by_b)]);
+    }
+    Ok(())
+}
+
+async fn an_empty_list_in_a_concat_has_an_empty_gradient() -> Result<()> {
+    let graph = cpu_graph().await?;
+    let x = graph.constant(Tensor::from_slice([2, 2], &[1f32, 2.0, 3.0, 4.0])?)?;
+    let empty = graph.constant(vector::<f32>(&[]))?;
+    for (parts, axis) in [([&x, &empty], 1), ([&empty, &x], -1)] {
+        let joined = Var::concat(parts, axis)?;
+        let loss = joined.mul(&joined)?.sum([0, 1], false)?;
+        let expected: [&[f64]; 2] = [&[2., 4., 6., 8.], &[]];
+        assert_eq!(results(graph.gradients(&loss, [&x, &empty])?, &[]).await?, expected);
     }
     Ok(())
 }
