@@ -1,6 +1,6 @@
 //! The gradient of a product by one factor is a product of the others.
 
-use crate::base::error::{Result, unsupported};
+use crate::base::error::{Result, ensure, unsupported};
 use crate::graph::Var;
 use crate::ir::Expr;
 use crate::ops::{Einsum, MatMul};
@@ -8,6 +8,7 @@ use crate::training::step::{Shares, Step};
 
 pub(super) fn matmul(operator: &MatMul, step: &Step<'_>) -> Shares {
     let shapes = [step.shape(0)?, step.shape(1)?];
+    ensure!(shapes.iter().all(|it| !it.is_empty()), "a scalar is no matrix");
     match *operator {
         MatMul::Gemm { transposed } if shapes[0].len() == 2 => by_one_matrix(step, transposed),
         MatMul::Gemm { transposed: [false, right] } => by_one_matrix(step, [false, right]),

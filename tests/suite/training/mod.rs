@@ -12,6 +12,7 @@ tests!(
     an_empty_list_in_a_concat_has_an_empty_gradient,
     a_product_has_second_derivatives_at_zeros,
     what_has_no_gradient_is_named,
+    a_matmul_by_a_scalar_has_no_gradient,
     a_kernel_takes_a_rule_of_its_own,
     gradients_take_after_their_operators,
     a_gradient_can_have_its_values_static_shape,
@@ -137,6 +138,14 @@ async fn what_has_no_gradient_is_named() -> Result<()> {
         assert_fails!(graph.gradients(&total(y.clone())?, [&x]), Unsupported, name, "no rule");
         graph.gradients(&total(y.stop_gradient()?.mul(&x)?)?, [&x])?;
     }
+    Ok(())
+}
+
+async fn a_matmul_by_a_scalar_has_no_gradient() -> Result<()> {
+    let graph = cpu_graph().await?;
+    let x = graph.input("x", DType::F32, ["n"])?;
+    let product = x.matmul(&graph.constant(Tensor::scalar(2f32))?)?;
+    assert_fails!(graph.gradients(&product, [&x]), Invalid, "a scalar is no matrix");
     Ok(())
 }
 
