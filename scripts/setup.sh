@@ -318,7 +318,7 @@ need_ascend_headers() {
 # because the browser's test server reaches nothing outside the crate.
 need_fixtures() {
   local folder=target/fixtures key
-  key=$(cat scripts/python/{fixtures.py,models.py,older_opsets.py,variants/*.py,requirements.txt} | cksum)
+  key=$(cat scripts/python/{fixtures.py,models.py,older_opsets.py,{variants,random_models}/*.py,requirements.txt} | cksum)
   [[ $(cat "$folder/key" 2>/dev/null) == "$key" ]] && return
   say "Generating test models"
   rm -rf "$folder" "$folder.partial"

@@ -19,6 +19,7 @@ from onnx.backend.test.loader import load_model_tests
 import models
 import older_opsets
 import variants
+from random_models.files import write_random_models
 
 
 def write_case(root: Path, model: str, case: str, *sides: dict[str, Any]) -> str:
@@ -97,6 +98,7 @@ def main(root: Path) -> None:
     write_model_cases(root, "resnet18", [models.cat()])
     write_node_cases(root)
     write_variant_cases(root)
+    write_random_models(root / "random", range(150))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 //! Choosing among a GPU's rival candidates: by what the autotuner has measured, or else by rule.
 
+use std::any::TypeId;
 use std::fmt::Write;
 
 use super::candidate::{Candidate, Rival};
@@ -10,6 +11,8 @@ use crate::ir::Operator;
 /// What was chosen for an operator.
 #[derive(Clone)]
 pub(crate) struct Choice {
+    /// The type of operator that the rivals compute.
+    pub operator: TypeId,
     pub name: &'static str,
     /// Present if the autotuner has yet to decide.
     pub contest: Option<Contest>,
@@ -34,8 +37,9 @@ pub(super) fn choose(
     let rivals: Vec<(usize, &Rival)> =
         suited.filter_map(|(at, it)| Some((at, it.rival.as_ref()?))).collect();
     let named = |name: &str| rivals.iter().find(|it| it.1.name == name);
-    let decided =
-        |&(index, rival): &(usize, &Rival), contest| (index, Choice { name: rival.name, contest });
+    let decided = |&(index, rival): &(usize, &Rival), contest| {
+        (index, Choice { operator: table[index].operator, name: rival.name, contest })
+    };
     if let Some(forced) = cx.tuning.forced().and_then(named) {
         return decided(forced, None);
     }

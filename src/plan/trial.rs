@@ -1,13 +1,12 @@
 //! The operators of a plan for which the autotuner has yet to choose a candidate.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use crate::base::tensor::TensorType;
 use crate::ir::{Node, Operand, Operator, SiteId};
 use crate::lower::{Choice, Contest};
-use crate::ops::{
-    Attention, Conv, InParts, MatMul, MatMulInteger, Normalisation, Reduce, Softmax, WithEpilogue,
-};
+use crate::ops::{InParts, WithEpilogue};
 
 /// One operator with its types, which can be run by itself on made-up data.
 pub(crate) struct Trial {
@@ -30,15 +29,9 @@ impl Trial {
         outputs: &[TensorType],
     ) -> Option<Self> {
         let operator = &node.operator;
-        let is_whole = operator.is::<MatMul>()
-            || operator.is::<MatMulInteger>()
-            || operator.is::<Reduce>()
-            || operator.is::<Conv>()
+        let is_whole = choice.operator == (&**operator as &dyn Any).type_id()
             || operator.is::<WithEpilogue>()
-            || operator.is::<InParts>()
-            || operator.is::<Attention>()
-            || operator.is::<Normalisation>()
-            || operator.is::<Softmax>();
+            || operator.is::<InParts>();
         Some(Self {
             contest: choice.contest.clone().filter(|_| is_whole)?,
             used: choice.name,

@@ -12,7 +12,7 @@ use crate::base::dtype::DType;
 use crate::base::error::{Result, ensure, invalid};
 use crate::graph::{Graph, Var};
 use crate::ir::{Expr, Node, Program, Role, ValueId};
-use crate::ops::{DynamicQuantize, Linear, StopGradient};
+use crate::ops::{DynamicQuantize, Linear, Range, StopGradient};
 
 /// What a [`GradientRule`] is told of its operator.
 #[derive(Debug)]
@@ -132,7 +132,8 @@ impl<'a> ReversePass<'a> {
         }
         let dtype = |id: ValueId| self.program.values[id].dtype;
         for (index, node) in self.program.nodes.iter().enumerate() {
-            let mut varying = node.inputs_as(Role::Data).filter(|&id| self.varies[id]).peekable();
+            let passing = node.roles().filter(|&(_, role)| takes_gradient(node, role));
+            let mut varying = passing.map(|it| it.0).filter(|&id| self.varies[id]).peekable();
             let is_stopped =
                 node.operator.is::<StopGradient>() && !self.own_rules.contains_key(&index);
             if is_stopped || varying.peek().is_none() {
@@ -164,7 +165,7 @@ impl<'a> ReversePass<'a> {
 
     /// Passes an operator's outputs' gradients on to its inputs.
     fn visit(&mut self, index: usize, node: &Node) -> Result<()> {
-        let is_wanted = |(id, role)| role == Role::Data && self.varies[id];
+        let is_wanted = |(id, role)| takes_gradient(node, role) && self.varies[id];
         let wanted = Vec::from_iter(node.roles().map(is_wanted));
         let gradients = Vec::from_iter(node.outputs.iter().map(|&id| self.gradients[id].clone()));
         let is_reached = wanted.contains(&true) && gradients.iter().any(Option::is_some);
@@ -210,4 +211,9 @@ impl<'a> ReversePass<'a> {
             .or_else(|| Some(format!("the state {:?}", state()?.name)))
             .unwrap_or_else(|| "a constant".into())
     }
+}
+
+/// A parameter, such as a size or an axis, counts as a constant. But a Range is made of nothing else.
+fn takes_gradient(node: &Node, role: Role) -> bool {
+    role == Role::Data || node.operator.is::<Range>()
 }

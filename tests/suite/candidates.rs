@@ -44,6 +44,7 @@ mod native {
     tests!(
         every_candidate_on_cuda_agrees_with_the_cpu,
         subgroups_and_matrices_agree_on_mesa,
+        a_fused_sum_is_tuned,
         vulkans_pipeline_cache_is_kept_and_may_be_damaged
     );
 
@@ -69,6 +70,31 @@ mod native {
             );
         } else if let Some(driver) = env::var_os("COMPNODE_TEST_MESA") {
             run_in_child(&[("VK_ICD_FILENAMES", &driver), ("VK_DRIVER_FILES", &driver)]);
+        } else {
+            leave_out("COMPNODE_TEST_MESA names no driver");
+        }
+        Ok(())
+    }
+
+    /// A reduction that elementwise operators are fused into has rivals of its own.
+    async fn a_fused_sum_is_tuned() -> Result<()> {
+        if is_child() {
+            config::set_autotuning(config::Autotuning::Always);
+            let graph = Graph::new(&CompNode::load("wgpu0").await?);
+            let x = graph.input("x", DType::F32, [8, 512])?;
+            let mut sequence = graph.compile([("y", x.abs()?.sum([1], false)?)])?;
+            for _ in 0..4 {
+                let y = sequence.run([("x", tensor(&[8, 512], &[-1f32; 4096]))]).await?;
+                assert_eq!(y["y"], vector(&[512f32; 8]));
+                sequence.node().sync().await?;
+            }
+        } else if let Some(driver) = env::var_os("COMPNODE_TEST_MESA") {
+            let folder = tempfile::tempdir()?;
+            let cache = ("COMPNODE_CACHE", folder.path().as_os_str());
+            run_in_child(&[("VK_ICD_FILENAMES", &*driver), ("VK_DRIVER_FILES", &*driver), cache]);
+            let name = concat!("tuning-", env!("CARGO_PKG_VERSION"), ".txt");
+            let decided = std::fs::read_to_string(folder.path().join(name))?;
+            assert!(decided.contains(" by subgroups/workgroups"), "{decided}");
         } else {
             leave_out("COMPNODE_TEST_MESA names no driver");
         }

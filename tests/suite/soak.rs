@@ -167,7 +167,8 @@ fn generate(node: &CompNode) -> Result<()> {
     let mut tokens = |count: usize| {
         (0..count).try_for_each(|_| {
             let token = tensor(&[1, 1, 1, WIDTH], &[0.5f32; WIDTH]);
-            let mut outputs = sequence.execute([("token", token.into()), ("past", Input::from(&cache))])?;
+            let mut outputs =
+                sequence.execute([("token", token.into()), ("past", Input::from(&cache))])?;
             cache = outputs.take("present").unwrap();
             simulator_of(node).iter().for_each(|it| drop(it.take_calls()));
             assert_close(&outputs["y"].to_host_blocking()?, &[-0.5; WIDTH], 1e-3, cache.shape());

@@ -4,9 +4,11 @@ A spelling is often a little off, in its axis or a constant, and must then not b
 """
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
-from .graph import F16, ONE, Graph, Recipe, Value, require
+from models import Array
+
+from .graph import F16, ONE, Graph, Recipe, Source, Value, require
 
 UNARY = (
     "Relu Relu Sigmoid Tanh Erf Abs Neg Softplus LeakyRelu Elu HardSwish HardSigmoid Sin Cos Gelu "
@@ -40,6 +42,21 @@ def size_as_number(g: Graph, x: Value) -> Value:
         operator = g.pick(["Add", "Sub", "Mul", "Div", "Mod", "Min", "Max"])
         size = g.op(operator, size, [g.pick([-3, 2, 3, 8])])
     return g.map("Add", x, g.op("Sin", g.op("Cast", size, to=TensorProto.FLOAT)))
+
+
+def in_integers(g: Graph, x: Value) -> Value:
+    def integers(numbers: np.random.Generator, shape: list[int]) -> Array:
+        return numbers.integers(-100, 100, shape)
+
+    given = g.source(Source(np.int64, x.dims[g.pick(range(x.rank + 1)) :], integers))
+    dtype = np.dtype(g.pick(["int32", "int64"]))
+    y = g.op("Cast", given, to=helper.np_dtype_to_tensor_dtype(dtype))
+    for _ in range(g.pick([1, 2, 3])):
+        operator = g.pick(["Add", "Sub", "Mul", "Div", "Mod", "Min", "Max", "BitwiseXor"])
+        y = g.op(operator, y, np.array(g.pick([-7, 2, 3, 16]), dtype))
+    if g.chance(0.5):
+        return g.value(x.dims, "Where", g.op("Greater", y, np.array(1, dtype)), x, g.partner(x))
+    return g.map("Add", x, g.op("Sin", g.op("Cast", y, to=TensorProto.FLOAT)))
 
 
 def in_halves(g: Graph, x: Value) -> Value:
@@ -121,5 +138,6 @@ RECIPES: list[Recipe] = [
     *[unary] * 4,
     *[binary] * 7,
     *[reduction, spelt_normalisation, softmax] * 2,
-    *[quotient, where, size_as_number, in_halves, activation, normalisation, running_sum],
+    *[quotient, where, size_as_number, in_integers, in_halves, activation],
+    *[normalisation, running_sum],
 ]

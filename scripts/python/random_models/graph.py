@@ -16,7 +16,7 @@ from models import Array
 # The most elements that a value may have, at the largest sizes.
 LARGEST = 300_000
 # Around the widths of vectors and tiles.
-WIDTHS = [1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 32, 33, 48, 64, 96, 128]
+WIDTHS = [1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 32, 33, 48, 64, 96, 128, 192, 384]
 OPSETS = [helper.make_opsetid(*it) for it in [("", 23), ("com.microsoft", 1), ("local", 1)]]
 
 # How far two right runtimes may be apart in a value, as a fraction of it.

@@ -7,7 +7,7 @@ import onnx
 from onnx import helper
 
 from . import arithmetic, attention, control, movement, spatial, weights
-from .graph import OPSETS, WIDTHS, Dim, Graph, Model, Recipe, Source, fixed
+from .graph import LARGEST, OPSETS, WIDTHS, Dim, Graph, Model, Recipe, Source, fixed
 
 FAMILIES = [arithmetic, movement, weights, spatial, attention, control]
 
@@ -15,20 +15,21 @@ FAMILIES = [arithmetic, movement, weights, spatial, attention, control]
 def first_dims(g: Graph) -> list[Dim]:
     def size(name: str, least: int, most: int) -> Dim:
         if g.chance(0.2):
-            return fixed(g.model.draw.randint(least, most))
+            return fixed(g.model.draw.randint(least or 1, most))
         g.model.symbols.append(Dim(name, least, most))
         return g.model.symbols[-1]
 
-    width, longest = fixed(g.pick(WIDTHS)), g.pick([9, 20, 40, 70, 140])
+    width = fixed(g.pick(WIDTHS))
+    longest = min(g.pick([9, 20, 40, 70, 140]), LARGEST // (12 * width.most))
     match g.pick(["text", "text", "text", "image", "image", "sound", "table"]):
         case "text":
-            return [size("batch", 1, 3), size("length", 1, longest), width]
+            return [size("batch", 1, 3), size("length", g.pick([0, 1, 1, 1, 1]), longest), width]
         case "image":
             channels = fixed(g.pick([1, 3, 8, 16, 20, 32, 64]))
             return [size("batch", 1, 2), channels, size("height", 3, 30), size("width", 3, 36)]
         case "sound":
             return [size("batch", 1, 3), width, size("length", 5, 4 * longest)]
-    return [size("length", 1, 4 * longest), width]
+    return [size("length", g.pick([0, 1]), 4 * longest), width]
 
 
 def declare(name: str, source: Source) -> onnx.ValueInfoProto:
@@ -47,9 +48,8 @@ def draw_model(seed: int) -> tuple[onnx.ModelProto, Model]:
 
     read = {name for node in g.nodes for name in node.input} | set(model.inputs)
     unread = [it for it in g.values if it.name not in read]
-    computed = [it for it in g.values if it.name not in model.inputs]
     caches = [it.present for it in model.inputs.values() if it.present]
-    outputs = [last, *caches, *unread[-4:], *draw.sample(computed, draw.choice([0, 0, 1]))]
+    outputs = [last, *caches, *unread[-4:], *draw.sample(g.values, draw.choice([0, 0, 1, 2]))]
     graph = g.finish([declare(*it) for it in model.inputs.items()], *dict.fromkeys(outputs))
     proto = helper.make_model(graph, opset_imports=OPSETS, functions=model.functions, ir_version=11)
     return proto, model

@@ -100,7 +100,9 @@ def pad(g: Graph, x: Value) -> Value:
     if g.chance(0.3):
         rest = g.op("Mod", g.op("Neg", g.size(x, axis)), [4])
         dim = x.dims[axis].map("rounded up", lambda size: size + -size % 4)
-        return g.value(x.resized(axis, dim), "Pad", x, g.op("Concat", [0], rest, axis=0), "", [axis])
+        return g.value(
+            x.resized(axis, dim), "Pad", x, g.op("Concat", [0], rest, axis=0), "", [axis]
+        )
     pads = [g.pick(range(3)), g.pick(range(3))]
     require(mode != "reflect" or x.dims[axis].least > max(pads))
     dims = x.resized(axis, x.dims[axis] + fixed(sum(pads)))

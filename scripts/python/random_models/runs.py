@@ -44,7 +44,7 @@ class Run:
 
 def shake(nodes: Any, rounding: dict[str, float]) -> None:
     """Moves each element of each value of `nodes` up or down, at random."""
-    shaken = []
+    shaken: list[onnx.NodeProto] = []
 
     def add(operator: str, *inputs: str, outputs: int = 1, **attributes: Any) -> str:
         names = [f"{name} {len(shaken)}.{index}" for index in range(outputs)]
@@ -83,7 +83,9 @@ def next_size(model: Model, dim: Dim, last: int) -> int:
     draw = model.draw
     near_a_limit = 2 ** draw.randrange(9) + draw.randint(-1, 1)
     anywhere = draw.randint(dim.least, dim.most)
-    size = draw.choice([1, last, last, last + 1, last - 1, near_a_limit, anywhere, anywhere])
+    size = draw.choice(
+        [draw.choice([0, 1, 1]), last, last, last + 1, last - 1, near_a_limit, anywhere, anywhere]
+    )
     return min(max(size, dim.least), dim.most)
 
 
@@ -102,8 +104,8 @@ def draw_inputs(model: Model, earlier: list[Run], sizes: dict[str, int]) -> Run:
         }
         if held[PAST.name] <= PAST.most:
             sizes.update(held)
-            if model.draw.random() < 0.6:
-                sizes["length"] = min(it.least for it in model.symbols if it.name == "length")
+            if "length" not in held and model.draw.random() < 0.6:
+                sizes["length"] = max(1, *(it.least for it in model.symbols if it.name == "length"))
             run.inputs, run.fed_back = pasts, {name: (index, it) for name, it in caches.items()}
     for name, source in model.inputs.items():
         shape = [dim.most if dim.is_fixed else sizes[dim.name] for dim in source.dims]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .graph import ONE, Dim, Graph, Recipe, Value, fixed, require
-from .weights import narrow
+from .weights import narrow, requantized
 
 
 def channels(x: Value) -> int:
@@ -40,7 +40,9 @@ def convolution(g: Graph, x: Value) -> Value:
     shape = [outputs, inputs // groups, *how["kernel_shape"]]
     operands = [narrow(g, *shape, scale=1.5 * math.prod(shape[1:]) ** -0.5), g.noise(outputs)]
     dims = [x.dims[0], fixed(outputs), *dims]
+    x = requantized(g, x) if g.chance(0.15) else x
     y = g.value(dims, "Conv", x, *operands[: g.pick([1, 2])], group=groups, **how)
+    y = requantized(g, y) if g.chance(0.1) else y
     y = per_channel(g, y) if g.chance(0.3) else y
     y = g.map("Add", y, x) if y.dims == x.dims and g.chance(0.5) else y
     return g.map("Relu", y) if g.chance(0.4) else y

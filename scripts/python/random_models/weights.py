@@ -1,31 +1,46 @@
 """Matmuls and embeddings, with weights of every width."""
 
-import ml_dtypes
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from .graph import INT8, WIDTHS, Graph, Operand, Recipe, Source, Value, fixed, require
+
+INTEGERS = [
+    (TensorProto.INT8, -128, 127),
+    (TensorProto.UINT8, 0, 255),
+    (TensorProto.INT4, -8, 7),
+    (TensorProto.UINT4, 0, 15),
+]
 
 
 def narrow(g: Graph, *shape: int, scale: float) -> Operand:
     """Weights up to about `scale`, stored as f32, f16, 8 bits or 4, and widened by the graph."""
-    dtype = g.pick([np.float32] * 3 + [np.float16, np.int8, np.uint8, "int4", "uint4"])
-    if dtype in (np.float32, np.float16):
-        values = g.noise(*shape, scale=scale).astype(dtype)
-        return values if dtype == np.float32 else g.op("Cast", values, to=TensorProto.FLOAT)
-    limits = ml_dtypes.iinfo(dtype)
+    if g.chance(0.5):
+        values = g.noise(*shape, scale=scale)
+        return values if g.chance(0.75) else g.op("Cast", values.astype("f2"), to=TensorProto.FLOAT)
+    code, least, most = g.pick(INTEGERS)
+    dtype = helper.tensor_dtype_to_np_dtype(code)
     axis, block = g.pick(range(len(shape))), g.pick([0, 0, 0, 16, 32, 7])
     scales = g.pick([(), (shape[axis],)])
     if block:
         scales = (*shape[:axis], -(-shape[axis] // block), *shape[axis + 1 :])
-    middle = (limits.min + limits.max + 1) // 2
+    middle = (least + most + 1) // 2
     operands = [
-        g.model.numbers.integers(limits.min, limits.max + 1, shape).astype(dtype),
-        np.asarray((g.noise(*scales) + 2) * np.float32(scale / (limits.max - limits.min))),
+        g.model.numbers.integers(least, most + 1, shape).astype(dtype),
+        np.asarray((g.noise(*scales) + 2) * np.float32(scale / (most - least))),
         np.asarray(g.model.numbers.integers(middle - 2, middle + 3, scales)).astype(dtype),
     ]
     has_zero = middle or g.chance(0.5)
     return g.op("DequantizeLinear", *operands[: 3 if has_zero else 2], axis=axis, block_size=block)
+
+
+def requantized(g: Graph, x: Value) -> Value:
+    """As static quantizers put around a layer, which may then run on integers."""
+    zero = g.pick([np.array(128, np.uint8), np.array(0, np.uint8), np.array(-3, np.int8)])
+    how = [g.operand(g.pick([0.01, 0.03])), g.operand(zero)]
+    return g.value(
+        x.dims, "DequantizeLinear", g.op("QuantizeLinear", g.rounded(x, INT8), *how), *how
+    )
 
 
 def depth(x: Value) -> int:
@@ -36,7 +51,7 @@ def depth(x: Value) -> int:
 def linear(g: Graph, x: Value, width: int = 0) -> Value:
     k, n = depth(x), width or g.pick([*WIDTHS, *[depth(x)] * 8])
     how = g.pick([plain] * 5 + [gemm, blocks, blocks, bytes_by_bytes])
-    y = how(g, x, k, n)
+    y = how(g, requantized(g, x) if g.chance(0.08) else x, k, n)
     return g.map("Add", y, g.noise(n)) if g.chance(0.5) else y
 
 
@@ -88,6 +103,16 @@ def feed_forward(g: Graph, x: Value) -> Value:
     return g.map("Add", x, linear(g, g.map(g.pick(["Relu", "Gelu"]), hidden), depth(x)))
 
 
+def recurrent(g: Graph, x: Value) -> Value:
+    require(x.rank == 3 and x.is_never_empty and x.dims[0].most <= 40)
+    (operator, gates), n = g.pick([("RNN", 1), ("GRU", 3), ("LSTM", 4)]), g.pick([3, 16, 20])
+    direction, count = g.pick([("forward", 1), ("reverse", 1), ("bidirectional", 2)])
+    weights = [g.noise(count, gates * n, k, scale=k**-0.5) for k in (depth(x), n)]
+    dims = [x.dims[0], fixed(count), x.dims[1], fixed(n)]
+    bias = g.noise(count, 2 * gates * n)
+    return g.value(dims, operator, x, *weights, bias, hidden_size=n, direction=direction)
+
+
 def by_another(g: Graph, x: Value) -> Value:
     """The other operand is computed too, and the depth may be an open size."""
     require(x.rank > 1 and x.dims[-1].most < 500)
@@ -108,4 +133,4 @@ def embedding(g: Graph, x: Value) -> Value:
     return g.map("Add", x, g.value(x.dims, "Gather", table, g.source(source)))
 
 
-RECIPES: list[Recipe] = [*[linear] * 7, *[feed_forward, by_another, embedding] * 2]
+RECIPES: list[Recipe] = [*[linear] * 7, *[feed_forward, by_another, embedding] * 2, recurrent]

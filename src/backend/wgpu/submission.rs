@@ -72,6 +72,7 @@ pub(super) fn submit(device: &Arc<Device>, batch: Batch) {
         device.check_alive()?;
         Encoding::new(device, clock).submit(batch.commands)
     });
+    device.disk_cache.iter().for_each(|it| it.save());
     let mut verdicts = take(&mut *device.late_verdicts.lock());
     verdicts.push(verdict);
     let device = device.clone();

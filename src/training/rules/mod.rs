@@ -51,6 +51,7 @@ rules! {
     Slice => movement::slice;
     Pad => movement::pad;
     Repeat => movement::repeat;
+    Range => movement::range;
     Trilu => movement::triangle;
     Gather => movement::gather;
     Scatter => movement::scatter;

@@ -5,14 +5,27 @@ use crate::base::error::Result;
 use crate::graph::Var;
 use crate::ir::{Expr, Role};
 use crate::ops::{
-    Concat, Count, Gather, Pad, PadMode, Repeat, Scatter, ScatterMode, Slice, Split, Transpose,
-    Trilu, axis,
+    Concat, Count, Gather, Pad, PadMode, Range, Repeat, Scatter, ScatterMode, Slice, Split,
+    Transpose, Trilu, axis,
 };
 use crate::training::step::{Shares, Step};
 
 /// Serves any such operator: it is applied to the elements' positions, to learn where each has gone.
 pub(super) fn by_tracing<T>(_: &T, step: &Step<'_>) -> Shares {
     step.each(|input| traced(step, input))
+}
+
+/// Element `i` is `start + i * step`. The limit only decides how many there are.
+pub(super) fn range(_: &Range, step: &Step<'_>) -> Shares {
+    let (_, y, g) = step.parts();
+    step.each(|input| {
+        let share = match input {
+            0 => g.sum([0], false)?,
+            1 => return step.inputs[1].filled(0),
+            _ => g.mul(&y.filled(1)?.cumsum(0)?.sub(1)?)?.sum([0], false)?,
+        };
+        share.shaped_like(&step.inputs[input])
+    })
 }
 
 fn traced(step: &Step<'_>, input: usize) -> Result<Var> {

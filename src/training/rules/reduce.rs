@@ -2,6 +2,7 @@
 
 use crate::base::dtype::DType::F32;
 use crate::base::error::Result;
+use crate::base::limits::MAX_RANK;
 use crate::graph::Var;
 use crate::ops::{Axes, BatchNorm, Count, Cumulative, Reduce, Softmax, Statistic, Total};
 use crate::training::step::{Shares, Step};
@@ -62,7 +63,7 @@ pub(super) fn cumulative(operator: &Cumulative, step: &Step<'_>) -> Shares {
 pub(super) fn softmax(operator: &Softmax, step: &Step<'_>) -> Shares {
     let (_, y, g) = step.parts();
     let axes = match operator.through_last {
-        true if operator.axis < 0 => Vec::from_iter(operator.axis..0),
+        true if operator.axis < 0 => Vec::from_iter((operator.axis..0).take(MAX_RANK)),
         true => Vec::from_iter(operator.axis..step.shape(0)?.len() as i64),
         false => vec![operator.axis],
     };

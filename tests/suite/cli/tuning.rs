@@ -81,7 +81,10 @@ async fn processes_share_the_caches_and_rebuild_them() -> Result<()> {
     crowd();
     for kind in ["tuning-", "wgpu_pipeline_cache", "kernels"] {
         let mut files = damaged.iter().filter(|(path, _)| path.to_string_lossy().contains(kind));
-        assert!(files.any(|(path, bytes)| fs::read(path).unwrap() != *bytes), "{kind} stays damaged");
+        assert!(
+            files.any(|(path, bytes)| fs::read(path).unwrap() != *bytes),
+            "{kind} stays damaged"
+        );
     }
     Ok(())
 }

@@ -187,6 +187,7 @@ fn movements() -> Vec<Case> {
     built! {
         |x: [2, 3, 4]| x.reshape([0, -1])?.unsqueeze([1])?.flatten(2)?.unsqueeze([0])?.squeeze([0]);
         |x: [2, 3, 4]| x.transpose([2, 0, 1]);
+        |start: SCALAR, step: SCALAR| Var::range(start, &start.add(&step.mul(3.5)?)?, step);
         |a: [2, 3], b: [2, 4]| Var::concat([a, b, a], -1);
         |x: [2, 6]| x.split([1, 2, 3], 1).and_then(|it| it[0].mul(&it[2]));
         |x: [3, 6]| x.slice(1, 1, -2, 1);
