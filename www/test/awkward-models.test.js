@@ -34,6 +34,35 @@ describe("awkward models, on the CPU", () => {
     assert.match(await failure(panel), /one at a time/);
   });
 
+  test("one dropped file does not stand for two of the same name", async (t) => {
+    const page = await open(t);
+    const panel = page.locator("#model");
+    await done(page.locator("#devices"), /Running/);
+    const nodes = [
+      ["Add", ["x", "p"], ["sum"]],
+      ["Add", ["sum", "q"], ["y"]],
+    ];
+    const dropWith = (...locations) => {
+      const [p, q] = locations.map((data) => ({ type: I32, dims: [1], data }));
+      const model = modelOf(nodes, { type: I32, weights: { p, q } });
+      return dropAll(panel, { "add.onnx": model, w: Int32Array.of(10).buffer });
+    };
+
+    for (const [first, second] of [
+      ["w", "a/w"],
+      ["a/w", "w"],
+      ["a/w", "b/w"],
+    ]) {
+      // These are two spellings of one file.
+      await dropWith(first, `./${first}`);
+      await done(panel, /Ran on/);
+      assert.equal(await output(panel), "21");
+
+      await dropWith(first, second);
+      await done(panel, /Two of the model's files are named "w"/);
+    }
+  });
+
   test("sizes of 1 that fail are replaced by a guess, or else asked for", async (t) => {
     const page = await open(t);
     const panel = page.locator("#model");
