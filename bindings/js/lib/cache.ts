@@ -40,7 +40,7 @@ export class CacheEntry {
     await this.#stored;
   }
 
-  /** For what turned out to be no model, such as a login page. */
+  /** For what turned out not to load, such as a login page or a damaged model. */
   async discard(): Promise<void> {
     await this.#stored;
     await this.#cache.delete(this.#request).catch(() => undefined);

@@ -3,7 +3,7 @@
 import { CacheEntry } from "./cache.js";
 import * as check from "./check.js";
 import { borrowed, type Contents, Download } from "./contents.js";
-import { CompnodeError, InvalidError, IoError, messageOf } from "./errors.js";
+import { CompnodeError, IoError, messageOf } from "./errors.js";
 import { openFile } from "./files.js";
 import { isNode } from "./host.js";
 
@@ -40,7 +40,8 @@ export interface LoadOptions {
 
 interface Reading {
   signal: AbortSignal | undefined;
-  cache: boolean;
+  /** If downloads are cached, this collects their entries, for the caller to discard if damaged. */
+  entries: CacheEntry[] | undefined;
   onProgress: (progress: Progress) => void;
 }
 
@@ -50,7 +51,7 @@ interface Reading {
  */
 export async function withContents<T>(
   source: ModelSource,
-  { signal, cache, onProgress }: Reading,
+  { signal, entries, onProgress }: Reading,
   use: (contents: Contents) => T,
 ): Promise<T> {
   if (signal !== undefined)
@@ -74,15 +75,13 @@ export async function withContents<T>(
   };
   if (check.isBinary(source)) return finish(borrowed(check.bytes("the model", source)));
 
-  const entry = cache && isAddress(source) ? await CacheEntry.of(source) : undefined;
+  const entry = entries && isAddress(source) ? await CacheEntry.of(source) : undefined;
+  if (entry) entries?.push(entry);
   const body = await attempt(() => open(source, signal, entry));
   const download = await collect(body, attempt, onProgress, signal);
   await entry?.keep();
   try {
     return finish(download);
-  } catch (error) {
-    if (error instanceof InvalidError) await entry?.discard();
-    throw error;
   } finally {
     download.release(Infinity);
   }

@@ -3,15 +3,17 @@
 import type * as raw from "#raw";
 import * as check from "./check.js";
 import { beside } from "./beside.js";
+import type { CacheEntry } from "./cache.js";
 import type { Contents } from "./contents.js";
 import { type LoadOptions, type ModelSource, type Progress, withContents } from "./download.js";
-import { IoError } from "./errors.js";
+import { InvalidError, IoError, UnsupportedError } from "./errors.js";
 import type { CompNode } from "./node.js";
 import { type Part, partsFor } from "./parts.js";
 import { loaded, parts } from "./runtime.js";
 
 /**
  * Calls `use` with the model, which is then its to free, once the parts that it needs are loaded.
+ * `use` passes `refuse` any error that may be the files' fault, so that they do not stay cached.
  * @internal
  */
 export async function withModel<T>(
@@ -19,7 +21,7 @@ export async function withModel<T>(
   source: ModelSource,
   options: LoadOptions,
   further: readonly Part[],
-  use: (model: raw.Model) => T,
+  use: (model: raw.Model, refuse: (error: unknown) => Promise<never>) => T | Promise<T>,
 ): Promise<T> {
   const {
     externalData = {},
@@ -30,10 +32,18 @@ export async function withModel<T>(
   const signal = options.signal ?? (source instanceof Request ? source.signal : undefined);
   if (onProgress !== undefined) check.callable("onProgress", onProgress);
 
+  const entries: CacheEntry[] | undefined = check.flag("cache", cache) ? [] : undefined;
+  // An error does not tell whether the model or its weights are at fault, so all are discarded.
+  const refuse = async (error: unknown): Promise<never> => {
+    if (error instanceof InvalidError || error instanceof UnsupportedError)
+      for (const entry of entries ?? []) await entry.discard();
+    throw error;
+  };
+
   let before = 0;
   const reading = {
     signal,
-    cache: check.flag("cache", cache),
+    entries,
     onProgress: ({ loaded, total }: Progress) =>
       onProgress?.({
         loaded: before + loaded,
@@ -47,7 +57,7 @@ export async function withModel<T>(
     });
 
   for (const part of further) parts().prefetch(part);
-  const file = await read(source, (contents) => new (loaded().OnnxFile)(contents));
+  const file = await read(source, (contents) => new (loaded().OnnxFile)(contents)).catch(refuse);
   let target;
   try {
     // Their download goes on beside that of the weights.
@@ -72,9 +82,14 @@ export async function withModel<T>(
     target = node.raw;
   } catch (error) {
     file.free();
-    throw error;
+    return refuse(error);
   }
-  const model = file.load(target);
+  let model;
+  try {
+    model = file.load(target);
+  } catch (error) {
+    return refuse(error);
+  }
   try {
     const needed: Part[] = model.mayHaveStages() ? ["stages"] : [];
     if (model.pads()) needed.push("padding");
@@ -84,5 +99,5 @@ export async function withModel<T>(
     model.free();
     throw error;
   }
-  return use(model);
+  return use(model, refuse);
 }

@@ -102,11 +102,15 @@ export class Sequence extends Runnable {
       .entries("the options", options)
       .map(([name, value]) => [name, optionValue(name, value)] as const);
     const further = values.length > 0 ? (["extras"] as const) : [];
-    return await withModel(node, source, loading, further, (model) => {
+    return await withModel(node, source, loading, further, (model, refuse) => {
       filled(model, (model) => {
         for (const [name, value] of values) model.setOption(name, value);
       });
-      return new Sequence(node, model.compile());
+      try {
+        return new Sequence(node, model.compile());
+      } catch (error) {
+        return refuse(error);
+      }
     });
   }
 

@@ -1,5 +1,6 @@
-import { CompNode, Model, Tensor } from "compnode";
+import { CompNode, Model, Sequence, Tensor } from "compnode";
 import { equal, fails, ok } from "../expect.js";
+import { input, model, operator, output } from "../../support/onnx.js";
 import { doubler } from "../tools.js";
 
 export const once = {
@@ -28,6 +29,55 @@ export const once = {
     await fails(() => load("README.md"), "invalid");
     equal((await (await caches.open("compnode")).keys()).length, 2);
     await fails(() => load("README.md", "yes"), "invalid", /cache must be true or false/);
+  },
+
+  async "a download that does not load is fetched again"({ server }) {
+    const [node, original] = [await CompNode.load("cpu"), globalThis.fetch];
+    const load = (more) => Sequence.fromOnnx(node, `${server}m.onnx`, { cache: true, ...more });
+    const kept = async () => (await (await caches.open("compnode")).keys()).length;
+    const unary = (type, from) =>
+      model(operator(type, [from], "y"), input("x", [2]), output("y", [2]));
+    const [external, weights] = await Promise.all(
+      ["model.onnx", "data/w.bin"].map(async (name) => {
+        const response = await fetch(`${server}tests/data/external/${name}`);
+        return new Uint8Array(await response.arrayBuffer());
+      }),
+    );
+    const escaping = external.slice();
+    escaping[String.fromCharCode(...external).indexOf("data/w.bin")] = "/".charCodeAt(0);
+
+    let files;
+    globalThis.fetch = async (url, ...rest) => {
+      const name = /(m\.onnx|w\.bin)$/.exec(url)?.[0];
+      if (!name) return original(url, ...rest);
+      return new Response(files[name], { status: files[name] ? 200 : 503 });
+    };
+    try {
+      for (const [code, damaged] of [
+        ["invalid", { "m.onnx": unary("Relu", "absent") }],
+        ["unsupported", { "m.onnx": unary("Rulu", "x") }],
+        ["invalid", { "m.onnx": escaping }],
+        ["invalid", { "m.onnx": external, "w.bin": weights.subarray(0, 1) }],
+      ]) {
+        await caches.delete("compnode");
+        files = damaged;
+        await fails(load, code);
+        equal(await kept(), 0);
+        files = { "m.onnx": external, "w.bin": weights };
+        equal((await load()).outputNames, ["y"]);
+      }
+
+      // Neither a caller's mistake nor a server's failure is the files' fault.
+      await fails(() => load({ options: { absent: 1 } }), "invalid");
+      equal(await kept(), 2);
+      await caches.delete("compnode");
+      files = { "m.onnx": external };
+      await fails(load, "io", /503/);
+      equal(await kept(), 1);
+    } finally {
+      globalThis.fetch = original;
+      await caches.delete("compnode");
+    }
   },
 
   async "a loop of runs on the CPU lets the page's other tasks run"() {
