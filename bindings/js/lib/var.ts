@@ -739,17 +739,16 @@ export class Var {
 
   /**
    * Every `step`th element from `start` up to `end` along `axis`. Negative bounds count from the
-   * end, and all are clamped, so either may be infinite.
+   * end, and all are clamped, so either may be infinite. By default they span the whole axis, which
+   * a negative `step` walks backwards.
    */
-  slice(axis: number, start: number, end = Infinity, step = 1): Var {
-    const bounds = [start, end].map((it) =>
+  slice(axis: number, start?: number, end?: number, step = 1): Var {
+    const isBackwards = check.integer("the step", step) < 0;
+    const [from = isBackwards ? -1 : 0, to = isBackwards ? -Infinity : Infinity] = [start, end];
+    const bounds = [from, to].map((it) =>
       it === Infinity || it === -Infinity ? it : check.integer("a bound", it),
     );
-    return this.#apply(
-      "slice",
-      [],
-      [checkedAxis(axis), ...bounds, check.integer("the step", step)],
-    );
+    return this.#apply("slice", [], [checkedAxis(axis), ...bounds, step]);
   }
 
   /** Picks along `axis` by `i64` or `i32` indices. One that is out of range fails the run. */

@@ -78,6 +78,10 @@ const OPERATORS = [
   ]),
   [(x, c) => x.clip(c([-3]), c([4])).clip(undefined, c([3])), [2, 3], [1, -2, 3, 3, 3, -3]],
   [(x) => x.cast("i32").slice(1, -1, -Infinity, -2), [2, 2], [3, 1, -6, 4]],
+  [(x) => x.slice(0, -1, undefined, -1), [2, 3], [4, 5, -6, 1, -2, 3]],
+  [(x) => x.slice(1, undefined, undefined, -1), [2, 3], [3, -2, 1, -6, 5, 4]],
+  [(x) => x.slice(1, undefined, 0, -1), [2, 2], [3, -2, -6, 5]],
+  [(x) => x.slice(1, undefined, 2), [2, 2], [1, -2, 4, 5]],
   [(x) => x.matmul(x.transpose([1, 0])), [2, 2], [14, -24, -24, 77]],
   [
     (x, c) => {
