@@ -51,6 +51,29 @@ describe("editing a simulation", () => {
     await other.locator(".editor").getByText("= vec4(1);").waitFor();
   });
 
+  test("a source without `paint` leaks no kernel", async (t) => {
+    const { page, panel, editor } = await started(t);
+    const worker = page.workers().find((it) => it.url().includes("/simulation-"));
+    // The module registers each object that it gives out, and unregisters it when that is freed.
+    await worker.evaluate(() => {
+      const { prototype } = FinalizationRegistry;
+      const { register, unregister } = prototype;
+      const kernels = (globalThis.kernels = new Set());
+      prototype.register = function (target, held, token) {
+        if ("workgroupSize" in target) kernels.add(token);
+        return register.call(this, target, held, token);
+      };
+      prototype.unregister = function (token) {
+        kernels.delete(token);
+        return unregister.call(this, token);
+      };
+    });
+    await editor.fill((await editor.inputValue()).replace("fn paint(", "fn draw("));
+    assert.match(await failure(panel), /paint/);
+    // The player compiles the last good source again, and only its two kernels may remain.
+    assert.equal(await worker.evaluate(() => globalThis.kernels.size), 2);
+  });
+
   test("edits that the browser will not store last for the page, with a warning", async (t) => {
     const refuse = () => {
       Storage.prototype.setItem = () => {

@@ -89,9 +89,13 @@ const api = {
       (await Kernel.fromWgsl(source, { entry: "update" })).dispose();
       const guarded = guardLoops(source);
       const compiled = (entry: string): Promise<Kernel> => Kernel.fromWgsl(guarded, { entry });
-      const fresh: typeof kernels = [await compiled("update"), await compiled("paint")];
+      const update = await compiled("update");
+      const paint = await compiled("paint").catch((error: unknown) => {
+        update.dispose();
+        throw error;
+      });
       for (const old of kernels ?? []) old.dispose();
-      kernels = fresh;
+      kernels = [update, paint];
       return undefined;
     } catch (error) {
       if (!(error instanceof WgslError)) return { message: messageOf(error) };
