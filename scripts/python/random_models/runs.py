@@ -61,6 +61,8 @@ def shake(nodes: Any, rounding: dict[str, float]) -> None:
         shaken.append(node)
         for index, name in enumerate(node.output):
             if by := rounding.get(name):
+                # Two moves of one size would often cancel.
+                by *= 1 + len(shaken) % 13 / 13
                 exact = node.output[index] = f"{name} exactly"
                 # Dropout's mask is the only source of chance that ONNX Runtime has at this opset.
                 training = [constant(np.float32(0.5)), constant(True)]
