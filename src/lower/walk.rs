@@ -79,7 +79,8 @@ impl<const N: usize> Walk<N> {
     }
 
     pub fn offsets(&self, index: usize) -> [isize; N] {
-        self.seek(index).1
+        // Most batches have one matrix, and this is asked for each of its panels.
+        if index == 0 { [0; N] } else { self.seek(index).1 }
     }
 
     /// Covers `range` with runs along the innermost axis. Calls `visit(run, offsets)` with each

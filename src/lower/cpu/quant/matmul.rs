@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::finish::Scaling;
-use super::kernels::{Left, Microkernel, Tile};
+use super::kernels::{Left, Microkernel, RowTiles, Tile};
 use super::packing::flip;
 use crate::backend::cpu::{Args, Threads};
 use crate::base::dtype::DType;
@@ -133,7 +133,8 @@ impl IntegerProduct {
         let len = self.batches.len() * self.rows * self.right.columns;
         assert_eq!(out.len(), len * columns.scaling.element_bytes());
         let (work, out) = (len.saturating_mul(self.right.depth), AtomicPtr::new(out.as_mut_ptr()));
-        let run = Run { product: self, kernel, rows, left, right, columns, out };
+        let panels = self.right.columns.div_ceil(kernel.width);
+        let run = Run { product: self, kernel, rows, left, right, panels, columns, out };
         let runs = rows.runs.get()?;
         let is_dense = runs == &[0] && rows.ends == [rows.run_len, rows.run_len + 2];
         match self.rows <= FEW_ROWS && is_dense {
@@ -166,15 +167,13 @@ struct Run<'a> {
     rows: &'a Rows,
     left: &'a [i32],
     right: &'a [i32],
+    /// Those of each right matrix.
+    panels: usize,
     columns: Columns<'a>,
     out: AtomicPtr<u8>,
 }
 
 impl<'a> Run<'a> {
-    fn panels(&self) -> usize {
-        self.product.right.columns.div_ceil(self.kernel.width)
-    }
-
     /// The number of a result's first row, among those of all the left matrices.
     fn first_row(&self, batch: usize) -> usize {
         self.product.batches.offsets(batch)[0] as usize * self.product.rows
@@ -182,6 +181,7 @@ impl<'a> Run<'a> {
 
     /// One panel of one result, as it is stored.
     #[inline]
+    #[cfg_attr(for_size, optimize(speed))]
     fn tile(&self, batch: usize, panel: usize) -> Tile<'a> {
         let (Self { product, kernel, .. }, MatrixStack { depth, columns, .. }) =
             (self, self.product.right);
@@ -194,7 +194,7 @@ impl<'a> Run<'a> {
             |at: usize| (zeros[b * per_matrix + at * per_column] ^ flip).cast_signed().into();
         let (first, size) = (batch * product.rows * columns + column, scaling.element_bytes());
         Tile {
-            panel: &self.right[(b * self.panels() + panel) * panel_len..][..panel_len],
+            panel: &self.right[(b * self.panels + panel) * panel_len..][..panel_len],
             finish: scaling.finish(column..columns.min(column + kernel.width), zero),
             out: self.out.load(Relaxed).wrapping_add(first * size),
             out_stride: columns * size,
@@ -203,20 +203,31 @@ impl<'a> Run<'a> {
     }
 
     fn by_rows(&self, threads: &Threads, is_parallel: bool) {
-        let (rows, groups) = (self.product.rows, self.panels().div_ceil(STREAMS));
+        let groups = self.panels.div_ceil(STREAMS);
         threads.run_if(is_parallel, self.product.batches.len() * groups, &|index, _| {
-            // Each stream reads on where it left off. One that has ended repeats the first.
-            let mut tiles = std::array::from_fn(|stream| {
-                let panel = Some(index % groups + stream * groups).filter(|&it| it < self.panels());
-                self.tile(index / groups, panel.unwrap_or(index % groups))
-            });
-            let len = self.rows.ends[1];
-            for left in self.left[self.first_row(index / groups) * len..].chunks(len).take(rows) {
-                // SAFETY: no two indices store the same columns, and these are a row of them.
-                unsafe { self.kernel.run_row(left, &tiles) };
-                tiles.iter_mut().for_each(|tile| tile.out = tile.out.wrapping_add(tile.out_stride));
-            }
+            // SAFETY: no two indices give the same panels of the same result.
+            unsafe { self.side_by_side(index / groups, index % groups, groups) }
         });
+    }
+
+    /// Computes a result's `first` panel, and those that follow it at this `stride`. So each stream
+    /// reads on where it left off.
+    ///
+    /// # Safety
+    /// Nothing else may be using those columns.
+    #[cfg_attr(for_size, optimize(speed), inline(never))]
+    unsafe fn side_by_side(&self, batch: usize, first: usize, stride: usize) {
+        // A stream that has ended repeats the first.
+        let tile = |panel| self.tile(batch, if panel < self.panels { panel } else { first });
+        // Written out, they are built in place. WebAssembly would copy each by a call out of the module.
+        let mut tiles: RowTiles<'_> =
+            [tile(first), tile(first + stride), tile(first + 2 * stride), tile(first + 3 * stride)];
+        let (top, len) = (self.first_row(batch), self.rows.ends[1]);
+        for row in top..top + self.product.rows {
+            // SAFETY: the caller vouches for the columns, and these are a row of them.
+            unsafe { self.kernel.run_row(&self.left[row * len..][..len], &tiles) };
+            tiles.iter_mut().for_each(|tile| tile.out = tile.out.wrapping_add(tile.out_stride));
+        }
     }
 
     fn by_tiles(&self, threads: &Threads, is_parallel: bool, runs: &[usize], rooms: &mut [i32]) {
@@ -224,8 +235,7 @@ impl<'a> Run<'a> {
         const HEIGHT: usize = 192;
         let (kernel, rows, depth) = (self.kernel, self.product.rows, self.product.right.depth);
         let Rows { run_len, ends: [first_end, stride], .. } = *self.rows;
-        let (room_len, panels, cuts) =
-            (kernel.room_len(depth), self.panels(), rows.div_ceil(HEIGHT));
+        let (room_len, panels, cuts) = (kernel.room_len(depth), self.panels, rows.div_ceil(HEIGHT));
         let height = rows.div_ceil(cuts).next_multiple_of(kernel.rows).min(HEIGHT);
         assert!(rooms.len() >= room_len * threads.count());
         let (rooms, cuts) = (AtomicPtr::new(rooms.as_mut_ptr()), rows.div_ceil(height));
