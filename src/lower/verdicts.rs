@@ -15,8 +15,7 @@ const CACHE: &str = concat!("tuning-", env!("CARGO_PKG_VERSION"), ".txt");
 
 static WINNERS: LazyLock<Mutex<HashMap<String, String>>> = LazyLock::new(|| {
     let text = if cfg!(test) { String::new() } else { platform::read_cache(CACHE) };
-    let entries = text.lines().filter_map(|line| line.split_once('\t'));
-    Mutex::new(entries.map(|(key, name)| (key.into(), name.into())).collect())
+    Mutex::new(parse(&text))
 });
 
 pub(crate) fn winner(key: &str) -> Option<String> {
@@ -26,7 +25,18 @@ pub(crate) fn winner(key: &str) -> Option<String> {
 pub(crate) fn record(key: &str, winner: &str) {
     WINNERS.lock().insert(key.into(), winner.into());
     if !cfg!(test) {
-        // The line before may have been cut short.
-        platform::add_to_cache(CACHE, &format!("\n{key}\t{winner}"));
+        platform::add_to_cache(CACHE, &line(key, winner));
     }
+}
+
+/// The latest winner for each key in the cache's text.
+pub(crate) fn parse(text: &str) -> HashMap<String, String> {
+    let entries = text.lines().filter_map(|line| line.split_once('\t'));
+    entries.map(|(key, name)| (key.into(), name.into())).collect()
+}
+
+/// What is added to the cache for one decision.
+pub(crate) fn line(key: &str, winner: &str) -> String {
+    // The line before may have been cut short.
+    format!("\n{key}\t{winner}")
 }

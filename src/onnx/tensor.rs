@@ -47,7 +47,7 @@ pub(crate) fn dtype(code: i64) -> Result<DType> {
 }
 
 /// The dtype that stands in for an element type of four bits, if the code is of one.
-pub(super) fn unpacked_dtype(code: i64) -> Option<DType> {
+pub(crate) fn unpacked_dtype(code: i64) -> Option<DType> {
     match code {
         UINT4 => Some(DType::U8),
         INT4 => Some(DType::I8),
@@ -60,7 +60,7 @@ pub(super) fn four_bit_code(dtype: DType) -> i64 {
     if dtype == DType::I8 { INT4 } else { UINT4 }
 }
 
-pub(super) fn has_four_bits(tensor: &proto::Tensor) -> bool {
+pub(crate) fn has_four_bits(tensor: &proto::Tensor) -> bool {
     unpacked_dtype(tensor.data_type.into()).is_some()
 }
 

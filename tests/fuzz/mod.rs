@@ -3,12 +3,14 @@
 //! A target takes any bytes, and panics if a property fails. All have these in common: nothing
 //! of ours panics, not even where that is caught, and an allocation that is refused becomes an error.
 
+mod archives;
 mod bytes;
 mod memory;
 mod names;
 mod onnx;
 mod rendezvous;
 mod tensor_files;
+mod tuning;
 mod wgsl;
 
 use std::fmt::Display;
@@ -32,11 +34,16 @@ pub struct Target {
 
 /// Every target.
 #[cfg(compnode_fuzz)]
-pub const TARGETS: [Target; 6] = [
+pub const TARGETS: [Target; 11] = [
     names::LOCATORS,
     names::DEVICE_LISTS,
     onnx::TARGET,
+    onnx::subgraphs::TARGET,
+    onnx::functions::TARGET,
+    onnx::four_bits::TARGET,
     tensor_files::TARGET,
+    archives::TARGET,
+    tuning::TARGET,
     rendezvous::TARGET,
     wgsl::TARGET,
 ];
@@ -129,8 +136,33 @@ mod tests {
     }
 
     #[test]
+    fn subgraphs() {
+        try_briefly(&onnx::subgraphs::TARGET, 500);
+    }
+
+    #[test]
+    fn functions() {
+        try_briefly(&onnx::functions::TARGET, 1000);
+    }
+
+    #[test]
+    fn four_bits() {
+        try_briefly(&onnx::four_bits::TARGET, 500);
+    }
+
+    #[test]
     fn tensor_files() {
         try_briefly(&tensor_files::TARGET, 3000);
+    }
+
+    #[test]
+    fn archives() {
+        try_briefly(&archives::TARGET, 1000);
+    }
+
+    #[test]
+    fn tuning() {
+        try_briefly(&tuning::TARGET, 500);
     }
 
     #[test]

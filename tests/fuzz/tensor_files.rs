@@ -1,10 +1,10 @@
 //! The command's `.npy`, `.npz` and `.pb` files.
 
 #[path = "../../src/bin/compnode/cli/archive.rs"]
-mod archive;
+pub mod archive;
 #[allow(dead_code, unreachable_patterns, reason = "it is written for the command")]
 #[path = "../../src/bin/compnode/cli/tensor_file.rs"]
-mod tensor_file;
+pub mod tensor_file;
 
 use fastrand::Rng;
 use prost::Message;
@@ -16,7 +16,7 @@ use crate::onnx::proto;
 
 pub const TARGET: Target = Target { name: "tensor_files", seeds, mutate, check };
 
-const MAGIC: &[u8] = b"\x93NUMPY";
+pub const MAGIC: &[u8] = b"\x93NUMPY";
 const ZIP: &[u8] = b"PK";
 
 fn seeds() -> Vec<Vec<u8>> {
@@ -37,7 +37,7 @@ fn seeds() -> Vec<Vec<u8>> {
     seeds
 }
 
-fn npy(version: u8, header: &[u8], data: &[u8]) -> Vec<u8> {
+pub fn npy(version: u8, header: &[u8], data: &[u8]) -> Vec<u8> {
     let len = (header.len() as u32).to_le_bytes();
     [MAGIC, &[version, 0], &len[..if version == 1 { 2 } else { 4 }], header, data].concat()
 }
@@ -74,7 +74,7 @@ fn check(input: &[u8]) -> bool {
     files.iter().filter(|file| check_tensor(file)).count() > 0
 }
 
-fn check_tensor(input: &[u8]) -> bool {
+pub fn check_tensor(input: &[u8]) -> bool {
     use DType::*;
     let decode = |bytes: &[u8], wanted| Some(accepted(tensor_file::decode(bytes, wanted))?.0);
     let wanted = [F32, F16, I64, I32, U32, I16, I8, U8, Bool].map(Some);

@@ -2,21 +2,25 @@
 //!
 //! An initializer that is also listed as an input is tried both ways: as a constant, and fed.
 
+pub mod four_bits;
+pub mod functions;
 pub mod mutate;
+mod parts;
+mod run;
+pub mod subgraphs;
 
 use std::fs;
 
 use prost::Message;
+use run::{Hazards, Named, elements, load, node, run, take_inputs};
 
 use super::{Target, accepted, files, in_crate};
 use crate::onnx::proto;
-use crate::{CompNode, DType, Model, Tensor, bf16, f16};
+use crate::{Error, Model};
 
 pub const TARGET: Target = Target { name: "onnx", seeds, mutate: mutate::mutate, check };
 
 const LARGEST_SEED: usize = 8 << 10;
-/// A plan that needs more memory is not run.
-const LARGEST_RUN: usize = 256 << 10;
 
 /// Saved files, and those of ONNX's node tests that are supported, with their inputs within them.
 fn seeds() -> Vec<Vec<u8>> {
@@ -45,28 +49,29 @@ fn seeds() -> Vec<Vec<u8>> {
     seeds
 }
 
-type Named = Vec<(String, Tensor)>;
+/// Those of the seeds that `wanted` takes.
+fn seeds_where(wanted: impl Fn(&mut proto::Model) -> bool) -> Vec<Vec<u8>> {
+    Vec::from_iter(seeds().into_iter().filter(|seed| wanted(&mut parts::decoded(seed))))
+}
 
 fn check(input: &[u8]) -> bool {
     let Ok(mut model) = proto::Model::decode(input) else {
         assert!(load(input).is_none(), "the reader takes what is no message");
         return false;
     };
-    // Nothing bounds the time that a kernel takes.
-    let bodies = model.graph.iter().map(|it| &it.nodes);
-    let bodies = bodies.chain(model.functions.iter().map(|it| &it.nodes));
-    let may_run = bodies.flatten().all(|it| it.op_type != "Kernel");
-    let folded = load(input).and_then(|model| run(model, &Named::new(), may_run));
+    let hazards = Hazards::of(&mut model);
+    let run = |model, inputs: &Named| accepted(run(model, inputs, hazards));
+    let folded = load(input).and_then(|model| run(model, &Named::new()));
 
     let fed = take_inputs(&mut model);
     let bytes = model.encode_to_vec();
     let Some(model) = load(&bytes) else { return false };
     let saved = accepted(model.to_onnx());
-    let rewritten = run(model, &fed, may_run);
+    let rewritten = run(model, &fed);
     let [plain, exact] = [0, 1].map(|level| {
         let model = load(&bytes)?;
         model.graph().set_option("graph_opt_level", level).unwrap();
-        run(model, &fed, may_run)
+        run(model, &fed)
     });
     for ((name, plain), (_, exact)) in plain.iter().flatten().zip(exact.iter().flatten()) {
         assert_eq!(elements(plain), elements(exact), "an exact rewrite changes {name:?}");
@@ -75,62 +80,13 @@ fn check(input: &[u8]) -> bool {
     let types = |all: &Named| Vec::from_iter(all.iter().map(|(_, it)| it.ty().to_string()));
     let types = Vec::from_iter([&folded, &rewritten, &plain].into_iter().flatten().map(types));
     assert!(types.windows(2).all(|pair| pair[0] == pair[1]), "the outputs' types vary: {types:?}");
-    if let (Some(saved), Some(_)) = (saved, &rewritten) {
+    if let (Some(saved), Some(expected)) = (saved, &rewritten) {
         let again = Model::from_onnx(&node(), &saved).expect("what is saved loads");
-        assert_eq!(run(again, &fed, may_run), rewritten, "saving changes the outputs");
+        match run::run(again, &fed, hazards) {
+            // Either may just have run out of time.
+            Err(Error::Aborted(_)) => {}
+            again => assert_eq!(&again.expect("what is saved runs"), expected, "saving changes it"),
+        }
     }
     rewritten.is_some()
-}
-
-/// The bytes of each, or none for a NaN, whose bits may vary.
-fn elements(tensor: &Tensor) -> Vec<&[u8]> {
-    let is_nan = |bytes: &[u8]| match tensor.dtype() {
-        DType::F32 => bytemuck::pod_read_unaligned::<f32>(bytes).is_nan(),
-        DType::F16 => bytemuck::pod_read_unaligned::<f16>(bytes).is_nan(),
-        DType::BF16 => bytemuck::pod_read_unaligned::<bf16>(bytes).is_nan(),
-        _ => false,
-    };
-    let all = tensor.as_bytes().chunks(tensor.dtype().size());
-    all.map(|bytes| if is_nan(bytes) { &[] } else { bytes }).collect()
-}
-
-fn node() -> CompNode {
-    CompNode::load_blocking("cpu:default").unwrap()
-}
-
-fn load(bytes: &[u8]) -> Option<Model> {
-    accepted(Model::from_onnx(&node(), bytes))
-}
-
-/// Removes the initializers that are also inputs, unless they may be states.
-fn take_inputs(model: &mut proto::Model) -> Named {
-    let Some(graph) = model.graph.as_mut().filter(|_| model.metadata.is_empty()) else {
-        return Named::new();
-    };
-    let is_input =
-        |tensor: &mut proto::Tensor| graph.inputs.iter().any(|it| it.name == tensor.name);
-    let decode = |it: proto::Tensor| {
-        Some((it.name.clone(), accepted(Tensor::from_onnx(&it.encode_to_vec()))?))
-    };
-    graph.initializers.extract_if(.., is_input).filter_map(decode).collect()
-}
-
-fn run(model: Model, inputs: &Named, may_run: bool) -> Option<Named> {
-    let inputs = || inputs.iter().map(|(name, tensor)| (name, tensor));
-    let mut sequence = accepted(model.compile())?;
-    let plan = accepted(sequence.plan(inputs()))?;
-    let bytes: usize = plan.memory.iter().map(|it| it.arena_bytes + it.constant_bytes).sum();
-    // The plan says nothing of later stages, whose memory and loops have no bound.
-    if !may_run || plan.later_stages > 0 || bytes > LARGEST_RUN {
-        return None;
-    }
-    let mut once = || {
-        let outputs = accepted(sequence.run_blocking(inputs()))?;
-        Some(Named::from_iter(outputs.iter().map(|(name, it)| (name.into(), it.clone()))))
-    };
-    let first = once();
-    if plan.memory[0].state_bytes == 0 {
-        assert_eq!(once(), first, "a replay differs");
-    }
-    first
 }

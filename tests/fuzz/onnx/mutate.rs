@@ -5,7 +5,7 @@ use prost::Message;
 
 use crate::fuzz::{bytes, number, one_of, pick};
 use crate::onnx::proto::{self, Attribute, Graph, Kind, Tensor};
-use crate::onnx::tensor::dtype;
+use crate::onnx::tensor::{dtype, unpacked_dtype};
 use crate::{DType, Model, bf16, f16};
 
 /// A tensor with more elements has no data, and is only declared.
@@ -20,6 +20,7 @@ const ATTRIBUTES: &[(&str, Kind)] = &[
     ("axes", Kind::Ints), ("pads", Kind::Ints), ("strides", Kind::Ints), ("dilations", Kind::Ints),
     ("output_shape", Kind::Ints), ("output_padding", Kind::Ints), ("auto_pad", Kind::String),
     ("mode", Kind::String), ("coordinate_transformation_mode", Kind::String),
+    ("scan_input_axes", Kind::Ints), ("scan_output_axes", Kind::Ints),
 ];
 
 #[rustfmt::skip]
@@ -34,23 +35,30 @@ pub fn mutate(rng: &mut Rng, input: &[u8], donor: &[u8]) -> Vec<u8> {
     match rng.u8(..24) {
         0 => return bytes::mutate(rng, input, donor, &[]),
         1 => model.opsets.iter_mut().for_each(|it| it.version = rng.i64(6..=30)),
-        2..5 => append(rng, graph, other.graph.unwrap_or_default()),
-        5..8 => _ = change_node(rng, graph),
-        8..13 => _ = change_attribute(rng, graph),
-        13..18 => _ = change_alike(rng, graph),
-        _ => _ = one_of(rng, tensors(graph)).map(|tensor| change_tensor(rng, tensor)),
+        _ => change_graph(rng, graph, other.graph.unwrap_or_default()),
     }
     redeclare(rng, graph);
     model.encode_to_vec()
 }
 
-fn tensors(graph: &mut Graph) -> impl Iterator<Item = &mut Tensor> {
+/// Changes a graph's own nodes or tensors, and leaves its subgraphs alone.
+pub fn change_graph(rng: &mut Rng, graph: &mut Graph, donor: Graph) {
+    match rng.u8(..22) {
+        0..3 => append(rng, graph, donor),
+        3..6 => _ = change_node(rng, graph),
+        6..11 => _ = change_attribute(rng, graph),
+        11..16 => _ = change_alike(rng, graph),
+        _ => _ = one_of(rng, tensors(graph)).map(|tensor| change_tensor(rng, tensor)),
+    }
+}
+
+pub fn tensors(graph: &mut Graph) -> impl Iterator<Item = &mut Tensor> {
     let attributes = graph.nodes.iter_mut().flat_map(|it| &mut it.attributes);
     graph.initializers.iter_mut().chain(attributes.filter_map(|it| it.tensor.as_deref_mut()))
 }
 
 /// Gives one of the graph's outputs to another graph, as its first input.
-fn append(rng: &mut Rng, graph: &mut Graph, mut other: Graph) {
+pub fn append(rng: &mut Rng, graph: &mut Graph, mut other: Graph) {
     let suffix = graph.nodes.len().to_string();
     let joint = other.inputs.first().map(|it| it.name.clone()).zip(graph.outputs.pop());
     let names = (other.nodes.iter_mut().flat_map(|it| it.inputs.iter_mut().chain(&mut it.outputs)))
@@ -107,7 +115,7 @@ fn change_attribute(rng: &mut Rng, graph: &mut Graph) -> Option<()> {
     Some(())
 }
 
-fn change_list<T: Clone>(rng: &mut Rng, list: &mut Vec<T>, item: fn(&mut Rng) -> T) {
+pub fn change_list<T: Clone>(rng: &mut Rng, list: &mut Vec<T>, item: fn(&mut Rng) -> T) {
     let at = rng.usize(..list.len().max(1));
     match rng.u8(..10) {
         _ if list.is_empty() && rng.bool() => {}
@@ -158,7 +166,12 @@ pub fn change_tensor(rng: &mut Rng, tensor: &mut Tensor) {
 /// A tensor of the element type `code`, with data unless it is large.
 pub fn filled(rng: &mut Rng, code: i32, dims: Vec<i64>) -> Tensor {
     let len = dims.iter().fold(1, |len: i64, &dim| len.saturating_mul(dim));
-    let dtype = dtype(code.into()).ok().filter(|_| (0..=MAX_FILLED).contains(&len));
+    let is_small = (0..=MAX_FILLED).contains(&len);
+    if is_small && unpacked_dtype(code.into()).is_some() {
+        let raw = Vec::from_iter((0..(len + 1) / 2).map(|_| rng.u8(..)));
+        return Tensor { dims, data_type: code, raw_data: Some(raw.into()), ..Tensor::default() };
+    }
+    let dtype = dtype(code.into()).ok().filter(|_| is_small);
     // With few values, it is likelier that all are valid as indices or sizes.
     let raw = dtype.map(|dtype| {
         let values = Vec::from_iter((0..rng.u8(1..6)).map(|_| element(rng, dtype)));
@@ -186,7 +199,7 @@ fn real(rng: &mut Rng) -> f32 {
 }
 
 /// Declares each input as its initializer is, or with no shape. An initializer without data goes.
-fn redeclare(rng: &mut Rng, graph: &mut Graph) {
+pub fn redeclare(rng: &mut Rng, graph: &mut Graph) {
     for input in &mut graph.inputs {
         let Some(at) = graph.initializers.iter().position(|it| it.name == input.name) else {
             continue;
