@@ -1,7 +1,8 @@
 //! What the autotuner has decided, in this process and in earlier ones.
 //!
-//! The cache has a line for each decision: a key, a tab, and the winner's name. Lines are only added, so
-//! processes can share it. A damaged one matches no key or names no candidate, and is decided again.
+//! The cache has a line for each decision: a key, a tab, the winner's name, and a semicolon. Lines are only
+//! added, so processes can share it. The semicolon shows that a line is whole: cut short, "blas-lt" would
+//! name another candidate. Any other damage matches no key or names no candidate, and is decided again.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -31,12 +32,28 @@ pub(crate) fn record(key: &str, winner: &str) {
 
 /// The latest winner for each key in the cache's text.
 pub(crate) fn parse(text: &str) -> HashMap<String, String> {
-    let entries = text.lines().filter_map(|line| line.split_once('\t'));
+    let entries =
+        text.lines().filter_map(|line| line.trim_end().strip_suffix(';')?.split_once('\t'));
     entries.map(|(key, name)| (key.into(), name.into())).collect()
 }
 
 /// What is added to the cache for one decision.
 pub(crate) fn line(key: &str, winner: &str) -> String {
     // The line before may have been cut short.
-    format!("\n{key}\t{winner}")
+    format!("\n{key}\t{winner};")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_that_is_cut_short_leaves_the_former_winner() {
+        let (former, latest) = (line("a", "tiles"), line("a", "blas-lt"));
+        for len in 0..=latest.len() {
+            let winners = parse(&[&former, &latest[..len], &line("b", "matvec")].concat());
+            let expected = if len == latest.len() { "blas-lt" } else { "tiles" };
+            assert_eq!([&winners["a"], &winners["b"]], [expected, "matvec"]);
+        }
+    }
 }

@@ -40,7 +40,7 @@ async fn winners_outlive_the_process() -> Result<()> {
 
     let with_winner = |winner: &str| {
         let keys = decided.lines().filter_map(|line| Some(line.split_once('\t')?.0));
-        scratch.write(name, String::from_iter(keys.map(|key| format!("{key}\t{winner}\n"))));
+        scratch.write(name, String::from_iter(keys.map(|key| format!("{key}\t{winner};\n"))));
     };
     with_winner("tiles");
     assert!(!uses_matvec("1") && uses_matvec("0"));
