@@ -147,11 +147,11 @@ fn change_interface(rng: &mut Rng, model: &mut Model) -> Option<()> {
             function.defaults.push(parts::subgraph(&attribute.reference, *body));
         }
         _ => {
-            let mut holder = node("", &[], &[], take(&mut function.defaults));
+            // As a node's attributes, the defaults get the usual mutations.
+            let holder = node("", &[], &[], take(&mut function.defaults));
             let mut graph = as_graph(vec![holder], &[], &[]);
             change_graph(rng, &mut graph, Graph::default());
-            holder = graph.nodes.swap_remove(0);
-            function.defaults = holder.attributes;
+            function.defaults = graph.nodes.swap_remove(0).attributes;
         }
     }
     Some(())

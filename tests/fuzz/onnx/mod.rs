@@ -12,9 +12,10 @@ pub mod subgraphs;
 use std::fs;
 
 use prost::Message;
-use run::{Hazards, Named, elements, load, node, run, take_inputs};
+use run::{Hazards, Named, elements, load, node, run, run_at, take_inputs};
 
 use super::{Target, accepted, files, in_crate};
+use crate::base::limits::MAX_RANK;
 use crate::onnx::proto;
 use crate::{Error, Model};
 
@@ -78,15 +79,45 @@ fn check(input: &[u8]) -> bool {
     }
 
     let types = |all: &Named| Vec::from_iter(all.iter().map(|(_, it)| it.ty().to_string()));
-    let types = Vec::from_iter([&folded, &rewritten, &plain].into_iter().flatten().map(types));
-    assert!(types.windows(2).all(|pair| pair[0] == pair[1]), "the outputs' types vary: {types:?}");
-    if let (Some(saved), Some(expected)) = (saved, &rewritten) {
+    let [folded, rewritten_types, plain] =
+        [&folded, &rewritten, &plain].map(|it| it.as_ref().map(types));
+    let fed_types = Vec::from_iter([rewritten_types, plain].into_iter().flatten());
+    assert!(fed_types.windows(2).all(|it| it[0] == it[1]), "rewrites change types: {fed_types:?}");
+    if let Some((folded, fed)) = folded.as_ref().zip(fed_types.first()) {
+        assert!(folded == fed || guesses_a_shape(input), "constants give {folded:?}, not {fed:?}");
+    }
+
+    let Some(rewritten) = rewritten else { return false };
+    if let Some((saved, expected)) = saved.zip(as_if_saved(input, rewritten)) {
         let again = Model::from_onnx(&node(), &saved).expect("what is saved loads");
         match run::run(again, &fed, hazards) {
-            // Either may just have run out of time.
+            // The model itself may only just have ended in time.
             Err(Error::Aborted(_)) => {}
-            again => assert_eq!(&again.expect("what is saved runs"), expected, "saving changes it"),
+            again => assert_eq!(again.expect("what is saved runs"), expected, "saving changes it"),
         }
     }
-    rewritten.is_some()
+    true
+}
+
+/// Whether a loop has no iteration to show the shape of what it stacks, which only constants could
+/// have told. Just then is the declared shape used, so an impossible one makes the run fail.
+fn guesses_a_shape(input: &[u8]) -> bool {
+    let mut model = parts::decoded(input);
+    parts::each_node(&mut model, &mut |node| {
+        for body in parts::subgraphs(node) {
+            body.value_infos.clear();
+            let impossible = Some(parts::type_of(0, &[1; MAX_RANK]));
+            body.outputs.iter_mut().for_each(|it| it.ty.clone_from(&impossible));
+        }
+    });
+    matches!(run_at(0, model), Err(Error::Invalid(_) | Error::Unsupported(_)))
+}
+
+/// The outputs that a saved copy should have. It loses only the permission to round activations.
+fn as_if_saved(input: &[u8], outputs: Named) -> Option<Named> {
+    let (mut model, mut may_round) = (parts::decoded(input), false);
+    parts::each_node(&mut model, &mut |node| {
+        may_round |= node.attributes.extract_if(.., |it| it.name == "accuracy_level").count() > 0;
+    });
+    if may_round { accepted(run_at(2, model)) } else { Some(outputs) }
 }

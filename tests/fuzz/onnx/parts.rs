@@ -44,12 +44,15 @@ pub fn untyped(name: &str) -> ValueInfo {
     ValueInfo { name: name.into(), ty: None }
 }
 
+pub fn type_of(data_type: i32, dims: &[i64]) -> Type {
+    let dims = dims.iter().map(|&size| Dim { size: Some(size), name: String::new() });
+    Type { tensor: Some(TensorType { data_type, shape: Some(Shape { dims: dims.collect() }) }) }
+}
+
 /// Lists an initializer as an input too, so that it is tried both as a constant and fed.
 pub fn feed(graph: &mut Graph, tensor: Tensor) {
-    let dims = tensor.dims.iter().map(|&size| Dim { size: Some(size), name: String::new() });
-    let shape = Some(Shape { dims: dims.collect() });
-    let ty = Type { tensor: Some(TensorType { data_type: tensor.data_type, shape }) };
-    graph.inputs.push(ValueInfo { name: tensor.name.clone(), ty: Some(ty) });
+    let ty = Some(type_of(tensor.data_type, &tensor.dims));
+    graph.inputs.push(ValueInfo { name: tensor.name.clone(), ty });
     graph.initializers.push(tensor);
 }
 
