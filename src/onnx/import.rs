@@ -61,7 +61,7 @@ pub(super) fn import(node: &CompNode, mut model: proto::Model) -> Result<Model> 
     let results = || body.outputs.iter().filter(is_result);
     let output = |proto::ValueInfo { name, .. }: &proto::ValueInfo| {
         scope.four_bits.refuse(std::slice::from_ref(name))?;
-        Ok((name.clone(), scope.float64s.output(name, scope.find(name)?)?))
+        Ok((name.clone(), scope.float64s.output(name, scope.read(name)?)?))
     };
     let outputs = results().map(output).collect::<Result<Vec<_>>>()?;
     apply_metadata(&model.metadata, &scope, &outputs)?;

@@ -1,6 +1,6 @@
 //! A graph under construction, and its values by their names in the model.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::float64::Float64s;
@@ -24,13 +24,15 @@ pub(super) struct Scope<'a> {
     pub float64s: Float64s,
     pub four_bits: FourBits,
     types: HashMap<&'a str, &'a proto::TensorType>,
+    /// The values of the subgraphs that have ended. Only metadata may still name them.
+    out_of_scope: HashSet<String>,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(graph: Graph, infos: impl Iterator<Item = &'a proto::ValueInfo>) -> Self {
         let types = infos.filter_map(|info| Some((&*info.name, info.tensor_type()?))).collect();
-        let (vars, refused, float64s, four_bits) = Default::default();
-        Self { graph, vars, refused, float64s, four_bits, types }
+        let (vars, refused, float64s, four_bits, out_of_scope) = Default::default();
+        Self { graph, vars, refused, float64s, four_bits, types, out_of_scope }
     }
 
     /// Looks ahead at how values are used, which decides how those of float64 are held.
@@ -48,6 +50,15 @@ impl<'a> Scope<'a> {
             Some(reason) => Error::clone(reason),
             None => invalid!("the value {name:?} is not defined"),
         })
+    }
+
+    /// A value that a node reads, or that a graph gives.
+    pub fn read(&self, name: &str) -> Result<Var> {
+        ensure!(
+            !self.out_of_scope.contains(name),
+            "the value {name:?} belongs to a subgraph, and cannot be read outside it"
+        );
+        self.find(name)
     }
 
     pub fn add_initializer(&mut self, mut source: proto::Tensor, is_state: bool) -> Result<()> {
@@ -129,6 +140,13 @@ impl<'a> Scope<'a> {
 
     /// Adds the operators of a subgraph that is given these `arguments`, and gives its outputs.
     pub fn add_subgraph(&mut self, subgraph: Subgraph, arguments: &[Var]) -> Result<Vec<Var>> {
+        let own = Vec::from_iter(subgraph.own_names().cloned());
+        let outputs = self.add_body(subgraph, arguments);
+        self.out_of_scope.extend(own);
+        outputs
+    }
+
+    fn add_body(&mut self, subgraph: Subgraph, arguments: &[Var]) -> Result<Vec<Var>> {
         let Subgraph { attribute, mut inputs, outputs, initializers, operations, .. } = subgraph;
         initializers.into_iter().try_for_each(|it| self.add_initializer(it, false))?;
         subgraph
@@ -147,7 +165,7 @@ impl<'a> Scope<'a> {
         self.four_bits.refuse(&outputs)?;
         let output = |name: &String| match self.float64s.contains(name) {
             true => Err(unsupported!("{attribute:?} gives {name:?}, which is a float64")),
-            false => self.find(name),
+            false => self.read(name),
         };
         outputs.iter().map(output).collect()
     }
@@ -165,7 +183,7 @@ impl<'a> Scope<'a> {
         importer: Import,
         opset: i64,
     ) -> Result<()> {
-        let input = |name: &String| (!name.is_empty()).then(|| self.find(name)).transpose();
+        let input = |name: &String| (!name.is_empty()).then(|| self.read(name)).transpose();
         let types =
             |names: &[String]| names.iter().map(|name| self.types.get(&**name).copied()).collect();
         let graph = self.graph.clone();

@@ -21,6 +21,12 @@ pub(super) struct Subgraph {
 }
 
 impl Subgraph {
+    /// The names of its values, without those of its own subgraphs.
+    pub fn own_names(&self) -> impl Iterator<Item = &String> {
+        let results = self.operations.iter().flat_map(|it| &it.node.outputs);
+        self.inputs.iter().chain(self.initializers.iter().map(|it| &it.name)).chain(results)
+    }
+
     /// The error for an operator that takes no such attribute.
     pub fn refusal(&self) -> Error {
         unsupported!("the attribute {:?} is not supported", self.attribute)

@@ -6,6 +6,7 @@ use crate::protobuf::*;
 tests!(
     a_body_may_take_its_index_as_a_list,
     a_body_in_a_function_may_reuse_a_name,
+    a_value_of_a_subgraph_is_not_read_outside_it,
     an_override_may_add_or_remove_stages,
 );
 
@@ -45,6 +46,20 @@ async fn a_body_in_a_function_may_reuse_a_name() -> Result<()> {
     let main = graph(&[node("F", &["x"], "y").bytes(7, "local")], &["y"]);
     let mut sequence = load(&Message(model(17, main)).bytes(25, function).0).await?;
     assert_eq!(y_of(&mut sequence, &[2.0]).await?, [-6.0]);
+    Ok(())
+}
+
+async fn a_value_of_a_subgraph_is_not_read_outside_it() -> Result<()> {
+    let parameters = [input("i", 7, &[]), input("c", 9, &[])];
+    let negations = || twice(&[], "y", &parameters, node("Neg", &["x"], "t"));
+    let mut sequence = load(&model(17, graph(&[two(), negations()], &["y"]))).await?;
+    assert_eq!(y_of(&mut sequence, &[3.0]).await?, [-3.0, -3.0]);
+
+    let as_output = graph(&[two(), negations()], &["y", "t"]);
+    let as_input = graph(&[two(), negations(), node("Add", &["y", "t"], "z")], &["z"]);
+    for leaking in [as_output, as_input] {
+        assert_fails!(load(&model(17, leaking)).await, Invalid, "\"t\" belongs to a subgraph");
+    }
     Ok(())
 }
 
