@@ -3,6 +3,7 @@
 //! They are not dtypes. A constant is imported as its bytes behind an [`Unpack`], which gives `i8`
 //! or `u8`, and whatever could tell the difference is refused. Saving turns that back.
 
+use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -101,14 +102,20 @@ pub(super) struct Initializer {
 pub(super) fn restore(program: &mut Program) -> Vec<Initializer> {
     let producers = program.producers();
     let overridable = HashSet::<ValueId>::from_iter(program.overridable.iter().map(|it| it.1));
-    let (mut initializers, mut ids) = (Vec::new(), HashMap::new());
-    for index in 0..program.nodes.len() {
-        let Some(Unpack(ty)) = program.nodes[index].operator.downcast().cloned() else { continue };
-        let read = program.nodes[index].inputs[0];
+    let unpacking = |(index, node): (usize, &crate::ir::Node)| {
+        let (Unpack(ty), read) = (node.operator.downcast().cloned()?, node.inputs[0]);
         let reshape = producers[read].map(|it| &program.nodes[it]);
-        let source =
-            reshape.filter(|it| it.operator.is::<Reshape>()).map_or(read, |it| it.inputs[0]);
-        let bytes = program.constant(source).filter(|it| it.len() == ty.len().div_ceil(2));
+        let reshape = reshape.filter(|it| it.operator.is::<Reshape>());
+        Some((index, ty, reshape.map_or(read, |it| it.inputs[0])))
+    };
+    let unpackings = Vec::from_iter(program.nodes.iter().enumerate().filter_map(unpacking));
+    let (sources, folded) = (Vec::from_iter(unpackings.iter().map(|it| it.2)), OnceCell::new());
+    let (mut initializers, mut ids) = (Vec::new(), HashMap::new());
+    for (index, ty, source) in unpackings {
+        // Compiling reads bytes that are computed from constants as 4-bit weights too.
+        let computed = || folded.get_or_init(|| fold(program, &sources)).as_ref()?.constant(source);
+        let bytes = program.constant(source).or_else(computed);
+        let bytes = bytes.filter(|it| it.len() == ty.len().div_ceil(2));
         let Some(bytes) = bytes.filter(|_| !overridable.contains(&source)).cloned() else {
             continue;
         };
@@ -124,4 +131,14 @@ pub(super) fn restore(program: &mut Program) -> Vec<Initializer> {
         program.prune();
     }
     initializers
+}
+
+/// A copy in which those of `values` are constants that no run could change. An error is left for
+/// compiling to report.
+fn fold(program: &Program, values: &[ValueId]) -> Option<Program> {
+    let mut copy = program.clone();
+    copy.outputs = values.iter().map(|&id| ("".into(), id)).collect();
+    copy.keep_needed();
+    program.overridable.iter().for_each(|&(_, id)| copy.values[id].known = None);
+    copy.fold_constants().ok().map(|()| copy)
 }

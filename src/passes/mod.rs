@@ -84,6 +84,12 @@ impl Program {
         self.pass("Winograd", level >= 2 && self.has::<Conv>(), &winograd::run)
     }
 
+    /// Constant folding alone, whatever the options say. Values keep their numbers.
+    #[cfg(feature = "onnx")]
+    pub fn fold_constants(&mut self) -> Result<()> {
+        constants::run(self)
+    }
+
     /// The passes that make one operator of several.
     pub fn fuse(&mut self, corrections: &Corrections) -> Result<()> {
         let passed_on = caches::passed_on_by_an_arm(self);

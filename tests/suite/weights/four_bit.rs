@@ -9,6 +9,7 @@ use crate::protobuf::{Message, graph, message, model, node};
 
 tests!(
     saving_keeps_four_bits,
+    saving_keeps_four_bits_that_are_computed_from_constants,
     one_row_may_have_terms_of_any_size,
     accuracy_level_four_rounds_activations_to_bytes,
     quantizing_saturates_at_four_bits,
@@ -194,6 +195,14 @@ async fn saving_keeps_four_bits() -> Result<()> {
     let (net, x) = (net.then(node("MatMul", &["x", "w"], "y")), random(&[2, 301], 4));
     let cpu = CompNode::load("cpu:default").await?;
     check(&cpu, &net.file(false), &x, &net.expected(&x).await?, "int4").await
+}
+
+async fn saving_keeps_four_bits_that_are_computed_from_constants() -> Result<()> {
+    let mut constants = weights(F32);
+    constants.push(("ones", vector(&[1i64; 3])));
+    let nodes = [node("Expand", &["b", "ones"], "w"), matmul_n_bits(&["x", "w", "scales"], "y")];
+    let (cpu, x) = (CompNode::load("cpu:default").await?, random(&[1, DEPTH], 4));
+    check(&cpu, &file(&nodes, &constants), &x, &products(&floats(&x), &constants), "Expand").await
 }
 
 async fn load(nodes: &[Message], initializers: &[Message]) -> Result<Model> {
