@@ -115,7 +115,11 @@ fn seeds() -> Vec<Vec<u8>> {
     };
     let recipe = |number: usize| {
         let entries = ["x.npy", "y.npy", "a/é.npy"][..=number % 3].iter().map(|it| entry(it));
-        Recipe { entries: entries.collect(), is_streamed: number % 4 == 0, damage: Vec::new() }
+        Recipe {
+            entries: entries.collect(),
+            is_streamed: number.is_multiple_of(4),
+            damage: Vec::new(),
+        }
     };
     (0..60).map(recipe).map(|it| it.encode_to_vec()).collect()
 }

@@ -16,7 +16,7 @@ use run::{Hazards, Named, elements, load, node, run, run_at, take_inputs};
 
 use super::{Target, accepted, files, in_crate};
 use crate::base::limits::MAX_RANK;
-use crate::onnx::proto;
+use crate::onnx::proto::{self, Attribute, Kind};
 use crate::{Error, Model};
 
 pub const TARGET: Target = Target { name: "onnx", seeds, mutate: mutate::mutate, check };
@@ -61,6 +61,8 @@ fn check(input: &[u8]) -> bool {
         return false;
     };
     let hazards = Hazards::of(&mut model);
+    let seeded = hazards.is_random.then(|| seed_random_operators(&mut model));
+    let input = seeded.as_deref().unwrap_or(input);
     let run = |model, inputs: &Named| accepted(run(model, inputs, hazards));
     let folded = load(input).and_then(|model| run(model, &Named::new()));
 
@@ -97,6 +99,17 @@ fn check(input: &[u8]) -> bool {
         }
     }
     true
+}
+
+/// Gives the model's new bytes. Without seeds, no two sequences would have the same outputs.
+fn seed_random_operators(model: &mut proto::Model) -> Vec<u8> {
+    parts::each_node(model, &mut |node| {
+        if run::is_random(node) {
+            node.attributes.retain(|it| it.name != "seed");
+            node.attributes.push(Attribute { kind: Kind::Float as i32, ..parts::int("seed", 0) });
+        }
+    });
+    model.encode_to_vec()
 }
 
 /// Whether a loop has no iteration to show the shape of what it stacks, which only constants could

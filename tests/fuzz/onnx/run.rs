@@ -31,12 +31,15 @@ impl Hazards {
     pub fn of(model: &mut proto::Model) -> Self {
         let mut hazards = Self::default();
         each_node(model, &mut |node| {
-            let is_any = |names: &[&str]| names.iter().any(|it| node.op_type.starts_with(it));
-            hazards.has_kernels |= is_any(&["Kernel"]);
-            hazards.is_random |= is_any(&["Random", "Bernoulli", "Multinomial", "Dropout"]);
+            hazards.has_kernels |= node.op_type == "Kernel";
+            hazards.is_random |= is_random(node);
         });
         hazards
     }
+}
+
+pub fn is_random(node: &proto::Node) -> bool {
+    ["Random", "Bernoulli", "Multinomial"].iter().any(|it| node.op_type.starts_with(it))
 }
 
 pub fn node() -> CompNode {
