@@ -33,7 +33,9 @@ const CONTROLS: [Control; 4] =
 fn seeds() -> Vec<Vec<u8>> {
     let mut rng = Rng::with_seed(0);
     let mut seeds = Vec::new();
-    for (number, seed) in super::seeds().into_iter().enumerate() {
+    // The quantized layers are there even if the node tests have not been generated.
+    let plain = [super::seeds(), (super::four_bits::TARGET.seeds)()].concat();
+    for (number, seed) in plain.into_iter().enumerate() {
         let mut model = decoded(&seed);
         if parts::has_node(&mut model, |it| it.attributes.iter().any(|it| it.subgraph.is_some())) {
             // There are few, and they would otherwise seldom be picked.
