@@ -2,7 +2,11 @@ import { DeviceTensor, Tensor } from "compnode";
 import { equal, ok } from "../expect.js";
 import { doubler, f32, range } from "../tools.js";
 
-const pause = () => new Promise((resolve) => setTimeout(resolve, 10));
+/** Collects garbage in a task of its own: V8 keeps whatever a stale word on the stack points to. */
+async function collect() {
+  await globalThis.gc({ type: "major", execution: "async" });
+  await new Promise((resolve) => setTimeout(resolve, 10));
+}
 
 /** Counts the bytes of the `GPUBuffer`s that are made from now on and not destroyed. */
 function watchGpuMemory({ gpuDevice }) {
@@ -55,8 +59,7 @@ export const perNode = {
       await doubler(node).execute({ x }).y.toHost();
     })();
     ok(node.memoryStatus().used > used);
-    for (let tries = 0; tries < 200 && node.memoryStatus().used > used; tries++)
-      await pause().then(globalThis.gc);
+    for (let tries = 0; tries < 200 && node.memoryStatus().used > used; tries++) await collect();
     ok(node.memoryStatus().used <= used, "the memory is still in use");
   },
 };
