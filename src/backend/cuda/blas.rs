@@ -106,10 +106,6 @@ impl Blas for Cublas {
     }
 
     unsafe fn multiply(&self, cx: &Current<'_>, stream: Raw, product: &Product) -> Result<()> {
-        let operation = |matrices: &Matrices| match matrices.is_transposed {
-            true => cublasOperation_t::CUBLAS_OP_T,
-            false => cublasOperation_t::CUBLAS_OP_N,
-        };
         let &Product { m, n, k, ref a, ref b, ref c, ref beta, batches, dtype, bias } = product;
         let (api, handle) = (self.api, self.handle.raw().cast());
         let workspace = without_provenance_mut(memory::address(cx.context, &self.workspace)? as _);
@@ -144,6 +140,13 @@ impl Blas for Cublas {
             );
             check(api, status)
         }
+    }
+}
+
+pub(super) fn operation(matrices: &Matrices) -> cublasOperation_t {
+    match matrices.is_transposed {
+        true => cublasOperation_t::CUBLAS_OP_T,
+        false => cublasOperation_t::CUBLAS_OP_N,
     }
 }
 

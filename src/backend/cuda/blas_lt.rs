@@ -2,14 +2,13 @@
 
 use std::ptr::{from_ref, null, null_mut};
 
-use cudarc::cublas::sys::cublasOperation_t;
 use cudarc::cublaslt::sys::cublasLtMatmulDescAttributes_t::{self as Attribute, *};
 use cudarc::cublaslt::sys::{
     cublasComputeType_t, cublasLtEpilogue_t, cublasLtMatmulDesc_t, cublasLtMatrixLayout_t,
     cudaDataType,
 };
 
-use super::blas::check;
+use super::blas::{check, operation};
 use super::symbols::{BlasApi, LtApi};
 use crate::backend::vendor::blas::{Matrices, Product};
 use crate::backend::vendor::context::{Current, Owned};
@@ -60,10 +59,6 @@ impl Lt {
         let sums = match self.allow_tf32 && dtype == DType::F32 {
             true => cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32,
             false => cublasComputeType_t::CUBLAS_COMPUTE_32F,
-        };
-        let operation = |it: &Matrices| match it.is_transposed {
-            true => cublasOperation_t::CUBLAS_OP_T,
-            false => cublasOperation_t::CUBLAS_OP_N,
         };
         let mut it = Description { lt: self, matmul: null_mut(), layouts: Vec::new() };
         // SAFETY: each attribute has the type that the header gives it, the scalars are read before this
