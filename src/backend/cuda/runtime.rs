@@ -73,7 +73,7 @@ pub(super) struct Gpu {
 
 impl Cuda {
     /// Loads the driver, once, without initialising it.
-    pub fn get() -> Result<&'static Self, String> {
+    pub(super) fn get() -> Result<&'static Self, String> {
         static DRIVER: OnceLock<Result<Cuda, String>> = OnceLock::new();
         // The toolkit's stub has only the bare name, and a real driver always has the other.
         let names: &[&str] =
@@ -203,7 +203,7 @@ impl Cuda {
     }
 
     /// Whether the calling thread has a context, whoever made it.
-    pub fn has_context(&self) -> bool {
+    pub(super) fn has_context(&self) -> bool {
         let mut context = null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { self.api.cuCtxGetCurrent(&mut context) }.code == 0 && !context.is_null()
@@ -244,7 +244,7 @@ impl Cuda {
     }
 
     /// Describes a failure by the driver's code, name and text for it.
-    pub fn check(&self, Status { function, code }: Status) -> Result<(), Failure> {
+    pub(super) fn check(&self, Status { function, code }: Status) -> Result<(), Failure> {
         if code == 0 {
             return Ok(());
         }
