@@ -12,8 +12,6 @@ use super::blas::{self, Cublas, Libraries};
 use super::compiler::{DIALECT, Nvrtc};
 use super::runtime::{Cuda, Gpu};
 use super::symbols::DriverApi;
-use crate::backend::Executes;
-use crate::backend::Features;
 use crate::backend::vendor::blas::Blas;
 use crate::backend::vendor::context::{Context, Current, Handle, Owned};
 use crate::backend::vendor::driver::{
@@ -23,11 +21,11 @@ use crate::backend::vendor::driver::{
 use crate::backend::vendor::library::Status;
 use crate::backend::vendor::memory::Allocator;
 use crate::backend::vendor::pinned;
+use crate::backend::{Executes, Features};
 use crate::base::error::{Result, unsupported};
 use crate::base::host_memory::HostMemory;
 use crate::base::locator::DeviceType;
-use crate::kernel::cpp;
-use crate::kernel::{Module, Shader};
+use crate::kernel::{Module, Shader, cpp};
 
 /// A card's primary context, so that other CUDA code in the process shares our memory and we theirs.
 pub(super) struct CudaDriver {

@@ -8,8 +8,6 @@ use super::blas::{self, Rocblas};
 use super::compiler::{DIALECT, Hiprtc};
 use super::runtime::{Gpu, Rocm};
 use super::symbols::{self, BlasApi, HipApi, Way, code};
-use crate::backend::Executes;
-use crate::backend::Features;
 use crate::backend::vendor::blas::Blas;
 use crate::backend::vendor::context::{Context, Current, Handle, Owned};
 use crate::backend::vendor::driver::{
@@ -19,11 +17,11 @@ use crate::backend::vendor::driver::{
 use crate::backend::vendor::library::Status;
 use crate::backend::vendor::memory::Allocator;
 use crate::backend::vendor::pinned;
+use crate::backend::{Executes, Features};
 use crate::base::error::{Result, unsupported};
 use crate::base::host_memory::HostMemory;
 use crate::base::locator::DeviceType;
-use crate::kernel::cpp;
-use crate::kernel::{Module, Shader};
+use crate::kernel::{Module, Shader, cpp};
 
 /// HIP has no context to retain: a card is set up at its first use, and stays so.
 pub(super) struct RocmDriver {
