@@ -115,13 +115,12 @@ impl Writer<'_> {
     pub(super) fn write_workgroup_variables(&self, out: &mut Text) -> Result<()> {
         if self.is_shared_dynamic {
             emit!(out, "extern __shared__ vec4<u32> dynamic_shared[];");
-        }
-        for (name, variable) in
-            self.variables_in(AddressSpace::WorkGroup).filter(|_| !self.is_shared_dynamic)
-        {
+        } else {
             // Cooperative matrices are loaded from addresses that are aligned so.
             let alignment = if self.has_matrices() { "alignas(32) " } else { "" };
-            emit!(out, "{alignment}__shared__ {} {name};", self.type_name(variable.ty)?);
+            for (name, variable) in self.variables_in(AddressSpace::WorkGroup) {
+                emit!(out, "{alignment}__shared__ {} {name};", self.type_name(variable.ty)?);
+            }
         }
         out.gap();
         Ok(())
@@ -129,25 +128,18 @@ impl Writer<'_> {
 
     /// What the kernel does before the entry point runs.
     pub(super) fn write_initializers(&self, out: &mut Text) -> Result<()> {
-        for (handle, place) in shared_layout(self.ir).into_iter().filter(|_| self.is_shared_dynamic)
-        {
-            let (name, ty) = (
-                &self.names.globals[&handle],
-                self.type_name(self.ir.global_variables[handle].ty)?,
-            );
-            emit!(out, "static_assert(sizeof({ty}) <= {});", place.len());
-            emit!(
-                out,
-                "auto& {name} = *reinterpret_cast<{ty}*>(dynamic_shared + {});",
-                place.start / 16
-            );
+        if self.is_shared_dynamic {
+            for (handle, place) in shared_layout(self.ir) {
+                let (name, start) = (&self.names.globals[&handle], place.start / 16);
+                let ty = self.type_name(self.ir.global_variables[handle].ty)?;
+                emit!(out, "static_assert(sizeof({ty}) <= {});", place.len());
+                emit!(out, "auto& {name} = *reinterpret_cast<{ty}*>(dynamic_shared + {start});");
+            }
         }
-        let zeroed =
-            || self.variables_in(AddressSpace::WorkGroup).filter(|_| !self.module.is_trusted);
-        for (name, _) in zeroed() {
-            emit!(out, "Group::zero({name});");
-        }
-        if zeroed().next().is_some() {
+        if !self.module.is_trusted && self.variables_in(AddressSpace::WorkGroup).next().is_some() {
+            for (name, _) in self.variables_in(AddressSpace::WorkGroup) {
+                emit!(out, "Group::zero({name});");
+            }
             emit!(out, "__syncthreads();");
         }
         for (name, variable) in self.variables_in(AddressSpace::Private) {
