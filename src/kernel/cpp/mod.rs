@@ -1,8 +1,9 @@
 //! Writes a checked module as C++ for a GPU's compiler, which means what the WGSL means.
 //!
 //! The text is the prelude, which gives C++ WGSL's types and functions, and then the shader. The
-//! shader's functions are methods of one struct, `Invocation`, whose members refer to the buffers
-//! and private variables. All of it is inlined, so the struct never exists in memory.
+//! shader's functions are methods of one struct, `Invocation`, whose members refer to the buffers,
+//! the private variables, and workgroup memory if that is dynamic. All of it is inlined, so the struct
+//! never exists in memory.
 //!
 //! Past the end of a run-time array, loads give zero and stores are dropped. Any other index is
 //! clamped. A trusted module has neither check, and its workgroup memory is not zeroed.
