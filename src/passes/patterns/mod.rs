@@ -66,7 +66,9 @@ impl<'a> Search<'a> {
     fn producer(&self, id: ValueId) -> Option<&'a Node> {
         let (node, last) =
             (&self.program.nodes[self.producers[id]?], &self.program.nodes[self.last]);
-        Some(node).filter(|_| node.runs_with(last))
+        // A view stays on its device when the host stands in for the operators around it.
+        let is_left_behind = node.operator.is_free() && self.program.sites[last.site].is_stand_in;
+        Some(node).filter(|_| node.runs_with(last) || is_left_behind)
     }
 
     /// The operator that computes a value, if it is a `T`, and its inputs.
