@@ -148,6 +148,8 @@ fn grow(node: &CompNode) -> Result<()> {
     };
     // All are within one capacity, and the first fill the cache of bound sizes.
     run(3790..4090)?;
+    // A card keeps a staging block for each power of two of bytes, and these inputs span two.
+    run(1789..1790)?;
     assert!(stays_flat(node, || run(1790..3790))?);
     Ok(())
 }
