@@ -30,7 +30,7 @@ GROUPS = {
         Bar("SSDLite", "Real models", "SSDLite", "`cpu0`"),
         Bar("MiniLM, 128 tokens, int8", NATIVE, "MiniLM 1×128, int8 | `cpu0`", "Ratio"),
     ],
-    "Natively with AVX2, beside ONNX Runtime": [
+    "Natively with AVX2 (an older build), beside ONNX Runtime": [
         Bar("ResNet-18", NATIVE, "ResNet-18 | `cpu0`", "Ratio on Zen 3"),
         Bar("MobileNetV2", NATIVE, "MobileNetV2 | `cpu0`", "Ratio on Zen 3"),
         Bar("MiniLM, 128 tokens, int8", NATIVE, "MiniLM 1×128, int8 | `cpu0`", "Ratio on Zen 3"),
