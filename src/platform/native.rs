@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
-use super::sync;
+use super::{sync, worker};
 use crate::base::error::{Error, Result, panic_message, unsupported};
 
 pub(crate) const HAS_THREADS: bool = true;
@@ -146,6 +146,11 @@ pub(crate) fn run_at_exit<F: Future>(task: impl FnOnce() -> F + Send + 'static) 
     let signal = ended.clone();
     let spawned = thread::Builder::new().spawn(move || {
         pollster::block_on(task());
+        // A worker that has reported its work may yet drop a device's last handle, and so call a
+        // driver that is about to be torn down.
+        while !worker::are_all_idle() {
+            thread::sleep(Duration::from_millis(1));
+        }
         *signal.0.lock().unwrap_or_else(PoisonError::into_inner) = true;
         signal.1.notify_one();
     });

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::env;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -66,6 +67,14 @@ impl Patience {
 
 type Task = Box<dyn FnOnce() + Send>;
 
+/// The tasks that are queued or running, on all workers.
+static UNFINISHED: AtomicUsize = AtomicUsize::new(0);
+
+#[cfg(not(target_family = "wasm"))]
+pub(super) fn are_all_idle() -> bool {
+    UNFINISHED.load(Ordering::Acquire) == 0
+}
+
 /// A queue of tasks and the thread that serves it. Without threads, tasks run as they are pushed.
 pub(crate) struct Worker(Arc<Shared>);
 
@@ -113,7 +122,10 @@ impl Worker {
             return task();
         }
         match self.running() {
-            Ok(mut state) => state.tasks.push_back(Box::new(task)),
+            Ok(mut state) => {
+                UNFINISHED.fetch_add(1, Ordering::Relaxed);
+                state.tasks.push_back(Box::new(task));
+            }
             Err(error) => return log::error!("{error}"),
         }
         self.0.alert();
@@ -156,6 +168,7 @@ impl Shared {
         unpin_thread();
         while let Some(task) = self.next() {
             log_panic(&self.name, task);
+            UNFINISHED.fetch_sub(1, Ordering::Release);
         }
     }
 

@@ -2,11 +2,18 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::{Cell, OnceCell};
-use std::sync::{Arc, OnceLock};
+use std::pin::pin;
+use std::sync::{Arc, Barrier, OnceLock, mpsc};
+use std::task::{Context, Wake, Waker};
+use std::time::Duration;
 
 use crate::harness::*;
 
-tests!(a_cpu_replay_allocates_nothing_per_operator, threads_are_started_only_as_named_and_end);
+tests!(
+    a_cpu_replay_allocates_nothing_per_operator,
+    threads_are_started_only_as_named_and_end,
+    exit_waits_for_a_thread_that_has_reported_its_work,
+);
 
 conformance!(exit_is_clean_with_work_queued, a_forked_child_gets_errors);
 
@@ -134,7 +141,7 @@ async fn threads_are_started_only_as_named_and_end() -> Result<()> {
 
         finalize().await?;
         let ended = (0..1000).any(|_| {
-            std::thread::sleep(std::time::Duration::from_millis(10));
+            std::thread::sleep(Duration::from_millis(10));
             count() == before
         });
         assert!(ended, "the threads of {locator} outlive finalize");
@@ -167,6 +174,32 @@ async fn exit_is_clean_with_work_queued(node: CompNode) -> Result<()> {
         sequence.execute(inputs.clone())?;
     }
     node.add_callback(|| println!("the queue was drained"))?;
+    std::process::exit(0);
+}
+
+/// Such a thread may still have to give a device back, which a driver that is torn down cannot take.
+async fn exit_waits_for_a_thread_that_has_reported_its_work() -> Result<()> {
+    struct Lingering(Barrier);
+    impl Wake for Lingering {
+        fn wake(self: Arc<Self>) {
+            self.0.wait();
+            std::thread::sleep(Duration::from_millis(500));
+            println!("the thread is done");
+        }
+    }
+
+    if let Some(printed) = delegated() {
+        assert!(printed.contains("the thread is done"), "{printed}");
+        return Ok(());
+    }
+    let (node, (release, released)) = (CompNode::load("cpu0").await?, mpsc::channel());
+    node.add_callback(move || released.recv().unwrap())?;
+    let lingering = Arc::new(Lingering(Barrier::new(2)));
+    let (mut end, waker) = (pin!(finalize()), Waker::from(lingering.clone()));
+    assert!(end.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+    release.send(()).unwrap();
+    lingering.0.wait();
+    end.await?;
     std::process::exit(0);
 }
 
